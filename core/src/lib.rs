@@ -1,0 +1,20 @@
+//! The decisions of flakesift: scores, orders, planning, culprit search and verdicts.
+//!
+//! Nothing here does I/O or reads a clock. A [`plan::Planner`] takes run records and returns the runs that it
+//! wants next, so the same code serves a coordinator and a simulation.
+
+pub mod evidence;
+mod investigate;
+pub mod observed;
+pub mod order;
+pub mod outcome;
+pub mod plan;
+pub mod policy;
+pub mod random;
+pub mod report;
+pub mod run;
+pub mod score;
+pub mod select;
+pub mod suite;
+
+pub use score::{BayesianDetector, FlakinessScore};

@@ -1,0 +1,103 @@
+//! A finished run, in the form that the planner keeps: one byte for each outcome, and no messages.
+
+use std::{cell::OnceCell, rc::Rc};
+
+use crate::{
+    order::Order,
+    outcome::Status,
+    run::{Company, RunRecord, RunSpec},
+    suite::{Suite, TestIx},
+};
+
+/// Above this length, an index is cheaper than searching the order each time.
+const INDEXED_LENGTH: usize = 256;
+
+pub(crate) struct Run {
+    /// Its place in the matrix.
+    pub number: u64,
+    pub spec: RunSpec,
+    /// The order that ran.
+    pub order: Vec<TestIx>,
+    pub as_asked: bool,
+    /// For the positions that were reached.
+    pub statuses: Vec<Status>,
+    /// Where the framework itself broke down, if earlier tests may be to blame.
+    pub disputed: Option<usize>,
+    pub beside: u32,
+    pub command: Option<String>,
+    positions: OnceCell<Vec<u32>>,
+}
+
+impl Run {
+    pub fn new(number: u64, record: &RunRecord, suite: &Suite, job_seed: u64) -> Self {
+        let result = &record.result;
+        let mut statuses = vec![Status::Passed; result.reached as usize];
+        for exception in &result.exceptions {
+            statuses[exception.position as usize] = exception.status;
+        }
+        let disputed = result.exceptions.iter().find(|exception| exception.in_framework && exception.position > 0);
+        Self {
+            number,
+            spec: record.spec.clone(),
+            order: result.reordered.clone().unwrap_or_else(|| record.spec.order.tests(suite, job_seed)),
+            as_asked: result.reordered.is_none(),
+            statuses,
+            disputed: disputed.map(|exception| exception.position as usize),
+            // A solo run may still have shared its machine with another job, which no more runs of ours can change.
+            beside: if record.spec.company == Company::Solo { 0 } else { result.beside },
+            command: result.command.clone(),
+            positions: OnceCell::new(),
+        }
+    }
+
+    pub fn crowded(&self) -> bool {
+        self.beside > 0
+    }
+
+    pub fn position_of(&self, test: TestIx) -> Option<usize> {
+        if self.order.len() <= INDEXED_LENGTH {
+            return self.order.iter().position(|&other| other == test);
+        }
+        let positions = self.positions.get_or_init(|| {
+            let mut positions = vec![u32::MAX; self.order.iter().max().map_or(0, |last| last.index() + 1)];
+            (0..).zip(&self.order).for_each(|(position, test)| positions[test.index()] = position);
+            positions
+        });
+        positions.get(test.index()).filter(|&&position| position != u32::MAX).map(|&position| position as usize)
+    }
+
+    pub fn status_at(&self, position: usize) -> Status {
+        self.statuses.get(position).copied().unwrap_or(Status::NotRun)
+    }
+
+    pub fn outcomes(&self) -> impl DoubleEndedIterator<Item = (TestIx, Status)> + ExactSizeIterator {
+        self.order.iter().copied().zip(self.statuses.iter().copied())
+    }
+
+    /// The positions `start..end` of the order that ran.
+    pub fn slice(&self, start: usize, end: usize) -> Order {
+        if self.as_asked { self.spec.order.slice(start, end) } else { Order::Listed(self.order[start..end].to_vec()) }
+    }
+
+    /// The run that gives the tests after a hang or a crash their turn.
+    pub fn remainder(&self, suite: &Suite) -> Option<RunSpec> {
+        let resume_at = self.disputed.unwrap_or(self.statuses.len());
+        // The rest of a pin cannot run without its start.
+        let starts_unit = |&position: &usize| suite.unit_of(&self.order[position])[0] == self.order[position];
+        let start = (resume_at..self.order.len()).find(starts_unit).filter(|_| resume_at > 0)?;
+        Some(RunSpec { order: self.slice(start, self.order.len()), ..self.spec.clone() })
+    }
+}
+
+/// One test's turn in a run.
+#[derive(Clone)]
+pub(crate) struct Sighting {
+    pub run: Rc<Run>,
+    pub position: usize,
+}
+
+impl Sighting {
+    pub fn follows(&self, other: TestIx) -> bool {
+        self.run.position_of(other).is_some_and(|position| position < self.position)
+    }
+}

@@ -1,0 +1,260 @@
+//! Where experiments run.
+//!
+//! An experiment is an `async fn` that asks for runs and awaits them, so a search reads as the algorithm that it is.
+//! No runtime or clock is involved: the planner polls experiments only when it is given a record. The same records
+//! in the same order therefore always rebuild the same state, which is how a job resumes.
+
+use std::{
+    cell::{Ref, RefCell, RefMut},
+    collections::{HashMap, VecDeque},
+    rc::Rc,
+    task::{Poll, Waker},
+};
+
+use futures::{channel::oneshot, executor::LocalSpawner, task::LocalSpawnExt};
+
+use super::{
+    Finding,
+    finished::{Run, Sighting},
+    ledger::Ledger,
+    timing::Timing,
+};
+use crate::{
+    investigate::{Board, Case},
+    order::Order,
+    outcome::{Failure, Mode},
+    policy::Policy,
+    random::{Generator, Stream},
+    run::{Company, Exception, Isolation, Launch, Load, Purpose, RunSpec},
+    select::Question,
+    suite::{Suite, TestIx},
+};
+
+/// What a job never changes.
+pub(crate) struct Job {
+    pub suite: Suite,
+    pub targets: Vec<TestIx>,
+    pub given_order: Vec<TestIx>,
+    pub policy: Policy,
+    pub passes_needed: u32,
+    pub seed: u64,
+}
+
+impl Job {
+    pub fn is_target(&self, test: TestIx) -> bool {
+        self.targets.binary_search(&test).is_ok()
+    }
+
+    pub fn has_rounds(&self) -> bool {
+        self.policy.allows(Mode::Original) || self.policy.allows(Mode::Shuffled)
+    }
+}
+
+/// How runs are made, once the baseline has decided.
+#[derive(Clone, Copy)]
+pub(crate) struct Setting {
+    pub isolation: Isolation,
+    /// Each target gets a run alone, not only those that have failed.
+    pub isolates_all: bool,
+}
+
+pub(crate) struct State {
+    pub ledger: Ledger,
+    pub timing: Timing,
+    pub setting: Option<Setting>,
+    pub board: Board,
+    pub cases: HashMap<TestIx, Case>,
+    pub notes: Vec<String>,
+    pub findings: Vec<Finding>,
+    /// Tests with news that an investigation may need to hear of.
+    pub notable: Vec<TestIx>,
+    /// Breakdowns of the framework that have not been looked into.
+    pub disputes: Vec<(Sighting, Failure)>,
+    /// The messages of baseline runs, held until the baseline decides which of them count.
+    pub held: HashMap<u64, Vec<Exception>>,
+    /// What the tests need from rounds may have changed.
+    pub needs_changed: bool,
+    requests: HashMap<RunSpec, Vec<oneshot::Sender<Rc<Run>>>>,
+    queue: VecDeque<RunSpec>,
+    watchers: Vec<Waker>,
+    yielded: Vec<oneshot::Sender<()>>,
+}
+
+impl State {
+    pub fn note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.findings.push(Finding::Note(note.clone()));
+            self.notes.push(note);
+        }
+    }
+
+    /// Makes a run part of the evidence.
+    pub fn enter(&mut self, run: &Rc<Run>, exceptions: &[Exception], suite: &Suite) {
+        self.notable.extend(self.ledger.add(run, exceptions, suite));
+        if let Some(exception) = exceptions.iter().find(|exception| run.disputed == Some(exception.position as usize)) {
+            let sighting = Sighting { run: run.clone(), position: exception.position as usize };
+            self.disputes.push((sighting, exception.failure.clone()));
+        }
+    }
+
+    pub fn case(&mut self, test: TestIx) -> &mut Case {
+        self.cases.entry(test).or_default()
+    }
+
+    pub fn isolation(&self) -> Isolation {
+        self.setting.map(|setting| setting.isolation).unwrap_or_default()
+    }
+
+    pub fn company(&self, test: TestIx) -> Company {
+        if self.ledger[test].apart { Company::Solo } else { Company::Any }
+    }
+
+    /// Asks for a run that nothing awaits.
+    pub fn request(&mut self, spec: RunSpec) -> &mut Vec<oneshot::Sender<Rc<Run>>> {
+        self.requests.entry(spec).or_insert_with_key(|spec| {
+            self.queue.push_back(spec.clone());
+            Vec::new()
+        })
+    }
+
+    /// The oldest request that is neither answered nor `taken`.
+    pub fn next_request(&mut self, taken: impl Fn(&RunSpec) -> bool) -> Option<&RunSpec> {
+        while self.queue.front().is_some_and(|spec| taken(spec) || !self.requests.contains_key(spec)) {
+            self.queue.pop_front();
+        }
+        self.queue.front()
+    }
+
+    pub fn open_requests(&self) -> usize {
+        self.requests.len()
+    }
+
+    pub fn answer(&mut self, run: &Rc<Run>) {
+        for waiter in self.requests.remove(&run.spec).unwrap_or_default() {
+            // An experiment may have lost interest.
+            waiter.send(run.clone()).ok();
+        }
+    }
+
+    /// Wakes every [`Lab::until`].
+    pub fn announce(&mut self) {
+        self.watchers.drain(..).for_each(Waker::wake);
+    }
+
+    /// Wakes every [`Lab::after_the_others`], and says whether there was one.
+    pub fn resume_yielded(&mut self) -> bool {
+        self.yielded.drain(..).filter_map(|waiter| waiter.send(()).ok()).count() > 0
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Lab {
+    pub job: Rc<Job>,
+    state: Rc<RefCell<State>>,
+    spawner: LocalSpawner,
+}
+
+impl Lab {
+    pub fn new(question: Question, policy: Policy, seed: u64, spawner: LocalSpawner) -> Self {
+        let Question { suite, targets, order: given_order, notes } = question;
+        let state = State {
+            ledger: Ledger::new(suite.len()),
+            timing: Timing::new(suite.len()),
+            setting: None,
+            board: Board::default(),
+            cases: HashMap::new(),
+            findings: notes.iter().cloned().map(Finding::Note).collect(),
+            notes,
+            notable: Vec::new(),
+            disputes: Vec::new(),
+            held: HashMap::new(),
+            needs_changed: true,
+            requests: HashMap::new(),
+            queue: VecDeque::new(),
+            watchers: Vec::new(),
+            yielded: Vec::new(),
+        };
+        let job = Job { suite, targets, given_order, passes_needed: policy.passes_needed(), policy, seed };
+        Self { job: Rc::new(job), state: Rc::new(RefCell::new(state)), spawner }
+    }
+
+    pub fn suite(&self) -> &Suite {
+        &self.job.suite
+    }
+
+    pub fn state(&self) -> Ref<'_, State> {
+        self.state.borrow()
+    }
+
+    pub fn state_mut(&self) -> RefMut<'_, State> {
+        self.state.borrow_mut()
+    }
+
+    /// Changes something that experiments or the schedule may be waiting on.
+    pub fn publish<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state_mut();
+        state.needs_changed = true;
+        state.announce();
+        change(&mut state)
+    }
+
+    pub fn spawn(&self, experiment: impl Future<Output = ()> + 'static) {
+        // This fails only while the planner is being dropped.
+        self.spawner.spawn_local(experiment).ok();
+    }
+
+    pub async fn run(&self, spec: RunSpec) -> Rc<Run> {
+        let (sender, receiver) = oneshot::channel();
+        self.state_mut().request(spec).push(sender);
+        answered(receiver).await
+    }
+
+    /// Waits until `check` gives a value. It is tried again after each announcement.
+    pub async fn until<T>(&self, mut check: impl FnMut(&State) -> Option<T>) -> T {
+        std::future::poll_fn(|context| {
+            let found = check(&self.state());
+            found.map_or_else(
+                || {
+                    self.state_mut().watchers.push(context.waker().clone());
+                    Poll::Pending
+                },
+                Poll::Ready,
+            )
+        })
+        .await
+    }
+
+    /// Waits until every other experiment has done all that it can without a new record.
+    pub async fn after_the_others(&self) {
+        let (sender, receiver) = oneshot::channel();
+        self.state_mut().yielded.push(sender);
+        answered(receiver).await;
+    }
+
+    /// An isolated run of `test`: with its pin, and with the tests declared before it if it has shown a need for them.
+    pub fn alone_spec(&self, state: &State, test: TestIx, later: u32) -> RunSpec {
+        let unit = self.suite().unit_of(&test);
+        let (test, needs_declared) = (unit[0], unit.iter().any(|&member| state.ledger[member].needs_declared));
+        let serial = state.ledger[test].alone_serial + later;
+        let mut tests = if needs_declared { self.suite().declared_before(test) } else { Vec::new() };
+        tests.extend(unit);
+        RunSpec {
+            mode: if self.job.policy.allows(Mode::Isolated) { Mode::Isolated } else { Mode::Probe },
+            purpose: Purpose::Alone { test, serial },
+            order: Order::Listed(tests),
+            load: Load::OWN,
+            seeds: Generator::new(self.job.seed, Stream::IsolatedSeeds, test.0.into(), serial.into()).seeds(),
+            launch: Launch::Fresh,
+            company: if unit.iter().any(|&member| state.ledger[member].apart) { Company::Solo } else { Company::Any },
+            isolation: state.isolation(),
+        }
+    }
+}
+
+/// A sender is dropped only with the planner, and then nothing is polled again.
+pub(crate) async fn answered<T>(receiver: oneshot::Receiver<T>) -> T {
+    match receiver.await {
+        Ok(value) => value,
+        Err(oneshot::Canceled) => std::future::pending().await,
+    }
+}

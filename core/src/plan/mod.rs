@@ -1,0 +1,227 @@
+//! The planner: takes a job's run records, and says what to run next and what has been shown.
+//!
+//! Its conclusions depend only on the records and their order. What is running, and the time, affect only which run
+//! is offered next.
+
+mod baseline;
+mod expenses;
+pub(crate) mod finished;
+pub(crate) mod lab;
+pub(crate) mod ledger;
+pub(crate) mod needs;
+mod schedule;
+mod timing;
+mod verdicts;
+
+use std::{collections::HashSet, rc::Rc, time::Duration};
+
+use futures::executor::LocalPool;
+pub use timing::FIRST_TIMEOUT;
+pub use verdicts::{Cut, ReplayCommand};
+
+use self::{expenses::Expenses, finished::Run, lab::Lab, schedule::Schedule};
+use crate::{
+    investigate,
+    outcome::{Mode, Status},
+    policy::Policy,
+    run::{Company, InvalidRun, Launch, Purpose, RunRecord, RunSpec},
+    select::Question,
+    suite::{Suite, TestIx},
+};
+
+/// A run to start now.
+#[derive(Clone, Debug)]
+pub struct Dispatch {
+    pub spec: RunSpec,
+    /// For each test.
+    pub timeout: Duration,
+}
+
+/// News for whoever watches a job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Finding {
+    /// The test has a verdict other than non-flaky.
+    Concluded(TestIx),
+    Note(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Progress {
+    pub targets: u32,
+    pub runs: u64,
+    pub rounds: u32,
+    pub rounds_left: u32,
+    pub isolated_left: u32,
+    pub investigating: u32,
+    pub concluded: u32,
+    /// The work that is left, for one slot. Unknown until the baseline ends.
+    pub seconds_left: Option<f64>,
+    /// Rounds are made one at a time, so more slots would not help.
+    pub serial: bool,
+}
+
+pub struct Planner {
+    lab: Lab,
+    experiments: LocalPool,
+    schedule: Schedule,
+    running: HashSet<RunSpec>,
+    expenses: Expenses,
+}
+
+impl Planner {
+    /// The policy must have passed [`Policy::check`].
+    pub fn new(question: Question, policy: Policy, seed: u64) -> Self {
+        let experiments = LocalPool::new();
+        let lab = Lab::new(question, policy, seed, experiments.spawner());
+        if !lab.job.targets.is_empty() {
+            lab.spawn(baseline::establish(lab.clone()));
+        }
+        let mut planner = Self {
+            lab,
+            experiments,
+            schedule: Schedule::default(),
+            running: HashSet::new(),
+            expenses: Expenses::default(),
+        };
+        planner.advance();
+        planner
+    }
+
+    pub fn suite(&self) -> &Suite {
+        self.lab.suite()
+    }
+
+    /// The next run to start, if there is one that can start now. It counts as running until it is recorded.
+    pub fn next(&mut self, elapsed: Duration) -> Option<Dispatch> {
+        if self.out_of_time(elapsed) || self.running.iter().any(|spec| spec.company != Company::Any) {
+            return None;
+        }
+        let spec = self.propose().filter(|spec| spec.company == Company::Any || self.running.is_empty())?;
+        if !self.affords(spec.company.processes()) {
+            return None;
+        }
+        self.schedule.started(&spec);
+        self.running.insert(spec.clone());
+        let job = &self.lab.job;
+        let measured = || self.lab.state().timing.timeout(&spec.order.tests(&job.suite, job.seed), spec.mode);
+        Some(Dispatch { timeout: job.policy.test_timeout.unwrap_or_else(measured), spec })
+    }
+
+    /// Takes the next row of the matrix. To resume a job, give a new planner its rows in their order.
+    pub fn record(&mut self, record: &RunRecord) -> Result<(), InvalidRun> {
+        let job = self.lab.job.clone();
+        record.check(&job.suite, job.seed)?;
+        let run = Rc::new(Run::new(self.expenses.records(), record, &job.suite, job.seed));
+        self.running.remove(&run.spec);
+        let is_remainder = self.expenses.add(record);
+        let mut state = self.lab.state_mut();
+        state.timing.add(&run, &record.result, is_remainder);
+        let exceptions = &record.result.exceptions;
+        match run.spec.purpose {
+            Purpose::Baseline { .. } => drop(state.held.insert(run.number, exceptions.clone())),
+            // The project's own plugins order a plain run, and a crowd is there to provoke failures.
+            _ if run.spec.launch != Launch::Fresh || matches!(run.spec.company, Company::Crowd(_)) => {}
+            _ if run.spec.isolation != state.isolation() => {}
+            _ => state.enter(&run, exceptions, &job.suite),
+        }
+        if let Purpose::Round { .. } = run.spec.purpose {
+            let remainder = run.remainder(&job.suite);
+            self.schedule.finished(&run.spec, remainder.is_some());
+            if let Some(remainder) = remainder {
+                state.request(remainder);
+            }
+        }
+        // The one isolated pass of a healthy test was counted on already, and there are many of those.
+        let expected = matches!(run.spec.purpose, Purpose::Alone { serial: 0, .. }) && run.statuses == [Status::Passed];
+        if !state.notable.is_empty() || (run.spec.mode != Mode::Probe && !(expected && job.has_rounds())) {
+            state.needs_changed = true;
+            state.announce();
+        }
+        state.answer(&run);
+        drop(state);
+        self.advance();
+        Ok(())
+    }
+
+    /// Why the job is over, if it is. Runs still going then can be abandoned.
+    pub fn ending(&mut self, elapsed: Duration) -> Option<Cut> {
+        if let Some(error) = self.expenses.stalled() {
+            return Some(Cut::Error(error));
+        }
+        if self.running.is_empty() {
+            match self.propose() {
+                None => return Some(Cut::None),
+                Some(spec) if !self.affords(spec.company.processes()) => return Some(Cut::MaxRuns),
+                Some(_) => {}
+            }
+        }
+        self.out_of_time(elapsed).then_some(Cut::Budget)
+    }
+
+    pub fn take_findings(&mut self) -> Vec<Finding> {
+        std::mem::take(&mut self.lab.state_mut().findings)
+    }
+
+    pub fn progress(&mut self) -> Progress {
+        let job = &self.lab.job;
+        let mut state = self.lab.state_mut();
+        self.schedule.refresh(job, &mut state);
+        let isolated = |&test: &TestIx| match needs::need(job, &state, test) {
+            Some(need) if need.mode == Mode::Isolated => need.outcomes,
+            _ => u32::from(needs::awaits_isolation(&state, test)),
+        };
+        let isolated_left = job.targets.iter().map(isolated).fold(0, u32::saturating_add);
+        let rounds_left = self.schedule.rounds_left();
+        let seconds_left = state.setting.map(|_| {
+            state.timing.round_seconds().unwrap_or(0.0) * f64::from(rounds_left)
+                + state.timing.alone_seconds(&job.suite, &job.targets) * f64::from(isolated_left)
+                + state.timing.probe_seconds() * state.open_requests() as f64
+        });
+        Progress {
+            targets: job.targets.len() as u32,
+            runs: self.expenses.runs(),
+            rounds: self.expenses.rounds(),
+            rounds_left,
+            isolated_left,
+            investigating: state.cases.values().filter(|case| case.is_open()).count() as u32,
+            concluded: state.cases.values().filter(|case| case.conclusion.is_some()).count() as u32,
+            seconds_left,
+            serial: self.schedule.is_solo(),
+        }
+    }
+
+    fn out_of_time(&self, elapsed: Duration) -> bool {
+        self.lab.job.policy.limits.budget.is_some_and(|budget| elapsed >= budget)
+    }
+
+    fn affords(&self, processes: u32) -> bool {
+        let started: u32 = self.running.iter().map(|spec| spec.company.processes()).sum();
+        self.lab
+            .job
+            .policy
+            .limits
+            .max_runs
+            .is_none_or(|most| self.expenses.runs() + u64::from(started + processes) <= most)
+    }
+
+    /// Experiments go first, so that findings come early.
+    fn propose(&mut self) -> Option<RunSpec> {
+        let mut state = self.lab.state_mut();
+        if let Some(request) = state.next_request(|spec| self.running.contains(spec)) {
+            return Some(request.clone());
+        }
+        state.setting?;
+        self.schedule.refresh(&self.lab.job, &mut state);
+        self.schedule.propose(&self.lab, &state, &self.running)
+    }
+
+    /// Lets every experiment go as far as the records allow.
+    fn advance(&mut self) {
+        loop {
+            self.experiments.run_until_stalled();
+            if !investigate::open_cases(&self.lab) && !self.lab.state_mut().resume_yielded() {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Measured durations, and the timeouts and estimates that follow from them.
+
+use std::time::Duration;
+
+use super::finished::Run;
+use crate::{
+    outcome::{Mode, Status},
+    run::{Load, RunResult},
+    suite::{Suite, TestIx},
+};
+
+/// For a test of which nothing is known.
+pub const FIRST_TIMEOUT: Duration = Duration::from_secs(600);
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// Times the slowest test of the suite, not the test's own: any test may be the one that sets up a shared fixture.
+const TIMEOUT_FACTOR: u32 = 10;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Known {
+    Nothing,
+    OnlyHangs,
+    Finishes,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Mean {
+    total: f64,
+    count: f64,
+}
+
+impl Mean {
+    fn add(&mut self, value: f64) {
+        self.total += value;
+        self.count += 1.0;
+    }
+
+    fn get(self) -> Option<f64> {
+        (self.count > 0.0).then(|| self.total / self.count)
+    }
+}
+
+pub(crate) struct Timing {
+    known: Vec<Known>,
+    micros: Vec<u32>,
+    slowest: Duration,
+    /// Start-up and shut-down of a process that loads the whole suite.
+    overhead: Mean,
+    round_seconds: f64,
+    round_starts: u32,
+    alone: Mean,
+    probe: Mean,
+}
+
+impl Timing {
+    pub fn new(tests: usize) -> Self {
+        Self {
+            known: vec![Known::Nothing; tests],
+            micros: vec![0; tests],
+            slowest: Duration::ZERO,
+            overhead: Mean::default(),
+            round_seconds: 0.0,
+            round_starts: 0,
+            alone: Mean::default(),
+            probe: Mean::default(),
+        }
+    }
+
+    pub fn add(&mut self, run: &Run, result: &RunResult, is_remainder: bool) {
+        self.slowest = self.slowest.max(result.slowest);
+        for (test, status) in run.outcomes() {
+            let known = &mut self.known[test.index()];
+            *known = (*known).max(if status == Status::TimedOut { Known::OnlyHangs } else { Known::Finishes });
+        }
+        for (test, &micros) in run.order.iter().zip(&result.durations) {
+            self.micros[test.index()] = micros;
+        }
+        if run.spec.load == Load::Suite {
+            self.overhead.add(result.startup.as_secs_f64());
+        }
+        let wall = result.wall.as_secs_f64();
+        match run.spec.mode {
+            Mode::Original | Mode::Shuffled => {
+                self.round_seconds += wall;
+                self.round_starts += u32::from(!is_remainder);
+            }
+            Mode::Isolated => self.alone.add(wall),
+            Mode::Probe => self.probe.add(wall),
+        }
+    }
+
+    pub fn timeout(&self, tests: &[TestIx], mode: Mode) -> Duration {
+        // A test that has only ever hung may be slow rather than stuck. Its run alone gives it the time to show that.
+        let enough = if mode == Mode::Isolated { Known::Finishes } else { Known::OnlyHangs };
+        let measured = SHORTEST_TIMEOUT.max(self.slowest.saturating_mul(TIMEOUT_FACTOR));
+        if tests.iter().all(|test| self.known[test.index()] >= enough) { measured } else { measured.max(FIRST_TIMEOUT) }
+    }
+
+    pub fn round_seconds(&self) -> Option<f64> {
+        (self.round_starts > 0).then(|| self.round_seconds / f64::from(self.round_starts))
+    }
+
+    pub fn probe_seconds(&self) -> f64 {
+        self.probe.get().unwrap_or(0.0)
+    }
+
+    /// The mean cost of running one of `targets` alone: as measured, or else as the rounds suggest.
+    pub fn alone_seconds(&self, suite: &Suite, targets: &[TestIx]) -> f64 {
+        self.alone.get().unwrap_or_else(|| {
+            let own: f64 = targets.iter().map(|test| f64::from(self.micros[test.index()]) / 1e6).sum();
+            // Alone, a process loads one module. Without a measurement, take half of a start-up to be fixed.
+            let loaded_share = 0.5 + 0.5 / suite.modules().len().max(1) as f64;
+            self.overhead.get().unwrap_or(0.0) * loaded_share + own / targets.len().max(1) as f64
+        })
+    }
+}

@@ -1,0 +1,86 @@
+//! What a job asks, and how much it may spend.
+
+use std::time::Duration;
+
+use crate::{outcome::Mode, score::Prior};
+
+pub const DEFAULT_CONFIDENCE: f64 = 0.95;
+/// At this confidence a test needs about 37,000 passes.
+const MAX_CONFIDENCE: f64 = 0.9999;
+/// At this width a test that fails half the time needs about 38,000 runs.
+const MIN_RATE_WIDTH: f64 = 0.01;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    /// A test without a failure is settled when its interval is at most `1 - confidence` wide.
+    pub confidence: f64,
+    pub prior: Prior,
+    /// Keep running a test that has failed until its interval is at most this wide.
+    pub rate_width: Option<f64>,
+    /// Empty for all modes, with isolated runs left out if they would cost more than the rounds.
+    pub modes: Vec<Mode>,
+    /// Unset, it follows measured durations.
+    pub test_timeout: Option<Duration>,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    /// Processes, of all modes.
+    pub max_runs: Option<u64>,
+    /// Wall time from the first run.
+    pub budget: Option<Duration>,
+}
+
+#[derive(Debug, thiserror::Error, PartialEq)]
+pub enum InvalidPolicy {
+    #[error("confidence must be above 0 and at most {MAX_CONFIDENCE}, such as 0.95, but it is {0}")]
+    Confidence(f64),
+    #[error("the rate width must be from {MIN_RATE_WIDTH} to 1, such as 0.1, but it is {0}")]
+    RateWidth(f64),
+    #[error("the modes are original, shuffled and isolated")]
+    Modes,
+    #[error("the {0} must be more than zero")]
+    Zero(&'static str),
+}
+
+impl Policy {
+    pub fn check(&self) -> Result<(), InvalidPolicy> {
+        if !(self.confidence > 0.0 && self.confidence <= MAX_CONFIDENCE) {
+            return Err(InvalidPolicy::Confidence(self.confidence));
+        }
+        if let Some(width) = self.rate_width.filter(|width| !(MIN_RATE_WIDTH..=1.0).contains(width)) {
+            return Err(InvalidPolicy::RateWidth(width));
+        }
+        if self.modes.contains(&Mode::Probe) {
+            return Err(InvalidPolicy::Modes);
+        }
+        let zeros = [
+            ("test timeout", self.test_timeout == Some(Duration::ZERO)),
+            ("budget", self.limits.budget == Some(Duration::ZERO)),
+            ("most runs", self.limits.max_runs == Some(0)),
+        ];
+        zeros.iter().find(|(_, zero)| *zero).map_or(Ok(()), |(name, _)| Err(InvalidPolicy::Zero(name)))
+    }
+
+    pub fn allows(&self, mode: Mode) -> bool {
+        self.modes.is_empty() || self.modes.contains(&mode)
+    }
+
+    pub fn passes_needed(&self) -> u32 {
+        self.prior.passes_needed(self.confidence)
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            confidence: DEFAULT_CONFIDENCE,
+            prior: Prior::UNIFORM,
+            rate_width: None,
+            modes: Vec::new(),
+            test_timeout: None,
+            limits: Limits::default(),
+        }
+    }
+}

@@ -1,0 +1,389 @@
+//! The report of a job, in the shape of its JSON.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    outcome::{Failure, Mode, Tally},
+    policy::Policy,
+    score::Prior,
+};
+
+/// The version of the JSON. Fields, and values of `cause` and `code`, may be added within a version.
+pub const SCHEMA: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub schema: u32,
+    pub job: String,
+    pub state: JobState,
+    /// Text, because JSON readers round large integers.
+    pub seed: Option<String>,
+    pub policy: PolicySummary,
+    /// What kept the job, or a part of the suite, from running.
+    pub errors: Vec<String>,
+    pub notes: Vec<String>,
+    pub cost: Cost,
+    pub tests: Vec<TestReport>,
+}
+
+impl Report {
+    /// A report of a job that has judged nothing.
+    pub fn empty(job: String, state: JobState, seed: Option<u64>, policy: &Policy) -> Self {
+        Self {
+            schema: SCHEMA,
+            job,
+            state,
+            seed: seed.map(|seed| seed.to_string()),
+            policy: PolicySummary {
+                confidence: policy.confidence,
+                passes_needed: policy.passes_needed(),
+                prior: policy.prior,
+                rate_width: policy.rate_width,
+                max_runs: policy.limits.max_runs,
+                budget_seconds: policy.limits.budget.map(|budget| budget.as_secs_f64()),
+            },
+            errors: Vec::new(),
+            notes: Vec::new(),
+            cost: Cost::default(),
+            tests: Vec::new(),
+        }
+    }
+
+    pub fn with_verdict(&self, verdict: Verdict) -> impl Iterator<Item = &TestReport> + Clone {
+        self.tests.iter().filter(move |test| test.verdict == verdict)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum JobState {
+    Running,
+    Finished,
+    Interrupted,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PolicySummary {
+    pub confidence: f64,
+    pub passes_needed: u32,
+    pub prior: Prior,
+    pub rate_width: Option<f64>,
+    pub max_runs: Option<u64>,
+    pub budget_seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    pub runs: u64,
+    pub test_executions: u64,
+    pub wall_seconds: f64,
+    pub rounds: u32,
+    pub runs_by_mode: BTreeMap<Mode, u64>,
+    pub deeper: Option<DeeperJob>,
+}
+
+/// What it would take to rule out a lower rate.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeeperJob {
+    pub confidence: f64,
+    pub passes_needed: u32,
+    pub wall_seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Od,
+    Nod,
+    Broken,
+    Undecided,
+    Skipped,
+    NonFlaky,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Basis {
+    /// From runs that flakesift chose.
+    Confirmed,
+    /// From a matrix that came from outside and could not be replayed.
+    Observed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// Passes alone, fails after its polluters.
+    Victim,
+    /// Fails alone, passes after its state-setters.
+    Brittle,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OrderEffect {
+    Inconclusive,
+    Untested,
+}
+
+/// What is shown to trigger a flaky test.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    HashSeed,
+    RandomSeed,
+    /// Loading another module, rather than running a test.
+    Import,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TestReport {
+    pub id: String,
+    pub verdict: Verdict,
+    /// Seen both passing and failing.
+    pub flaky: bool,
+    pub basis: Basis,
+    pub kind: Option<Kind>,
+    pub deterministic: Option<bool>,
+    pub order_effect: Option<OrderEffect>,
+    pub reproduced: Option<bool>,
+    pub cause: Option<Cause>,
+    /// Each list is enough by itself, run in that order.
+    pub culprits: Vec<Vec<String>>,
+    /// The modules whose loading does it, when the cause is [`Cause::Import`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub imports: Vec<String>,
+    /// Tests that an observed matrix points to. Unlike culprits, they have not been confirmed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub suspects: Vec<String>,
+    pub reproduce: Option<Reproduce>,
+    pub outcomes: Outcomes,
+    pub score: Score,
+    pub failures: Vec<FailureCount>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub experiments: Vec<Experiment>,
+    pub stopped: Stopped,
+    pub notes: Vec<String>,
+}
+
+impl TestReport {
+    /// A test with these outcomes, of which nothing has been shown.
+    pub(crate) fn new(id: &str, verdict: Verdict, basis: Basis, stopped: Stopped, measured: Measured) -> Self {
+        Self {
+            id: id.to_owned(),
+            verdict,
+            flaky: measured.outcomes.total().is_mixed(),
+            basis,
+            kind: None,
+            deterministic: None,
+            order_effect: None,
+            reproduced: None,
+            cause: None,
+            culprits: Vec::new(),
+            imports: Vec::new(),
+            suspects: Vec::new(),
+            reproduce: None,
+            outcomes: measured.outcomes,
+            score: measured.score,
+            failures: measured.failures,
+            experiments: Vec::new(),
+            stopped,
+            notes: Vec::new(),
+        }
+    }
+}
+
+/// The part of a test's report that is plain counting.
+pub(crate) struct Measured {
+    outcomes: Outcomes,
+    score: Score,
+    failures: Vec<FailureCount>,
+}
+
+impl Measured {
+    pub(crate) fn new(prior: Prior, tally: impl Fn(Mode) -> Tally, trailing: u32, failures: &FailureLog) -> Self {
+        let [original, shuffled, isolated] = Mode::SCORED.map(tally);
+        let outcomes = Outcomes { original, shuffled, isolated };
+        let posterior = prior.posterior(outcomes.total());
+        let upper =
+            |mode| Some(outcomes.of(mode)).filter(|tally| tally.total() > 0).map(|tally| prior.posterior(tally).upper);
+        let [original, shuffled, isolated] = Mode::SCORED.map(upper);
+        let score = Score {
+            failure_rate: posterior.mean,
+            variance: posterior.variance,
+            lower: posterior.lower,
+            upper: posterior.upper,
+            confidence: posterior.confidence(),
+            consecutive_failures: trailing,
+            upper_by_mode: UpperByMode { original, shuffled, isolated },
+        };
+        Self { outcomes, score, failures: failures.most_common_first() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reproduce {
+    /// A shell command, to be run from the project's folder.
+    pub command: String,
+    pub attempts: u32,
+    pub failures: u32,
+    /// For a brittle test: the command in which its state-setters make it pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passing_command: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outcomes {
+    pub original: Tally,
+    pub shuffled: Tally,
+    pub isolated: Tally,
+}
+
+impl Outcomes {
+    pub fn of(&self, mode: Mode) -> Tally {
+        match mode {
+            Mode::Original => self.original,
+            Mode::Shuffled => self.shuffled,
+            Mode::Isolated => self.isolated,
+            Mode::Probe => Tally::default(),
+        }
+    }
+
+    pub fn total(&self) -> Tally {
+        self.original + self.shuffled + self.isolated
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Score {
+    pub failure_rate: f64,
+    pub variance: f64,
+    pub lower: f64,
+    pub upper: f64,
+    pub confidence: f64,
+    pub consecutive_failures: u32,
+    pub upper_by_mode: UpperByMode,
+}
+
+/// The rate that each mode's outcomes rule out by themselves.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UpperByMode {
+    pub original: Option<f64>,
+    pub shuffled: Option<f64>,
+    pub isolated: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FailureCount {
+    #[serde(rename = "type")]
+    pub error_type: String,
+    pub message: String,
+    pub count: u32,
+}
+
+/// Counts a test's distinct failures, up to a number that keeps it small.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct FailureLog(Vec<FailureCount>);
+
+impl FailureLog {
+    const MAX_DISTINCT: usize = 8;
+
+    pub(crate) fn record(&mut self, failure: &Failure) {
+        let same = |known: &FailureCount| known.error_type == failure.error_type && known.message == failure.message;
+        if let Some(known) = self.0.iter_mut().find(|known| same(known)) {
+            known.count = known.count.saturating_add(1);
+        } else if self.0.len() < Self::MAX_DISTINCT {
+            let Failure { error_type, message } = failure.clone();
+            self.0.push(FailureCount { error_type, message, count: 1 });
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn most_common_first(&self) -> Vec<FailureCount> {
+        let mut failures = self.0.clone();
+        failures.sort_by_key(|failure| std::cmp::Reverse(failure.count));
+        failures
+    }
+}
+
+/// A comparison of two ways to run a test.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Experiment {
+    pub treatment: Arm,
+    pub control: Arm,
+    /// The Bayes factor of two failure rates against one.
+    pub odds: f64,
+    pub odds_needed: f64,
+    pub shown: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Arm {
+    pub description: String,
+    #[serde(flatten)]
+    pub outcomes: Tally,
+}
+
+/// Why no more runs were made for a test.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stopped {
+    pub code: StopCode,
+    pub message: String,
+}
+
+impl Stopped {
+    pub(crate) fn new(code: StopCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StopCode {
+    /// The interval is narrow enough.
+    Settled,
+    /// An experiment showed what changes the outcome.
+    Confirmed,
+    /// No experiment that was worth making showed an effect.
+    Exhausted,
+    AlwaysFails,
+    AlwaysSkipped,
+    /// The test could not be found or reached.
+    Unaddressable,
+    /// Too few of its runs gave a pass or a failure.
+    TooFewOutcomes,
+    MaxRuns,
+    Budget,
+    Interrupted,
+    Error,
+    /// The job is still running.
+    Pending,
+    /// The verdict is what the given matrix shows.
+    Observed,
+}
+
+/// "1 test", "2 tests".
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(u64::MAX);
+    format!("{} {noun}{}", with_commas(count), if count == 1 { "" } else { "s" })
+}
+
+pub fn with_commas(number: u64) -> String {
+    match number / 1000 {
+        0 => number.to_string(),
+        thousands => format!("{},{:03}", with_commas(thousands), number % 1000),
+    }
+}
+
+/// A rate, with as many digits as it takes to tell it from 0% and 100%.
+pub fn percent(rate: f64) -> String {
+    let from_edge = rate.min(1.0 - rate) * 100.0;
+    let digits = [9.95, 0.095, 0.0095].iter().position(|&enough| from_edge >= enough).unwrap_or(3);
+    format!("{:.digits$}%", rate * 100.0)
+}

@@ -1,0 +1,230 @@
+//! A run: one process that executes one ordered list of tests. What is asked for, and what comes back.
+
+use std::{collections::HashSet, time::Duration};
+
+use crate::{
+    order::Order,
+    outcome::{Failure, Mode, Status},
+    random::Seeds,
+    suite::{ModuleIx, Suite, TestIx},
+};
+
+/// What a run is for. No two runs of a job have equal specs, so a spec identifies its run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Purpose {
+    /// The first runs of a job, which also check that the sandbox changes no outcome.
+    Baseline {
+        serial: u32,
+    },
+    Round {
+        number: u32,
+    },
+    Alone {
+        test: TestIx,
+        serial: u32,
+    },
+    Experiment {
+        test: TestIx,
+        serial: u32,
+    },
+}
+
+/// Which modules the process loads before it runs a test. Loading one can pollute too.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Load {
+    /// All of them, as the user's own command does.
+    Suite,
+    /// These, and then the modules of the run's tests.
+    Modules(Vec<ModuleIx>),
+}
+
+impl Load {
+    pub const OWN: Self = Self::Modules(Vec::new());
+
+    /// The modules that a run of `tests` loads, in order.
+    pub fn modules(&self, suite: &Suite, tests: &[TestIx]) -> Vec<ModuleIx> {
+        match self {
+            Self::Suite => (0..suite.modules().len() as u32).map(ModuleIx).collect(),
+            Self::Modules(first) => {
+                let mut seen = HashSet::new();
+                let own = tests.iter().map(|&test| suite.module_of(test));
+                first.iter().copied().chain(own).filter(|&module| seen.insert(module)).collect()
+            }
+        }
+    }
+}
+
+/// How the process is started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Launch {
+    /// A new process, whose order the runner controls.
+    Fresh,
+    /// The runner's own plain command, as it will be printed for the user. The runner only watches.
+    Plain { with_hash_seed: bool },
+}
+
+/// What may run at the same time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Company {
+    Any,
+    /// Nothing else of the job.
+    Solo,
+    /// This many copies of the run at once, and nothing else. A test fails if it fails in any copy.
+    Crowd(u8),
+}
+
+impl Company {
+    pub fn processes(self) -> u32 {
+        match self {
+            Self::Any | Self::Solo => 1,
+            Self::Crowd(copies) => copies.into(),
+        }
+    }
+}
+
+/// The parts of the sandbox that can change an outcome, and so are only used once a baseline allows them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Isolation {
+    /// An overlay rather than a plain copy.
+    pub overlay: bool,
+    pub private_network: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct RunSpec {
+    pub mode: Mode,
+    pub purpose: Purpose,
+    pub order: Order,
+    pub load: Load,
+    pub seeds: Seeds,
+    pub launch: Launch,
+    pub company: Company,
+    pub isolation: Isolation,
+}
+
+impl RunSpec {
+    /// Whether the result should give every test's duration. Later runs leave them out to stay small.
+    pub fn wants_durations(&self) -> bool {
+        matches!(self.purpose, Purpose::Baseline { .. })
+    }
+}
+
+/// An outcome other than a pass.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Exception {
+    /// In the order that ran.
+    pub position: u32,
+    pub status: Status,
+    pub failure: Failure,
+    /// The test framework itself broke down during this test, which earlier tests may be to blame for.
+    pub in_framework: bool,
+}
+
+/// Something that went wrong in a run and is no test's outcome.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Incident {
+    pub kind: IncidentKind,
+    /// The module or fixture, if there is one.
+    pub subject: String,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum IncidentKind {
+    /// A module could not be loaded.
+    Collection,
+    /// Something that several tests share failed while it was torn down.
+    SharedTeardown,
+    /// The process ended outside any test.
+    EndedEarly,
+}
+
+/// What a run did. Passes are implied: every position below `reached` without an exception passed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RunResult {
+    /// The same tests in the order that they ran, if that is not the one that was asked for.
+    pub reordered: Option<Vec<TestIx>>,
+    pub reached: u32,
+    /// By rising position. A test that the runner could not find is [`Status::NotRun`].
+    pub exceptions: Vec<Exception>,
+    pub incidents: Vec<Incident>,
+    /// Microseconds for each position, if the spec wants them.
+    pub durations: Vec<u32>,
+    /// From the start of the process to the first test.
+    pub startup: Duration,
+    pub wall: Duration,
+    /// The longest time that a test took to finish.
+    pub slowest: Duration,
+    /// The most other runs that were on the machine at any moment of this one.
+    pub beside: u32,
+    /// For [`Launch::Plain`]: the shell command.
+    pub command: Option<String>,
+}
+
+/// A row of the matrix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RunRecord {
+    pub spec: RunSpec,
+    pub result: RunResult,
+    pub worker: String,
+    /// The worker's platform and toolchain.
+    pub fingerprint: String,
+    /// The job's wall time when the run ended.
+    pub finished_at: Duration,
+}
+
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+#[error("a run does not fit the suite: {0}")]
+pub struct InvalidRun(&'static str);
+
+impl RunSpec {
+    /// Checks a spec that came from outside the planner.
+    pub fn check(&self, suite: &Suite) -> Result<(), InvalidRun> {
+        match &self.order {
+            Order::Drawn { from, to, .. } if from > to || *to as usize > suite.len() => {
+                return Err(InvalidRun("its positions are out of range"));
+            }
+            Order::Drawn { .. } => {}
+            Order::Listed(tests) => check_tests(tests, suite)?,
+        }
+        match &self.load {
+            Load::Modules(modules) if modules.iter().any(|module| module.0 as usize >= suite.modules().len()) => {
+                Err(InvalidRun("it names an unknown module"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl RunRecord {
+    pub fn check(&self, suite: &Suite, job_seed: u64) -> Result<(), InvalidRun> {
+        self.spec.check(suite)?;
+        let RunResult { reordered, reached, exceptions, .. } = &self.result;
+        if let Some(tests) = reordered {
+            let (mut ran, mut asked) = (tests.clone(), self.spec.order.tests(suite, job_seed));
+            ran.sort_unstable();
+            asked.sort_unstable();
+            if ran != asked {
+                return Err(InvalidRun("it ran other tests than were asked for"));
+            }
+        }
+        if *reached as usize > self.spec.order.len() {
+            return Err(InvalidRun("it has more outcomes than tests"));
+        }
+        if !exceptions.is_sorted_by(|a, b| a.position < b.position)
+            || exceptions.last().is_some_and(|last| last.position >= *reached)
+        {
+            return Err(InvalidRun("its outcomes are out of order"));
+        }
+        Ok(())
+    }
+}
+
+fn check_tests(tests: &[TestIx], suite: &Suite) -> Result<(), InvalidRun> {
+    let mut seen = HashSet::new();
+    if tests.iter().all(|test| test.index() < suite.len() && seen.insert(test)) {
+        Ok(())
+    } else {
+        Err(InvalidRun("it names a test that is unknown or repeated"))
+    }
+}

@@ -1,0 +1,143 @@
+//! Finds the tests that a user's words name: targets, pins and an order from CI.
+
+use std::collections::{HashMap, HashSet};
+
+use wildmatch::WildMatch;
+
+use crate::suite::{Anchor, Pin, Suite, TestIx};
+
+/// The user's words, before the suite is known.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selection {
+    pub targets: Vec<String>,
+    pub pins: Vec<String>,
+    /// Ids, or the dotted names that JUnit XML has for them.
+    pub order: Vec<String>,
+}
+
+/// A suite with a [`Selection`] applied.
+#[derive(Clone, Debug)]
+pub struct Question {
+    pub suite: Suite,
+    /// The tests to judge, in their original order.
+    pub targets: Vec<TestIx>,
+    /// An order to try first. May be empty.
+    pub order: Vec<TestIx>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+pub enum SelectionError {
+    #[error("the {role} {pattern:?} matches no test. Ids look like {example:?}")]
+    NoMatch { role: &'static str, pattern: String, example: String },
+    #[error(
+        "no name in the order file is a test of this suite. It starts with {first:?}, and ids look like {example:?}"
+    )]
+    ForeignOrder { first: String, example: String },
+}
+
+impl Selection {
+    pub fn apply(&self, suite: Suite) -> Result<Question, SelectionError> {
+        let find = |role, pattern: &String| {
+            let found = matching(suite.tests().iter().map(|test| test.id.as_str()), pattern);
+            if found.is_empty() {
+                return Err(SelectionError::NoMatch {
+                    role,
+                    pattern: pattern.clone(),
+                    example: closest(&suite, pattern),
+                });
+            }
+            Ok(found.into_iter().map(|index| TestIx(index as u32)).collect::<Vec<_>>())
+        };
+        let mut targets = Vec::new();
+        for pattern in &self.targets {
+            targets.extend(find("target", pattern)?);
+        }
+        if self.targets.is_empty() {
+            targets.extend(suite.indices());
+        }
+        targets.sort_unstable();
+        targets.dedup();
+        let pins = self.pins.iter().map(|pattern| Ok(Pin { tests: find("pin", pattern)?, anchor: Anchor::Anywhere }));
+        let pins = pins.collect::<Result<_, _>>()?;
+        let (order, notes) = self.resolve_order(&suite)?;
+        Ok(Question { suite: suite.with_pins(pins), targets, order, notes })
+    }
+
+    fn resolve_order(&self, suite: &Suite) -> Result<(Vec<TestIx>, Vec<String>), SelectionError> {
+        let Some(first) = self.order.first() else { return Ok((Vec::new(), Vec::new())) };
+        let names = Names::new(suite);
+        let (mut order, mut seen, mut unknown) = (Vec::new(), HashSet::new(), Vec::new());
+        for name in &self.order {
+            match names.find(name) {
+                Some(test) if seen.insert(test) => order.push(test),
+                Some(_) => {}
+                None => unknown.push(name),
+            }
+        }
+        if order.is_empty() {
+            return Err(SelectionError::ForeignOrder { first: first.clone(), example: closest(suite, first) });
+        }
+        let note = unknown.first().map(|example| {
+            format!("Left out of the given order, as no test has that name: {example:?} ({} in all).", unknown.len())
+        });
+        Ok((order, note.into_iter().collect()))
+    }
+}
+
+/// The positions of the ids that `pattern` names: an id, a file, folder or class that holds some, or a glob.
+pub fn matching<'a>(ids: impl Iterator<Item = &'a str> + Clone, pattern: &str) -> Vec<usize> {
+    let pattern = pattern.strip_prefix("./").unwrap_or(pattern);
+    let container = pattern.trim_end_matches('/');
+    let glob = WildMatch::new(pattern);
+    let exact = |id: &str| id == pattern;
+    let inside = |id: &str| {
+        id.strip_prefix(container).is_some_and(|rest| ["::", "/", "["].iter().any(|start| rest.starts_with(start)))
+    };
+    let like = |id: &str| glob.matches(id);
+    // In this order, because an id may itself hold `*` or `?`.
+    let rules: [&dyn Fn(&str) -> bool; 3] = [&exact, &inside, &like];
+    let found = |rule: &dyn Fn(&str) -> bool| -> Vec<usize> {
+        ids.clone().enumerate().filter(|(_, id)| rule(id)).map(|(index, _)| index).collect()
+    };
+    rules.into_iter().map(found).find(|found| !found.is_empty()).unwrap_or_default()
+}
+
+/// An id to show beside a pattern that matched nothing.
+fn closest(suite: &Suite, pattern: &str) -> String {
+    let name = pattern.rsplit([':', '/', '.']).next().unwrap_or(pattern);
+    let shared_start = |id: &str| id.bytes().zip(pattern.bytes()).take_while(|(a, b)| a == b).count();
+    let ids = suite.tests().iter().rev().map(|test| test.id.as_str());
+    ids.max_by_key(|id| (id.contains(name), shared_start(id))).unwrap_or_default().to_owned()
+}
+
+/// Looks tests up by id, or by the dotted form that JUnit XML gives it.
+struct Names<'a> {
+    by_id: HashMap<&'a str, TestIx>,
+    /// `None` where two ids have the same dotted form.
+    by_dotted: HashMap<String, Option<TestIx>>,
+}
+
+impl<'a> Names<'a> {
+    fn new(suite: &'a Suite) -> Self {
+        let mut by_dotted = HashMap::new();
+        for test in suite.indices() {
+            let module = suite.module_name(suite.module_of(test));
+            let stem = module.rsplit_once('.').map_or(module, |(stem, _)| stem);
+            let Some(rest) = suite.id(test).strip_prefix(module) else { continue };
+            let (path, parameters) = rest.split_at(rest.find('[').unwrap_or(rest.len()));
+            for file in HashSet::from([stem, module]) {
+                let dotted = format!("{}{}{parameters}", file.replace('/', "."), path.replace("::", "."));
+                by_dotted.entry(dotted).and_modify(|found| *found = None).or_insert(Some(test));
+            }
+        }
+        Self { by_id: suite.indices().map(|test| (suite.id(test), test)).collect(), by_dotted }
+    }
+
+    fn find(&self, name: &str) -> Option<TestIx> {
+        // A report may name tests from a folder further up, or with a prefix of its own.
+        let tails = |separator| name.match_indices(separator).map(|(at, _)| &name[at + 1..]);
+        let by_id = std::iter::once(name).chain(tails('/')).find_map(|tail| self.by_id.get(tail).copied());
+        by_id.or_else(|| std::iter::once(name).chain(tails('.')).find_map(|tail| *self.by_dotted.get(tail)?))
+    }
+}

@@ -1,0 +1,91 @@
+//! One job against a model, on simulated slots.
+
+use std::{error::Error, time::Duration};
+
+use flakesift_core::{
+    plan::{Cut, Finding, Planner},
+    policy::Policy,
+    report::Report,
+    run::{Company, RunRecord},
+    select::Selection,
+};
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+
+use crate::model::Model;
+
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub seed: u64,
+    pub slots: usize,
+    pub policy: Policy,
+    pub selection: Selection,
+    /// Kills the job after this many records, losing the runs that are going.
+    pub killed_after: Option<usize>,
+}
+
+pub struct Ended {
+    pub report: Report,
+    pub matrix: Vec<RunRecord>,
+    /// When each finding was made.
+    pub findings: Vec<(Duration, Finding)>,
+}
+
+impl Job {
+    pub fn with_seed(seed: u64) -> Self {
+        Self { seed, slots: 4, policy: Policy::default(), selection: Selection::default(), killed_after: None }
+    }
+
+    pub fn run(&self, model: &Model) -> Result<Ended, Box<dyn Error>> {
+        self.resume(model, Vec::new())
+    }
+
+    pub fn resume(&self, model: &Model, mut matrix: Vec<RunRecord>) -> Result<Ended, Box<dyn Error>> {
+        let mut planner = Planner::new(self.selection.apply(model.suite()?)?, self.policy.clone(), self.seed);
+        matrix.iter().try_for_each(|record| planner.record(record))?;
+        let mut chance = ChaCha8Rng::seed_from_u64(self.seed ^ (matrix.len() as u64) << 32);
+        let mut now = matrix.last().map_or(Duration::ZERO, |last| last.finished_at);
+        let (mut running, mut findings) = (Vec::<RunRecord>::new(), Vec::new());
+        let cut = loop {
+            if self.killed_after == Some(matrix.len()) {
+                break Cut::Interrupted;
+            }
+            if let Some(cut) = planner.ending(now) {
+                break cut;
+            }
+            let starting: Vec<_> = std::iter::from_fn(|| planner.next(now)).take(self.slots - running.len()).collect();
+            let together = running.len() + starting.len();
+            for dispatch in starting {
+                let spec = dispatch.spec;
+                let beside = together as u32 + spec.company.processes() - 2;
+                let asked = spec.order.tests(planner.suite(), self.seed);
+                let mut execute = || model.execute(planner.suite(), &spec, &asked, beside > 0, &mut chance);
+                let mut result = execute();
+                if let Company::Crowd(copies) = spec.company {
+                    let others: Vec<_> = (1..copies).map(|_| execute()).collect();
+                    result = others.into_iter().fold(result, |worst, other| {
+                        std::cmp::max_by_key(worst, other, |result| result.exceptions.len())
+                    });
+                }
+                result.beside = beside;
+                let finished_at = now + result.wall;
+                running.push(RunRecord {
+                    spec,
+                    result,
+                    worker: "model".into(),
+                    fingerprint: String::new(),
+                    finished_at,
+                });
+            }
+            let first_to_end =
+                (0..running.len()).min_by_key(|&at| running[at].finished_at).ok_or("the planner is stuck")?;
+            let record = running.remove(first_to_end);
+            now = record.finished_at;
+            planner.record(&record)?;
+            matrix.push(record);
+            findings.extend(planner.take_findings().into_iter().map(|finding| (now, finding)));
+        };
+        let report = planner.report("simulated", &cut, &[], &mut |_, _| "replay".into());
+        Ok(Ended { report, matrix, findings })
+    }
+}

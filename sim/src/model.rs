@@ -1,0 +1,229 @@
+//! A suite whose tests are rules rather than code.
+
+use std::{collections::HashMap, time::Duration};
+
+use flakesift_core::{
+    outcome::{Failure, Status},
+    random::Seeds,
+    run::{Exception, Isolation, Launch, RunResult, RunSpec},
+    suite::{Abilities, InvalidSuite, ModuleIx, Pin, Reordering, Suite, Test, TestIx},
+};
+use rand::{RngExt, SeedableRng, seq::SliceRandom};
+use rand_chacha::ChaCha8Rng;
+
+/// When a [`Rule`] applies.
+#[derive(Clone, Debug)]
+pub enum When {
+    Always,
+    /// One of the chains has run, in its order, and none of that chain's cleaners has since.
+    After(Vec<Chain>),
+    /// None of these has run.
+    Without(Vec<TestIx>),
+    /// At least this many other tests have run.
+    AfterAny(usize),
+    Loaded(ModuleIx),
+    /// Another run is on the machine.
+    Crowded,
+    Isolated(fn(Isolation) -> bool),
+}
+
+#[derive(Clone, Debug)]
+pub struct Chain {
+    pub polluters: Vec<TestIx>,
+    pub cleaners: Vec<TestIx>,
+}
+
+/// What decides whether a [`Rule`] that applies takes effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dice {
+    Chance,
+    HashSeed,
+    GeneratorSeed,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub when: When,
+    pub rate: f64,
+    pub dice: Dice,
+    pub status: Status,
+    pub in_framework: bool,
+}
+
+impl Rule {
+    pub fn fails(when: When) -> Self {
+        Self { when, rate: 1.0, dice: Dice::Chance, status: Status::Failed, in_framework: false }
+    }
+
+    pub fn flakes(rate: f64) -> Self {
+        Self { rate, ..Self::fails(When::Always) }
+    }
+
+    pub fn victim_of(polluters: &[u32], cleaners: &[u32]) -> Self {
+        Self::fails(When::After(vec![Chain { polluters: indices(polluters), cleaners: indices(cleaners) }]))
+    }
+
+    pub fn brittle_without(setters: &[u32]) -> Self {
+        Self::fails(When::Without(indices(setters)))
+    }
+}
+
+pub fn indices(numbers: &[u32]) -> Vec<TestIx> {
+    numbers.iter().copied().map(TestIx).collect()
+}
+
+#[derive(Clone, Debug)]
+pub struct Model {
+    pub tests: Vec<Test>,
+    pub modules: Vec<String>,
+    pub pins: Vec<Pin>,
+    pub abilities: Abilities,
+    pub durations: Vec<Duration>,
+    /// Of a process, and of each module that it loads.
+    pub startup: (Duration, Duration),
+    /// A test without rules passes. The first rule that takes effect decides.
+    pub rules: HashMap<TestIx, Vec<Rule>>,
+}
+
+/// The process that a test runs in.
+struct Process<'a> {
+    spec: &'a RunSpec,
+    loaded: Vec<ModuleIx>,
+    /// By test: its position, once it has run.
+    ran_at: Vec<Option<u32>>,
+    tests_run: usize,
+    crowded: bool,
+}
+
+impl Model {
+    /// Healthy tests `m0::t0`, `m0::t1`, ..., of 10 ms each.
+    pub fn healthy(tests: u32, per_module: u32) -> Self {
+        let test = |number| Test {
+            id: format!("m{}::t{number}", number / per_module),
+            module: ModuleIx(number / per_module),
+            groups: Vec::new(),
+        };
+        Self {
+            tests: (0..tests).map(test).collect(),
+            modules: (0..tests.div_ceil(per_module)).map(|number| format!("m{number}")).collect(),
+            pins: Vec::new(),
+            abilities: Abilities::default(),
+            durations: vec![Duration::from_millis(10); tests as usize],
+            startup: (Duration::from_millis(200), Duration::from_millis(5)),
+            rules: HashMap::new(),
+        }
+    }
+
+    #[must_use]
+    pub fn with(mut self, test: u32, rule: Rule) -> Self {
+        self.rules.entry(TestIx(test)).or_default().push(rule);
+        self
+    }
+
+    pub fn suite(&self) -> Result<Suite, InvalidSuite> {
+        Suite::new(self.tests.clone(), self.modules.clone(), self.pins.clone(), self.abilities)
+    }
+
+    /// What one process would do with `spec`, which asks for `asked`.
+    pub fn execute(
+        &self,
+        suite: &Suite,
+        spec: &RunSpec,
+        asked: &[TestIx],
+        crowded: bool,
+        chance: &mut ChaCha8Rng,
+    ) -> RunResult {
+        let order = self.order_that_runs(asked, spec.seeds);
+        let loaded = spec.load.modules(suite, &order);
+        let startup = self.startup.0 + self.startup.1 * loaded.len() as u32;
+        let mut process = Process { spec, loaded, ran_at: vec![None; self.tests.len()], tests_run: 0, crowded };
+        let mut result = RunResult { startup, wall: startup, ..RunResult::default() };
+        for (position, &test) in (0..).zip(&order) {
+            let duration = self.durations[test.index()];
+            result.reached += 1;
+            result.wall += duration;
+            result.slowest = result.slowest.max(duration);
+            result.durations.extend(spec.wants_durations().then_some(duration.as_micros() as u32));
+            let mut rules = self.rules.get(&test).into_iter().flatten();
+            if let Some(rule) = rules.find(|rule| process.meets(&rule.when) && roll(rule, test, spec.seeds, chance)) {
+                let failure = Failure { error_type: "ModelError".into(), message: String::new() };
+                result.exceptions.push(Exception {
+                    position,
+                    status: rule.status,
+                    failure,
+                    in_framework: rule.in_framework,
+                });
+                if matches!(rule.status, Status::Crashed | Status::TimedOut) {
+                    break;
+                }
+            }
+            process.ran_at[test.index()] = Some(position);
+            process.tests_run += 1;
+        }
+        if let Launch::Plain { .. } = spec.launch {
+            result.command = Some(order.iter().map(|&test| suite.id(test)).collect::<Vec<_>>().join(" "));
+        }
+        result.reordered = (order != asked).then_some(order);
+        result
+    }
+
+    /// Whether `test` would fail after just `culprit`, leaving chance aside.
+    pub fn is_affected_after(&self, suite: &Suite, spec: &RunSpec, culprit: &[TestIx], test: TestIx) -> bool {
+        let mut ran_at = vec![None; self.tests.len()];
+        (0..).zip(culprit).for_each(|(position, test)| ran_at[test.index()] = Some(position));
+        let loaded = culprit.iter().chain([&test]).map(|&test| suite.module_of(test)).collect();
+        let process = Process { spec, loaded, ran_at, tests_run: culprit.len(), crowded: false };
+        self.rules
+            .get(&test)
+            .into_iter()
+            .flatten()
+            .any(|rule| !matches!(rule.when, When::Always) && process.meets(&rule.when))
+    }
+
+    fn order_that_runs(&self, asked: &[TestIx], seeds: Seeds) -> Vec<TestIx> {
+        let mut order = asked.to_vec();
+        match self.abilities.reordering {
+            Reordering::Free => {}
+            Reordering::WithinGroups => {
+                let module = |test: &TestIx| self.tests[test.index()].module;
+                order.sort_by_cached_key(|test| asked.iter().rposition(|other| module(other) == module(test)));
+            }
+            Reordering::BySeed if order.is_sorted() => {}
+            Reordering::BySeed => {
+                let others = order.len() - 1;
+                order[..others].shuffle(&mut ChaCha8Rng::seed_from_u64(seeds.generator.into()));
+            }
+        }
+        order
+    }
+}
+
+impl Process<'_> {
+    fn meets(&self, when: &When) -> bool {
+        let ran_at = |test: &TestIx| self.ran_at[test.index()];
+        match when {
+            When::Always => true,
+            When::After(chains) => chains.iter().any(|chain| {
+                let positions: Option<Vec<u32>> = chain.polluters.iter().map(ran_at).collect();
+                let last_cleaned = chain.cleaners.iter().filter_map(ran_at).max();
+                positions.is_some_and(|positions| positions.is_sorted() && positions.last().copied() > last_cleaned)
+            }),
+            When::Without(setters) => setters.iter().all(|setter| ran_at(setter).is_none()),
+            When::AfterAny(count) => self.tests_run >= *count,
+            When::Loaded(module) => self.loaded.contains(module),
+            When::Crowded => self.crowded,
+            When::Isolated(applies) => applies(self.spec.isolation),
+        }
+    }
+}
+
+fn roll(rule: &Rule, test: TestIx, seeds: Seeds, chance: &mut ChaCha8Rng) -> bool {
+    let seeded = |seed: u32| ChaCha8Rng::seed_from_u64(u64::from(seed) << 32 | u64::from(test.0)).random::<f64>();
+    rule.rate >= 1.0
+        || rule.rate
+            > match rule.dice {
+                Dice::Chance => chance.random(),
+                Dice::HashSeed => seeded(seeds.hash),
+                Dice::GeneratorSeed => seeded(seeds.generator),
+            }
+}
