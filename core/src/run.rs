@@ -187,6 +187,9 @@ impl RunSpec {
             Order::Drawn { .. } => {}
             Order::Listed(tests) => check_tests(tests, suite)?,
         }
+        if let Purpose::Alone { test, .. } | Purpose::Experiment { test, .. } = self.purpose {
+            check_tests(&[test], suite)?;
+        }
         match &self.load {
             Load::Modules(modules) if modules.iter().any(|module| module.0 as usize >= suite.modules().len()) => {
                 Err(InvalidRun("it names an unknown module"))

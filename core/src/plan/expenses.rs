@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use crate::{
     outcome::{Mode, Status},
     report::{Cost, counted},
-    run::{IncidentKind, Load, Purpose, RunRecord},
+    run::{IncidentKind, Launch, Load, Purpose, RunRecord},
 };
 
 /// Rounds in a row without a single outcome, after which the job gives up.
@@ -37,7 +37,8 @@ impl Expenses {
         self.test_executions += (u64::from(result.reached) - absent) * processes;
         self.wall_seconds = self.wall_seconds.max(record.finished_at.as_secs_f64());
         self.process_seconds += result.wall.as_secs_f64();
-        for incident in &result.incidents {
+        // A plain command that does not work is simply not offered.
+        for incident in result.incidents.iter().filter(|_| spec.launch == Launch::Fresh) {
             if incident.kind == IncidentKind::EndedEarly {
                 self.last_early_end.clone_from(&incident.message);
             }

@@ -1,0 +1,131 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use flakesift_coordinator::store::JobId;
+
+use crate::{
+    exit::FailOn,
+    settings::{PriorWeights, Settings},
+};
+
+const EXIT_STATUSES: &str = "Exit status, the first that applies: 130 interrupted; 2 could not run, or part of the suite \
+could not be collected; 1 a flaky or broken test; 3 some test undecided; 0.";
+
+/// Finds flaky tests, says which kind they are and which test is to blame.
+#[derive(Parser)]
+#[command(name = "flakesift", version, max_term_width = 110)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Rerun a project's tests in many orders, and classify each
+    #[command(after_help = EXIT_STATUSES)]
+    Run(Box<Run>),
+    /// List the jobs in the store
+    Jobs(StoreLocation),
+    /// Show a job's report again
+    #[command(after_help = EXIT_STATUSES)]
+    Report(Report),
+    /// Show all the evidence on one test
+    Explain(Explain),
+    /// Repeat the run in a replay file
+    #[command(after_help = "Exit status: 1 the test failed; 0 it passed; 2 it could not be run; 130 interrupted.")]
+    Replay(Replay),
+    /// Classify tests from outcomes that another tool recorded
+    #[command(after_help = EXIT_STATUSES)]
+    Classify(Classify),
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// The project's folder
+    #[arg(default_value = ".")]
+    pub dir: PathBuf,
+
+    /// Go on with a job that was interrupted, or cut by a limit
+    #[arg(long, value_name = "JOB")]
+    pub resume: Option<JobId>,
+
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+#[derive(Args)]
+pub struct StoreLocation {
+    /// Where jobs are kept [default: .flakesift, here or in a folder above]
+    #[arg(long, value_name = "DIR")]
+    pub store: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Output {
+    /// Write the report as JSON; - for standard output
+    #[arg(long, value_name = "FILE|-")]
+    pub json: Option<PathBuf>,
+
+    /// The findings that give exit status 1 [default: flaky,broken]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub fail_on: Vec<FailOn>,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// [default: the latest]
+    pub job: Option<JobId>,
+
+    #[command(flatten)]
+    pub location: StoreLocation,
+
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// The test's id, or a part of it
+    pub test: String,
+
+    /// [default: the latest that judged the test]
+    #[arg(long)]
+    pub job: Option<JobId>,
+
+    #[command(flatten)]
+    pub location: StoreLocation,
+}
+
+#[derive(Args)]
+pub struct Replay {
+    /// From a report's `reproduce` command
+    pub file: PathBuf,
+
+    /// Run it up to this many times, until the test fails
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    pub repeat: u32,
+
+    /// The interpreter, if not the one that the job used
+    #[arg(long, value_name = "PATH")]
+    pub python: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Classify {
+    /// CSV or JSON Lines with the columns test, run, mode, outcome, and optionally position and message; - for
+    /// standard input
+    pub file: PathBuf,
+
+    /// A test without a failure is non-flaky when its interval is at most 1 - C wide [default: 0.95]
+    #[arg(long, value_name = "C")]
+    pub confidence: Option<f64>,
+
+    /// The Beta prior on a test's failure rate [default: 1,1]
+    #[arg(long, value_name = "A,B")]
+    pub prior: Option<PriorWeights>,
+
+    #[command(flatten)]
+    pub output: Output,
+}

@@ -1,0 +1,56 @@
+//! Exit statuses.
+
+use clap::ValueEnum;
+use flakesift_core::report::{JobState, Report, TestReport, Verdict};
+use serde::Deserialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Success = 0,
+    /// A flaky or broken test.
+    Found = 1,
+    /// Or a part of the suite could not be collected.
+    CouldNotRun = 2,
+    Undecided = 3,
+    Interrupted = 130,
+}
+
+/// The findings that give exit status 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FailOn {
+    Flaky,
+    Od,
+    Nod,
+    Broken,
+    None,
+}
+
+impl FailOn {
+    fn covers(self, test: &TestReport) -> bool {
+        match self {
+            Self::Flaky => test.flaky,
+            Self::Od => test.verdict == Verdict::Od,
+            Self::Nod => test.verdict == Verdict::Nod,
+            Self::Broken => test.verdict == Verdict::Broken,
+            Self::None => false,
+        }
+    }
+}
+
+impl Exit {
+    pub fn of(report: &Report, fail_on: &[FailOn]) -> Self {
+        let fail_on = if fail_on.is_empty() { &[FailOn::Flaky, FailOn::Broken] } else { fail_on };
+        if report.state == JobState::Interrupted {
+            Self::Interrupted
+        } else if !report.errors.is_empty() {
+            Self::CouldNotRun
+        } else if report.tests.iter().any(|test| fail_on.iter().any(|finding| finding.covers(test))) {
+            Self::Found
+        } else if report.with_verdict(Verdict::Undecided).next().is_some() {
+            Self::Undecided
+        } else {
+            Self::Success
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! All the evidence on one test.
+
+use flakesift_core::{
+    outcome::Mode,
+    report::{Arm, Experiment, Report, TestReport, counted, percent, with_commas},
+};
+
+use super::{
+    summary::block,
+    text::{clean, failure, row},
+};
+
+pub fn of(report: &Report, test: &TestReport) -> String {
+    let mut out = block(test, true) + &row("job", &report.job) + "\n";
+    let uppers = test.score.upper_by_mode;
+    for (mode, upper) in Mode::SCORED.into_iter().zip([uppers.original, uppers.shuffled, uppers.isolated]) {
+        let tally = test.outcomes.of(mode);
+        let counts = |upper| {
+            format!("{} passed, {} failed; a rate above {} is ruled out", tally.passed, tally.failed, percent(upper))
+        };
+        out += &row(&mode.to_string(), &upper.map_or("no outcome".into(), counts));
+    }
+    for experiment in &test.experiments {
+        out += &format!("\n{}", row("compared", &describe(experiment)));
+    }
+    for seen in &test.failures {
+        out +=
+            &format!("\n{}", row(&counted(seen.count, "time"), &failure(&seen.error_type, &seen.message, usize::MAX)));
+    }
+    out
+}
+
+fn describe(Experiment { treatment, control, odds, odds_needed, shown }: &Experiment) -> String {
+    let arm = |Arm { description, outcomes }: &Arm| {
+        format!("failed {} of {} {}", outcomes.failed, outcomes.total(), clean(description))
+    };
+    let odds = if *odds < 10.0 { format!("{odds:.2}") } else { with_commas(*odds as u64) };
+    let result = if *shown { "shown" } else { "not shown" };
+    format!(
+        "{}\n{}\n{result}: the odds of a difference are {odds} to 1, and {} were needed",
+        arm(treatment),
+        arm(control),
+        with_commas(*odds_needed as u64)
+    )
+}

@@ -1,0 +1,86 @@
+//! What the commands print. Reports go to standard output, and everything else to standard error.
+
+pub mod explanation;
+pub mod jobs;
+pub mod progress;
+mod summary;
+pub mod text;
+
+use std::{
+    fs::File,
+    io::{self, BufWriter, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use console::style;
+use flakesift_core::report::Report;
+
+/// Where a report goes, besides the summary.
+pub struct Destination(Option<PathBuf>);
+
+impl Destination {
+    /// Fails now, rather than after an hour of runs.
+    pub fn check(json: Option<PathBuf>) -> Result<Self> {
+        if let Some(path) = json.as_deref().filter(|path| *path != Path::new("-")) {
+            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+            ensure!(folder.is_dir(), "cannot write {}: its folder does not exist. Create that first", path.display());
+            ensure!(!path.is_dir(), "cannot write {}: it is a folder. Give --json the name of a file", path.display());
+        }
+        Ok(Self(json))
+    }
+
+    /// `resume` is the command that would go on with the job.
+    pub fn deliver(&self, report: &Report, resume: Option<&str>) -> Result<()> {
+        let summary = summary::of(report, resume);
+        let to_standard_output = self.0.as_deref() == Some(Path::new("-"));
+        if to_standard_output {
+            say(summary.trim_end());
+        } else {
+            print(&summary)?;
+        }
+        report.errors.iter().for_each(|error| complain(error));
+        match &self.0 {
+            Some(_) if to_standard_output => unless_closed(write_json(io::stdout().lock(), report)),
+            Some(path) => File::create(path)
+                .and_then(|file| write_json(file, report))
+                .with_context(|| format!("cannot write {}", path.display())),
+            None => Ok(()),
+        }
+    }
+}
+
+fn write_json(out: impl Write, report: &Report) -> io::Result<()> {
+    let mut out = BufWriter::new(out);
+    serde_json::to_writer_pretty(&mut out, report)?;
+    writeln!(out)?;
+    out.flush()
+}
+
+pub fn print(text: &str) -> Result<()> {
+    unless_closed(io::stdout().write_all(text.as_bytes()))
+}
+
+/// A reader such as `head` may leave early.
+fn unless_closed(written: io::Result<()>) -> Result<()> {
+    match written {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write to standard output")
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn say(line: &str) {
+    let line = if console::colors_enabled_stderr() { line.into() } else { console::strip_ansi_codes(line) };
+    // With standard error gone, there is nowhere to say so.
+    writeln!(io::stderr(), "{line}").ok();
+}
+
+pub fn remark(note: &str) {
+    say(&text::note(note));
+}
+
+pub fn complain(error: &str) {
+    say(&format!("{} {}", style("error:").red().bold().for_stderr(), text::indented(error, 2)));
+}

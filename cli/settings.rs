@@ -1,0 +1,334 @@
+//! The settings of a job. Each is both a flag and a key of `flakesift.toml`.
+
+use std::{
+    path::{Path, PathBuf},
+    str::FromStr,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use clap::{Args, ValueEnum};
+use flakesift_core::{
+    outcome::Mode,
+    policy::{DEFAULT_CONFIDENCE, Limits, Policy},
+    score::Prior,
+};
+use flakesift_proto::v1::{self, Execution, JobSpec, Selection};
+use serde::{Deserialize, Deserializer};
+
+use crate::{exit::FailOn, input};
+
+pub const FILE_NAME: &str = "flakesift.toml";
+pub const DEFAULT_STORE: &str = ".flakesift";
+const MOST_SLOTS: u32 = 1024;
+
+const WHAT: &str = "What to judge";
+const STOP: &str = "When to stop";
+const HOW: &str = "How to run";
+const OUT: &str = "Output";
+
+#[derive(Args, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Settings {
+    /// Judge only these tests, with the suite as their context: an id, a file, folder or class, or a glob
+    #[arg(long, value_name = "ID", help_heading = WHAT)]
+    #[serde(deserialize_with = "one_or_many")]
+    target: Vec<String>,
+
+    /// Start from the order that failed in CI: a list of ids, or a JUnit XML report
+    #[arg(long, value_name = "FILE", help_heading = WHAT)]
+    order: Option<PathBuf>,
+
+    /// Keep these tests together and in their order, since they are meant to depend on it
+    #[arg(long, value_name = "ID", help_heading = WHAT)]
+    #[serde(deserialize_with = "one_or_many")]
+    pin: Vec<String>,
+
+    /// The kinds of run to make [default: all, but isolated only if that costs less than the rounds]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = WHAT)]
+    #[serde(deserialize_with = "one_or_many")]
+    modes: Vec<ScoredMode>,
+
+    /// A test without a failure is non-flaky when its interval is at most 1 - C wide: 34 runs at 0.9, 71 at 0.95,
+    /// 364 at 0.99 [default: 0.95]
+    #[arg(long, value_name = "C", help_heading = STOP)]
+    confidence: Option<f64>,
+
+    /// Rerun a test that has failed until its interval is at most this wide
+    #[arg(long, value_name = "W", help_heading = STOP)]
+    rate_width: Option<f64>,
+
+    /// The Beta prior on a test's failure rate [default: 1,1]
+    #[arg(long, value_name = "A,B", help_heading = STOP)]
+    prior: Option<PriorWeights>,
+
+    /// Start at most this many test processes
+    #[arg(long, value_name = "N", help_heading = STOP)]
+    max_runs: Option<u64>,
+
+    /// Stop after this much time, such as 10m
+    #[arg(long, value_name = "TIME", help_heading = STOP)]
+    budget: Option<Span>,
+
+    /// Stop a test that takes longer [default: 10m at first, then 10 times the slowest test and at least 30s]
+    #[arg(long, value_name = "TIME", help_heading = STOP)]
+    test_timeout: Option<Span>,
+
+    /// The test framework [default: detected]
+    #[arg(long, value_name = "NAME", help_heading = HOW, value_parser = clap::builder::PossibleValuesParser::new(flakesift_worker::runner_names()))]
+    runner: Option<String>,
+
+    /// The interpreter [default: the project's virtualenv, the active one, or python3]
+    #[arg(long, value_name = "PATH", help_heading = HOW)]
+    python: Option<PathBuf>,
+
+    /// Runs at once [default: the number of cores]
+    #[arg(short = 'j', long, value_name = "N", help_heading = HOW)]
+    slots: Option<u32>,
+
+    /// Decides every order and seed [default: random]
+    #[arg(long, value_name = "N", help_heading = HOW)]
+    seed: Option<u64>,
+
+    /// Whether runs get namespaces and overlays. Without, each slot works in a copy of the project [default: auto]
+    #[arg(long, value_name = "WHEN", help_heading = HOW)]
+    sandbox: Option<Sandbox>,
+
+    /// Let runs see this path as it really is, and change it
+    #[arg(long, value_name = "PATH", help_heading = HOW)]
+    #[serde(deserialize_with = "one_or_many")]
+    share: Vec<PathBuf>,
+
+    /// A shell command to run in each run's sandbox first. It gets FLAKESIFT_SLOT and FLAKESIFT_RUN, as tests do
+    #[arg(long, value_name = "CMD", help_heading = HOW)]
+    before_run: Option<String>,
+
+    /// A shell command to run in each run's sandbox last
+    #[arg(long, value_name = "CMD", help_heading = HOW)]
+    after_run: Option<String>,
+
+    /// Where jobs are kept [default: .flakesift in the project]
+    #[arg(long, value_name = "DIR", help_heading = OUT)]
+    pub store: Option<PathBuf>,
+
+    /// Write the report as JSON; - for standard output
+    #[arg(long, value_name = "FILE|-", help_heading = OUT)]
+    pub json: Option<PathBuf>,
+
+    /// The findings that give exit status 1 [default: flaky,broken]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = OUT)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub fail_on: Vec<FailOn>,
+
+    /// Passed on to the test framework
+    #[arg(last = true, value_name = "RUNNER_ARGS")]
+    #[serde(deserialize_with = "words")]
+    runner_args: Vec<String>,
+}
+
+impl Settings {
+    /// The project's file, with its paths made absolute. Empty if there is none.
+    pub fn of_project(project: &Path) -> Result<Self> {
+        let path = project.join(FILE_NAME);
+        if !path.exists() {
+            return Ok(Self::default());
+        }
+        let settings: Self =
+            toml::from_str(&input::read_text(&path)?).with_context(|| format!("cannot use {}", path.display()))?;
+        Ok(settings.relative_to(project))
+    }
+
+    /// Makes its paths absolute.
+    pub fn relative_to(mut self, folder: &Path) -> Self {
+        let python = self.python.iter_mut().filter(|python| !is_command_name(python, folder));
+        let json = self.json.iter_mut().filter(|json| *json != Path::new("-"));
+        for path in python.chain(json).chain(&mut self.order).chain(&mut self.store).chain(&mut self.share) {
+            let in_home = path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+            *path = in_home.unwrap_or_else(|| folder.join(&path));
+        }
+        self
+    }
+
+    /// Fills what is not set from `fallback`.
+    pub fn or(self, fallback: Self) -> Self {
+        fn list<T>(own: Vec<T>, fallback: Vec<T>) -> Vec<T> {
+            if own.is_empty() { fallback } else { own }
+        }
+        Self {
+            target: list(self.target, fallback.target),
+            order: self.order.or(fallback.order),
+            pin: list(self.pin, fallback.pin),
+            modes: list(self.modes, fallback.modes),
+            confidence: self.confidence.or(fallback.confidence),
+            rate_width: self.rate_width.or(fallback.rate_width),
+            prior: self.prior.or(fallback.prior),
+            max_runs: self.max_runs.or(fallback.max_runs),
+            budget: self.budget.or(fallback.budget),
+            test_timeout: self.test_timeout.or(fallback.test_timeout),
+            runner: self.runner.or(fallback.runner),
+            python: self.python.or(fallback.python),
+            slots: self.slots.or(fallback.slots),
+            seed: self.seed.or(fallback.seed),
+            sandbox: self.sandbox.or(fallback.sandbox),
+            share: list(self.share, fallback.share),
+            before_run: self.before_run.or(fallback.before_run),
+            after_run: self.after_run.or(fallback.after_run),
+            store: self.store.or(fallback.store),
+            json: self.json.or(fallback.json),
+            fail_on: list(self.fail_on, fallback.fail_on),
+            runner_args: list(self.runner_args, fallback.runner_args),
+        }
+    }
+
+    pub fn slots(&self) -> Result<u32> {
+        let cores =
+            || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_SLOTS as usize) as u32);
+        let slots = self.slots.unwrap_or_else(cores);
+        anyhow::ensure!((1..=MOST_SLOTS).contains(&slots), "-j must be from 1 to {MOST_SLOTS}, but it is {slots}");
+        Ok(slots)
+    }
+
+    pub fn limits(&self) -> Limits {
+        Limits { max_runs: self.max_runs, budget: self.budget.map(|budget| budget.0) }
+    }
+
+    /// Whether anything is set that a job keeps from its start, and that a resumed job therefore cannot take.
+    pub fn defines_a_job(&self) -> bool {
+        let adjustable = Self {
+            max_runs: None,
+            budget: None,
+            slots: None,
+            store: None,
+            json: None,
+            fail_on: Vec::new(),
+            ..self.clone()
+        };
+        adjustable != Self::default()
+    }
+
+    pub fn job_spec(&self, project: &Path) -> Result<JobSpec> {
+        let policy = Policy {
+            rate_width: self.rate_width,
+            modes: self.modes.iter().map(|&mode| Mode::SCORED[mode as usize]).collect(),
+            test_timeout: self.test_timeout.map(|timeout| timeout.0),
+            limits: self.limits(),
+            ..scoring_policy(self.confidence, self.prior)?
+        };
+        policy.check()?;
+        let sandbox = match self.sandbox {
+            None | Some(Sandbox::Auto) => v1::Sandbox::Unspecified,
+            Some(Sandbox::On) => v1::Sandbox::On,
+            Some(Sandbox::Off) => v1::Sandbox::Off,
+        };
+        let execution = Execution {
+            project_dir: text_of(project)?,
+            runner: self.runner.clone().unwrap_or_default(),
+            runner_args: self.runner_args.clone(),
+            runner_options: self
+                .python
+                .iter()
+                .map(|python| Ok(("python".into(), text_of(python)?)))
+                .collect::<Result<_>>()?,
+            sandbox: sandbox.into(),
+            shared_paths: self.share.iter().map(|path| text_of(path)).collect::<Result<_>>()?,
+            before_run: self.before_run.clone().unwrap_or_default(),
+            after_run: self.after_run.clone().unwrap_or_default(),
+        };
+        let order = self.order.as_deref().map(input::order::read).transpose()?.unwrap_or_default();
+        let selection = Selection { targets: self.target.clone(), pins: self.pin.clone(), order };
+        let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
+        Ok(JobSpec { seed, execution: Some(execution), selection: Some(selection), policy: Some((&policy).into()) })
+    }
+}
+
+pub fn scoring_policy(confidence: Option<f64>, prior: Option<PriorWeights>) -> Result<Policy> {
+    let prior = prior.map(|PriorWeights(alpha, beta)| Prior::new(alpha, beta)).transpose()?.unwrap_or_default();
+    let policy = Policy { confidence: confidence.unwrap_or(DEFAULT_CONFIDENCE), prior, ..Policy::default() };
+    policy.check()?;
+    Ok(policy)
+}
+
+/// Whether `python` is to be looked up on PATH, like `python3.12`.
+pub fn is_command_name(python: &Path, folder: &Path) -> bool {
+    python.components().count() == 1 && !folder.join(python).join("bin/python").exists()
+}
+
+pub fn text_of(path: &Path) -> Result<String> {
+    Ok(path.to_str().with_context(|| format!("the path {} is not valid UTF-8. Rename it", path.display()))?.to_owned())
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum ScoredMode {
+    Original,
+    Shuffled,
+    Isolated,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Sandbox {
+    Auto,
+    On,
+    Off,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+pub struct PriorWeights(f64, f64);
+
+impl FromStr for PriorWeights {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let weights = text
+            .split_once(',')
+            .and_then(|(alpha, beta)| Some(Self(alpha.trim().parse().ok()?, beta.trim().parse().ok()?)));
+        weights.ok_or("give two numbers, such as 1,1")
+    }
+}
+
+/// A length of time. A bare number is seconds.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(try_from = "toml::Value")]
+struct Span(Duration);
+
+impl FromStr for Span {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let seconds = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        seconds
+            .or_else(|| humantime::parse_duration(text.trim()).ok())
+            .map(Self)
+            .ok_or("give a length of time, such as 90s, 10m or 1h30m")
+    }
+}
+
+impl TryFrom<toml::Value> for Span {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
+    }
+}
+
+fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    let values = match toml::Value::deserialize(deserializer)? {
+        toml::Value::Array(values) => values,
+        value => vec![value],
+    };
+    values
+        .into_iter()
+        .map(|value| value.try_into().map_err(|error: toml::de::Error| serde::de::Error::custom(error.message())))
+        .collect()
+}
+
+/// A list, or one string that is split as a shell would.
+fn words<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(line) => {
+            shlex::split(&line).ok_or_else(|| serde::de::Error::custom("a quote is not closed"))
+        }
+        list => one_or_many(list).map_err(|error| serde::de::Error::custom(error.message())),
+    }
+}

@@ -1,0 +1,110 @@
+//! A replay file: one run, by the names of its tests, for findings that a runner's own command cannot show.
+
+use std::{collections::BTreeMap, fs, io, path::Path};
+
+use flakesift_core::{
+    run::{Load, RunSpec},
+    suite::{Suite, TestIx},
+};
+use flakesift_proto::v1::{Execution, JobSpec, Sandbox};
+use serde::{Deserialize, Serialize};
+
+const FORMAT: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Replay {
+    pub flakesift_replay: u32,
+    /// The test that is expected to fail, and its module.
+    pub test: String,
+    pub module: String,
+    pub order: Vec<String>,
+    /// `None` for the whole suite.
+    pub load: Option<Vec<String>>,
+    pub hash_seed: u32,
+    pub generator_seed: u32,
+    pub overlay: bool,
+    pub private_network: bool,
+    pub test_timeout_millis: Option<u64>,
+    pub project_dir: String,
+    pub runner: String,
+    pub runner_args: Vec<String>,
+    pub runner_options: BTreeMap<String, String>,
+    pub shared_paths: Vec<String>,
+    pub before_run: String,
+    pub after_run: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidReplay {
+    #[error("it is not a replay file ({0}). Use the path from a report's `reproduce` command")]
+    Malformed(#[from] serde_json::Error),
+    #[error("it has format {0}, and this flakesift reads up to {FORMAT}. Upgrade flakesift")]
+    Newer(u32),
+    #[error("its order does not hold its test, or holds one twice")]
+    Inconsistent,
+}
+
+impl Replay {
+    pub(crate) fn of(job: &JobSpec, suite: &Suite, test: TestIx, run: &RunSpec) -> Self {
+        let tests = run.order.tests(suite, job.seed);
+        let modules =
+            || run.load.modules(suite, &tests).into_iter().map(|module| suite.module_name(module).to_owned()).collect();
+        let Execution { project_dir, runner, runner_args, runner_options, shared_paths, before_run, after_run, .. } =
+            job.execution.clone().unwrap_or_default();
+        Self {
+            flakesift_replay: FORMAT,
+            test: suite.id(test).to_owned(),
+            module: suite.module_name(suite.module_of(test)).to_owned(),
+            order: tests.iter().map(|&test| suite.id(test).to_owned()).collect(),
+            load: (run.load != Load::Suite).then(modules),
+            hash_seed: run.seeds.hash,
+            generator_seed: run.seeds.generator,
+            overlay: run.isolation.overlay,
+            private_network: run.isolation.private_network,
+            test_timeout_millis: job.policy.as_ref().and_then(|policy| policy.test_timeout_millis),
+            project_dir,
+            runner,
+            runner_args,
+            runner_options,
+            shared_paths,
+            before_run,
+            after_run,
+        }
+    }
+
+    pub fn parse(text: &str) -> Result<Self, InvalidReplay> {
+        #[derive(Deserialize)]
+        struct Version {
+            flakesift_replay: u32,
+        }
+        let Version { flakesift_replay: format } = serde_json::from_str(text)?;
+        if format > FORMAT {
+            return Err(InvalidReplay::Newer(format));
+        }
+        let replay: Self = serde_json::from_str(text)?;
+        let distinct: std::collections::HashSet<&String> = replay.order.iter().collect();
+        if distinct.contains(&replay.test) && distinct.len() == replay.order.len() {
+            Ok(replay)
+        } else {
+            Err(InvalidReplay::Inconsistent)
+        }
+    }
+
+    pub fn execution(&self) -> Execution {
+        Execution {
+            project_dir: self.project_dir.clone(),
+            runner: self.runner.clone(),
+            runner_args: self.runner_args.clone(),
+            runner_options: self.runner_options.clone(),
+            sandbox: Sandbox::Unspecified.into(),
+            shared_paths: self.shared_paths.clone(),
+            before_run: self.before_run.clone(),
+            after_run: self.after_run.clone(),
+        }
+    }
+
+    pub(crate) fn write(&self, path: &Path) -> io::Result<()> {
+        path.parent().map(fs::create_dir_all).transpose()?;
+        fs::write(path, serde_json::to_string_pretty(self)? + "\n")
+    }
+}

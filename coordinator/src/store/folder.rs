@@ -1,0 +1,97 @@
+//! The files beside the database: the format's version, and a lock for each job that is running.
+
+use std::{
+    fmt::Display,
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use super::{JobId, StoreError};
+
+/// Covers the database's tables and everything in them. It is a file of its own so that a newer store can be refused
+/// without opening, and so perhaps changing, its database.
+const FORMAT: u32 = 1;
+const FORMAT_FILE: &str = "format";
+
+pub(super) struct Folder(PathBuf);
+
+/// The right to run a job. The system releases it if its process dies.
+pub struct Claim(#[expect(dead_code, reason = "it holds the lock")] File);
+
+impl Folder {
+    pub fn open(path: &Path, create: bool) -> Result<Self, StoreError> {
+        let folder = Self(std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
+        match fs::read_to_string(path.join(FORMAT_FILE)).map(|text| text.trim().parse()) {
+            Ok(Ok(1..=FORMAT)) => {}
+            Ok(Ok(newer)) if newer > FORMAT => return Err(StoreError::Newer(folder.0, newer)),
+            Ok(_) => return Err(folder.unusable(&"its format file is damaged")),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(folder.unusable(&error)),
+            Err(_) if create => folder.create().map_err(|error| folder.unusable(&error))?,
+            Err(_) => return Err(StoreError::Missing(folder.0)),
+        }
+        Ok(Self(fs::canonicalize(path).map_err(|error| folder.unusable(&error))?))
+    }
+
+    fn create(&self) -> io::Result<()> {
+        fs::create_dir_all(&self.0)?;
+        // A folder that has other files is the user's, and git should go on seeing those.
+        if fs::read_dir(&self.0)?.next().is_none() {
+            fs::write(self.0.join(".gitignore"), "*\n")?;
+        }
+        let unfinished = self.0.join(format!("{FORMAT_FILE}.{}", std::process::id()));
+        let mut file = File::create(&unfinished)?;
+        writeln!(file, "{FORMAT}")?;
+        file.sync_all()?;
+        fs::rename(unfinished, self.0.join(FORMAT_FILE))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.0.join("store.redb")
+    }
+
+    pub fn claim(&self, job: JobId) -> Result<Claim, StoreError> {
+        let claim = || {
+            fs::create_dir_all(self.0.join("locks"))?;
+            let mut file = File::options().create(true).truncate(false).write(true).open(self.lock_of(job))?;
+            match file.try_lock() {
+                Err(TryLockError::WouldBlock) => return Ok(None),
+                locked => locked?,
+            }
+            file.set_len(0)?;
+            write!(file, "process {}", std::process::id())?;
+            io::Result::Ok(Some(Claim(file)))
+        };
+        claim()
+            .map_err(|error| self.unusable(&error))?
+            .ok_or_else(|| StoreError::JobBusy(job, holder(&self.lock_of(job)).unwrap_or_default()))
+    }
+
+    pub fn is_claimed(&self, job: JobId) -> bool {
+        holder(&self.lock_of(job)).is_some()
+    }
+
+    pub fn busy(&self) -> StoreError {
+        let mut locks = fs::read_dir(self.0.join("locks")).into_iter().flatten().flatten();
+        let holder =
+            locks.find_map(|lock| Some(format!("job {} in {}", lock.file_name().display(), holder(&lock.path())?)));
+        StoreError::Busy(self.0.clone(), holder.unwrap_or_else(|| "another flakesift command".into()))
+    }
+
+    pub fn unusable(&self, cause: &impl Display) -> StoreError {
+        StoreError::Unusable(self.0.clone(), cause.to_string())
+    }
+
+    fn lock_of(&self, job: JobId) -> PathBuf {
+        self.0.join("locks").join(job.to_string())
+    }
+}
+
+fn holder(lock: &Path) -> Option<String> {
+    let is_held = matches!(File::open(lock).ok()?.try_lock_shared(), Err(TryLockError::WouldBlock));
+    is_held.then(|| fs::read_to_string(lock).unwrap_or_default())
+}

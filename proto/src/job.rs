@@ -1,0 +1,53 @@
+use std::time::Duration;
+
+use flakesift_core::{
+    outcome::Mode,
+    policy::{DEFAULT_CONFIDENCE, Limits, Policy},
+    score::Prior,
+    select::Selection,
+};
+
+use crate::{InvalidMessage, millis, paired_enums, v1};
+
+paired_enums!(encode_mode, decode_mode, "mode", Mode, v1::Mode, {
+    Original => Original, Shuffled => Shuffled, Isolated => Isolated, Probe => Probe,
+});
+
+impl From<&Policy> for v1::Policy {
+    fn from(policy: &Policy) -> Self {
+        Self {
+            confidence: Some(policy.confidence),
+            prior_alpha: Some(policy.prior.alpha()),
+            prior_beta: Some(policy.prior.beta()),
+            rate_width: policy.rate_width,
+            modes: policy.modes.iter().copied().map(encode_mode).collect(),
+            test_timeout_millis: policy.test_timeout.map(millis),
+            max_runs: policy.limits.max_runs,
+            budget_millis: policy.limits.budget.map(millis),
+        }
+    }
+}
+
+impl v1::JobSpec {
+    /// The job's policy, checked.
+    pub fn stopping_policy(&self) -> Result<Policy, InvalidMessage> {
+        let wire = self.policy.clone().unwrap_or_default();
+        let prior = Prior::new(wire.prior_alpha.unwrap_or(1.0), wire.prior_beta.unwrap_or(1.0));
+        let policy = Policy {
+            confidence: wire.confidence.unwrap_or(DEFAULT_CONFIDENCE),
+            prior: prior.map_err(InvalidMessage::because)?,
+            rate_width: wire.rate_width,
+            modes: wire.modes.into_iter().map(decode_mode).collect::<Result<_, _>>()?,
+            test_timeout: wire.test_timeout_millis.map(Duration::from_millis),
+            limits: Limits { max_runs: wire.max_runs, budget: wire.budget_millis.map(Duration::from_millis) },
+        };
+        policy.check().map_err(InvalidMessage::because)?;
+        Ok(policy)
+    }
+}
+
+impl From<v1::Selection> for Selection {
+    fn from(v1::Selection { targets, pins, order }: v1::Selection) -> Self {
+        Self { targets, pins, order }
+    }
+}

@@ -1,0 +1,52 @@
+use flakesift_core::suite::{Abilities, Anchor, ModuleIx, Pin, Reordering, Suite, Test, TestIx};
+
+use crate::{InvalidMessage, paired_enums, worker};
+
+paired_enums!(encode_anchor, decode_anchor, "anchor", Anchor, worker::Anchor, {
+    Anywhere => Unspecified, First => First, Last => Last,
+});
+paired_enums!(encode_reordering, decode_reordering, "reordering", Reordering, worker::Reordering, {
+    Free => Unspecified, WithinGroups => WithinGroups, BySeed => BySeed,
+});
+
+impl worker::Listing {
+    pub fn suite(&self) -> Result<Suite, InvalidMessage> {
+        let test = |test: &worker::Test| Test {
+            id: test.id.clone(),
+            module: ModuleIx(test.module),
+            groups: test.groups.clone(),
+        };
+        let pin = |pin: &worker::Pin| {
+            Ok(Pin { tests: pin.tests.iter().copied().map(TestIx).collect(), anchor: decode_anchor(pin.anchor)? })
+        };
+        let abilities = Abilities {
+            reordering: decode_reordering(self.reordering)?,
+            overlay: self.overlay,
+            private_network: self.private_network,
+        };
+        let pins = self.pins.iter().map(pin).collect::<Result<_, _>>()?;
+        Suite::new(self.tests.iter().map(test).collect(), self.modules.clone(), pins, abilities)
+            .map_err(InvalidMessage::because)
+    }
+
+    /// Replaces the tests, modules, pins and abilities.
+    #[must_use]
+    pub fn with_suite(self, suite: &Suite) -> Self {
+        let test =
+            |test: &Test| worker::Test { id: test.id.clone(), module: test.module.0, groups: test.groups.clone() };
+        let pin = |pin: &Pin| worker::Pin {
+            tests: pin.tests.iter().map(|test| test.0).collect(),
+            anchor: encode_anchor(pin.anchor),
+        };
+        let Abilities { reordering, overlay, private_network } = suite.abilities();
+        Self {
+            tests: suite.tests().iter().map(test).collect(),
+            modules: suite.modules().to_vec(),
+            pins: suite.pins().iter().map(pin).collect(),
+            reordering: encode_reordering(reordering),
+            overlay,
+            private_network,
+            ..self
+        }
+    }
+}

@@ -1,0 +1,193 @@
+use std::time::Duration;
+
+use flakesift_core::{
+    order::{Draw, Order, Pattern},
+    outcome::{Failure, Status},
+    random::Seeds,
+    run::{Company, Exception, Incident, IncidentKind, Isolation, Launch, Load, Purpose, RunResult, RunSpec},
+    suite::{ModuleIx, TestIx},
+};
+
+use crate::{
+    InvalidMessage,
+    job::{decode_mode, encode_mode},
+    paired_enums, v1,
+    worker::{self, run_spec},
+};
+
+paired_enums!(encode_status, decode_status, "status", Status, v1::Status, {
+    Passed => Passed, Failed => Failed, Panicked => Panicked, TimedOut => TimedOut, Crashed => Crashed,
+    Skipped => Skipped, NotRun => NotRun,
+});
+paired_enums!(encode_pattern, decode_pattern, "pattern", Pattern, worker::Pattern, {
+    Original => Unspecified, Flat => Flat, Grouped => Grouped,
+});
+paired_enums!(encode_incident, decode_incident, "kind of incident", IncidentKind, worker::IncidentKind, {
+    Collection => Collection, SharedTeardown => SharedTeardown, EndedEarly => EndedEarly,
+});
+
+fn positions(tests: &[TestIx]) -> worker::Positions {
+    worker::Positions { positions: tests.iter().map(|test| test.0).collect() }
+}
+
+fn tests(wire: worker::Positions) -> Vec<TestIx> {
+    wire.positions.into_iter().map(TestIx).collect()
+}
+
+fn micros(duration: Duration) -> u64 {
+    duration.as_micros().try_into().unwrap_or(u64::MAX)
+}
+
+impl From<&RunSpec> for worker::RunSpec {
+    fn from(spec: &RunSpec) -> Self {
+        let (purpose, subject, serial) = match spec.purpose {
+            Purpose::Baseline { serial } => (worker::Purpose::Baseline, 0, serial),
+            Purpose::Round { number } => (worker::Purpose::Round, 0, number),
+            Purpose::Alone { test, serial } => (worker::Purpose::Alone, test.0, serial),
+            Purpose::Experiment { test, serial } => (worker::Purpose::Experiment, test.0, serial),
+        };
+        let order = match spec.order {
+            Order::Drawn { draw: Draw { pattern, number, reversed }, from, to } => {
+                run_spec::Order::Drawn(worker::Drawn {
+                    pattern: encode_pattern(pattern),
+                    number,
+                    reversed,
+                    start: from,
+                    end: to,
+                })
+            }
+            Order::Listed(ref tests) => run_spec::Order::Listed(positions(tests)),
+        };
+        let load = match &spec.load {
+            Load::Suite => None,
+            Load::Modules(modules) => {
+                Some(worker::Positions { positions: modules.iter().map(|module| module.0).collect() })
+            }
+        };
+        let launch = match spec.launch {
+            Launch::Fresh => worker::Launch::Unspecified,
+            Launch::Plain { with_hash_seed: false } => worker::Launch::Plain,
+            Launch::Plain { with_hash_seed: true } => worker::Launch::PlainWithHashSeed,
+        };
+        Self {
+            mode: encode_mode(spec.mode),
+            purpose: purpose.into(),
+            subject,
+            serial,
+            order: Some(order),
+            load,
+            hash_seed: spec.seeds.hash,
+            generator_seed: spec.seeds.generator,
+            launch: launch.into(),
+            exclusive_copies: if spec.company == Company::Any { 0 } else { spec.company.processes() },
+            overlay: spec.isolation.overlay,
+            private_network: spec.isolation.private_network,
+        }
+    }
+}
+
+impl TryFrom<worker::RunSpec> for RunSpec {
+    type Error = InvalidMessage;
+
+    fn try_from(wire: worker::RunSpec) -> Result<Self, InvalidMessage> {
+        let (test, serial) = (TestIx(wire.subject), wire.serial);
+        let purpose = match wire.purpose() {
+            worker::Purpose::Baseline => Purpose::Baseline { serial },
+            worker::Purpose::Round => Purpose::Round { number: serial },
+            worker::Purpose::Alone => Purpose::Alone { test, serial },
+            worker::Purpose::Experiment => Purpose::Experiment { test, serial },
+            worker::Purpose::Unspecified => return Err(InvalidMessage::unknown("purpose")),
+        };
+        let order = match wire.order.ok_or_else(|| InvalidMessage::unknown("order"))? {
+            run_spec::Order::Drawn(worker::Drawn { pattern, number, reversed, start, end }) => Order::Drawn {
+                draw: Draw { pattern: decode_pattern(pattern)?, number, reversed },
+                from: start,
+                to: end,
+            },
+            run_spec::Order::Listed(listed) => Order::Listed(tests(listed)),
+        };
+        let launch = match worker::Launch::try_from(wire.launch).map_err(InvalidMessage::because)? {
+            worker::Launch::Unspecified => Launch::Fresh,
+            worker::Launch::Plain => Launch::Plain { with_hash_seed: false },
+            worker::Launch::PlainWithHashSeed => Launch::Plain { with_hash_seed: true },
+        };
+        let company = match u8::try_from(wire.exclusive_copies).map_err(InvalidMessage::because)? {
+            0 => Company::Any,
+            1 => Company::Solo,
+            copies => Company::Crowd(copies),
+        };
+        Ok(Self {
+            mode: decode_mode(wire.mode)?,
+            purpose,
+            order,
+            load: wire
+                .load
+                .map_or(Load::Suite, |load| Load::Modules(load.positions.into_iter().map(ModuleIx).collect())),
+            seeds: Seeds { hash: wire.hash_seed, generator: wire.generator_seed },
+            launch,
+            company,
+            isolation: Isolation { overlay: wire.overlay, private_network: wire.private_network },
+        })
+    }
+}
+
+impl From<Incident> for worker::Incident {
+    fn from(Incident { kind, subject, message }: Incident) -> Self {
+        Self { kind: encode_incident(kind), subject, message }
+    }
+}
+
+impl TryFrom<worker::Incident> for Incident {
+    type Error = InvalidMessage;
+
+    fn try_from(worker::Incident { kind, subject, message }: worker::Incident) -> Result<Self, InvalidMessage> {
+        Ok(Self { kind: decode_incident(kind)?, subject, message })
+    }
+}
+
+impl From<RunResult> for worker::RunResult {
+    fn from(result: RunResult) -> Self {
+        let exception = |Exception { position, status, failure: Failure { error_type, message }, in_framework }| {
+            worker::Exception { position, status: encode_status(status), error_type, message, in_framework }
+        };
+        Self {
+            reordered: result.reordered.as_deref().map(positions),
+            reached: result.reached,
+            exceptions: result.exceptions.into_iter().map(exception).collect(),
+            incidents: result.incidents.into_iter().map(Into::into).collect(),
+            duration_micros: result.durations,
+            startup_micros: micros(result.startup),
+            wall_micros: micros(result.wall),
+            slowest_micros: micros(result.slowest),
+            beside: result.beside,
+            command: result.command,
+        }
+    }
+}
+
+impl TryFrom<worker::RunResult> for RunResult {
+    type Error = InvalidMessage;
+
+    fn try_from(wire: worker::RunResult) -> Result<Self, InvalidMessage> {
+        let exception = |worker::Exception { position, status, error_type, message, in_framework }| {
+            Ok(Exception {
+                position,
+                status: decode_status(status)?,
+                failure: Failure { error_type, message },
+                in_framework,
+            })
+        };
+        Ok(Self {
+            reordered: wire.reordered.map(tests),
+            reached: wire.reached,
+            exceptions: wire.exceptions.into_iter().map(exception).collect::<Result<_, _>>()?,
+            incidents: wire.incidents.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
+            durations: wire.duration_micros,
+            startup: Duration::from_micros(wire.startup_micros),
+            wall: Duration::from_micros(wire.wall_micros),
+            slowest: Duration::from_micros(wire.slowest_micros),
+            beside: wire.beside,
+            command: wire.command,
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! What a test process tells the worker: one JSON object to a line, on the file descriptor [`CHANNEL_FD`].
+
+use flakesift_core::outcome::{Failure, Status};
+use serde::Deserialize;
+
+/// A socket. The worker first writes the runner's instructions to it, as one line.
+pub const CHANNEL_FD: i32 = 3;
+pub const MAX_LINE_BYTES: usize = 16 << 20;
+const MAX_MESSAGE_BYTES: usize = 4000;
+
+#[derive(Debug, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    /// Listing only. Modules and tests are numbered in the order that they come.
+    Module {
+        name: String,
+    },
+    Test {
+        id: String,
+        module: u32,
+        groups: Vec<u32>,
+    },
+    Pin {
+        tests: Vec<u32>,
+        anchor: Option<Anchor>,
+    },
+    /// Listing only: what the runner's later runs need to know.
+    Hints {
+        hints: String,
+    },
+
+    Uncollected {
+        module: String,
+        message: String,
+    },
+    /// Loading is over. If the instructions say so, the process now waits for an empty line.
+    Ready,
+    /// `test` is a position in the order that was asked for, or null for a test that was not.
+    Start {
+        test: Option<usize>,
+    },
+    End(Ending),
+    /// Something that several tests share is being torn down. `so_far` is how the running test has ended, if it has.
+    SharedTeardown {
+        name: String,
+        so_far: Option<Ending>,
+    },
+    SharedTeardownOver {
+        error: Option<String>,
+    },
+    /// All that is left is to exit, which will not happen if something is `lingering`.
+    Done {
+        lingering: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Anchor {
+    First,
+    Last,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Ending {
+    pub status: Reported,
+    #[serde(default, rename = "type")]
+    pub error_type: String,
+    #[serde(default)]
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reported {
+    Passed,
+    Failed,
+    Skipped,
+    /// The process has no test with that id.
+    Missing,
+    /// The test told the framework to stop.
+    Aborted,
+    /// The framework itself broke down.
+    BrokeDown,
+}
+
+impl Ending {
+    pub fn into_outcome(self) -> (Status, Failure) {
+        let status = match self.status {
+            Reported::Passed => Status::Passed,
+            Reported::Failed => Status::Failed,
+            Reported::Skipped => Status::Skipped,
+            Reported::Missing => Status::NotRun,
+            Reported::Aborted | Reported::BrokeDown => Status::Crashed,
+        };
+        (status, Failure { error_type: shortened(self.error_type), message: shortened(self.message) })
+    }
+}
+
+pub fn shortened(mut text: String) -> String {
+    if text.len() > MAX_MESSAGE_BYTES {
+        let end = (0..=MAX_MESSAGE_BYTES).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
+        text.replace_range(end.., "…");
+    }
+    text
+}

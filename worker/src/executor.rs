@@ -1,0 +1,180 @@
+//! Executes the tasks of one job on this machine.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow};
+use flakesift_core::{
+    outcome::Status,
+    plan::FIRST_TIMEOUT,
+    random::Seeds,
+    run::{Incident, IncidentKind, Isolation, Launch, RunResult},
+    suite::{Abilities, TestIx},
+};
+use flakesift_proto::{v1::Execution, worker::Listing};
+use futures::future::try_join_all;
+
+use crate::{
+    runners::{self, Plan, Runner, Stage},
+    sandbox::{Place, Sandbox, Scratch, Unavailable},
+    supervise::{Gate, Watch, supervise},
+    transcript::{Death, Transcript},
+};
+
+/// Why a task has no result. Neither kind says anything of a test.
+#[derive(Debug)]
+pub enum Trouble {
+    /// It may work another time, or on another worker.
+    Fault(anyhow::Error),
+    /// The job cannot run as it was asked.
+    Refusal(anyhow::Error),
+}
+
+/// A run, by the names of its tests.
+pub struct Request<'a> {
+    pub tests: Vec<(TestIx, &'a str)>,
+    /// `None` for the whole suite.
+    pub modules: Option<Vec<&'a str>>,
+    pub seeds: Seeds,
+    pub launch: Launch,
+    pub isolation: Isolation,
+    /// One copy runs in each of these slots.
+    pub slots: Vec<u32>,
+    /// Unique within the job.
+    pub run: u64,
+    pub test_timeout: Duration,
+    pub hints: &'a str,
+}
+
+pub struct Executor {
+    runner: Box<dyn Runner>,
+    sandbox: Arc<Sandbox>,
+    project: PathBuf,
+}
+
+impl Executor {
+    /// Finds the runner and its toolchain, and what this machine allows a sandbox.
+    pub async fn prepare(execution: Execution) -> Result<Self, Trouble> {
+        let prepare = move || {
+            let project = std::fs::canonicalize(&execution.project_dir)
+                .with_context(|| format!("cannot open the project folder {}", execution.project_dir))?;
+            let scratch = Scratch::create()?;
+            let runner = runners::open(&execution, &project, &scratch.visible())?;
+            let sandbox = Sandbox::probe(&execution, &project, scratch, runner.habits())?;
+            Ok(Self { runner, sandbox: Arc::new(sandbox), project })
+        };
+        tokio::task::spawn_blocking(prepare)
+            .await
+            .map_err(|error| Trouble::Fault(error.into()))?
+            .map_err(Trouble::Refusal)
+    }
+
+    /// The platform and the toolchain.
+    pub fn fingerprint(&self) -> String {
+        format!("{} {}, {}", std::env::consts::OS, std::env::consts::ARCH, self.runner.describe())
+    }
+
+    /// The most isolation that this machine offers.
+    pub fn isolation(&self) -> Isolation {
+        self.sandbox.offers()
+    }
+
+    pub async fn list(&self, slot: u32) -> Result<Listing, Trouble> {
+        let Isolation { overlay, private_network } = self.isolation();
+        let place =
+            Place { slot, run: 0, isolation: Isolation { overlay, private_network: false }, loads_everything: true };
+        let mut transcript = Transcript::new(0);
+        let (death, _) =
+            self.execute(place, None, FIRST_TIMEOUT, None, &mut transcript).await.map_err(Trouble::Refusal)?;
+        let hints = std::mem::take(&mut transcript.hints);
+        let name = self.runner.describe();
+        let Some(listed) =
+            transcript.into_suite(Abilities { reordering: self.runner.reordering(), overlay, private_network })
+        else {
+            let Death { description, output, .. } = death;
+            return Err(Trouble::Refusal(anyhow!(
+                "the tests could not be listed: {name} {description}.\n{output}\n\
+                 Check that the suite starts without flakesift, with the same arguments."
+            )));
+        };
+        let (suite, uncollected) = listed.map_err(|error| Trouble::Refusal(error.into()))?;
+        if suite.is_empty() && uncollected.is_empty() {
+            return Err(Trouble::Refusal(anyhow!(
+                "no tests were collected in {} by {name}. Give the project's folder, or the path of its tests after `--`.",
+                self.project.display()
+            )));
+        }
+        let uncollected = uncollected.into_iter().map(Into::into).collect();
+        Ok(Listing { uncollected, notes: self.sandbox.notes(), description: name, hints, ..Listing::default() }
+            .with_suite(&suite))
+    }
+
+    pub async fn run(&self, request: &Request<'_>) -> Result<RunResult, Trouble> {
+        let asked: Vec<TestIx> = request.tests.iter().map(|(test, _)| *test).collect();
+        let plan = Plan {
+            tests: request.tests.iter().map(|(_, id)| *id).collect(),
+            modules: request.modules.clone(),
+            seeds: request.seeds,
+            launch: request.launch,
+            gated: request.slots.len() > 1,
+            hints: request.hints,
+        };
+        let copies = request.slots.iter().zip(Gate::for_processes(request.slots.len())).map(async |(&slot, gate)| {
+            let place = Place {
+                slot,
+                run: request.run,
+                isolation: request.isolation,
+                loads_everything: plan.modules.is_none(),
+            };
+            let mut transcript = Transcript::new(asked.len());
+            let gate = plan.gated.then_some(gate);
+            match self.execute(place, Some(&plan), request.test_timeout, gate, &mut transcript).await {
+                Ok((death, wall)) => Ok(transcript.into_result(&asked, death, wall)),
+                // Only a check of the overlay asks for a copy where an overlay works, and the job can do without it.
+                Err(error) if error.is::<Unavailable>() && self.isolation().overlay => {
+                    let incident = Incident {
+                        kind: IncidentKind::EndedEarly,
+                        subject: String::new(),
+                        message: format!("{error:#}"),
+                    };
+                    Ok(RunResult { incidents: vec![incident], ..RunResult::default() })
+                }
+                Err(error) => Err(Trouble::Fault(error)),
+            }
+        });
+        let mut result = try_join_all(copies).await?.into_iter().reduce(worst_of).unwrap_or_default();
+        if let Launch::Plain { with_hash_seed } = request.launch {
+            result.command = self.runner.plain_command(&plan, with_hash_seed);
+        }
+        Ok(result)
+    }
+
+    /// Lists the suite if there is no plan.
+    async fn execute(
+        &self,
+        place: Place,
+        plan: Option<&Plan<'_>>,
+        test_timeout: Duration,
+        gate: Option<Gate>,
+        transcript: &mut Transcript,
+    ) -> anyhow::Result<(Death, Duration)> {
+        let room = self.sandbox.clone().prepare(place).await?;
+        let stage = Stage { project: &self.project, folder: room.folder(), slot: place.slot };
+        let (command, instructions) = self.runner.invocation(&stage, plan)?;
+        let mut process = room.start(command)?;
+        let watch = Watch { runner: &*self.runner, instructions, test_timeout, gate };
+        let ended = supervise(&mut process, watch, transcript).await;
+        room.clear(process).await;
+        ended
+    }
+}
+
+/// Joins the results of two copies of a run, so that a test fails if it failed in either.
+fn worst_of(first: RunResult, second: RunResult) -> RunResult {
+    let (mut longer, shorter) = if first.reached >= second.reached { (first, second) } else { (second, first) };
+    if longer.reordered == shorter.reordered {
+        longer.exceptions.extend(shorter.exceptions.into_iter().filter(|exception| exception.status != Status::NotRun));
+        longer.exceptions.sort_by_key(|exception| (exception.position, !exception.status.is_failure()));
+        longer.exceptions.dedup_by_key(|exception| exception.position);
+    }
+    longer
+}

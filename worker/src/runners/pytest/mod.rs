@@ -1,0 +1,140 @@
+//! pytest, through a plugin that is injected from outside the project.
+
+mod interpreter;
+
+use std::{
+    ffi::OsString,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use flakesift_core::{run::Launch, suite::Reordering};
+use flakesift_proto::v1::Execution;
+use nix::sys::signal::Signal;
+use serde_json::json;
+use walkdir::WalkDir;
+
+use self::interpreter::Interpreter;
+use super::{Command, Habits, Kind, Plan, Runner, Stage};
+
+pub const KIND: Kind = Kind { name: "pytest", recognises, open };
+
+macro_rules! python_files {
+    ($($path:literal),+ $(,)?) => { &[$(($path, include_str!(concat!("python/", $path)))),+] };
+}
+
+const PLUGIN_FILES: &[(&str, &str)] = python_files![
+    "flakesift_plugin.py",
+    "_flakesift/__init__.py",
+    "_flakesift/channel.py",
+    "_flakesift/listing.py",
+    "_flakesift/marks.py",
+    "_flakesift/options.py",
+    "_flakesift/outcomes.py",
+    "_flakesift/plugin.py",
+    "_flakesift/relocate.py",
+    "_flakesift/seeds.py",
+];
+const MOST_STACK_LINES: usize = 8;
+
+fn recognises(project: &Path) -> bool {
+    let names = WalkDir::new(project).max_depth(4).into_iter().flatten().take(100_000);
+    names.map(|entry| entry.file_name().to_string_lossy().into_owned()).any(|name| {
+        name.ends_with(".py")
+            || ["pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg"].contains(&&*name)
+    })
+}
+
+fn open(execution: &Execution, project: &Path, injected: &Path) -> Result<Box<dyn Runner>> {
+    let plugin = injected.join("pytest");
+    fs::create_dir_all(plugin.join("_flakesift"))?;
+    for (path, source) in PLUGIN_FILES {
+        fs::write(plugin.join(path), source).context("cannot write the pytest plugin to the temporary folder")?;
+    }
+    let interpreter = Interpreter::find(execution.runner_options.get("python").map(Path::new), project, &plugin)?;
+    Ok(Box::new(Pytest { interpreter, plugin, project: project.to_owned(), arguments: execution.runner_args.clone() }))
+}
+
+struct Pytest {
+    interpreter: Interpreter,
+    plugin: PathBuf,
+    project: PathBuf,
+    arguments: Vec<String>,
+}
+
+impl Pytest {
+    /// The user's options without their paths, what undoes the project's own, and then the tests.
+    fn plain_arguments(plan: &Plan) -> Vec<String> {
+        let options: Vec<String> = serde_json::from_str(plan.hints).unwrap_or_default();
+        let as_path = |id: &&str| if id.starts_with(['-', '@']) { format!("./{id}") } else { (*id).to_owned() };
+        options.into_iter().chain(plan.tests.iter().map(as_path)).collect()
+    }
+}
+
+impl Runner for Pytest {
+    fn describe(&self) -> String {
+        let Interpreter { version, pytest, .. } = &self.interpreter;
+        format!("pytest {pytest} on Python {version} ({})", self.interpreter.as_typed_in(&self.project))
+    }
+
+    fn reordering(&self) -> Reordering {
+        Reordering::Free
+    }
+
+    fn habits(&self) -> Habits {
+        Habits { toolchain: self.interpreter.environment.iter().cloned().collect(), cache_folder: Some("__pycache__") }
+    }
+
+    fn invocation(&self, stage: &Stage, plan: Option<&Plan>) -> Result<(Command, String)> {
+        let is_plain = plan.is_some_and(|plan| plan.launch != Launch::Fresh);
+        let own = plan.filter(|_| is_plain).map_or_else(|| self.arguments.clone(), Self::plain_arguments);
+        let in_folder = |argument: String| match Path::new(&argument).strip_prefix(stage.project) {
+            Ok(inside) => stage.folder.join(inside).into_os_string(),
+            Err(_) => argument.into(),
+        };
+        let mut arguments = vec![self.interpreter.executable.clone().into_os_string()];
+        arguments.extend(["-m", "pytest", "-p", "flakesift_plugin"].map(OsString::from));
+        arguments.extend(own.into_iter().map(in_folder));
+
+        let users_path = std::env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
+        let search_path = std::iter::once(self.plugin.clone()).chain(users_path.iter().flat_map(std::env::split_paths));
+        let mut environment = vec![("PYTHONPATH", Some(std::env::join_paths(search_path)?))];
+        // A hash seed that the user has fixed is part of how the project runs its tests.
+        let is_fixed = std::env::var("PYTHONHASHSEED").is_ok_and(|seed| seed.parse::<u32>().is_ok());
+        match plan {
+            Some(plan) if !is_fixed => environment.push(("PYTHONHASHSEED", Some(plan.seeds.hash.to_string().into()))),
+            Some(_) => {}
+            // What the listing compiles is kept for the runs, outside the project.
+            None => environment.push(("PYTHONDONTWRITEBYTECODE", None)),
+        }
+        let instructions = json!({
+            "task": if plan.is_none() { "list" } else if is_plain { "watch" } else { "run" },
+            "tests": plan.map_or(&[][..], |plan| &plan.tests),
+            "modules": plan.and_then(|plan| plan.modules.as_ref()),
+            "seed": plan.map(|plan| plan.seeds.generator),
+            "gated": plan.is_some_and(|plan| plan.gated),
+            "slot": stage.slot,
+            "copy_of": (stage.folder != stage.project).then(|| stage.project.to_string_lossy()),
+        });
+        Ok((Command { arguments, environment, stack_signal: Some(Signal::SIGUSR2) }, instructions.to_string()))
+    }
+
+    fn plain_command(&self, plan: &Plan, with_hash_seed: bool) -> Option<String> {
+        let start = [self.interpreter.as_typed_in(&self.project), "-m".into(), "pytest".into()];
+        let words: Vec<String> = start.into_iter().chain(Self::plain_arguments(plan)).collect();
+        let command = shlex::try_join(words.iter().map(String::as_str)).ok()?;
+        Some(if with_hash_seed { format!("PYTHONHASHSEED={} {command}", plan.seeds.hash) } else { command })
+    }
+
+    /// The test's own frames of the stack that `faulthandler` printed last.
+    fn last_words(&self, output: &str) -> String {
+        let Some((_, dump)) =
+            output.rsplit_once("Current thread 0x").or_else(|| output.rsplit_once("Stack (most recent"))
+        else {
+            return String::new();
+        };
+        let frames = dump.lines().skip(1).take_while(|line| line.starts_with("  File ") && !line.contains("/_pytest/"));
+        frames.take(MOST_STACK_LINES).collect::<Vec<_>>().join("\n")
+    }
+}

@@ -1,0 +1,1 @@
+"""The side of flakesift that runs inside pytest."""

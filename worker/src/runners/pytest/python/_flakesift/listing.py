@@ -1,0 +1,58 @@
+"""Names tests, and tells the worker what the suite holds."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from .channel import Channel
+from .marks import pins
+
+
+class Names:
+    """Ids are relative to the folder that pytest started in, so that they work as its arguments there."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._modules: dict[Path, str] = {}
+
+    def module(self, path: Path) -> str:
+        if path not in self._modules:
+            inside = path.is_relative_to(self._folder)
+            self._modules[path] = _printable(os.path.relpath(path, self._folder) if inside else str(path))
+        return self._modules[path]
+
+    def modules(self) -> list[str]:
+        """Every module named so far, oldest first."""
+        return list(self._modules.values())
+
+    def ids(self, items: list[pytest.Item]) -> list[str]:
+        seen: Counter[str] = Counter()
+        ids = []
+        for item in items:
+            _, separator, inner = item.nodeid.partition("::")
+            name = self.module(item.path) + separator + _printable(inner)
+            seen[name] += 1
+            ids.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+        return ids
+
+
+def _printable(text: str) -> str:
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def send_listing(channel: Channel, names: Names, items: list[pytest.Item]) -> None:
+    ids = names.ids(items)
+    modules = {name: number for number, name in enumerate(names.modules())}
+    for name in modules:
+        channel.queue("module", name=name)
+    groups: dict[str, int] = {}
+    for test_id, item in zip(ids, items):
+        classes = [node.nodeid for node in item.listchain() if isinstance(node, pytest.Class)]
+        numbers = [groups.setdefault(name, len(groups)) for name in classes]
+        channel.queue("test", id=test_id, module=modules[names.module(item.path)], groups=numbers)
+    for tests, anchor in pins(items):
+        channel.queue("pin", tests=tests, anchor=anchor)

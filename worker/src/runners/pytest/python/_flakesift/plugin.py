@@ -1,0 +1,126 @@
+"""Takes pytest's collection and run loop over, to run the tests that the worker asks for in its order."""
+
+from __future__ import annotations
+
+import faulthandler
+import json
+import os
+import signal
+import sys
+import threading
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from . import options
+from .channel import Channel, Instructions
+from .listing import Names, send_listing
+from .outcomes import MESSAGE_LENGTH, Outcomes, limit_captured_output
+from .relocate import import_from_copy
+from .seeds import seed_generators
+
+NAME = "flakesift"
+# Set once the channel is taken. A test may start another pytest in this process, with this plugin among its own.
+_installed = False
+
+
+def install(manager: pytest.PytestPluginManager) -> None:
+    global _installed
+    if _installed:
+        return
+    _installed = True
+    channel = Channel()
+    instructions = channel.receive_instructions()
+    _hide_from_tests()
+    if instructions["copy_of"]:
+        import_from_copy(instructions["copy_of"], os.getcwd())
+    if instructions["seed"] is not None:
+        seed_generators(instructions["seed"])
+    # A copy of the descriptor, since pytest is about to redirect the original.
+    faulthandler.register(signal.SIGUSR2, file=os.dup(2))
+    outcomes = Outcomes(channel)
+    outcomes.separate_shared_teardowns()
+    manager.register(outcomes, f"{NAME}-outcomes")
+    manager.register(Driver(channel, instructions, outcomes), NAME)
+
+
+def _hide_from_tests() -> None:
+    ours, _, users = os.environ.pop("PYTHONPATH").partition(os.pathsep)
+    if users:
+        os.environ["PYTHONPATH"] = users
+    sys.path[:] = [entry for entry in sys.path if entry != ours]
+
+
+class Driver:
+    def __init__(self, channel: Channel, instructions: Instructions, outcomes: Outcomes) -> None:
+        self._channel = channel
+        self._instructions = instructions
+        self._outcomes = outcomes
+        self._only_watches = instructions["task"] == "watch"
+        self._all_arguments: list[str] = []
+        self._names: Names
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config, args: list[str]) -> Generator[None, Any, None]:
+        self._all_arguments = [str(argument) for argument in args]
+        self._names = Names(early_config.invocation_params.dir)
+        if not self._only_watches:
+            options.disable_coverage(early_config, args)
+        yield
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, None]:
+        if self._instructions["task"] == "list":
+            self._channel.queue("hints", hints=json.dumps(options.plain_options(config, self._all_arguments)))
+        if not self._only_watches:
+            options.neutralise(config)
+        options.keep_slots_apart(config, self._instructions["slot"])
+        limit_captured_output(config)
+        yield
+        others = (thread for thread in threading.enumerate() if thread is not threading.main_thread())
+        self._channel.send("done", lingering=any(not thread.daemon for thread in others))
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> Generator[None, Any, None]:
+        modules = self._instructions["modules"]
+        if modules is not None and not self._only_watches:
+            session.config.args = [str(session.config.invocation_params.dir / module) for module in modules]
+        yield
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if isinstance(collector, pytest.File) and collector.path.is_file():
+            self._names.module(collector.path)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            lines = report.longreprtext.splitlines()
+            errors = [line[1:].strip() for line in lines if line.startswith("E ")]
+            message = "\n".join(errors or lines)[-MESSAGE_LENGTH:]
+            self._channel.send("uncollected", module=report.nodeid or ".", message=message)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
+        if self._instructions["task"] == "list":
+            send_listing(self._channel, self._names, session.items)
+            self._channel.send("ready")
+            return True
+        found = dict(zip(self._names.ids(session.items), session.items))
+        asked = [found.get(test_id) for test_id in self._instructions["tests"]]
+        self._outcomes.positions = {item: position for position, item in enumerate(asked) if item is not None}
+        self._channel.send("ready")
+        if self._only_watches:
+            return None
+        if self._instructions["gated"]:
+            self._channel.receive_line()
+        # Fixtures and plugins read this to learn what the session runs.
+        session.items[:] = self._outcomes.positions
+        options.remove_retry_marks(session.items)
+        successors = iter([*session.items[1:], None])
+        for position, item in enumerate(asked):
+            if item is None:
+                self._channel.queue("start", test=position)
+                self._channel.send("end", status="missing")
+            else:
+                item.config.hook.pytest_runtest_protocol(item=item, nextitem=next(successors))
+        return True

@@ -1,0 +1,76 @@
+//! What the worker and its helper tell each other.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// The first argument of the helper. The second is a [`Blueprint`], and the rest are the command.
+pub const HELPER_FLAG: &str = "--internal-sandbox-helper";
+/// Sent on the helper's standard input to stop the command. The end of that input stops everything at once.
+pub const STOP: u8 = b'k';
+/// A folder with content that the first layer has while probing.
+pub const PROBE_FOLDER: &str = "folder";
+
+#[derive(Serialize, Deserialize)]
+pub struct Blueprint {
+    pub folder: PathBuf,
+    pub before: String,
+    pub after: String,
+    pub stack_signal: Option<i32>,
+    pub namespaces: Option<Namespaces>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Namespaces {
+    /// A privileged process needs no user namespace, and sees other users' files rightly only without one.
+    pub user: bool,
+    pub pid: bool,
+    pub network: bool,
+    pub mounts: Option<Mounts>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Mounts {
+    /// Outer folders first.
+    pub layers: Vec<Layer>,
+    /// An empty folder for what the run writes.
+    pub uppers: PathBuf,
+    /// Mount a tmpfs there first, since the disk cannot hold an upper layer.
+    pub in_memory: bool,
+    /// Paths that show through the overlays as they really are.
+    pub passed: Vec<PathBuf>,
+    /// The folder that has every run's upper layers.
+    pub hidden: PathBuf,
+    pub harvest: Option<Harvest>,
+    /// Go on past layers that do not mount, and check that the first one behaves like a file system.
+    pub probing: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Layer {
+    pub path: PathBuf,
+    /// Shown on top of it, newest first.
+    pub warm: Vec<PathBuf>,
+}
+
+/// Keeps the compiled files that the run wrote, in a numbered folder for each layer.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Harvest {
+    pub into: PathBuf,
+    pub cache_folder: String,
+}
+
+/// The helper's one line of standard output.
+#[derive(Serialize, Deserialize)]
+pub struct Answer {
+    pub exit: Exit,
+    pub unmounted: Vec<PathBuf>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Exit {
+    Code(i32),
+    Signal(String),
+    /// The sandbox, or a command around the run, did not work.
+    Failed(String),
+}

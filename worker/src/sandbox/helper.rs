@@ -1,0 +1,173 @@
+//! The process between the worker and a test process. It builds the sandbox, and outlives everything in it.
+//!
+//! It is this same executable, started again, because only a process with one thread can enter a user namespace.
+//! It ends the run when its standard input closes, so not even `kill -9` of the worker leaves a test running.
+
+use std::{
+    ffi::OsString,
+    io::{Read, Write},
+    os::{fd::AsFd, unix::process::CommandExt},
+    path::Path,
+    process::{Command, Stdio},
+    sync::atomic::{AtomicI32, Ordering},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::{
+    errno::Errno,
+    sys::{
+        signal::{Signal, kill, killpg},
+        wait::{WaitStatus, waitpid},
+    },
+    unistd::Pid,
+};
+
+use super::blueprint::{Answer, Blueprint, Exit, HELPER_FLAG};
+
+/// Time for a hung process to print its stack.
+const LAST_WORDS: Duration = Duration::from_millis(150);
+
+/// The command that is running, which also leads a process group.
+static RUNNING: AtomicI32 = AtomicI32::new(0);
+
+/// If this process was started as a helper, does that job and exits.
+pub fn run_if_asked() {
+    let mut arguments = std::env::args_os().skip(1);
+    if arguments.next().is_none_or(|flag| flag != HELPER_FLAG) {
+        return;
+    }
+    let blueprint = arguments.next().unwrap_or_default();
+    let answer = serde_json::from_slice(blueprint.as_encoded_bytes())
+        .map_err(Into::into)
+        .and_then(|blueprint| help(&blueprint, arguments.collect()));
+    let answer =
+        answer.unwrap_or_else(|error| Answer { exit: Exit::Failed(format!("{error:#}")), unmounted: Vec::new() });
+    // The worker may be gone.
+    writeln!(std::io::stdout(), "{}", serde_json::json!(answer)).ok();
+    std::process::exit(0);
+}
+
+fn help(blueprint: &Blueprint, command: Vec<OsString>) -> Result<Answer> {
+    keep_from_children(super::process::LEASE_FD);
+    #[cfg(target_os = "linux")]
+    let inside = {
+        nix::sys::prctl::set_child_subreaper(true)?;
+        blueprint.namespaces.as_ref().map(super::namespaces::enter).transpose()?.unwrap_or_default()
+    };
+    let stack_signal = blueprint.stack_signal.and_then(|signal| Signal::try_from(signal).ok());
+    std::thread::spawn(move || obey_worker(stack_signal));
+    let exit = if command.is_empty() { Ok(Exit::Code(0)) } else { run_with_hooks(blueprint, &command) };
+    end_descendants();
+    #[cfg(target_os = "linux")]
+    let unmounted = inside.leave();
+    #[cfg(not(target_os = "linux"))]
+    let unmounted = Vec::new();
+    Ok(Answer { exit: exit?, unmounted })
+}
+
+#[expect(unsafe_code, reason = "the descriptor is inherited, so nothing owns it")]
+fn keep_from_children(descriptor: i32) {
+    // SAFETY: this only sets a flag, and fails harmlessly if the descriptor is not open.
+    unsafe { nix::libc::fcntl(descriptor, nix::libc::F_SETFD, nix::libc::FD_CLOEXEC) };
+}
+
+fn run_with_hooks(blueprint: &Blueprint, command: &[OsString]) -> Result<Exit> {
+    let hook = |flag: &str, script: &str| {
+        if !script.is_empty() {
+            let exit = run(&["/bin/sh", "-c", script].map(OsString::from), &blueprint.folder)?;
+            ensure!(
+                matches!(exit, Exit::Code(0)),
+                "the {flag} command failed, with {}",
+                match exit {
+                    Exit::Code(code) => format!("status {code}"),
+                    Exit::Signal(text) | Exit::Failed(text) => text,
+                }
+            );
+        }
+        Ok(())
+    };
+    hook("--before-run", &blueprint.before)?;
+    let exit = run(command, &blueprint.folder)?;
+    signal_group(Signal::SIGKILL);
+    hook("--after-run", &blueprint.after)?;
+    Ok(exit)
+}
+
+fn run(command: &[OsString], folder: &Path) -> Result<Exit> {
+    let output = std::io::stderr().as_fd().try_clone_to_owned()?;
+    let started = Command::new(&command[0])
+        .args(&command[1..])
+        .current_dir(folder)
+        .stdin(Stdio::null())
+        .stdout(output)
+        .process_group(0)
+        .spawn();
+    let pid = started.with_context(|| format!("cannot start {}", command[0].display()))?.id() as i32;
+    RUNNING.store(pid, Ordering::SeqCst);
+    // Orphans come to this process, and are reaped on the way.
+    loop {
+        match waitpid(None, None) {
+            Ok(WaitStatus::Exited(ended, code)) if ended.as_raw() == pid => return Ok(Exit::Code(code)),
+            Ok(WaitStatus::Signaled(ended, signal, _)) if ended.as_raw() == pid => {
+                return Ok(Exit::Signal(signal.as_str().into()));
+            }
+            // A real-time signal, which nix has no name for.
+            Err(Errno::EINVAL) if kill(Pid::from_raw(pid), None).is_err() => {
+                return Ok(Exit::Signal("a signal".into()));
+            }
+            Ok(_) | Err(Errno::EINTR | Errno::EINVAL) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+fn obey_worker(stack_signal: Option<Signal>) {
+    while std::io::stdin().read(&mut [0]).is_ok_and(|length| length > 0) {
+        let running = RUNNING.load(Ordering::SeqCst);
+        if running > 0 && stack_signal.is_some_and(|signal| kill(Pid::from_raw(running), signal).is_ok()) {
+            std::thread::sleep(LAST_WORDS);
+        }
+        // By now the --after-run command may be running instead.
+        if RUNNING.load(Ordering::SeqCst) == running {
+            signal_group(Signal::SIGKILL);
+        }
+    }
+    end_descendants();
+    std::process::exit(0);
+}
+
+fn signal_group(signal: Signal) {
+    let leader = RUNNING.load(Ordering::SeqCst);
+    if leader > 0 {
+        // The group may be empty.
+        killpg(Pid::from_raw(leader), signal).ok();
+    }
+}
+
+/// Each child that dies hands its own children to this process, whatever session they are in.
+fn end_descendants() {
+    signal_group(Signal::SIGKILL);
+    RUNNING.store(0, Ordering::SeqCst);
+    while waitpid(None, Some(nix::sys::wait::WaitPidFlag::WNOHANG)) != Err(Errno::ECHILD) {
+        let children = children();
+        if children.is_empty() {
+            return;
+        }
+        for child in children {
+            kill(child, Signal::SIGKILL).ok();
+            waitpid(child, None).ok();
+        }
+    }
+}
+
+fn children() -> Vec<Pid> {
+    let own = std::process::id().to_string();
+    let is_child = |pid: &i32| {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+        // The state and the parent follow the name, which may itself hold spaces and brackets.
+        status.rsplit_once(')').and_then(|(_, rest)| rest.split_whitespace().nth(1)) == Some(&own)
+    };
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_child).map(Pid::from_raw).collect()
+}

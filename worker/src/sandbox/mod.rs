@@ -1,0 +1,299 @@
+//! Gives each run a pristine workspace, and leaves no process of it behind.
+//!
+//! On Linux that is an overlay on the project, the temporary folder and the home folder, in namespaces of the run's
+//! own. Where those are not allowed, each slot works in a copy that is restored between runs.
+
+mod blueprint;
+mod copy;
+pub mod helper;
+#[cfg(target_os = "linux")]
+mod namespaces;
+mod passthrough;
+mod probe;
+mod process;
+mod scratch;
+
+use std::{
+    collections::HashMap,
+    ffi::OsString,
+    fs,
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use anyhow::{Context, Result, ensure};
+use flakesift_core::run::Isolation;
+use flakesift_proto::v1::{self, Execution};
+
+pub(crate) use self::{blueprint::Exit, copy::Unavailable, process::Process, scratch::Scratch};
+use self::{
+    blueprint::{Blueprint, Harvest, Layer, Mounts, Namespaces},
+    copy::ProjectCopy,
+    probe::Support,
+};
+use crate::runners::{Command, Habits};
+
+/// Runs whose compiled files are kept: the listing, and a round for what only tests import.
+const HARVESTS: usize = 2;
+
+/// Which run, and how it is to be isolated.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    pub slot: u32,
+    pub run: u64,
+    pub isolation: Isolation,
+    pub loads_everything: bool,
+}
+
+pub(crate) struct Sandbox {
+    project: PathBuf,
+    home: Option<PathBuf>,
+    temporary: PathBuf,
+    shared: Vec<PathBuf>,
+    before_run: String,
+    after_run: String,
+    habits: Habits,
+    support: Support,
+    /// Sockets that no table lists, because their server is in another network namespace.
+    known_sockets: Vec<PathBuf>,
+    warm: Mutex<Warm>,
+    copies: Mutex<HashMap<u32, ProjectCopy>>,
+    rooms: AtomicU64,
+    scratch: Scratch,
+}
+
+/// Compiled files from earlier runs, as extra lower layers.
+#[derive(Default)]
+struct Warm {
+    claimed: usize,
+    ready: Vec<PathBuf>,
+}
+
+impl Sandbox {
+    pub fn probe(execution: &Execution, project: &Path, scratch: Scratch, habits: Habits) -> Result<Self> {
+        let folder =
+            |path: PathBuf| fs::canonicalize(path).ok().filter(|path| path.is_dir() && path.parent().is_some());
+        let home = std::env::var_os("HOME").map(PathBuf::from).and_then(folder);
+        let temporary = fs::canonicalize(std::env::temp_dir())?;
+        let mut wanted: Vec<PathBuf> = ["/tmp", "/var/tmp"].map(PathBuf::from).into_iter().filter_map(folder).collect();
+        wanted.extend(home.iter().chain([&temporary]).chain(&habits.toolchain).cloned());
+        wanted.retain(|path| !path.starts_with(project));
+        wanted.push(project.to_owned());
+        wanted.sort();
+        wanted.dedup();
+
+        let support = match execution.sandbox() {
+            v1::Sandbox::Off => Support::none("--sandbox is off".into()),
+            _ => probe::probe(&wanted, project, &scratch)?,
+        };
+        if let Some(reason) = &support.no_overlay {
+            ensure!(
+                execution.sandbox() != v1::Sandbox::On,
+                "--sandbox on needs user namespaces and overlays, and {reason}. Use --sandbox auto to work in copies instead"
+            );
+        }
+        let share = |path: &String| {
+            fs::canonicalize(project.join(path))
+                .with_context(|| format!("cannot share {path}. Create it first, or leave out its --share"))
+        };
+        Ok(Self {
+            project: project.to_owned(),
+            known_sockets: passthrough::sockets_near_the_top_of(&temporary),
+            home,
+            temporary,
+            shared: execution.shared_paths.iter().map(share).collect::<Result<_>>()?,
+            before_run: execution.before_run.clone(),
+            after_run: execution.after_run.clone(),
+            habits,
+            support,
+            warm: Mutex::default(),
+            copies: Mutex::default(),
+            rooms: AtomicU64::new(0),
+            scratch,
+        })
+    }
+
+    pub fn offers(&self) -> Isolation {
+        Isolation { overlay: self.support.no_overlay.is_none(), private_network: self.support.network }
+    }
+
+    /// What this machine leaves uncovered.
+    pub fn notes(&self) -> Vec<String> {
+        const HOME: &str = "inside existing folders of the home folder";
+        const TEMPORARY: &str = "to fixed paths in the temporary folder";
+        let mut notes = Vec::new();
+        if let Some(reason) = &self.support.no_overlay {
+            notes.push(format!(
+                "Each slot works in a copy of the project, because {reason}. Not undone between runs: writes \
+                 {TEMPORARY}, {HOME}, and to the project by its absolute path."
+            ));
+        } else {
+            let uncovered = [(self.home.as_ref(), HOME), (Some(&self.temporary), TEMPORARY)].into_iter();
+            for (folder, what) in
+                uncovered.filter_map(|(folder, what)| Some((folder.filter(|folder| !self.is_overlaid(folder))?, what)))
+            {
+                notes.push(format!(
+                    "{} cannot have an overlay here. Not undone between runs: writes {what}.",
+                    folder.display()
+                ));
+            }
+        }
+        notes
+    }
+
+    fn is_overlaid(&self, folder: &Path) -> bool {
+        self.support.layers.iter().any(|layer| layer == folder)
+            || (folder.starts_with(&self.project) && self.offers().overlay)
+    }
+
+    /// Makes a pristine workspace.
+    pub async fn prepare(self: Arc<Self>, place: Place) -> Result<Room> {
+        tokio::task::spawn_blocking(move || {
+            let number = self.rooms.fetch_add(1, Ordering::Relaxed);
+            let mut room = Room {
+                hidden: self.scratch.hidden().join(number.to_string()),
+                visible: self.scratch.visible().join(number.to_string()),
+                overlay: place.isolation.overlay && self.offers().overlay,
+                environment: vec![
+                    ("FLAKESIFT_SLOT", place.slot.to_string().into()),
+                    ("FLAKESIFT_RUN", place.run.to_string().into()),
+                ],
+                copy: None,
+                harvest: None,
+                place,
+                sandbox: self,
+            };
+            room.furnish()?;
+            Ok(room)
+        })
+        .await?
+    }
+}
+
+/// The workspace of one process.
+pub(crate) struct Room {
+    sandbox: Arc<Sandbox>,
+    place: Place,
+    overlay: bool,
+    /// For the overlays' upper layers.
+    hidden: PathBuf,
+    /// For stand-ins of the folders that have no overlay.
+    visible: PathBuf,
+    copy: Option<ProjectCopy>,
+    harvest: Option<PathBuf>,
+    environment: Vec<(&'static str, OsString)>,
+}
+
+impl Room {
+    fn furnish(&mut self) -> Result<()> {
+        let sandbox = &self.sandbox;
+        if self.overlay {
+            fs::create_dir(&self.hidden)?;
+            let mut warm = sandbox.warm.lock().unwrap_or_else(PoisonError::into_inner);
+            if self.place.loads_everything && sandbox.habits.cache_folder.is_some() && warm.claimed < HARVESTS {
+                warm.claimed += 1;
+                self.harvest = Some(sandbox.scratch.hidden().join(format!("warm-{}", warm.claimed)));
+            }
+        } else {
+            let kept = sandbox.copies.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.place.slot);
+            let mut linked = [&sandbox.shared[..], &sandbox.habits.toolchain].concat();
+            linked.push(sandbox.scratch.root().to_owned());
+            let mut copy = match kept {
+                Some(copy) => copy,
+                None => ProjectCopy::create(
+                    &sandbox.project,
+                    &self.visible.with_extension("copy"),
+                    linked,
+                    sandbox.habits.cache_folder,
+                )?,
+            };
+            copy.restore()?;
+            self.copy = Some(copy);
+        }
+        if !(self.overlay && sandbox.is_overlaid(&sandbox.temporary)) {
+            let temporary = self.visible.join("t");
+            fs::create_dir_all(&temporary)?;
+            self.environment.push(("TMPDIR", temporary.into()));
+        }
+        if let Some(home) = sandbox.home.as_ref().filter(|home| !(self.overlay && sandbox.is_overlaid(home))) {
+            let stand_in = self.visible.join("home");
+            copy::make_stand_in(home, &stand_in, &sandbox.shared)?;
+            self.environment.push(("HOME", stand_in.into()));
+        }
+        Ok(())
+    }
+
+    /// Where the process finds the project.
+    pub fn folder(&self) -> &Path {
+        self.copy.as_ref().map_or(&self.sandbox.project, ProjectCopy::folder)
+    }
+
+    pub fn start(&self, command: Command) -> Result<Process> {
+        let sandbox = &self.sandbox;
+        let namespaces = sandbox.support.user.map(|user| Namespaces {
+            user,
+            pid: sandbox.support.pid,
+            network: self.place.isolation.private_network && sandbox.support.network,
+            mounts: self.overlay.then(|| self.mounts()),
+        });
+        let blueprint = Blueprint {
+            folder: self.folder().to_owned(),
+            before: sandbox.before_run.clone(),
+            after: sandbox.after_run.clone(),
+            stack_signal: command.stack_signal.map(|signal| signal as i32),
+            namespaces,
+        };
+        let ours = self.environment.iter().cloned().chain([("PWD", self.folder().into())]);
+        let environment = ours.map(|(name, value)| (name, Some(value))).chain(command.environment);
+        Process::start(&blueprint, &command.arguments, environment, &sandbox.scratch)
+    }
+
+    fn mounts(&self) -> Mounts {
+        let sandbox = &self.sandbox;
+        let warm = sandbox.warm.lock().unwrap_or_else(PoisonError::into_inner).ready.clone();
+        let layer = |(number, path): (usize, &PathBuf)| {
+            // One lower layer cannot be inside another.
+            let usable = warm
+                .iter()
+                .rev()
+                .map(|harvest| harvest.join(number.to_string()))
+                .filter(|layer| !layer.starts_with(path));
+            Layer { path: path.clone(), warm: usable.filter(|layer| layer.is_dir()).collect() }
+        };
+        let mut passed = passthrough::live_paths(&sandbox.support.layers, &sandbox.known_sockets);
+        passed.extend(sandbox.shared.iter().cloned());
+        Mounts {
+            layers: sandbox.support.layers.iter().enumerate().map(layer).collect(),
+            uppers: self.hidden.clone(),
+            in_memory: sandbox.support.in_memory,
+            passed,
+            hidden: sandbox.scratch.hidden(),
+            harvest: self
+                .harvest
+                .clone()
+                .zip(sandbox.habits.cache_folder)
+                .map(|(into, name)| Harvest { into, cache_folder: name.to_owned() }),
+            probing: false,
+        }
+    }
+
+    /// Waits until nothing of the process is left, and removes what it wrote.
+    pub async fn clear(self, process: Process) {
+        process.finish().await;
+        let tidy = move || {
+            scratch::remove_tree(&self.hidden);
+            scratch::remove_tree(&self.visible);
+            let sandbox = &self.sandbox;
+            sandbox.warm.lock().unwrap_or_else(PoisonError::into_inner).ready.extend(self.harvest);
+            sandbox
+                .copies
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .extend(self.copy.map(|copy| (self.place.slot, copy)));
+        };
+        tokio::task::spawn_blocking(tidy).await.ok();
+    }
+}

@@ -1,0 +1,95 @@
+//! The worker's end of a helper.
+
+use std::{ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process::Stdio};
+
+use anyhow::{Context, Result};
+use command_fds::{CommandFdExt, FdMapping};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
+    net::UnixStream,
+    process::{Child, ChildStderr, ChildStdin, ChildStdout},
+};
+
+use super::{
+    Scratch,
+    blueprint::{Answer, Blueprint, Exit, HELPER_FLAG, STOP},
+};
+use crate::event::CHANNEL_FD;
+
+/// Held by the helper while it lives, so that the scratch folder is not removed from under it.
+pub(super) const LEASE_FD: i32 = 4;
+
+/// Dropping this ends the process and everything that it started.
+pub struct Process {
+    pub channel: UnixStream,
+    /// Its standard output and error.
+    pub output: ChildStderr,
+    pub stop: Stop,
+    pub helper: Helper,
+}
+
+pub struct Stop(ChildStdin);
+
+pub struct Helper {
+    child: Child,
+    answers: Lines<BufReader<ChildStdout>>,
+}
+
+pub(super) fn helper_command(blueprint: &Blueprint) -> Result<std::process::Command> {
+    // This still names the right program after an upgrade has replaced its file.
+    let own = PathBuf::from("/proc/self/exe");
+    let mut command = std::process::Command::new(if own.exists() { own } else { std::env::current_exe()? });
+    command.arg0("flakesift").arg(HELPER_FLAG).arg(serde_json::to_string(blueprint)?);
+    // A group of its own keeps the terminal's Ctrl-C from reaching tests, which would report it as a failure.
+    command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    Ok(command)
+}
+
+impl Process {
+    pub(super) fn start(
+        blueprint: &Blueprint,
+        arguments: &[OsString],
+        environment: impl Iterator<Item = (&'static str, Option<OsString>)>,
+        scratch: &Scratch,
+    ) -> Result<Self> {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        let mut command = helper_command(blueprint)?;
+        command.args(arguments).fd_mappings(vec![
+            FdMapping { parent_fd: theirs.into(), child_fd: CHANNEL_FD },
+            FdMapping { parent_fd: scratch.lease()?, child_fd: LEASE_FD },
+        ])?;
+        for (name, value) in environment {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        let mut child = tokio::process::Command::from(command).spawn().context("cannot start a process")?;
+        let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+        let ((stop, answers), output) = pipes.context("the helper has no pipes")?;
+        let helper = Helper { child, answers: BufReader::new(answers).lines() };
+        Ok(Self { channel: UnixStream::from_std(ours)?, output, stop: Stop(stop), helper })
+    }
+
+    pub(super) async fn finish(self) {
+        let Self { mut helper, stop, .. } = self;
+        drop(stop);
+        helper.child.wait().await.ok();
+    }
+}
+
+impl Stop {
+    pub async fn request(&mut self) {
+        // This fails only if the helper is gone, which its exit reports.
+        self.0.write_all(&[STOP]).await.ok();
+    }
+}
+
+impl Helper {
+    /// Safe to cancel.
+    pub async fn exit(&mut self) -> Result<Exit> {
+        let line = self.answers.next_line().await?.context("the process that supervised a run was killed")?;
+        Ok(serde_json::from_str::<Answer>(&line)?.exit)
+    }
+}

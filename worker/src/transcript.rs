@@ -1,0 +1,202 @@
+//! Turns a process's events, and the way that it ended, into a listing or a run's result.
+
+use std::time::Duration;
+
+use flakesift_core::{
+    outcome::{Failure, Status},
+    run::{Exception, Incident, IncidentKind, RunResult},
+    suite::{self, Abilities, InvalidSuite, MAX_TESTS, ModuleIx, Pin, Suite, Test, TestIx},
+};
+
+use crate::event::{Anchor, Ending, Event, Reported, shortened};
+
+const MAX_INCIDENTS: usize = 200;
+
+/// How the process ended, in words that fit after "it".
+pub struct Death {
+    pub timed_out: bool,
+    /// Such as "SIGSEGV".
+    pub name: String,
+    pub description: String,
+    /// Where it was, if the runner could tell.
+    pub detail: String,
+    /// The end of what it printed.
+    pub output: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Loading,
+    Testing,
+    Finishing,
+    Done { lingering: bool },
+}
+
+struct Running {
+    since: Duration,
+    /// The shared thing that is being torn down, and the test's own ending if it has one.
+    tearing_down: Option<(String, Option<Ending>)>,
+}
+
+pub struct Transcript {
+    phase: Phase,
+    modules: Vec<String>,
+    tests: Vec<Test>,
+    pins: Vec<Pin>,
+    too_many_tests: usize,
+    pub hints: String,
+    /// For each position that was asked for: whether it has started.
+    started: Vec<bool>,
+    order: Vec<usize>,
+    running: Option<Running>,
+    /// It ran a test that was not asked for, so no context is what it seems.
+    strayed: bool,
+    result: RunResult,
+}
+
+impl Transcript {
+    pub fn new(tests_asked: usize) -> Self {
+        Self {
+            phase: Phase::Loading,
+            modules: Vec::new(),
+            tests: Vec::new(),
+            pins: Vec::new(),
+            too_many_tests: 0,
+            hints: String::new(),
+            started: vec![false; tests_asked],
+            order: Vec::new(),
+            running: None,
+            strayed: false,
+            result: RunResult::default(),
+        }
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    /// `at` is the time since the process began. Says whether the event starts the clock again.
+    pub fn hear(&mut self, event: Event, at: Duration) -> bool {
+        match event {
+            Event::Module { name } if self.modules.len() < MAX_TESTS => self.modules.push(name),
+            Event::Test { id, module, groups } if self.tests.len() < MAX_TESTS => {
+                self.tests.push(Test { id, module: ModuleIx(module), groups });
+            }
+            Event::Pin { tests, anchor } if self.pins.len() < MAX_TESTS => {
+                let anchor = anchor.map_or(suite::Anchor::Anywhere, |anchor| match anchor {
+                    Anchor::First => suite::Anchor::First,
+                    Anchor::Last => suite::Anchor::Last,
+                });
+                self.pins.push(Pin { tests: tests.into_iter().map(TestIx).collect(), anchor });
+            }
+            Event::Test { .. } => self.too_many_tests += 1,
+            Event::Module { .. } | Event::Pin { .. } => {}
+            Event::Hints { hints } => self.hints = hints,
+            Event::Uncollected { module, message } => self.incident(IncidentKind::Collection, module, message),
+            Event::Ready => {
+                self.result.startup = at;
+                self.phase = Phase::Testing;
+                return true;
+            }
+            Event::Start { test } => {
+                match test.filter(|&test| self.started.get(test) == Some(&false) && self.running.is_none()) {
+                    Some(test) => {
+                        self.started[test] = true;
+                        self.order.push(test);
+                        self.running = Some(Running { since: at, tearing_down: None });
+                    }
+                    None => self.strayed = true,
+                }
+                return true;
+            }
+            Event::End(ending) => {
+                let in_framework = ending.status == Reported::BrokeDown;
+                let (status, failure) = ending.into_outcome();
+                self.end(status, failure, in_framework, at);
+                return true;
+            }
+            Event::SharedTeardown { name, so_far } => {
+                self.running
+                    .iter_mut()
+                    .zip([(name, so_far)])
+                    .for_each(|(running, shared)| running.tearing_down = Some(shared));
+            }
+            Event::SharedTeardownOver { error } => {
+                let shared = self.running.as_mut().and_then(|running| running.tearing_down.take());
+                if let Some(((name, _), error)) = shared.zip(error) {
+                    self.incident(IncidentKind::SharedTeardown, name, error);
+                }
+            }
+            Event::Done { lingering } => {
+                self.phase = Phase::Done { lingering };
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Nothing if the process ended before it had listed everything.
+    pub fn into_suite(self, abilities: Abilities) -> Option<Result<(Suite, Vec<Incident>), InvalidSuite>> {
+        if self.too_many_tests > 0 {
+            return Some(Err(InvalidSuite::TooLarge(self.tests.len() + self.too_many_tests)));
+        }
+        let suite = self.was_ready().then(|| Suite::new(self.tests, self.modules, self.pins, abilities))?;
+        Some(suite.map(|suite| (suite, self.result.incidents)))
+    }
+
+    pub fn into_result(mut self, asked: &[TestIx], death: Death, wall: Duration) -> RunResult {
+        let Death { timed_out, name, description, detail, output } = death;
+        let with = |text: String, more: &str| shortened(format!("{text}\n{more}").trim_end().to_owned());
+        match self.running.as_mut().map(|running| running.tearing_down.take()) {
+            Some(Some((shared, Some(own_ending)))) => {
+                self.incident(IncidentKind::SharedTeardown, shared, with(format!("It {description}."), &detail));
+                let (status, failure) = own_ending.into_outcome();
+                self.end(status, failure, false, Duration::ZERO);
+            }
+            Some(_) => {
+                let failure = Failure { error_type: name, message: with(format!("The test {description}."), &detail) };
+                let (status, at) = if timed_out { (Status::TimedOut, Duration::ZERO) } else { (Status::Crashed, wall) };
+                self.end(status, failure, false, at);
+            }
+            None if self.was_ready() && matches!(self.phase, Phase::Done { .. }) => {}
+            None => self.incident(IncidentKind::EndedEarly, String::new(), with(format!("it {description}."), &output)),
+        }
+        if self.strayed {
+            return RunResult { wall, incidents: self.result.incidents, ..RunResult::default() };
+        }
+        if !self.order.iter().copied().eq(0..self.order.len()) {
+            let unstarted = (0..asked.len()).filter(|&position| !self.started[position]);
+            self.result.reordered =
+                Some(self.order.iter().copied().chain(unstarted).map(|position| asked[position]).collect());
+        }
+        RunResult { wall, ..self.result }
+    }
+
+    fn was_ready(&self) -> bool {
+        self.result.startup > Duration::ZERO
+    }
+
+    fn end(&mut self, status: Status, failure: Failure, in_framework: bool, at: Duration) {
+        let Some(running) = self.running.take() else { return };
+        let duration = at.saturating_sub(running.since);
+        let result = &mut self.result;
+        result.slowest = result.slowest.max(duration);
+        result.durations.push(duration.as_micros().try_into().unwrap_or(u32::MAX));
+        if status != Status::Passed {
+            result.exceptions.push(Exception { position: result.reached, status, failure, in_framework });
+        }
+        result.reached += 1;
+        if self.order.len() == self.started.len() {
+            self.phase = Phase::Finishing;
+        }
+    }
+
+    fn incident(&mut self, kind: IncidentKind, subject: String, message: String) {
+        let incidents = &mut self.result.incidents;
+        if incidents.len() < MAX_INCIDENTS
+            && !incidents.iter().any(|known| known.kind == kind && known.subject == subject)
+        {
+            incidents.push(Incident { kind, subject: shortened(subject), message: shortened(message) });
+        }
+    }
+}
