@@ -34,7 +34,7 @@ fn describe(Experiment { treatment, control, odds, odds_needed, shown }: &Experi
     let arm = |Arm { description, outcomes }: &Arm| {
         format!("failed {} of {} {}", outcomes.failed, outcomes.total(), clean(description))
     };
-    let odds = if *odds < 10.0 { format!("{odds:.2}") } else { with_commas(*odds as u64) };
+    let odds = if *odds < 10.0 { format!("{odds:.2}") } else { with_commas(odds.round() as u64) };
     let result = if *shown { "shown" } else { "not shown" };
     format!(
         "{}\n{}\n{result}: the odds of a difference are {odds} to 1, and {} were needed",

@@ -1,1 +1,14 @@
+//! Scenarios against the real binary, with real pytest processes.
 
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod classify;
+mod commands;
+mod errors;
+mod interruption;
+mod misbehaviour;
+mod plugins;
+mod project;
+mod python;
+mod sandbox;
+mod verdicts;

@@ -108,12 +108,9 @@ pub(crate) fn open_cases(lab: &Lab) -> bool {
 async fn investigate(lab: Lab, test: TestIx) {
     let mut conclusion = None;
     while lab.state().ledger[test].has_failed() {
-        match Inquiry::new(Subject::prepare(&lab, test).await).conclude().await {
-            Ok(reached) => {
-                conclusion = reached;
-                break;
-            }
-            Err(EvidenceSetAside) => {}
+        if let Ok(reached) = Inquiry::new(Subject::prepare(&lab, test).await).conclude().await {
+            conclusion = reached;
+            break;
         }
     }
     lab.publish(|state| {

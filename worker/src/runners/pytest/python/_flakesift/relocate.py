@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import spec_from_file_location
 from types import ModuleType
 
 
@@ -45,7 +46,7 @@ class _Relocator:
                 continue
             if not spec.has_location or spec.origin is None or self.moved(spec.origin) == spec.origin:
                 return spec
-            folder = os.path.dirname(self.moved(spec.origin))
-            parent = folder if spec.submodule_search_locations is None else os.path.dirname(folder)
-            return PathFinder.find_spec(name, [parent], target) or spec
+            folders = spec.submodule_search_locations
+            folders = None if folders is None else [self.moved(folder) for folder in folders]
+            return spec_from_file_location(name, self.moved(spec.origin), submodule_search_locations=folders)
         return None

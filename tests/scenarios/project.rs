@@ -1,0 +1,208 @@
+//! A throwaway project, and what flakesift says of it.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Output, Stdio},
+};
+
+use flakesift_core::report::{Report, TestReport, Verdict};
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+/// Six runs settle a test, which is enough for the original order and its reverse to show what they can.
+pub const QUICK: &str = "0.6";
+
+/// A polluter, its victim and a bystander.
+pub const POLLUTED: &str = "
+state = {}
+def test_victim(): assert 'dirty' not in state
+def test_bystander(): pass
+def test_polluter(): state['dirty'] = True
+";
+
+/// Gives a [`Project`] on the named environment, or ends the scenario if that cannot be had.
+#[macro_export]
+macro_rules! project {
+    ($environment:literal) => {
+        match $crate::python::environment($environment) {
+            Some(python) => $crate::project::Project::on(python),
+            None => return,
+        }
+    };
+}
+
+/// It lives in the temporary folder, with a home folder and a temporary folder of its own beside it.
+pub struct Project {
+    root: TempDir,
+    pub python: PathBuf,
+}
+
+pub struct Ran {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub struct Judged {
+    pub status: i32,
+    /// Progress and summary.
+    pub text: String,
+    pub report: Report,
+}
+
+impl Project {
+    pub fn on(python: PathBuf) -> Self {
+        let project = Self { root: TempDir::with_prefix("fs").unwrap(), python };
+        for folder in ["project", "home", "tmp"] {
+            fs::create_dir(project.beside(folder)).unwrap();
+        }
+        project
+    }
+
+    pub fn beside(&self, name: &str) -> PathBuf {
+        self.root.path().canonicalize().unwrap().join(name)
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.beside("project")
+    }
+
+    pub fn file(self, name: &str, text: impl AsRef<[u8]>) -> Self {
+        let path = self.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+        self
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command
+            .current_dir(self.path())
+            .env("HOME", self.beside("home"))
+            .env("TMPDIR", self.beside("tmp"))
+            .stdin(Stdio::null());
+        for inherited in
+            ["PYTHONHASHSEED", "PYTHONPATH", "PYTEST_ADDOPTS", "VIRTUAL_ENV", "CLICOLOR_FORCE", "FLAKESIFT_SLOT"]
+        {
+            command.env_remove(inherited);
+        }
+        command
+    }
+
+    pub fn flakesift(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(env!("CARGO_BIN_EXE_flakesift"));
+        command.args(arguments);
+        command
+    }
+
+    pub fn ask(&self, arguments: &[&str]) -> Ran {
+        self.flakesift(arguments).output().unwrap().into()
+    }
+
+    /// `flakesift run`, with quick settings wherever `arguments` have none.
+    pub fn run_command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.flakesift(&["run", "--json", "-"]);
+        for (flag, value) in
+            [("--confidence", QUICK), ("--seed", "1"), ("-j", "2"), ("--python", self.python.to_str().unwrap())]
+        {
+            if !arguments.contains(&flag) {
+                command.args([flag, value]);
+            }
+        }
+        command.args(arguments);
+        command
+    }
+
+    /// Also checks that the job left the project, the home folder and the temporary folder as they were.
+    pub fn run(&self, arguments: &[&str]) -> Judged {
+        self.judge(&mut self.run_command(arguments))
+    }
+
+    #[track_caller]
+    pub fn judge(&self, command: &mut Command) -> Judged {
+        let before = self.files();
+        let judged = command.output().unwrap().into();
+        let after = self.files();
+        let changed: Vec<_> =
+            before.keys().chain(after.keys()).filter(|path| before.get(*path) != after.get(*path)).collect();
+        assert!(changed.is_empty(), "files were changed: {changed:?}");
+        judged
+    }
+
+    pub fn shell(&self, command: &str) -> Ran {
+        self.command("sh").args(["-c", command]).output().unwrap().into()
+    }
+
+    fn files(&self) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
+        let walk = |folder| {
+            WalkDir::new(self.beside(folder)).into_iter().filter_entry(|entry| entry.file_name() != ".flakesift")
+        };
+        let paths = ["project", "home", "tmp"].into_iter().flat_map(walk).map(|entry| entry.unwrap().into_path());
+        paths.map(|path| (path.clone(), fs::read(path).ok())).collect()
+    }
+
+    /// Checks that `victim` is OD because of just `polluters`, and that its printed command makes it fail.
+    #[track_caller]
+    pub fn assert_victim(&self, judged: &Judged, victim: &str, polluters: &[&str]) {
+        let test = judged.test(victim);
+        assert_eq!(test.verdict, Verdict::Od, "{}", judged.text);
+        assert_eq!(test.culprits, [polluters], "{}", judged.text);
+        let command = &test.reproduce.as_ref().unwrap().command;
+        assert!(judged.text.contains(command));
+        let ran = self.shell(command);
+        assert_ne!(ran.status, 0, "{command}\n{}{}", ran.stdout, ran.stderr);
+        let name = victim.rsplit("::").next().unwrap();
+        assert!(format!("{}{}", ran.stdout, ran.stderr).contains(name), "{command}\n{}{}", ran.stdout, ran.stderr);
+    }
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self { status: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+}
+
+impl From<Output> for Judged {
+    fn from(output: Output) -> Self {
+        let Ran { status, stdout, stderr } = output.into();
+        let report =
+            serde_json::from_str(&stdout).unwrap_or_else(|error| panic!("{error} in the report of:\n{stderr}"));
+        Self { status, text: stderr, report }
+    }
+}
+
+impl Judged {
+    #[track_caller]
+    pub fn test(&self, id: &str) -> &TestReport {
+        self.report.tests.iter().find(|test| test.id == id).unwrap_or_else(|| panic!("no {id} in:\n{}", self.text))
+    }
+
+    /// Checks the number of tests, and the verdicts of all that are not non-flaky.
+    #[track_caller]
+    pub fn assert_verdicts(&self, tests: usize, expected: &[(&str, Verdict)]) {
+        let unhealthy = self.report.tests.iter().filter(|test| test.verdict != Verdict::NonFlaky);
+        let found: BTreeMap<&str, Verdict> = unhealthy.map(|test| (test.id.as_str(), test.verdict)).collect();
+        assert_eq!((self.report.tests.len(), found), (tests, expected.iter().copied().collect()), "{}", self.text);
+    }
+
+    #[track_caller]
+    pub fn assert_says(&self, words: &str) {
+        assert!(self.text.contains(words), "{words:?} is not in:\n{}", self.text);
+    }
+}
+
+pub fn copy_folder(from: &Path, to: &Path) {
+    let is_generated =
+        |entry: &walkdir::DirEntry| entry.depth() > 0 && entry.file_name().to_string_lossy().starts_with(['.', '_']);
+    for entry in WalkDir::new(from).into_iter().filter_entry(|entry| !is_generated(entry)).map(Result::unwrap) {
+        let target = to.join(entry.path().strip_prefix(from).unwrap());
+        if entry.file_type().is_dir() {
+            fs::create_dir_all(target).unwrap()
+        } else {
+            fs::copy(entry.path(), target).map(drop).unwrap()
+        }
+    }
+}
