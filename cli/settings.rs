@@ -94,6 +94,14 @@ pub struct Settings {
     #[arg(long, value_name = "WHEN", help_heading = HOW)]
     sandbox: Option<Sandbox>,
 
+    /// Split shuffled rounds into runs of about this length, and add rounds to make up for it
+    #[arg(long, value_name = "TIME", help_heading = HOW)]
+    shard_time: Option<Span>,
+
+    /// Start every run as a new process, even isolated runs and searches
+    #[arg(long, help_heading = HOW)]
+    no_fork: bool,
+
     /// Let runs see this path as it really is, and change it
     #[arg(long, value_name = "PATH", help_heading = HOW)]
     #[serde(deserialize_with = "one_or_many")]
@@ -170,6 +178,8 @@ impl Settings {
             slots: self.slots.or(fallback.slots),
             seed: self.seed.or(fallback.seed),
             sandbox: self.sandbox.or(fallback.sandbox),
+            shard_time: self.shard_time.or(fallback.shard_time),
+            no_fork: self.no_fork || fallback.no_fork,
             share: list(self.share, fallback.share),
             before_run: self.before_run.or(fallback.before_run),
             after_run: self.after_run.or(fallback.after_run),
@@ -211,6 +221,7 @@ impl Settings {
             rate_width: self.rate_width,
             modes: self.modes.iter().map(|&mode| Mode::SCORED[mode as usize]).collect(),
             test_timeout: self.test_timeout.map(|timeout| timeout.0),
+            shard_time: self.shard_time.map(|time| time.0),
             limits: self.limits(),
             ..scoring_policy(self.confidence, self.prior)?
         };
@@ -230,6 +241,7 @@ impl Settings {
                 .map(|python| Ok(("python".into(), text_of(python)?)))
                 .collect::<Result<_>>()?,
             sandbox: sandbox.into(),
+            no_fork: self.no_fork,
             shared_paths: self.share.iter().map(|path| text_of(path)).collect::<Result<_>>()?,
             before_run: self.before_run.clone().unwrap_or_default(),
             after_run: self.after_run.clone().unwrap_or_default(),

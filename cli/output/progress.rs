@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use console::style;
 use flakesift_coordinator::{JobView, News, store::JobId};
 use flakesift_core::{plan::Progress, report::counted};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -65,6 +66,9 @@ impl Display {
         }
         for news in &view.news[std::mem::replace(&mut self.news_shown, view.news.len())..] {
             self.line(&match news {
+                News::Suspected { test, context } => {
+                    style(clean(&format!("lead: {test} {context}; confirming"))).dim().to_string()
+                }
                 News::Note(text) => note(text),
                 News::Concluded(test) => {
                     let blame = blame(test).map(|(label, lines)| format!("  ({label}: {})", lines.join(", ")));

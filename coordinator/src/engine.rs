@@ -9,7 +9,7 @@ use flakesift_core::{plan::Cut, policy::Limits};
 use flakesift_proto::{
     millis,
     v1::JobSpec,
-    worker::{GetJobResponse, Task, complete_request::Ending},
+    worker::{GetJobResponse, LeaseRequest, Task, complete_request::Ending},
 };
 use tokio::sync::{mpsc, oneshot::Sender as Reply};
 
@@ -23,21 +23,22 @@ use crate::{
 /// How often budgets and leases are checked, and progress is published.
 const TICK: Duration = Duration::from_millis(100);
 const LONG_POLL: Duration = Duration::from_secs(20);
-/// Results that arrive together share one write to the disk.
+/// Results that arrive within this time share one write to the disk.
+const COMMIT_DELAY: Duration = Duration::from_millis(50);
 const BATCH: usize = 256;
 
 pub enum Message {
     Submit(Box<JobSpec>, Reply<Result<Started, Error>>),
     Resume(JobId, Limits, Reply<Result<Started, Error>>),
     Interrupt(JobId, Reply<()>),
-    Lease(String, Reply<Option<Task>>),
+    Lease(LeaseRequest, Reply<Option<Task>>),
     Describe(JobId, Reply<Option<GetJobResponse>>),
     Renew(Vec<u64>, Reply<Vec<u64>>),
     Complete { attempt: u64, fingerprint: String, ending: Box<Ending>, reply: Reply<()> },
 }
 
 struct IdleSlot {
-    worker: String,
+    request: LeaseRequest,
     since: Duration,
     reply: Reply<Option<Task>>,
 }
@@ -68,16 +69,32 @@ impl Engine {
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut batch = Vec::new();
+        let mut commit_at = None;
         loop {
+            let commit = async {
+                tokio::time::sleep_until(commit_at?).await;
+                Some(())
+            };
             tokio::select! {
-                received = inbox.recv_many(&mut batch, BATCH) => if received == 0 { return },
+                received = inbox.recv_many(&mut batch, BATCH) => if received == 0 { return self.commit() },
                 _ = ticks.tick() => self.tick(),
+                Some(()) = commit => {
+                    self.commit();
+                    commit_at = None;
+                }
             }
             batch.drain(..).for_each(|message| self.handle(message));
-            self.save_and_end_jobs();
-            self.acknowledgements.drain(..).for_each(|reply| answer(reply, ()));
+            self.end_jobs();
             self.dispatch();
+            if !self.acknowledgements.is_empty() {
+                commit_at.get_or_insert_with(|| tokio::time::Instant::now() + COMMIT_DELAY);
+            }
         }
+    }
+
+    fn commit(&mut self) {
+        self.jobs.values_mut().for_each(|job| job.save(&self.store));
+        self.acknowledgements.drain(..).for_each(|reply| answer(reply, ()));
     }
 
     fn now(&self) -> Duration {
@@ -93,9 +110,9 @@ impl Engine {
             }
             Message::Interrupt(id, reply) => {
                 self.cut(id, Cut::Interrupted);
-                self.acknowledgements.push(reply);
+                answer(reply, ());
             }
-            Message::Lease(worker, reply) => self.idle.push_back(IdleSlot { worker, since: now, reply }),
+            Message::Lease(request, reply) => self.idle.push_back(IdleSlot { request, since: now, reply }),
             Message::Describe(id, reply) => answer(reply, self.jobs.get(&id).map(Job::describe)),
             Message::Renew(mut attempts, reply) => {
                 attempts.retain(|&attempt| !self.leases.renew(attempt, now));
@@ -155,10 +172,9 @@ impl Engine {
         self.jobs.values_mut().for_each(|job| job.publish_progress(&self.store, &self.program));
     }
 
-    fn save_and_end_jobs(&mut self) {
+    fn end_jobs(&mut self) {
         let now = self.now();
         self.jobs.retain(|&id, job| {
-            job.save(&self.store);
             let Some(cut) = job.ending(now) else { return true };
             job.end(&self.store, &self.program, &cut);
             self.leases.forget(id);
@@ -168,12 +184,14 @@ impl Engine {
 
     fn dispatch(&mut self) {
         let now = self.now();
-        while !self.idle.is_empty() {
-            let from_jobs = || self.jobs.values_mut().find_map(|job| job.next_work(now));
+        let slots = (self.idle.len() + self.leases.count()) as u32;
+        // The newest first: a slot that has just ended a probe has the best chance of a fork for the next.
+        while let Some(free) = self.idle.iter().rposition(|slot| !self.leases.is_held(slot.request.after_attempt)) {
+            let from_jobs = || self.jobs.values_mut().find_map(|job| job.next_work(now, slots));
             let Some(work) = self.leases.next_retry().or_else(from_jobs) else { return };
-            let Some(slot) = self.idle.pop_front() else { return };
+            let Some(slot) = self.idle.remove(free) else { return };
             let Work { job, run, .. } = work.clone();
-            let attempt = self.leases.grant(work, slot.worker, now);
+            let attempt = self.leases.grant(work, slot.request.worker, now);
             let task = Task {
                 attempt,
                 job: job.to_string(),

@@ -38,6 +38,11 @@ pub struct JobView {
 #[derive(Clone, Debug)]
 pub enum News {
     Concluded(Box<TestReport>),
+    /// A search's result, which is yet to be confirmed.
+    Suspected {
+        test: String,
+        context: String,
+    },
     Note(String),
 }
 
@@ -175,11 +180,12 @@ impl Job {
         }
     }
 
-    pub fn next_work(&mut self, now: Duration) -> Option<Work> {
+    pub fn next_work(&mut self, now: Duration, slots: u32) -> Option<Work> {
         let (id, elapsed) = (self.evidence.id, self.elapsed(now));
         let Some(listed) = &mut self.evidence.listed else {
             return (!std::mem::replace(&mut self.listing_asked, true)).then(|| Work::new(id, None));
         };
+        listed.planner.set_slots(slots);
         let run = listed.planner.next(elapsed)?;
         self.clock.get_or_insert((now, elapsed));
         Some(Work::new(id, Some(run)))
@@ -216,7 +222,7 @@ impl Job {
         if !self.unsaved.is_empty()
             && let Err(error) = store.append_runs(self.evidence.id, std::mem::take(&mut self.unsaved))
         {
-            self.cut_short(Cut::Error(error.to_string()));
+            self.cut = Some(Cut::Error(error.to_string()));
         }
     }
 
@@ -238,6 +244,9 @@ impl Job {
             Finding::Concluded(test) => {
                 News::Concluded(planner.test_report(test, &Cut::StillRunning, &mut replay).into())
             }
+            Finding::Suspected { test, context } => {
+                News::Suspected { test: planner.suite().id(test).to_owned(), context }
+            }
             Finding::Note(note) => News::Note(note),
         });
         self.view.send_modify(|view| {
@@ -248,6 +257,8 @@ impl Job {
     }
 
     pub fn end(&mut self, store: &Store, program: &str, cut: &Cut) {
+        self.save(store);
+        let cut = &self.cut.clone().filter(|own| matches!(own, Cut::Error(_))).unwrap_or_else(|| cut.clone());
         self.publish_progress(store, program);
         let mut report = self.evidence.report(store, program, cut);
         if let Err(error) = store.end_job(self.evidence.id, &report) {

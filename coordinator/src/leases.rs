@@ -67,6 +67,14 @@ impl Leases {
         self.held.remove(&attempt)
     }
 
+    pub fn is_held(&self, attempt: u64) -> bool {
+        self.held.contains_key(&attempt)
+    }
+
+    pub fn count(&self) -> usize {
+        self.held.len()
+    }
+
     /// Takes back a task that never reached its worker.
     pub fn take_back(&mut self, attempt: u64) {
         self.to_retry.extend(self.held.remove(&attempt).map(|lease| lease.work));

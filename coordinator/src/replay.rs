@@ -100,6 +100,7 @@ impl Replay {
             shared_paths: self.shared_paths.clone(),
             before_run: self.before_run.clone(),
             after_run: self.after_run.clone(),
+            no_fork: true,
         }
     }
 

@@ -36,7 +36,7 @@ impl WorkerService for Coordinator {
     }
 
     async fn lease(&self, request: Request<LeaseRequest>) -> Answer<LeaseResponse> {
-        let task = self.ask(|reply| Message::Lease(request.into_inner().worker, reply)).await?;
+        let task = self.ask(|reply| Message::Lease(request.into_inner(), reply)).await?;
         Ok(Response::new(LeaseResponse { task }))
     }
 

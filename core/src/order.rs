@@ -1,7 +1,7 @@
 //! Orders of tests. A drawn order is a function of the suite, the job's seed and a few numbers, so it costs next to
 //! nothing to send or keep.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use crate::{
     random::{Generator, Stream},
@@ -15,6 +15,10 @@ pub enum Pattern {
     Flat,
     /// Modules are shuffled, then the groups in each, then the tests in each of those.
     Grouped,
+    /// As [`Self::Flat`] and [`Self::Grouped`], but successive numbers put new neighbours side by side: with their
+    /// reverses, they are the rows of a Tuscan square, in which every part directly follows every other.
+    FlatPairs,
+    GroupedPairs,
 }
 
 /// One order of the whole suite.
@@ -40,10 +44,18 @@ impl Draw {
         };
         let mut movable = leaders(Anchor::Anywhere);
         let mut generator = Generator::new(job_seed, Stream::Order, self.pattern as u64, self.number.into());
+        let mut at_random = |_: &[TestIx], parts| {
+            let mut order: Vec<usize> = (0..parts).collect();
+            generator.shuffle(&mut order);
+            order
+        };
+        let mut seeking_pairs = |tests: &[TestIx], parts| square_row(job_seed, tests, parts, self.number as usize);
         match self.pattern {
             Pattern::Original => {}
-            Pattern::Flat => generator.shuffle(&mut movable),
-            Pattern::Grouped => movable = shuffle_groups(suite, movable, 0, &mut generator),
+            Pattern::Flat => arrange(suite, &mut movable, None, &mut at_random),
+            Pattern::Grouped => arrange(suite, &mut movable, Some(0), &mut at_random),
+            Pattern::FlatPairs => arrange(suite, &mut movable, None, &mut seeking_pairs),
+            Pattern::GroupedPairs => arrange(suite, &mut movable, Some(0), &mut seeking_pairs),
         }
         if self.reversed {
             movable.reverse();
@@ -53,23 +65,48 @@ impl Draw {
     }
 }
 
-fn shuffle_groups(suite: &Suite, tests: Vec<TestIx>, depth: usize, generator: &mut Generator) -> Vec<TestIx> {
-    let mut parts: Vec<Vec<TestIx>> = Vec::new();
-    let mut part_of_group = HashMap::new();
-    for test in tests {
+/// Takes some tests and the number of parts that they form, and gives an order of those parts.
+type Permute<'a> = &'a mut dyn FnMut(&[TestIx], usize) -> Vec<usize>;
+
+/// Splits `tests` into their groups at `depth`, or into single tests without one, and permutes each level.
+fn arrange(suite: &Suite, tests: &mut [TestIx], depth: Option<usize>, permute: Permute) {
+    let (mut parts, mut part_of_group) = (0, FxHashMap::default());
+    let with_part = |&test: &TestIx| {
         let entry = &suite.tests()[test.index()];
-        let group = if depth == 0 { Some(entry.module.0) } else { entry.groups.get(depth - 1).copied() };
-        let part = group.map_or(parts.len(), |group| *part_of_group.entry(group).or_insert(parts.len()));
-        if part == parts.len() {
-            parts.push(Vec::new());
+        let group = depth
+            .and_then(|depth| if depth == 0 { Some(entry.module.0) } else { entry.groups.get(depth - 1).copied() });
+        let part = group.map_or(parts, |group| *part_of_group.entry(group).or_insert(parts));
+        parts = parts.max(part + 1);
+        (part, test)
+    };
+    let mut members: Vec<(usize, TestIx)> = tests.iter().map(with_part).collect();
+    members.sort_by_key(|&(part, _)| part);
+    let members: Vec<_> = members.chunk_by(|a, b| a.0 == b.0).collect();
+    let mut start = 0;
+    for part in permute(tests, parts) {
+        let placed = &mut tests[start..][..members[part].len()];
+        placed.iter_mut().zip(members[part]).for_each(|(place, &(_, test))| *place = test);
+        start += placed.len();
+        if placed.len() > 1 {
+            arrange(suite, placed, depth.map(|depth| depth + 1), permute);
         }
-        parts[part].push(test);
     }
-    generator.shuffle(&mut parts);
-    parts
-        .into_iter()
-        .flat_map(|part| if part.len() == 1 { part } else { shuffle_groups(suite, part, depth + 1, generator) })
-        .collect()
+}
+
+/// Seats the parts round a table with a prime number of seats, and goes round it from an empty one in equal strides.
+///
+/// Over all strides, every part follows every other directly, and comes first and last. Half of the strides are the
+/// others reversed, so those are left to [`Draw::reversed`]. When the rest are used up, the parts are seated anew.
+fn square_row(job_seed: u64, tests: &[TestIx], parts: usize, number: usize) -> Vec<usize> {
+    let is_prime = |seats: &usize| (2..=seats.isqrt()).all(|divisor| !seats.is_multiple_of(divisor));
+    let seats = (parts.max(2) + 1..).find(is_prime).unwrap_or_default();
+    let (seating, row) = (number / (seats / 2), number % (seats / 2));
+    let table = u64::from(tests.first().map_or(0, |first| first.0)) << 32 | tests.len() as u64;
+    let mut generator = Generator::new(job_seed, Stream::Seating, table, seating as u64);
+    let (mut seated, mut strides): (Vec<usize>, Vec<usize>) = ((0..seats - 1).collect(), (1..=seats / 2).collect());
+    generator.shuffle(&mut seated);
+    generator.shuffle(&mut strides);
+    (1..seats).map(|step| seated[step * strides[row] % seats - 1]).filter(|&part| part < parts).collect()
 }
 
 /// The tests of one run.

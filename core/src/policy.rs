@@ -21,6 +21,8 @@ pub struct Policy {
     pub modes: Vec<Mode>,
     /// Unset, it follows measured durations.
     pub test_timeout: Option<Duration>,
+    /// Split a shuffled round into shards whose tests take about this long.
+    pub shard_time: Option<Duration>,
     pub limits: Limits,
 }
 
@@ -57,6 +59,7 @@ impl Policy {
         }
         let zeros = [
             ("test timeout", self.test_timeout == Some(Duration::ZERO)),
+            ("shard time", self.shard_time == Some(Duration::ZERO)),
             ("budget", self.limits.budget == Some(Duration::ZERO)),
             ("most runs", self.limits.max_runs == Some(0)),
         ];
@@ -80,6 +83,7 @@ impl Default for Policy {
             rate_width: None,
             modes: Vec::new(),
             test_timeout: None,
+            shard_time: None,
             limits: Limits::default(),
         }
     }

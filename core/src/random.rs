@@ -14,6 +14,9 @@ pub(crate) enum Stream {
     RoundSeeds = 3,
     IsolatedSeeds = 4,
     ProbeSeeds = 5,
+    ForkSeeds = 6,
+    Seating = 7,
+    Pairs = 8,
 }
 
 pub(crate) struct Generator(ChaCha8Rng);
@@ -27,12 +30,16 @@ impl Generator {
         Self(ChaCha8Rng::from_seed(key))
     }
 
-    /// Fisher-Yates. The bias of the multiply-and-shift is below 2^-32.
+    /// Fisher-Yates.
     pub(crate) fn shuffle<T>(&mut self, items: &mut [T]) {
         for last in (1..items.len()).rev() {
-            let chosen = (u128::from(self.0.next_u64()) * (last as u128 + 1)) >> 64;
-            items.swap(last, chosen as usize);
+            items.swap(last, self.below(last + 1));
         }
+    }
+
+    /// The bias of the multiply-and-shift is below 2^-32.
+    pub(crate) fn below(&mut self, bound: usize) -> usize {
+        ((u128::from(self.0.next_u64()) * bound as u128) >> 64) as usize
     }
 
     pub(crate) fn seeds(mut self) -> Seeds {

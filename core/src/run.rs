@@ -18,6 +18,7 @@ pub enum Purpose {
     },
     Round {
         number: u32,
+        is_shard: bool,
     },
     Alone {
         test: TestIx,
@@ -59,6 +60,11 @@ impl Load {
 pub enum Launch {
     /// A new process, whose order the runner controls.
     Fresh,
+    /// A fork of a process that has already loaded the modules, or a fresh one where that would not be faithful.
+    ///
+    /// Forks share their parent's hash seed and memory layout, so they are no independent samples. They guide
+    /// searches, and give a healthy test its one isolated pass. Every failure that counts is from a fresh process.
+    Forked,
     /// The runner's own plain command, as it will be printed for the user. The runner only watches.
     Plain { with_hash_seed: bool },
 }
@@ -157,6 +163,8 @@ pub struct RunResult {
     pub slowest: Duration,
     /// The most other runs that were on the machine at any moment of this one.
     pub beside: u32,
+    /// For [`Launch::Forked`]: whether it really was.
+    pub forked: bool,
     /// For [`Launch::Plain`]: the shell command.
     pub command: Option<String>,
 }

@@ -63,6 +63,8 @@ pub struct Abilities {
     pub overlay: bool,
     /// Runs can be given a loopback of their own.
     pub private_network: bool,
+    /// Runs in an overlay can be forked from a process that has already started.
+    pub forks: bool,
 }
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]

@@ -22,6 +22,7 @@ impl From<&Policy> for v1::Policy {
             rate_width: policy.rate_width,
             modes: policy.modes.iter().copied().map(encode_mode).collect(),
             test_timeout_millis: policy.test_timeout.map(millis),
+            shard_time_millis: policy.shard_time.map(millis),
             max_runs: policy.limits.max_runs,
             budget_millis: policy.limits.budget.map(millis),
         }
@@ -39,6 +40,7 @@ impl v1::JobSpec {
             rate_width: wire.rate_width,
             modes: wire.modes.into_iter().map(decode_mode).collect::<Result<_, _>>()?,
             test_timeout: wire.test_timeout_millis.map(Duration::from_millis),
+            shard_time: wire.shard_time_millis.map(Duration::from_millis),
             limits: Limits { max_runs: wire.max_runs, budget: wire.budget_millis.map(Duration::from_millis) },
         };
         policy.check().map_err(InvalidMessage::because)?;

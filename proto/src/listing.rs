@@ -23,6 +23,7 @@ impl worker::Listing {
             reordering: decode_reordering(self.reordering)?,
             overlay: self.overlay,
             private_network: self.private_network,
+            forks: self.forks,
         };
         let pins = self.pins.iter().map(pin).collect::<Result<_, _>>()?;
         Suite::new(self.tests.iter().map(test).collect(), self.modules.clone(), pins, abilities)
@@ -38,7 +39,7 @@ impl worker::Listing {
             tests: pin.tests.iter().map(|test| test.0).collect(),
             anchor: encode_anchor(pin.anchor),
         };
-        let Abilities { reordering, overlay, private_network } = suite.abilities();
+        let Abilities { reordering, overlay, private_network, forks } = suite.abilities();
         Self {
             tests: suite.tests().iter().map(test).collect(),
             modules: suite.modules().to_vec(),
@@ -46,6 +47,7 @@ impl worker::Listing {
             reordering: encode_reordering(reordering),
             overlay,
             private_network,
+            forks,
             ..self
         }
     }

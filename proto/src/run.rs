@@ -20,7 +20,7 @@ paired_enums!(encode_status, decode_status, "status", Status, v1::Status, {
     Skipped => Skipped, NotRun => NotRun,
 });
 paired_enums!(encode_pattern, decode_pattern, "pattern", Pattern, worker::Pattern, {
-    Original => Unspecified, Flat => Flat, Grouped => Grouped,
+    Original => Unspecified, Flat => Flat, Grouped => Grouped, FlatPairs => FlatPairs, GroupedPairs => GroupedPairs,
 });
 paired_enums!(encode_incident, decode_incident, "kind of incident", IncidentKind, worker::IncidentKind, {
     Collection => Collection, SharedTeardown => SharedTeardown, EndedEarly => EndedEarly,
@@ -42,7 +42,8 @@ impl From<&RunSpec> for worker::RunSpec {
     fn from(spec: &RunSpec) -> Self {
         let (purpose, subject, serial) = match spec.purpose {
             Purpose::Baseline { serial } => (worker::Purpose::Baseline, 0, serial),
-            Purpose::Round { number } => (worker::Purpose::Round, 0, number),
+            Purpose::Round { number, is_shard: false } => (worker::Purpose::Round, 0, number),
+            Purpose::Round { number, is_shard: true } => (worker::Purpose::Shard, 0, number),
             Purpose::Alone { test, serial } => (worker::Purpose::Alone, test.0, serial),
             Purpose::Experiment { test, serial } => (worker::Purpose::Experiment, test.0, serial),
         };
@@ -66,6 +67,7 @@ impl From<&RunSpec> for worker::RunSpec {
         };
         let launch = match spec.launch {
             Launch::Fresh => worker::Launch::Unspecified,
+            Launch::Forked => worker::Launch::Forked,
             Launch::Plain { with_hash_seed: false } => worker::Launch::Plain,
             Launch::Plain { with_hash_seed: true } => worker::Launch::PlainWithHashSeed,
         };
@@ -93,7 +95,8 @@ impl TryFrom<worker::RunSpec> for RunSpec {
         let (test, serial) = (TestIx(wire.subject), wire.serial);
         let purpose = match wire.purpose() {
             worker::Purpose::Baseline => Purpose::Baseline { serial },
-            worker::Purpose::Round => Purpose::Round { number: serial },
+            worker::Purpose::Round => Purpose::Round { number: serial, is_shard: false },
+            worker::Purpose::Shard => Purpose::Round { number: serial, is_shard: true },
             worker::Purpose::Alone => Purpose::Alone { test, serial },
             worker::Purpose::Experiment => Purpose::Experiment { test, serial },
             worker::Purpose::Unspecified => return Err(InvalidMessage::unknown("purpose")),
@@ -108,6 +111,7 @@ impl TryFrom<worker::RunSpec> for RunSpec {
         };
         let launch = match worker::Launch::try_from(wire.launch).map_err(InvalidMessage::because)? {
             worker::Launch::Unspecified => Launch::Fresh,
+            worker::Launch::Forked => Launch::Forked,
             worker::Launch::Plain => Launch::Plain { with_hash_seed: false },
             worker::Launch::PlainWithHashSeed => Launch::Plain { with_hash_seed: true },
         };
@@ -160,6 +164,7 @@ impl From<RunResult> for worker::RunResult {
             wall_micros: micros(result.wall),
             slowest_micros: micros(result.slowest),
             beside: result.beside,
+            forked: result.forked,
             command: result.command,
         }
     }
@@ -187,6 +192,7 @@ impl TryFrom<worker::RunResult> for RunResult {
             wall: Duration::from_micros(wire.wall_micros),
             slowest: Duration::from_micros(wire.slowest_micros),
             beside: wire.beside,
+            forked: wire.forked,
             command: wire.command,
         })
     }

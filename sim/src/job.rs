@@ -1,7 +1,8 @@
 //! One job against a model, on simulated slots.
 
-use std::{error::Error, time::Duration};
+use std::time::Duration;
 
+use anyhow::{Context, Result};
 use flakesift_core::{
     plan::{Cut, Finding, Planner},
     policy::Policy,
@@ -36,12 +37,13 @@ impl Job {
         Self { seed, slots: 4, policy: Policy::default(), selection: Selection::default(), killed_after: None }
     }
 
-    pub fn run(&self, model: &Model) -> Result<Ended, Box<dyn Error>> {
+    pub fn run(&self, model: &Model) -> Result<Ended> {
         self.resume(model, Vec::new())
     }
 
-    pub fn resume(&self, model: &Model, mut matrix: Vec<RunRecord>) -> Result<Ended, Box<dyn Error>> {
+    pub fn resume(&self, model: &Model, mut matrix: Vec<RunRecord>) -> Result<Ended> {
         let mut planner = Planner::new(self.selection.apply(model.suite()?)?, self.policy.clone(), self.seed);
+        planner.set_slots(self.slots as u32);
         matrix.iter().try_for_each(|record| planner.record(record))?;
         let mut chance = ChaCha8Rng::seed_from_u64(self.seed ^ (matrix.len() as u64) << 32);
         let mut now = matrix.last().map_or(Duration::ZERO, |last| last.finished_at);
@@ -78,7 +80,7 @@ impl Job {
                 });
             }
             let first_to_end =
-                (0..running.len()).min_by_key(|&at| running[at].finished_at).ok_or("the planner is stuck")?;
+                (0..running.len()).min_by_key(|&at| running[at].finished_at).context("the planner is stuck")?;
             let record = running.remove(first_to_end);
             now = record.finished_at;
             planner.record(&record)?;

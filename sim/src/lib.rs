@@ -1,4 +1,8 @@
 //! Drives the planner that ships against model suites, whose truth is known, on a simulated clock.
 
+pub mod datasets;
 pub mod job;
+pub mod marking;
 pub mod model;
+pub mod plot;
+pub mod study;

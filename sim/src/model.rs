@@ -1,6 +1,6 @@
 //! A suite whose tests are rules rather than code.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use flakesift_core::{
     outcome::{Failure, Status},
@@ -10,6 +10,9 @@ use flakesift_core::{
 };
 use rand::{RngExt, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
+use rustc_hash::FxHashMap;
+
+const FORK: Duration = Duration::from_millis(10);
 
 /// When a [`Rule`] applies.
 #[derive(Clone, Debug)]
@@ -17,6 +20,8 @@ pub enum When {
     Always,
     /// One of the chains has run, in its order, and none of that chain's cleaners has since.
     After(Vec<Chain>),
+    /// This was the last test to run: every other one cleans up after it.
+    DirectlyAfter(TestIx),
     /// None of these has run.
     Without(Vec<TestIx>),
     /// At least this many other tests have run.
@@ -24,6 +29,8 @@ pub enum When {
     Loaded(ModuleIx),
     /// Another run is on the machine.
     Crowded,
+    /// The process is a fork, or is not.
+    Forked(bool),
     Isolated(fn(Isolation) -> bool),
 }
 
@@ -31,6 +38,14 @@ pub enum When {
 pub struct Chain {
     pub polluters: Vec<TestIx>,
     pub cleaners: Vec<TestIx>,
+}
+
+impl Chain {
+    fn has_polluted(&self, ran_at: impl Fn(&TestIx) -> Option<u32>) -> bool {
+        let positions: Option<Vec<u32>> = self.polluters.iter().map(&ran_at).collect();
+        let last_cleaned = self.cleaners.iter().filter_map(&ran_at).max();
+        positions.is_some_and(|positions| positions.is_sorted() && positions.last().copied() > last_cleaned)
+    }
 }
 
 /// What decides whether a [`Rule`] that applies takes effect.
@@ -82,16 +97,15 @@ pub struct Model {
     /// Of a process, and of each module that it loads.
     pub startup: (Duration, Duration),
     /// A test without rules passes. The first rule that takes effect decides.
-    pub rules: HashMap<TestIx, Vec<Rule>>,
+    pub rules: FxHashMap<TestIx, Vec<Rule>>,
 }
 
 /// The process that a test runs in.
 struct Process<'a> {
     spec: &'a RunSpec,
     loaded: Vec<ModuleIx>,
-    /// By test: its position, once it has run.
-    ran_at: Vec<Option<u32>>,
-    tests_run: usize,
+    /// The position of each test that has run.
+    ran_at: FxHashMap<TestIx, u32>,
     crowded: bool,
 }
 
@@ -110,7 +124,7 @@ impl Model {
             abilities: Abilities::default(),
             durations: vec![Duration::from_millis(10); tests as usize],
             startup: (Duration::from_millis(200), Duration::from_millis(5)),
-            rules: HashMap::new(),
+            rules: FxHashMap::default(),
         }
     }
 
@@ -135,9 +149,10 @@ impl Model {
     ) -> RunResult {
         let order = self.order_that_runs(asked, spec.seeds);
         let loaded = spec.load.modules(suite, &order);
-        let startup = self.startup.0 + self.startup.1 * loaded.len() as u32;
-        let mut process = Process { spec, loaded, ran_at: vec![None; self.tests.len()], tests_run: 0, crowded };
-        let mut result = RunResult { startup, wall: startup, ..RunResult::default() };
+        let forked = spec.launch == Launch::Forked;
+        let startup = if forked { FORK } else { self.startup.0 + self.startup.1 * loaded.len() as u32 };
+        let mut process = Process { spec, loaded, ran_at: FxHashMap::default(), crowded };
+        let mut result = RunResult { startup, forked, wall: startup, ..RunResult::default() };
         for (position, &test) in (0..).zip(&order) {
             let duration = self.durations[test.index()];
             result.reached += 1;
@@ -157,8 +172,7 @@ impl Model {
                     break;
                 }
             }
-            process.ran_at[test.index()] = Some(position);
-            process.tests_run += 1;
+            process.ran_at.insert(test, position);
         }
         if let Launch::Plain { .. } = spec.launch {
             result.command = Some(order.iter().map(|&test| suite.id(test)).collect::<Vec<_>>().join(" "));
@@ -167,17 +181,21 @@ impl Model {
         result
     }
 
-    /// Whether `test` would fail after just `culprit`, leaving chance aside.
-    pub fn is_affected_after(&self, suite: &Suite, spec: &RunSpec, culprit: &[TestIx], test: TestIx) -> bool {
-        let mut ran_at = vec![None; self.tests.len()];
-        (0..).zip(culprit).for_each(|(position, test)| ran_at[test.index()] = Some(position));
-        let loaded = culprit.iter().chain([&test]).map(|&test| suite.module_of(test)).collect();
-        let process = Process { spec, loaded, ran_at, tests_run: culprit.len(), crowded: false };
-        self.rules
-            .get(&test)
-            .into_iter()
-            .flatten()
-            .any(|rule| !matches!(rule.when, When::Always) && process.meets(&rule.when))
+    /// The victims that fail in `order`, and the brittle tests that pass.
+    pub fn exposed_by(&self, order: &[TestIx]) -> Vec<TestIx> {
+        let mut positions = vec![None; self.tests.len()];
+        (0..).zip(order).for_each(|(position, test)| positions[test.index()] = Some(position));
+        let is_exposed = |test: TestIx, rule: &Rule| {
+            let before = |other: &TestIx| positions[other.index()].filter(|&at| Some(at) < positions[test.index()]);
+            match &rule.when {
+                When::After(chains) => chains.iter().any(|chain| chain.has_polluted(before)),
+                When::DirectlyAfter(polluter) => before(polluter).map(|at| at + 1) == positions[test.index()],
+                When::Without(setters) => setters.iter().any(|setter| before(setter).is_some()),
+                _ => false,
+            }
+        };
+        let exposed = self.rules.iter().filter(|(test, rules)| rules.iter().any(|rule| is_exposed(**test, rule)));
+        exposed.map(|(test, _)| *test).collect()
     }
 
     fn order_that_runs(&self, asked: &[TestIx], seeds: Seeds) -> Vec<TestIx> {
@@ -200,18 +218,16 @@ impl Model {
 
 impl Process<'_> {
     fn meets(&self, when: &When) -> bool {
-        let ran_at = |test: &TestIx| self.ran_at[test.index()];
+        let ran_at = |test: &TestIx| self.ran_at.get(test).copied();
         match when {
             When::Always => true,
-            When::After(chains) => chains.iter().any(|chain| {
-                let positions: Option<Vec<u32>> = chain.polluters.iter().map(ran_at).collect();
-                let last_cleaned = chain.cleaners.iter().filter_map(ran_at).max();
-                positions.is_some_and(|positions| positions.is_sorted() && positions.last().copied() > last_cleaned)
-            }),
+            When::After(chains) => chains.iter().any(|chain| chain.has_polluted(ran_at)),
+            When::DirectlyAfter(polluter) => ran_at(polluter).is_some_and(|at| at as usize + 1 == self.ran_at.len()),
             When::Without(setters) => setters.iter().all(|setter| ran_at(setter).is_none()),
-            When::AfterAny(count) => self.tests_run >= *count,
+            When::AfterAny(count) => self.ran_at.len() >= *count,
             When::Loaded(module) => self.loaded.contains(module),
             When::Crowded => self.crowded,
+            When::Forked(forked) => (self.spec.launch == Launch::Forked) == *forked,
             When::Isolated(applies) => applies(self.spec.isolation),
         }
     }

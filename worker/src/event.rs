@@ -1,7 +1,7 @@
 //! What a test process tells the worker: one JSON object to a line, on the file descriptor [`CHANNEL_FD`].
 
 use flakesift_core::outcome::{Failure, Status};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// A socket. The worker first writes the runner's instructions to it, as one line.
 pub const CHANNEL_FD: i32 = 3;
@@ -48,10 +48,34 @@ pub enum Event {
     SharedTeardownOver {
         error: Option<String>,
     },
+    /// From a fork server: it waits for a [`ForkStep`].
+    Parked(Parked),
     /// All that is left is to exit, which will not happen if something is `lingering`.
     Done {
         lingering: bool,
     },
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Parked {
+    /// 1 before any test module is loaded, and 2 in a fork of that which has loaded some.
+    pub depth: u8,
+    /// Why a fork of this process would not behave like a fresh one.
+    pub obstacle: Option<String>,
+    /// How its last fork ended: an exit status, or a signal as a negative number.
+    pub exit: Option<i32>,
+}
+
+/// What the worker tells a parked fork server.
+#[derive(Serialize)]
+#[serde(tag = "step", rename_all = "snake_case")]
+pub enum ForkStep<'a> {
+    /// At depth 1: fork, load these modules (or all), and park.
+    Load { modules: Option<&'a [&'a str]>, run: u64 },
+    /// At depth 2: fork, and run these tests.
+    Run { tests: &'a [&'a str], seed: u32, run: u64 },
+    /// At depth 2: exit.
+    Leave,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]

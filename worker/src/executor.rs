@@ -14,9 +14,10 @@ use flakesift_proto::{v1::Execution, worker::Listing};
 use futures::future::try_join_all;
 
 use crate::{
+    fork_server::{Fork, ForkServers},
     runners::{self, Plan, Runner, Stage},
     sandbox::{Place, Sandbox, Scratch, Unavailable},
-    supervise::{Gate, Watch, supervise},
+    supervise::{Gate, Supervised, Watch, supervise},
     transcript::{Death, Transcript},
 };
 
@@ -46,6 +47,8 @@ pub struct Request<'a> {
 }
 
 pub struct Executor {
+    /// `None` where runs cannot be forked. It goes first, since a dropped sandbox waits for its processes.
+    forks: Option<ForkServers>,
     runner: Box<dyn Runner>,
     sandbox: Arc<Sandbox>,
     project: PathBuf,
@@ -60,7 +63,8 @@ impl Executor {
             let scratch = Scratch::create()?;
             let runner = runners::open(&execution, &project, &scratch.visible())?;
             let sandbox = Sandbox::probe(&execution, &project, scratch, runner.habits())?;
-            Ok(Self { runner, sandbox: Arc::new(sandbox), project })
+            let forks = (runner.can_fork() && sandbox.can_undo() && !execution.no_fork).then(ForkServers::default);
+            Ok(Self { forks, runner, sandbox: Arc::new(sandbox), project })
         };
         tokio::task::spawn_blocking(prepare)
             .await
@@ -87,9 +91,12 @@ impl Executor {
             self.execute(place, None, FIRST_TIMEOUT, None, &mut transcript).await.map_err(Trouble::Refusal)?;
         let hints = std::mem::take(&mut transcript.hints);
         let name = self.runner.describe();
-        let Some(listed) =
-            transcript.into_suite(Abilities { reordering: self.runner.reordering(), overlay, private_network })
-        else {
+        let Some(listed) = transcript.into_suite(Abilities {
+            reordering: self.runner.reordering(),
+            overlay,
+            private_network,
+            forks: self.forks.is_some(),
+        }) else {
             let Death { description, output, .. } = death;
             return Err(Trouble::Refusal(anyhow!(
                 "the tests could not be listed: {name} {description}.\n{output}\n\
@@ -110,7 +117,7 @@ impl Executor {
 
     pub async fn run(&self, request: &Request<'_>) -> Result<RunResult, Trouble> {
         let asked: Vec<TestIx> = request.tests.iter().map(|(test, _)| *test).collect();
-        let plan = Plan {
+        let mut plan = Plan {
             tests: request.tests.iter().map(|(_, id)| *id).collect(),
             modules: request.modules.clone(),
             seeds: request.seeds,
@@ -118,16 +125,36 @@ impl Executor {
             gated: request.slots.len() > 1,
             hints: request.hints,
         };
-        let copies = request.slots.iter().zip(Gate::for_processes(request.slots.len())).map(async |(&slot, gate)| {
-            let place = Place {
-                slot,
-                run: request.run,
-                isolation: request.isolation,
-                loads_everything: plan.modules.is_none(),
+        let place = |slot| Place {
+            slot,
+            run: request.run,
+            isolation: request.isolation,
+            loads_everything: request.modules.is_none(),
+        };
+        if let (Launch::Forked, Some(forks), &[slot], true) =
+            (plan.launch, &self.forks, &request.slots[..], request.isolation.overlay)
+        {
+            let Self { runner, sandbox, project, .. } = self;
+            let fork = Fork {
+                runner: &**runner,
+                sandbox,
+                project,
+                place: place(slot),
+                plan: &plan,
+                test_timeout: request.test_timeout,
             };
             let mut transcript = Transcript::new(asked.len());
+            if let Some((death, wall)) = forks.run(&fork, &mut transcript).await {
+                return Ok(RunResult { forked: true, ..transcript.into_result(&asked, death, wall) });
+            }
+        }
+        if plan.launch == Launch::Forked {
+            plan.launch = Launch::Fresh;
+        }
+        let copies = request.slots.iter().zip(Gate::for_processes(request.slots.len())).map(async |(&slot, gate)| {
+            let mut transcript = Transcript::new(asked.len());
             let gate = plan.gated.then_some(gate);
-            match self.execute(place, Some(&plan), request.test_timeout, gate, &mut transcript).await {
+            match self.execute(place(slot), Some(&plan), request.test_timeout, gate, &mut transcript).await {
                 Ok((death, wall)) => Ok(transcript.into_result(&asked, death, wall)),
                 // Only a check of the overlay asks for a copy where an overlay works, and the job can do without it.
                 Err(error) if error.is::<Unavailable>() && self.isolation().overlay => {
@@ -161,10 +188,13 @@ impl Executor {
         let stage = Stage { project: &self.project, folder: room.folder(), slot: place.slot };
         let (command, instructions) = self.runner.invocation(&stage, plan)?;
         let mut process = room.start(command)?;
-        let watch = Watch { runner: &*self.runner, instructions, test_timeout, gate };
+        let watch = Watch { runner: &*self.runner, instructions, test_timeout, gate, is_fork: false };
         let ended = supervise(&mut process, watch, transcript).await;
         room.clear(process).await;
-        ended
+        match ended? {
+            (Supervised::Ended(death), wall) => Ok((death, wall)),
+            (Supervised::Parked(_), _) => Err(anyhow!("a test process acted as a fork server")),
+        }
     }
 }
 

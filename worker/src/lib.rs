@@ -5,6 +5,7 @@
 
 mod event;
 mod executor;
+mod fork_server;
 mod runners;
 pub mod sandbox;
 mod session;

@@ -18,12 +18,18 @@ use flakesift_proto::{
         complete_request::Ending, worker_service_client::WorkerServiceClient,
     },
 };
-use futures::future::try_join_all;
+use futures::{
+    SinkExt, StreamExt, TryFutureExt, TryStreamExt,
+    future::{try_join, try_join_all},
+};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 
 use crate::executor::{Executor, Request, Trouble};
+
+/// For each slot.
+const MOST_UNACKNOWLEDGED: usize = 32;
 
 pub struct Options {
     pub name: String,
@@ -81,12 +87,28 @@ fn fault(error: impl Into<anyhow::Error>) -> Trouble {
     Trouble::Fault(error.into())
 }
 
+fn lost(status: tonic::Status) -> anyhow::Error {
+    anyhow::Error::new(status).context("lost the coordinator")
+}
+
 impl Session {
     async fn work(&self, slot: u32) -> Result<()> {
+        // A result is acknowledged only once it is on the disk, which the slot does not wait for.
+        let (results, unsent) = futures::channel::mpsc::channel(0);
+        let client = self.client.clone();
+        let complete = move |request: CompleteRequest| {
+            let mut client = client.clone();
+            async move { client.complete(request).await.map(drop) }
+        };
+        let completing = unsent.map(Ok).try_for_each_concurrent(MOST_UNACKNOWLEDGED, complete);
+        try_join(self.take_tasks(slot, results), completing.map_err(lost)).await.map(drop)
+    }
+
+    async fn take_tasks(&self, slot: u32, mut results: futures::channel::mpsc::Sender<CompleteRequest>) -> Result<()> {
         let mut client = self.client.clone();
+        let mut after_attempt = 0;
         loop {
-            let lease =
-                client.lease(LeaseRequest { worker: self.name.clone() }).await.context("lost the coordinator")?;
+            let lease = client.lease(LeaseRequest { worker: self.name.clone(), after_attempt }).await.map_err(lost)?;
             let Some(task) = lease.into_inner().task else { continue };
             let job = locked(&self.jobs).entry(task.job.clone()).or_default().clone();
             let unwanted = self.begin(task.attempt);
@@ -103,8 +125,8 @@ impl Session {
                 Some(Err(Trouble::Refusal(error))) => Ending::Refusal(format!("{error:#}")),
             };
             let fingerprint = job.executor.get().map(Executor::fingerprint).unwrap_or_default();
-            let request = CompleteRequest { attempt: task.attempt, fingerprint, ending: Some(ending) };
-            client.complete(request).await.context("lost the coordinator")?;
+            results.send(CompleteRequest { attempt: task.attempt, fingerprint, ending: Some(ending) }).await?;
+            after_attempt = task.attempt;
         }
     }
 
@@ -120,7 +142,7 @@ impl Session {
         loop {
             tokio::time::sleep(interval).await;
             let attempts = locked(&self.attempts).keys().copied().collect();
-            let renewed = self.client.clone().renew(RenewRequest { attempts }).await.context("lost the coordinator")?;
+            let renewed = self.client.clone().renew(RenewRequest { attempts }).await.map_err(lost)?;
             let attempts = locked(&self.attempts);
             renewed
                 .get_ref()

@@ -16,7 +16,7 @@ use tokio_util::{
 };
 
 use crate::{
-    event::{Event, MAX_LINE_BYTES},
+    event::{Event, MAX_LINE_BYTES, Parked},
     runners::Runner,
     sandbox::{Exit, Process},
     transcript::{Death, Phase, Transcript},
@@ -52,16 +52,24 @@ pub struct Watch<'a> {
     pub instructions: String,
     pub test_timeout: Duration,
     pub gate: Option<Gate>,
+    pub is_fork: bool,
 }
 
-/// Gives the way that the process ended, and its wall time. An error is a fault of ours, never a test's failure.
+pub enum Supervised {
+    Ended(Death),
+    /// Only a fork server does this.
+    Parked(Parked),
+}
+
+/// Watches until the process ends or parks. An error is a fault of ours, never a test's failure.
 pub async fn supervise(
     process: &mut Process,
     mut watch: Watch<'_>,
     transcript: &mut Transcript,
-) -> Result<(Death, Duration)> {
+) -> Result<(Supervised, Duration)> {
     let began = Instant::now();
-    let kills_before = oom_kills();
+    // What becomes of a fork is checked in a fresh process anyway.
+    let kills_before = if watch.is_fork { None } else { oom_kills() };
     let (events, mut to_process) = process.channel.split();
     // The socket reports a reset if the process dies with its instructions unread. That is the end, as is a last line
     // that death cut short.
@@ -90,8 +98,11 @@ pub async fn supervise(
             biased;
             Some(line) = events.next() => {
                 // What a process says while it is being stopped does not undo its timeout.
-                if stopped_after.is_none() && transcript.hear(parse(line)?, began.elapsed()) {
-                    since = Instant::now();
+                if stopped_after.is_none() {
+                    match parse(line)? {
+                        Event::Parked(parked) => return Ok((Supervised::Parked(parked), began.elapsed())),
+                        event => since = if transcript.hear(event, began.elapsed()) { Instant::now() } else { since },
+                    }
                 }
             }
             exit = process.helper.exit() => break exit?,
@@ -126,7 +137,7 @@ pub async fn supervise(
     let output = String::from_utf8_lossy(output.bytes.make_contiguous()).into_owned();
     let (name, description) = match (stopped_after, exit) {
         (_, Exit::Failed(error)) => bail!("{error}\n{}", last_lines(&output)),
-        (None, Exit::Signal(name)) if name == "SIGKILL" && oom_kills() != kills_before => {
+        (None, Exit::Signal(name)) if name == "SIGKILL" && kills_before.is_some() && oom_kills() != kills_before => {
             bail!("the machine ran out of memory and killed a test process. Try fewer at once, with -j")
         }
         (Some(allowed), _) => ("Timeout".to_owned(), format!("did not end within {}", seconds(allowed))),
@@ -134,7 +145,8 @@ pub async fn supervise(
         (None, Exit::Code(code)) => ("Exit".to_owned(), format!("ended its process with status {code}")),
     };
     let detail = watch.runner.last_words(&output);
-    Ok((Death { timed_out: stopped_after.is_some(), name, description, detail, output: last_lines(&output) }, wall))
+    let death = Death { timed_out: stopped_after.is_some(), name, description, detail, output: last_lines(&output) };
+    Ok((Supervised::Ended(death), wall))
 }
 
 fn parse(line: Result<String, LinesCodecError>) -> Result<Event> {

@@ -13,6 +13,7 @@ use crate::event::{Anchor, Ending, Event, Reported, shortened};
 const MAX_INCIDENTS: usize = 200;
 
 /// How the process ended, in words that fit after "it".
+#[derive(Default)]
 pub struct Death {
     pub timed_out: bool,
     /// Such as "SIGSEGV".
@@ -90,7 +91,7 @@ impl Transcript {
                 self.pins.push(Pin { tests: tests.into_iter().map(TestIx).collect(), anchor });
             }
             Event::Test { .. } => self.too_many_tests += 1,
-            Event::Module { .. } | Event::Pin { .. } => {}
+            Event::Module { .. } | Event::Pin { .. } | Event::Parked(_) => {}
             Event::Hints { hints } => self.hints = hints,
             Event::Uncollected { module, message } => self.incident(IncidentKind::Collection, module, message),
             Event::Ready => {

@@ -24,6 +24,8 @@ pub(crate) struct Board {
     pub(super) replays: HashMap<(u64, u32), Shared<LocalBoxFuture<'static, Rc<Run>>>>,
     /// Tests that wait for a culprit's next joint comparison. A key stays while its comparisons go on.
     pub(super) gatherings: HashMap<Culprit, Vec<Member>>,
+    /// Tests that are a few runs away from joining a gathering.
+    pub(super) on_the_way: u32,
     /// Contexts after which the framework breaks down in any test.
     pub(super) breakers: Vec<Vec<Step>>,
     pub(super) examining_breakdown: bool,

@@ -46,6 +46,7 @@ async fn is_to_blame(subject: &Subject, steps: &[Step], failure: &Failure) -> bo
             return false;
         }
     }
+    subject.distrust_forks();
     let oracle = BreaksDown(subject);
     if oracle.shows(&[]).await {
         return true;

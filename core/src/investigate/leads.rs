@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     outcome::{Mode, Side, Tally},
-    plan::{finished::Sighting, lab::State},
+    plan::{Finding, finished::Sighting, lab::State},
     run::{Company, Load, Purpose, RunSpec},
 };
 
@@ -67,16 +67,28 @@ pub(crate) async fn follow(subject: &Subject, lead: &Sighting, wanted: Side) -> 
         state.board.searches_ended += 1;
         state.board.culprits.extend(culprit.clone().filter(|culprit| !state.board.culprits.contains(culprit)));
     });
-    let culprit = culprit?;
-    match confirm_jointly(subject, &culprit).await {
-        Some(found) => Some(found),
-        None => confirm(subject, culprit.steps, wanted, true).await,
+    let mut found = None;
+    if let Some(culprit) = culprit {
+        let context = context::describe(&culprit.steps, subject.suite());
+        let effect = if wanted == Side::Fail { "fails" } else { "passes" };
+        lab.state_mut()
+            .findings
+            .push(Finding::Suspected { test: subject.test, context: format!("{effect} {context}") });
+        found = confirm_jointly(subject, &culprit).await;
+        if found.is_none() {
+            found = confirm(subject, culprit.steps, wanted, true).await;
+        }
     }
+    if found.is_none() {
+        subject.distrust_forks();
+    }
+    found
 }
 
 async fn search(subject: &Subject, steps: &[Step], wanted: Side) -> Option<Culprit> {
+    // Searching in fresh processes costs enough to check once more that the test does not do it alone.
     let before = subject.control_outcomes().count(wanted);
-    subject.sample_control(1).await;
+    subject.sample_control(u32::from(!subject.forks())).await;
     if subject.control_outcomes().count(wanted) > before {
         return None;
     }
@@ -109,9 +121,7 @@ async fn replay(subject: &Subject, lead: &Sighting, wanted: Side, attempt: u32) 
     let shared = {
         let mut state = lab.state_mut();
         let unexplained = |state: &State, test| {
-            lab.job.is_target(test)
-                && state.cases.get(&test).is_none_or(|case| case.conclusion.is_none())
-                && state.ledger[test].counts().everywhere().passed > 0
+            lab.job.is_target(test) && !state.is_concluded(test) && state.ledger[test].counts().everywhere().passed > 0
         };
         let last = run.outcomes().rposition(|(test, status)| status.is_failure() && unexplained(&state, test));
         let load = match run.spec.load {
@@ -141,10 +151,12 @@ async fn try_known_culprits(
         let oracle = OneTrial(subject, wanted);
         let single = culprit.steps.len() == 1;
         if !single {
-            if !oracle.shows(&culprit.steps).await {
-                continue;
-            }
-            culprit.steps = without_spare_steps(culprit.steps, &oracle).await;
+            let fitted = async {
+                let shows = oracle.shows(&culprit.steps).await;
+                if shows { Some(without_spare_steps(culprit.steps, &oracle).await) } else { None }
+            };
+            let Some(steps) = together::on_the_way(&subject.lab, fitted).await else { continue };
+            culprit.steps = steps;
         }
         if let Some(found) = confirm_jointly(subject, &culprit).await {
             return Some(found);
@@ -212,6 +224,7 @@ async fn confirm(subject: &Subject, mut steps: Vec<Step>, wanted: Side, cut_down
 
 /// With all the rounds in: looks for an effect that comes only sometimes, or that other failures hide.
 pub(crate) async fn look_closely(subject: &Subject, followed: &HashSet<u64>) -> Option<OrderDependence> {
+    subject.distrust_forks();
     let rounds = subject.lab.state().ledger[subject.test].counts().in_rounds();
     if rounds.failed >= TELLING || subject.control_outcomes().failed > 0 {
         subject.sample_control(CONTROL_SAMPLES.saturating_sub(subject.control_outcomes().total())).await;

@@ -228,8 +228,7 @@ impl Inquiry {
     async fn look_for_a_pass(&mut self) -> Option<Sighting> {
         let (lab, test) = (self.subject.lab.clone(), self.subject.test);
         for draw in [Draw::ORIGINAL, Draw::REVERSED] {
-            let was_drawn =
-                |lead: &Sighting| matches!(lead.run.spec.order, Order::Drawn { draw: drawn, .. } if drawn == draw);
+            let was_drawn = |lead: &Sighting| matches!(lead.run.spec.order, Order::Drawn { draw: drawn, from: 0, .. } if drawn == draw);
             if lab.state().ledger.in_rounds(test).any(|(sighting, _)| was_drawn(&sighting)) {
                 continue;
             }
@@ -246,6 +245,7 @@ impl Inquiry {
         if self.subject.isolation.private_network {
             self.subject.isolation = Isolation { private_network: false, ..self.subject.isolation };
             self.subject.forget_control();
+            self.subject.distrust_forks();
             self.subject.sample_control(1).await;
         }
         None

@@ -67,7 +67,7 @@ pub(crate) async fn order_dependence(
 ) -> Option<OrderDependence> {
     let deterministic = comparison.is_deterministic();
     let attempts = |wanted| match (deterministic, proof) {
-        (true, Proof::Joint) => Attempts::exactly(wanted, 2),
+        (true, Proof::Joint) => Attempts::exactly(wanted, 1),
         (true, _) => Attempts::exactly(wanted, 3),
         (false, _) => Attempts::until_seen(wanted),
     };
@@ -140,7 +140,7 @@ pub(crate) async fn attempt(subject: &Subject, steps: &[Step], launch: Launch, a
     let spec = || {
         let fresh = subject.fresh_seeds();
         let seeds = match (attempts.held, launch) {
-            (Some(held), Launch::Fresh) => held,
+            (Some(held), Launch::Fresh | Launch::Forked) => held,
             // A plain command can hold only the hash seed.
             (Some(held), Launch::Plain { .. }) => Seeds { hash: held.hash, ..fresh },
             (None, _) => fresh,

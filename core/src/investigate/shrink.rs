@@ -34,7 +34,7 @@ pub(crate) struct OneTrial<'a>(pub &'a Subject, pub Side);
 
 impl Oracle for OneTrial<'_> {
     async fn shows(&self, steps: &[Step]) -> bool {
-        self.0.trial(steps).await == Some(self.1)
+        self.0.quick_trial(steps).await == Some(self.1)
     }
 }
 
@@ -69,29 +69,32 @@ pub(crate) enum Shrunk {
 /// `steps` must have shown the effect, and the empty context must not have.
 pub(crate) async fn shrink(subject: &Subject, wanted: Side, steps: &[Step], oracle: &impl Oracle) -> Shrunk {
     let fit = Fit::of(subject, wanted);
+    let weights = fit.weights(subject, steps);
     let search = Search {
         steps,
-        weights: fit.weights(subject, steps),
+        weights,
         oracle,
+        fixed: RefCell::default(),
         answers: RefCell::default(),
         questions: Cell::new(0),
     };
-    let mut known = ranked(&search.weights);
-    let (mut pool, loads): (Vec<usize>, Vec<usize>) = known.iter().partition(|&&at| steps[at].test().is_some());
+    let all = ranked(&search.weights);
+    let (tests, loads): (Vec<usize>, Vec<usize>) = all.iter().partition(|&&at| steps[at].test().is_some());
+    // Forks are cheapest while every question loads the same modules. Fresh processes are cheapest with the fewest.
+    let keeps_loads = subject.forks() && !loads.is_empty();
     let always_in_rounds = fit.rounds.count(wanted.opposite()) == 0;
-    if pool.is_empty() || (always_in_rounds && !loads.is_empty() && search.shows(&loads).await) {
-        known.clone_from(&loads);
-        pool = loads;
+    let found =
+        if tests.is_empty() || (!loads.is_empty() && (keeps_loads || always_in_rounds) && search.shows(&loads).await) {
+            search.needed(loads.clone(), loads).await
+        } else if keeps_loads && subject.forks() {
+            search.tests_then_loads(tests, loads).await
+        } else {
+            search.needed(tests, all).await
+        };
+    match found {
+        Ok(found) => Shrunk::Minimal(blame_loads(subject, without_spare_steps(found, oracle).await, oracle).await),
+        Err(shortest) => Shrunk::Partly(shortest),
     }
-    let found = match search.lone_culprit(pool, &mut known).await {
-        Some(at) => vec![at],
-        None => match search.joint_culprit(known).await {
-            Ok(found) => found,
-            Err(shortest) => return Shrunk::Partly(search.pick(&shortest)),
-        },
-    };
-    let culprit = without_spare_steps(search.pick(&found), oracle).await;
-    Shrunk::Minimal(blame_loads(subject, culprit, oracle).await)
 }
 
 /// Leaves out each step that the effect does not need.
@@ -129,13 +132,15 @@ struct Search<'a, O> {
     steps: &'a [Step],
     weights: Vec<f64>,
     oracle: &'a O,
+    /// Part of every question.
+    fixed: RefCell<Vec<usize>>,
     answers: RefCell<HashMap<Vec<Step>, bool>>,
     questions: Cell<u32>,
 }
 
 impl<O: Oracle> Search<'_, O> {
     fn pick(&self, positions: &[usize]) -> Vec<Step> {
-        let mut positions = positions.to_vec();
+        let mut positions = [positions, &self.fixed.borrow()].concat();
         positions.sort_unstable();
         positions.into_iter().map(|at| self.steps[at]).collect()
     }
@@ -154,6 +159,25 @@ impl<O: Oracle> Search<'_, O> {
     /// Where to split `pool` so that each part is as likely to hold the culprit. Neither part is empty.
     fn middle(&self, pool: &[usize]) -> usize {
         holding(pool, &self.weights, 0.5).clamp(1, pool.len() - 1)
+    }
+
+    /// The steps of `known` that the effect needs, with the fixed ones. It is likeliest to be one of `pool`.
+    async fn needed(&self, pool: Vec<usize>, known: Vec<usize>) -> Result<Vec<Step>, Vec<Step>> {
+        self.needed_positions(pool, known).await.map(|found| self.pick(&found)).map_err(|shortest| self.pick(&shortest))
+    }
+
+    async fn needed_positions(&self, pool: Vec<usize>, mut known: Vec<usize>) -> Result<Vec<usize>, Vec<usize>> {
+        match self.lone_culprit(pool, &mut known).await {
+            Some(at) => Ok(vec![at]),
+            None => self.joint_culprit(known).await,
+        }
+    }
+
+    async fn tests_then_loads(&self, tests: Vec<usize>, loads: Vec<usize>) -> Result<Vec<Step>, Vec<Step>> {
+        self.fixed.replace(loads.clone());
+        let tests = self.needed_positions(tests.clone(), tests).await.map_err(|shortest| self.pick(&shortest))?;
+        self.fixed.replace(tests);
+        if self.shows(&[]).await { Ok(self.pick(&[])) } else { self.needed(loads.clone(), loads).await }
     }
 
     /// Bisects on the guess that one step is enough, which never runs a step twice in vain. Keeps `known` the

@@ -1,10 +1,13 @@
 //! The test under investigation, and how to run it in a chosen context.
 
-use std::{cell::Cell, rc::Rc};
+use std::cell::Cell;
 
 use futures::future::join_all;
 
-use super::context::{self, Step};
+use super::{
+    context::{self, Step},
+    together::on_the_way,
+};
 use crate::{
     order::Order,
     outcome::{Mode, Side, Status, Tally},
@@ -14,7 +17,7 @@ use crate::{
         needs::need,
     },
     random::{Generator, Seeds, Stream},
-    run::{Isolation, Launch, Purpose, RunSpec},
+    run::{Company, Isolation, Launch, Load, Purpose, RunSpec},
     suite::{Suite, TestIx},
 };
 
@@ -27,6 +30,8 @@ pub(crate) struct Subject {
     /// What contexts are compared with: nothing, unless the test is skipped when alone.
     pub control: Vec<Step>,
     control_outcomes: Cell<Tally>,
+    /// Off once a search has led nowhere, in case forks were why.
+    trusts_forks: Cell<bool>,
 }
 
 impl Subject {
@@ -39,6 +44,7 @@ impl Subject {
             base: Vec::new(),
             control: Vec::new(),
             control_outcomes: Cell::default(),
+            trusts_forks: Cell::new(true),
         }
     }
 
@@ -54,7 +60,7 @@ impl Subject {
                     None => lab.alone_spec(&state, test, 0),
                 }
             };
-            lab.run(spec).await;
+            on_the_way(lab, lab.run(spec)).await;
         };
         if needs_declared && alone == Status::Passed {
             subject.base = lab.suite().declared_before(test).into_iter().map(Step::Test).collect();
@@ -157,10 +163,36 @@ impl Subject {
         self.side_of(self.spec(steps, self.fresh_seeds())).await
     }
 
+    /// Whether [`Self::quick_trial`] asks for a fork.
+    pub fn forks(&self) -> bool {
+        let state = self.lab.state();
+        self.trusts_forks.get() && self.lab.can_fork(&state) && state.company(self.test) == Company::Any
+    }
+
+    pub fn distrust_forks(&self) {
+        self.trusts_forks.set(false);
+    }
+
+    /// A trial that only guides a search, and so may be forked.
+    pub async fn quick_trial(&self, steps: &[Step]) -> Option<Side> {
+        if !self.forks() {
+            return self.trial(steps).await;
+        }
+        let spec = RunSpec { launch: Launch::Forked, ..self.spec(steps, self.lab.fork_seeds(self.fresh_seeds())) };
+        let run = self.lab.run(spec).await;
+        if !run.forked && run.spec.load == Load::Suite {
+            self.distrust_forks();
+        }
+        self.last_side_in(&run)
+    }
+
     pub async fn side_of(&self, spec: RunSpec) -> Option<Side> {
-        let run: Rc<Run> = self.lab.run(spec).await;
-        // A runner that chose the order itself must still have put the test last.
-        self.side_in(&run).filter(|_| run.order.last() == Some(&self.test))
+        self.last_side_in(&*self.lab.run(spec).await)
+    }
+
+    /// A runner that chose the order itself must still have put the test last.
+    fn last_side_in(&self, run: &Run) -> Option<Side> {
+        self.side_in(run).filter(|_| run.order.last() == Some(&self.test))
     }
 
     pub fn side_in(&self, run: &Run) -> Option<Side> {

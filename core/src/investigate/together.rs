@@ -59,9 +59,25 @@ pub(crate) async fn compare(subject: &Subject, culprit: &Culprit) -> Option<Comp
     answered(receiver).await
 }
 
+/// Holds gatherings back during `errand`. Runs end one by one, so otherwise each test would find nobody else there.
+pub(crate) async fn on_the_way<T>(lab: &Lab, errand: impl Future<Output = T>) -> T {
+    lab.state_mut().board.on_the_way += 1;
+    let result = errand.await;
+    let mut state = lab.state_mut();
+    state.board.on_the_way -= 1;
+    if state.board.on_the_way == 0 {
+        state.announce();
+    }
+    result
+}
+
 async fn serve(lab: Lab, culprit: Culprit) {
     loop {
         lab.after_the_others().await;
+        while lab.state().board.on_the_way > 0 {
+            lab.until(|state| (state.board.on_the_way == 0).then_some(())).await;
+            lab.after_the_others().await;
+        }
         let mut members = lab.state_mut().board.gatherings.get_mut(&culprit).map(std::mem::take).unwrap_or_default();
         if members.len() < FEWEST_MEMBERS {
             lab.state_mut().board.gatherings.remove(&culprit);

@@ -78,9 +78,9 @@ pub(crate) async fn establish(lab: Lab) {
     } else {
         Isolation { overlay: job.suite.abilities().overlay, private_network: false }
     };
-    let isolates_all = isolation_is_affordable(&lab);
     lab.publish(|state| {
-        state.setting = Some(Setting { isolation, isolates_all });
+        state.setting = Some(Setting { isolation, isolates_all: job.policy.allows(Mode::Isolated) });
+        super::isolation::reconsider(&lab, state);
         state.held.clear();
     });
     if !starts_from_given && !given.is_empty() {
@@ -95,29 +95,6 @@ pub(crate) async fn establish(lab: Lab) {
 fn with_pins(lab: &Lab, order: &[TestIx]) -> Vec<TestIx> {
     let mut seen = std::collections::HashSet::new();
     order.iter().flat_map(|test| lab.suite().unit_of(test)).copied().filter(|&test| seen.insert(test)).collect()
-}
-
-fn isolation_is_affordable(lab: &Lab) -> bool {
-    let job = &lab.job;
-    if !job.policy.modes.is_empty() {
-        return job.policy.allows(Mode::Isolated);
-    }
-    let mut state = lab.state_mut();
-    let Some(round) = state.timing.round_seconds() else { return true };
-    let isolation = state.timing.alone_seconds(&job.suite, &job.targets) * job.targets.len() as f64;
-    let rounds = round * f64::from(job.passes_needed);
-    // So few runs are never the larger cost, whatever the clock said of one round.
-    if isolation <= rounds || job.targets.len() <= job.passes_needed as usize {
-        return true;
-    }
-    state.note(format!(
-        "Only tests that fail are run alone, because running all {} alone would cost {:.1} times as much as the \
-         rounds. A brittle test that passes in nearly every order can be missed. \
-         To run each alone, add --modes original,shuffled,isolated.",
-        counted(job.targets.len(), "test"),
-        isolation / rounds,
-    ));
-    false
 }
 
 impl Baseline {

@@ -37,8 +37,10 @@ impl Expenses {
         self.test_executions += (u64::from(result.reached) - absent) * processes;
         self.wall_seconds = self.wall_seconds.max(record.finished_at.as_secs_f64());
         self.process_seconds += result.wall.as_secs_f64();
-        // A plain command that does not work is simply not offered.
-        for incident in result.incidents.iter().filter(|_| spec.launch == Launch::Fresh) {
+        // A plain command that does not work is simply not offered, and a fork's troubles may be its own.
+        for incident in
+            result.incidents.iter().filter(|_| !result.forked && !matches!(spec.launch, Launch::Plain { .. }))
+        {
             if incident.kind == IncidentKind::EndedEarly {
                 self.last_early_end.clone_from(&incident.message);
             }
@@ -84,7 +86,7 @@ impl Expenses {
             wall_seconds: self.wall_seconds,
             rounds: self.rounds(),
             runs_by_mode: self.runs_by_mode.clone(),
-            deeper: None,
+            ..Cost::default()
         }
     }
 

@@ -24,6 +24,7 @@ pub(crate) struct Run {
     /// Where the framework itself broke down, if earlier tests may be to blame.
     pub disputed: Option<usize>,
     pub beside: u32,
+    pub forked: bool,
     pub command: Option<String>,
     positions: OnceCell<Vec<u32>>,
 }
@@ -45,6 +46,7 @@ impl Run {
             disputed: disputed.map(|exception| exception.position as usize),
             // A solo run may still have shared its machine with another job, which no more runs of ours can change.
             beside: if record.spec.company == Company::Solo { 0 } else { result.beside },
+            forked: result.forked,
             command: result.command.clone(),
             positions: OnceCell::new(),
         }

@@ -16,7 +16,7 @@ use futures::{channel::oneshot, executor::LocalSpawner, task::LocalSpawnExt};
 use super::{
     Finding,
     finished::{Run, Sighting},
-    ledger::Ledger,
+    ledger::{History, Ledger},
     timing::Timing,
 };
 use crate::{
@@ -24,7 +24,7 @@ use crate::{
     order::Order,
     outcome::{Failure, Mode},
     policy::Policy,
-    random::{Generator, Stream},
+    random::{Generator, Seeds, Stream},
     run::{Company, Exception, Isolation, Launch, Load, Purpose, RunSpec},
     select::Question,
     suite::{Suite, TestIx},
@@ -99,6 +99,10 @@ impl State {
 
     pub fn case(&mut self, test: TestIx) -> &mut Case {
         self.cases.entry(test).or_default()
+    }
+
+    pub fn is_concluded(&self, test: TestIx) -> bool {
+        self.cases.get(&test).is_some_and(|case| case.conclusion.is_some())
     }
 
     pub fn isolation(&self) -> Isolation {
@@ -238,16 +242,33 @@ impl Lab {
         let serial = state.ledger[test].alone_serial + later;
         let mut tests = if needs_declared { self.suite().declared_before(test) } else { Vec::new() };
         tests.extend(unit);
+        let any = |holds: fn(&History) -> bool| unit.iter().any(|&member| holds(&state.ledger[member]));
+        let is_apart = any(|history| history.apart);
+        let is_first_and_healthy = serial == 0 && !is_apart && !any(History::has_failed);
+        let forks = is_first_and_healthy && self.job.policy.allows(Mode::Isolated) && self.can_fork(state);
+        // The fresh process that checks a fork's failure gets the same seeds, so that it is the same sample.
+        let repeats_fork = serial == 1 && any(|history| history.failed_in_fork);
+        let seeds =
+            |serial: u32| Generator::new(self.job.seed, Stream::IsolatedSeeds, test.0.into(), serial.into()).seeds();
         RunSpec {
             mode: if self.job.policy.allows(Mode::Isolated) { Mode::Isolated } else { Mode::Probe },
             purpose: Purpose::Alone { test, serial },
             order: Order::Listed(tests),
             load: Load::OWN,
-            seeds: Generator::new(self.job.seed, Stream::IsolatedSeeds, test.0.into(), serial.into()).seeds(),
-            launch: Launch::Fresh,
-            company: if unit.iter().any(|&member| state.ledger[member].apart) { Company::Solo } else { Company::Any },
+            seeds: if forks || repeats_fork { self.fork_seeds(seeds(0)) } else { seeds(serial) },
+            launch: if forks { Launch::Forked } else { Launch::Fresh },
+            company: if is_apart { Company::Solo } else { Company::Any },
             isolation: state.isolation(),
         }
+    }
+
+    pub fn can_fork(&self, state: &State) -> bool {
+        self.suite().abilities().forks && state.isolation().overlay
+    }
+
+    /// All of a job's forks have one hash seed, so that one parent can serve them.
+    pub fn fork_seeds(&self, fresh: Seeds) -> Seeds {
+        Seeds { hash: Generator::new(self.job.seed, Stream::ForkSeeds, 0, 0).seeds().hash, ..fresh }
     }
 }
 

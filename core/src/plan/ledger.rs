@@ -41,6 +41,11 @@ impl Counts {
         self.turns[Mode::Original] + self.turns[Mode::Shuffled]
     }
 
+    fn retract_isolated_pass(&mut self) {
+        self.turns[Mode::Isolated] -= 1;
+        self.tallies[Mode::Isolated].passed -= 1;
+    }
+
     fn record(&mut self, mode: Mode, side: Option<Side>) {
         self.turns[mode] += 1;
         let Some(side) = side else { return };
@@ -71,6 +76,10 @@ pub(crate) struct History {
     /// Its latest isolated run.
     pub alone: Option<Status>,
     pub alone_serial: u32,
+    /// Its isolated pass is from a fork, and whether that had other runs beside it.
+    forked_pass: Option<bool>,
+    /// It failed in a fork, which counts for nothing until a fresh process does the same.
+    pub failed_in_fork: bool,
     /// It failed without the tests that the project declares to come before it.
     pub needs_declared: bool,
     /// A breakdown of the framework during it was shown to be its own doing.
@@ -136,6 +145,14 @@ impl History {
     }
 
     fn log(&mut self, mode: Mode, failure: &Failure) {
+        // A fork's pass is not good enough to make a test flaky, or to rest an investigation on.
+        if let Some(crowded) = self.forked_pass.take() {
+            self.alone = None;
+            self.all.retract_isolated_pass();
+            if !crowded {
+                self.uncrowded.retract_isolated_pass();
+            }
+        }
         let trouble = self.trouble.get_or_insert_default();
         if mode == Mode::Probe { &mut trouble.probe_failures } else { &mut trouble.scored_failures }.record(failure);
     }
@@ -182,6 +199,13 @@ impl Ledger {
                 && suite.unit_of(&subject).contains(&test)
             {
                 history.alone_serial = history.alone_serial.max(serial + 1);
+                if run.forked {
+                    history.failed_in_fork |= status.is_failure();
+                    if status != Status::Passed || history.alone.is_some() || history.has_failed() {
+                        continue;
+                    }
+                    history.forked_pass = Some(run.crowded());
+                }
                 if undeclared && !history.needs_declared {
                     history.needs_declared = true;
                     continue;

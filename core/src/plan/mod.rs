@@ -6,10 +6,12 @@
 mod baseline;
 mod expenses;
 pub(crate) mod finished;
+mod isolation;
 pub(crate) mod lab;
 pub(crate) mod ledger;
 pub(crate) mod needs;
 mod schedule;
+mod shards;
 mod timing;
 mod verdicts;
 
@@ -42,6 +44,11 @@ pub struct Dispatch {
 pub enum Finding {
     /// The test has a verdict other than non-flaky.
     Concluded(TestIx),
+    /// A search has ended with this context, which is yet to be confirmed.
+    Suspected {
+        test: TestIx,
+        context: String,
+    },
     Note(String),
 }
 
@@ -64,6 +71,7 @@ pub struct Planner {
     lab: Lab,
     experiments: LocalPool,
     schedule: Schedule,
+    slots: u32,
     running: HashSet<RunSpec>,
     expenses: Expenses,
 }
@@ -76,19 +84,20 @@ impl Planner {
         if !lab.job.targets.is_empty() {
             lab.spawn(baseline::establish(lab.clone()));
         }
-        let mut planner = Self {
-            lab,
-            experiments,
-            schedule: Schedule::default(),
-            running: HashSet::new(),
-            expenses: Expenses::default(),
-        };
+        let schedule = Schedule::new(&lab.job);
+        let mut planner =
+            Self { lab, experiments, schedule, slots: 1, running: HashSet::new(), expenses: Expenses::default() };
         planner.advance();
         planner
     }
 
     pub fn suite(&self) -> &Suite {
         self.lab.suite()
+    }
+
+    /// How many runs can go on at once. With more than there are rounds left, rounds are split into shards.
+    pub fn set_slots(&mut self, slots: u32) {
+        self.slots = slots;
     }
 
     /// The next run to start, if there is one that can start now. It counts as running until it is recorded.
@@ -120,13 +129,14 @@ impl Planner {
         match run.spec.purpose {
             Purpose::Baseline { .. } => drop(state.held.insert(run.number, exceptions.clone())),
             // The project's own plugins order a plain run, and a crowd is there to provoke failures.
-            _ if run.spec.launch != Launch::Fresh || matches!(run.spec.company, Company::Crowd(_)) => {}
+            _ if matches!(run.spec.launch, Launch::Plain { .. }) || matches!(run.spec.company, Company::Crowd(_)) => {}
             _ if run.spec.isolation != state.isolation() => {}
+            Purpose::Experiment { .. } if run.forked => {}
             _ => state.enter(&run, exceptions, &job.suite),
         }
-        if let Purpose::Round { .. } = run.spec.purpose {
-            let remainder = run.remainder(&job.suite);
-            self.schedule.finished(&run.spec, remainder.is_some());
+        if matches!(run.spec.mode, Mode::Original | Mode::Shuffled) {
+            let remainder = run.remainder(&job.suite).filter(|_| matches!(run.spec.purpose, Purpose::Round { .. }));
+            self.schedule.finished(&run, remainder.is_some());
             if let Some(remainder) = remainder {
                 state.request(remainder);
             }
@@ -136,6 +146,9 @@ impl Planner {
         if !state.notable.is_empty() || (run.spec.mode != Mode::Probe && !(expected && job.has_rounds())) {
             state.needs_changed = true;
             state.announce();
+        }
+        if run.spec.mode == Mode::Isolated {
+            isolation::reconsider(&self.lab, &mut state);
         }
         state.answer(&run);
         drop(state);
@@ -174,7 +187,7 @@ impl Planner {
         let rounds_left = self.schedule.rounds_left();
         let seconds_left = state.setting.map(|_| {
             state.timing.round_seconds().unwrap_or(0.0) * f64::from(rounds_left)
-                + state.timing.alone_seconds(&job.suite, &job.targets) * f64::from(isolated_left)
+                + state.timing.alone_seconds(job, self.lab.can_fork(&state)) * f64::from(isolated_left)
                 + state.timing.probe_seconds() * state.open_requests() as f64
         });
         Progress {
@@ -212,7 +225,7 @@ impl Planner {
         }
         state.setting?;
         self.schedule.refresh(&self.lab.job, &mut state);
-        self.schedule.propose(&self.lab, &state, &self.running)
+        self.schedule.propose(&self.lab, &state, &self.running, self.slots)
     }
 
     /// Lets every experiment go as far as the records allow.

@@ -24,8 +24,8 @@ pub(crate) struct Need {
 pub(crate) fn need(job: &Job, state: &State, test: TestIx) -> Option<Need> {
     let history = &state.ledger[test];
     let scored = history.counts().scored();
-    let concluded = state.cases.get(&test).is_some_and(|case| case.conclusion.is_some());
-    let wanted = (if concluded { 0 } else { job.passes_needed }).max(outcomes_for_rate_width(job, scored));
+    let wanted =
+        (if state.is_concluded(test) { 0 } else { job.passes_needed }).max(outcomes_for_rate_width(job, scored));
     let outcomes = wanted.saturating_sub(scored.total());
     (outcomes > 0 && !is_fruitless(history, wanted)).then(|| Need { outcomes, mode: best_mode(job, history) })
 }

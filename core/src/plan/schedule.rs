@@ -1,17 +1,19 @@
 //! Chooses the scored runs: rounds, and each test alone.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::{
+    finished::Run,
     lab::{Job, Lab, State},
     needs::{awaits_isolation, need},
+    shards::{self, Coverage},
 };
 use crate::{
     order::{Draw, Order, Pattern},
     outcome::Mode,
     random::{Generator, Stream},
     run::{Company, Launch, Load, Purpose, RunSpec},
-    suite::{Reordering, TestIx},
+    suite::{Anchor, Reordering, TestIx},
 };
 
 /// Most victims show in the first few orders, so those go before the isolated runs.
@@ -28,30 +30,48 @@ struct Demand {
     solo: bool,
 }
 
-#[derive(Default)]
 pub(crate) struct Schedule {
     started: HashSet<u32>,
-    /// Rounds that are running, or have a remainder to run.
-    open: HashSet<u32>,
+    /// For each round that is under way: its runs that are yet to end.
+    open: HashMap<u32, u32>,
+    /// The shards of the latest round that have not started.
+    shards: VecDeque<RunSpec>,
+    coverage: Coverage,
     demand: Demand,
     alone_cursor: usize,
     no_test_wants_isolation: bool,
 }
 
 impl Schedule {
+    pub fn new(job: &Job) -> Self {
+        let (started, open, shards, demand) = Default::default();
+        Self {
+            started,
+            open,
+            shards,
+            coverage: Coverage::new(job),
+            demand,
+            alone_cursor: 0,
+            no_test_wants_isolation: false,
+        }
+    }
+
     pub fn refresh(&mut self, job: &Job, state: &mut State) {
         if !std::mem::take(&mut state.needs_changed) {
             return;
         }
         self.no_test_wants_isolation = false;
         self.demand = Demand { needy: vec![false; job.suite.len()], original_is_enough: true, ..Demand::default() };
+        self.coverage.forget(|test| state.is_concluded(test));
+        let owed = self.coverage.rounds_owed(job, &state.timing, (self.started.len() - self.open.len()) as u32);
         for &test in &job.targets {
-            let Some(need) = need(job, state, test).filter(|need| need.mode != Mode::Isolated) else { continue };
-            let rounds = need.outcomes - u32::from(awaits_isolation(state, test));
+            let need = need(job, state, test).filter(|need| need.mode != Mode::Isolated);
+            let own = need.map_or(0, |need| need.outcomes - u32::from(awaits_isolation(state, test)));
+            let rounds = if state.is_concluded(test) { own } else { own.max(owed) };
             if rounds > 0 {
                 self.demand.rounds = self.demand.rounds.max(rounds);
                 self.demand.needy[test.index()] = true;
-                self.demand.original_is_enough &= need.mode == Mode::Original;
+                self.demand.original_is_enough &= owed == 0 && need.is_some_and(|need| need.mode == Mode::Original);
                 self.demand.solo |= state.ledger[test].apart;
             }
         }
@@ -65,44 +85,73 @@ impl Schedule {
         self.demand.solo
     }
 
+    pub fn coverage(&self) -> &Coverage {
+        &self.coverage
+    }
+
     /// The next scored run. It is offered again until [`Self::started`] hears of it.
-    pub fn propose(&mut self, lab: &Lab, state: &State, running: &HashSet<RunSpec>) -> Option<RunSpec> {
+    pub fn propose(&mut self, lab: &Lab, state: &State, running: &HashSet<RunSpec>, slots: u32) -> Option<RunSpec> {
         let wants_round = (self.open.len() as u32) < self.demand.rounds;
-        if wants_round && self.started.len() < ROUNDS_BEFORE_ISOLATION {
-            return Some(self.round(&lab.job, state));
+        // Isolated runs are short, so with a slot for every round they fill the gaps rather than go first.
+        let round_goes_first = self.started.len() < ROUNDS_BEFORE_ISOLATION || self.demand.rounds <= slots;
+        if self.shards.is_empty() {
+            let isolated = if wants_round && round_goes_first { None } else { self.isolated(lab, state, running) };
+            if isolated.is_some() || !wants_round {
+                return isolated;
+            }
+            self.begin_round(&lab.job, state, slots);
         }
-        self.isolated(lab, state, running).or_else(|| wants_round.then(|| self.round(&lab.job, state)))
+        self.shards.front().cloned()
     }
 
     pub fn started(&mut self, spec: &RunSpec) {
-        if let Purpose::Round { number } = spec.purpose {
-            self.started.insert(number);
-            self.open.insert(number);
+        if self.shards.front() == Some(spec) {
+            self.shards.pop_front();
         }
     }
 
-    pub fn finished(&mut self, spec: &RunSpec, has_remainder: bool) {
-        self.started(spec);
-        if let (Purpose::Round { number }, false) = (spec.purpose, has_remainder) {
+    /// Takes a run of a round, or of the baseline.
+    pub fn finished(&mut self, run: &Run, has_remainder: bool) {
+        self.coverage.add(run);
+        let Purpose::Round { number, is_shard } = run.spec.purpose else { return };
+        self.coverage.was_sharded |= is_shard;
+        // A resumed job hears of rounds that an earlier process began.
+        self.started.insert(number);
+        let runs = self.open.entry(number).or_insert(1);
+        *runs -= u32::from(!has_remainder);
+        if *runs == 0 {
             self.open.remove(&number);
         }
     }
 
-    fn round(&self, job: &Job, state: &State) -> RunSpec {
+    fn begin_round(&mut self, job: &Job, state: &State, slots: u32) {
         let number = (0..).find(|number| !self.started.contains(number)).unwrap_or(u32::MAX);
         let draw = if self.demand.original_is_enough { Draw::ORIGINAL } else { draw(job, number) };
         // Nothing after the last test that needs this round can change an outcome that is needed.
-        let last_needy = draw.tests(&job.suite, job.seed).iter().rposition(|test| self.demand.needy[test.index()]);
-        RunSpec {
-            mode: if draw == Draw::ORIGINAL { Mode::Original } else { Mode::Shuffled },
-            purpose: Purpose::Round { number },
-            order: Order::Drawn { draw, from: 0, to: last_needy.map_or(0, |last| last as u32 + 1) },
+        let mut order = draw.tests(&job.suite, job.seed);
+        order.truncate(order.iter().rposition(|test| self.demand.needy[test.index()]).map_or(0, |last| last + 1));
+        // A shard would lack the tests that are declared to come first, or that a test declared last relies on.
+        let is_divisible = job.policy.allows(Mode::Shuffled)
+            && !self.demand.original_is_enough
+            && job.suite.pins().iter().all(|pin| pin.anchor == Anchor::Anywhere);
+        let slots = if self.demand.solo { 1 } else { slots };
+        let shards =
+            if is_divisible { shards::count(job, &state.timing, &self.coverage, slots, self.demand.rounds) } else { 1 };
+        let stretches = shards::split(job, &state.timing, &order, shards);
+        let is_shard = stretches.len() > 1;
+        self.started.insert(number);
+        self.open.insert(number, stretches.len() as u32);
+        self.shards.extend(stretches.into_iter().map(|(from, to)| RunSpec {
+            // A shard of the original order is another context than the whole of it.
+            mode: if draw == Draw::ORIGINAL && !is_shard { Mode::Original } else { Mode::Shuffled },
+            purpose: Purpose::Round { number, is_shard },
+            order: Order::Drawn { draw, from, to },
             load: Load::Suite,
-            seeds: Generator::new(job.seed, Stream::RoundSeeds, 0, number.into()).seeds(),
+            seeds: Generator::new(job.seed, Stream::RoundSeeds, from.into(), number.into()).seeds(),
             launch: Launch::Fresh,
             company: if self.demand.solo { Company::Solo } else { Company::Any },
             isolation: state.isolation(),
-        }
+        }));
     }
 
     fn isolated(&mut self, lab: &Lab, state: &State, running: &HashSet<RunSpec>) -> Option<RunSpec> {
@@ -152,7 +201,10 @@ fn draw(job: &Job, round: u32) -> Draw {
         }
         shuffle -= block;
     }
-    let pair = shuffle / 2;
-    let flat = pair % 2 == 0 && job.suite.abilities().reordering != Reordering::WithinGroups;
-    Draw { pattern: if flat { Pattern::Flat } else { Pattern::Grouped }, number: pair, reversed: shuffle % 2 == 1 }
+    let patterns = match job.suite.abilities().reordering {
+        Reordering::WithinGroups => &[Pattern::GroupedPairs][..],
+        Reordering::Free | Reordering::BySeed => &[Pattern::FlatPairs, Pattern::GroupedPairs],
+    };
+    let (pair, count) = (shuffle / 2, patterns.len() as u32);
+    Draw { pattern: patterns[(pair % count) as usize], number: pair / count, reversed: shuffle % 2 == 1 }
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::finished::Run;
+use super::{finished::Run, lab::Job};
 use crate::{
     outcome::{Mode, Status},
     run::{Load, RunResult},
-    suite::{Suite, TestIx},
+    suite::TestIx,
 };
 
 /// For a test of which nothing is known.
@@ -14,6 +14,9 @@ pub const FIRST_TIMEOUT: Duration = Duration::from_secs(600);
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// Times the slowest test of the suite, not the test's own: any test may be the one that sets up a shared fixture.
 const TIMEOUT_FACTOR: u32 = 10;
+const FORK_SECONDS: f64 = 0.008;
+/// Enough for the first ones, which start the processes to fork from, not to dominate.
+pub(super) const TELLING_ISOLATED_RUNS: u32 = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Known {
@@ -42,8 +45,9 @@ impl Mean {
 pub(crate) struct Timing {
     known: Vec<Known>,
     micros: Vec<u32>,
+    test_seconds: f64,
     slowest: Duration,
-    /// Start-up and shut-down of a process that loads the whole suite.
+    /// The start-up of a process that loads the whole suite.
     overhead: Mean,
     round_seconds: f64,
     round_starts: u32,
@@ -56,6 +60,7 @@ impl Timing {
         Self {
             known: vec![Known::Nothing; tests],
             micros: vec![0; tests],
+            test_seconds: 0.0,
             slowest: Duration::ZERO,
             overhead: Mean::default(),
             round_seconds: 0.0,
@@ -72,9 +77,10 @@ impl Timing {
             *known = (*known).max(if status == Status::TimedOut { Known::OnlyHangs } else { Known::Finishes });
         }
         for (test, &micros) in run.order.iter().zip(&result.durations) {
-            self.micros[test.index()] = micros;
+            let before = std::mem::replace(&mut self.micros[test.index()], micros);
+            self.test_seconds += (f64::from(micros) - f64::from(before)) / 1e6;
         }
-        if run.spec.load == Load::Suite {
+        if run.spec.load == Load::Suite && !run.forked {
             self.overhead.add(result.startup.as_secs_f64());
         }
         let wall = result.wall.as_secs_f64();
@@ -99,17 +105,36 @@ impl Timing {
         (self.round_starts > 0).then(|| self.round_seconds / f64::from(self.round_starts))
     }
 
+    pub fn seconds_of(&self, test: TestIx) -> f64 {
+        f64::from(self.micros[test.index()]) / 1e6
+    }
+
+    /// Of all the tests that have been measured.
+    pub fn test_seconds(&self) -> f64 {
+        self.test_seconds
+    }
+
+    pub fn startup_seconds(&self) -> f64 {
+        self.overhead.get().unwrap_or(0.0)
+    }
+
     pub fn probe_seconds(&self) -> f64 {
         self.probe.get().unwrap_or(0.0)
     }
 
-    /// The mean cost of running one of `targets` alone: as measured, or else as the rounds suggest.
-    pub fn alone_seconds(&self, suite: &Suite, targets: &[TestIx]) -> f64 {
-        self.alone.get().unwrap_or_else(|| {
-            let own: f64 = targets.iter().map(|test| f64::from(self.micros[test.index()]) / 1e6).sum();
-            // Alone, a process loads one module. Without a measurement, take half of a start-up to be fixed.
-            let loaded_share = 0.5 + 0.5 / suite.modules().len().max(1) as f64;
-            self.overhead.get().unwrap_or(0.0) * loaded_share + own / targets.len().max(1) as f64
+    pub fn isolated_runs(&self) -> u32 {
+        self.alone.count as u32
+    }
+
+    /// The mean cost of running a target alone: as measured, or until there are enough of those, as the rounds suggest.
+    pub fn alone_seconds(&self, job: &Job, forks: bool) -> f64 {
+        self.alone.get().filter(|_| self.isolated_runs() >= TELLING_ISOLATED_RUNS).unwrap_or_else(|| {
+            let targets = job.targets.len().max(1) as f64;
+            let own = job.targets.iter().map(|&test| self.seconds_of(test)).sum::<f64>() / targets;
+            let (startup, modules) = (self.startup_seconds(), job.suite.modules().len().max(1) as f64);
+            // Alone, a process loads one module. Take half of a start-up to be fixed, and the rest to be the modules.
+            let fresh = startup * (0.5 + 0.5 / modules);
+            own + if forks { FORK_SECONDS + startup * 0.25 * (modules / targets).min(1.0) } else { fresh }
         })
     }
 }

@@ -69,6 +69,14 @@ impl Planner {
         report.notes.extend(self.expenses.notes(|module| uncollected.iter().any(|known| known.subject == module)));
         report.tests = job.targets.iter().map(|&test| self.test_report(test, cut, replay)).collect();
         report.cost = self.expenses.cost();
+        let coverage = self.schedule.coverage();
+        report.cost.pair_coverage = Some(coverage.share());
+        if coverage.was_sharded && coverage.share() < 1.0 {
+            let met = percent(coverage.share());
+            report.notes.push(format!(
+                "Rounds were split into shards, and {met} of the ordered pairs of tests met in a process."
+            ));
+        }
         if *cut == Cut::None && report.with_verdict(Verdict::NonFlaky).next().is_some() {
             report.cost.deeper = self.deeper_job(report.cost.wall_seconds);
         }
@@ -213,6 +221,9 @@ fn notes(history: &History) -> Vec<String> {
     }
     if history.alone == Some(Status::NotRun) && ran > 0 {
         notes.push("It could not be run alone: it is found only when other modules are loaded too.".into());
+    }
+    if history.failed_in_fork && history.alone == Some(Status::Passed) && !history.has_failed() {
+        notes.push("It failed once in a forked process, and passed when that run was repeated in a fresh one.".into());
     }
     if history.needs_declared && history.alone == Some(Status::Passed) {
         notes.push("It fails without the tests that the project orders before it, so those ran with it.".into());

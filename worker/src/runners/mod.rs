@@ -32,6 +32,9 @@ pub trait Runner: Send + Sync {
 
     fn reordering(&self) -> Reordering;
 
+    /// Whether a plan with [`Launch::Forked`] makes [`Runner::invocation`] start a fork server.
+    fn can_fork(&self) -> bool;
+
     fn habits(&self) -> Habits;
 
     /// The process that executes `plan`, or lists the suite if there is none, and the line of instructions for it.

@@ -60,7 +60,17 @@ pub struct Harvest {
     pub cache_folder: String,
 }
 
-/// The helper's one line of standard output.
+/// Sent on the helper's standard input while a fork server is parked. The helper answers with a line: whether it worked.
+#[derive(Clone, Copy)]
+pub enum Undo {
+    /// Remembers the sandbox as it is.
+    Mark = b'm' as isize,
+    ToMark = b'u' as isize,
+    /// Forgets the latest mark, and goes back to the one before it.
+    ToEarlierMark = b'e' as isize,
+}
+
+/// The helper's last line of standard output.
 #[derive(Serialize, Deserialize)]
 pub struct Answer {
     pub exit: Exit,

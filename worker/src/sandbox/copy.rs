@@ -37,10 +37,10 @@ impl std::error::Error for Unavailable {}
 
 /// Changes whenever a file's content, mode or identity does.
 #[derive(PartialEq, Eq)]
-struct Stamp([i64; 4], u64, u64);
+pub(super) struct Stamp([i64; 4], u64, u64);
 
 impl Stamp {
-    fn of(file: &Metadata) -> Self {
+    pub fn of(file: &Metadata) -> Self {
         Self([file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()], file.ino(), file.len())
     }
 }

@@ -23,7 +23,10 @@ use nix::{
     unistd::Pid,
 };
 
-use super::blueprint::{Answer, Blueprint, Exit, HELPER_FLAG};
+use super::{
+    blueprint::{Answer, Blueprint, Exit, HELPER_FLAG, Undo},
+    undo::Marks,
+};
 
 /// Time for a hung process to print its stack.
 const LAST_WORDS: Duration = Duration::from_millis(150);
@@ -56,7 +59,11 @@ fn help(blueprint: &Blueprint, command: Vec<OsString>) -> Result<Answer> {
         blueprint.namespaces.as_ref().map(super::namespaces::enter).transpose()?.unwrap_or_default()
     };
     let stack_signal = blueprint.stack_signal.and_then(|signal| Signal::try_from(signal).ok());
-    std::thread::spawn(move || obey_worker(stack_signal));
+    #[cfg(target_os = "linux")]
+    let marks = Marks::of(inside.layers());
+    #[cfg(not(target_os = "linux"))]
+    let marks = Marks::of(Vec::new());
+    std::thread::spawn(move || obey_worker(stack_signal, marks));
     let exit = if command.is_empty() { Ok(Exit::Code(0)) } else { run_with_hooks(blueprint, &command) };
     end_descendants();
     #[cfg(target_os = "linux")]
@@ -122,8 +129,14 @@ fn run(command: &[OsString], folder: &Path) -> Result<Exit> {
     }
 }
 
-fn obey_worker(stack_signal: Option<Signal>) {
-    while std::io::stdin().read(&mut [0]).is_ok_and(|length| length > 0) {
+fn obey_worker(stack_signal: Option<Signal>, mut marks: Marks) {
+    for order in std::io::stdin().lock().bytes().map_while(Result::ok) {
+        if let Some(undo) =
+            [Undo::Mark, Undo::ToMark, Undo::ToEarlierMark].into_iter().find(|&undo| undo as u8 == order)
+        {
+            writeln!(std::io::stdout(), "{}", marks.obey(undo).is_ok()).ok();
+            continue;
+        }
         let running = RUNNING.load(Ordering::SeqCst);
         if running > 0 && stack_signal.is_some_and(|signal| kill(Pid::from_raw(running), signal).is_ok()) {
             std::thread::sleep(LAST_WORDS);

@@ -12,6 +12,7 @@ mod passthrough;
 mod probe;
 mod process;
 mod scratch;
+mod undo;
 
 use std::{
     collections::HashMap,
@@ -28,11 +29,16 @@ use anyhow::{Context, Result, ensure};
 use flakesift_core::run::Isolation;
 use flakesift_proto::v1::{self, Execution};
 
-pub(crate) use self::{blueprint::Exit, copy::Unavailable, process::Process, scratch::Scratch};
 use self::{
     blueprint::{Blueprint, Harvest, Layer, Mounts, Namespaces},
     copy::ProjectCopy,
     probe::Support,
+};
+pub(crate) use self::{
+    blueprint::{Exit, Undo},
+    copy::Unavailable,
+    process::Process,
+    scratch::Scratch,
 };
 use crate::runners::{Command, Habits};
 
@@ -118,6 +124,13 @@ impl Sandbox {
 
     pub fn offers(&self) -> Isolation {
         Isolation { overlay: self.support.no_overlay.is_none(), private_network: self.support.network }
+    }
+
+    /// Whether a run can be undone while its sandbox lives on, which a fork server needs.
+    pub fn can_undo(&self) -> bool {
+        let covers_everything =
+            self.home.iter().chain([&self.temporary, &self.project]).all(|folder| self.is_overlaid(folder));
+        covers_everything && self.support.pid && self.before_run.is_empty() && self.after_run.is_empty()
     }
 
     /// What this machine leaves uncovered.

@@ -24,7 +24,10 @@ use nix::{
 };
 use walkdir::WalkDir;
 
-use super::blueprint::{Harvest, Layer, Mounts, Namespaces, PROBE_FOLDER};
+use super::{
+    blueprint::{Harvest, Layer, Mounts, Namespaces, PROBE_FOLDER},
+    undo::Layers,
+};
 
 /// A path that still leads to the same place after something is mounted over it.
 struct Handle(File);
@@ -42,6 +45,7 @@ impl Handle {
 }
 
 struct Overlay {
+    path: PathBuf,
     lowers: Vec<Handle>,
     upper: Handle,
     work: Handle,
@@ -105,7 +109,7 @@ fn mount_all(mounts: &Mounts, in_user_namespace: bool) -> Result<Inside> {
     for (layer, overlay) in mounts.layers.iter().zip(&inside.overlays) {
         // A mount that holds a layer must be back in place before that layer is.
         passed.iter().filter(|(path, _)| layer.path.starts_with(path) && layer.path != **path).for_each(bind);
-        match overlay.mount_on(&layer.path, in_user_namespace) {
+        match overlay.mount(in_user_namespace) {
             Err(_) if mounts.probing && layer.path != mounts.layers[0].path => {
                 inside.unmounted.push(layer.path.clone())
             }
@@ -140,10 +144,11 @@ impl Overlay {
         fs::create_dir_all(&work)?;
         create_like(&layer.path, &upper)?;
         let lowers = layer.warm.iter().chain([&layer.path]).map(|lower| Handle::open(lower)).collect::<Result<_>>()?;
-        Ok(Self { lowers, upper: Handle::open(&upper)?, work: Handle::open(&work)? })
+        Ok(Self { path: layer.path.clone(), lowers, upper: Handle::open(&upper)?, work: Handle::open(&work)? })
     }
 
-    fn mount_on(&self, target: &Path, in_user_namespace: bool) -> Result<()> {
+    fn mount(&self, in_user_namespace: bool) -> Result<()> {
+        let target = &self.path;
         let text = |handle: &Handle| handle.path().display().to_string();
         let lowers = self.lowers.iter().map(text).collect::<Vec<_>>().join(":");
         // Redirects let a test rename an existing folder, but only the privileged may have them.
@@ -198,6 +203,16 @@ fn create_like(model: &Path, path: &Path) -> Result<()> {
 }
 
 impl Inside {
+    /// The paths in these work for as long as this lives.
+    pub fn layers(&self) -> Vec<Layers> {
+        let layers = |overlay: &Overlay| Layers {
+            merged: overlay.path.clone(),
+            upper: overlay.upper.path(),
+            lowers: overlay.lowers.iter().map(Handle::path).collect(),
+        };
+        self.overlays.iter().map(layers).collect()
+    }
+
     /// Gives the layers that did not mount.
     pub fn leave(self) -> Vec<PathBuf> {
         if let Some((into, cache_folder)) = &self.harvest {

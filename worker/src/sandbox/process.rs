@@ -12,7 +12,7 @@ use tokio::{
 
 use super::{
     Scratch,
-    blueprint::{Answer, Blueprint, Exit, HELPER_FLAG, STOP},
+    blueprint::{Answer, Blueprint, Exit, HELPER_FLAG, STOP, Undo},
 };
 use crate::event::CHANNEL_FD;
 
@@ -70,6 +70,12 @@ impl Process {
         let ((stop, answers), output) = pipes.context("the helper has no pipes")?;
         let helper = Helper { child, answers: BufReader::new(answers).lines() };
         Ok(Self { channel: UnixStream::from_std(ours)?, output, stop: Stop(stop), helper })
+    }
+
+    /// Says whether that worked. If not, the sandbox is no longer pristine.
+    pub async fn undo(&mut self, undo: Undo) -> bool {
+        self.stop.0.write_all(&[undo as u8]).await.is_ok()
+            && self.helper.answers.next_line().await.is_ok_and(|line| line.as_deref() == Some("true"))
     }
 
     pub(super) async fn finish(self) {

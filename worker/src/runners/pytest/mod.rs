@@ -28,6 +28,7 @@ const PLUGIN_FILES: &[(&str, &str)] = python_files![
     "flakesift_plugin.py",
     "_flakesift/__init__.py",
     "_flakesift/channel.py",
+    "_flakesift/forking.py",
     "_flakesift/listing.py",
     "_flakesift/marks.py",
     "_flakesift/options.py",
@@ -82,12 +83,16 @@ impl Runner for Pytest {
         Reordering::Free
     }
 
+    fn can_fork(&self) -> bool {
+        true
+    }
+
     fn habits(&self) -> Habits {
         Habits { toolchain: self.interpreter.environment.iter().cloned().collect(), cache_folder: Some("__pycache__") }
     }
 
     fn invocation(&self, stage: &Stage, plan: Option<&Plan>) -> Result<(Command, String)> {
-        let is_plain = plan.is_some_and(|plan| plan.launch != Launch::Fresh);
+        let is_plain = plan.is_some_and(|plan| matches!(plan.launch, Launch::Plain { .. }));
         let own = plan.filter(|_| is_plain).map_or_else(|| self.arguments.clone(), Self::plain_arguments);
         let in_folder = |argument: String| match Path::new(&argument).strip_prefix(stage.project) {
             Ok(inside) => stage.folder.join(inside).into_os_string(),
@@ -108,8 +113,13 @@ impl Runner for Pytest {
             // What the listing compiles is kept for the runs, outside the project.
             None => environment.push(("PYTHONDONTWRITEBYTECODE", None)),
         }
+        let task = plan.map_or("list", |plan| match plan.launch {
+            Launch::Fresh => "run",
+            Launch::Forked => "serve",
+            Launch::Plain { .. } => "watch",
+        });
         let instructions = json!({
-            "task": if plan.is_none() { "list" } else if is_plain { "watch" } else { "run" },
+            "task": task,
             "tests": plan.map_or(&[][..], |plan| &plan.tests),
             "modules": plan.and_then(|plan| plan.modules.as_ref()),
             "seed": plan.map(|plan| plan.seeds.generator),

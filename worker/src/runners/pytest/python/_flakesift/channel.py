@@ -19,13 +19,23 @@ _decode = JSONDecoder().decode
 
 
 class Instructions(TypedDict):
-    task: str  # "list", "run", or "watch" for a command whose order pytest decides
+    task: str  # "list", "run", "serve" forks, or "watch" a command whose order pytest decides
     tests: list[str]
     modules: list[str] | None
     seed: int | None
     gated: bool
     slot: int
     copy_of: str | None
+
+
+class Step(TypedDict):
+    """For a fork server. Each kind has only the fields that it needs."""
+
+    step: str  # "load", "run" or "leave"
+    run: int
+    modules: list[str] | None
+    tests: list[str]
+    seed: int
 
 
 class Channel:
@@ -39,6 +49,14 @@ class Channel:
     def receive_instructions(self) -> Instructions:
         instructions: Instructions = _decode(self.receive_line().decode())
         return instructions
+
+    def receive_step(self) -> Step:
+        step: Step = _decode(self.receive_line().decode())
+        return step
+
+    def take_over(self) -> None:
+        """For a fork that speaks in its parent's place."""
+        self._owner = getpid()
 
     def receive_line(self) -> bytes:
         chunks = [self._unread]

@@ -15,10 +15,11 @@ import pytest
 
 from . import options
 from .channel import Channel, Instructions
+from .forking import ForkServer
 from .listing import Names, send_listing
 from .outcomes import MESSAGE_LENGTH, Outcomes, limit_captured_output
 from .relocate import import_from_copy
-from .seeds import seed_generators
+from .seeds import Generators
 
 NAME = "flakesift"
 # Set once the channel is taken. A test may start another pytest in this process, with this plugin among its own.
@@ -35,14 +36,14 @@ def install(manager: pytest.PytestPluginManager) -> None:
     _hide_from_tests()
     if instructions["copy_of"]:
         import_from_copy(instructions["copy_of"], os.getcwd())
-    if instructions["seed"] is not None:
-        seed_generators(instructions["seed"])
+    generators = None if instructions["seed"] is None else Generators(instructions["seed"])
     # A copy of the descriptor, since pytest is about to redirect the original.
     faulthandler.register(signal.SIGUSR2, file=os.dup(2))
     outcomes = Outcomes(channel)
     outcomes.separate_shared_teardowns()
     manager.register(outcomes, f"{NAME}-outcomes")
-    manager.register(Driver(channel, instructions, outcomes), NAME)
+    server = ForkServer(channel, generators) if generators and instructions["task"] == "serve" else None
+    manager.register(Driver(channel, instructions, outcomes, server), NAME)
 
 
 def _hide_from_tests() -> None:
@@ -53,7 +54,10 @@ def _hide_from_tests() -> None:
 
 
 class Driver:
-    def __init__(self, channel: Channel, instructions: Instructions, outcomes: Outcomes) -> None:
+    def __init__(
+        self, channel: Channel, instructions: Instructions, outcomes: Outcomes, server: ForkServer | None
+    ) -> None:
+        self._server = server
         self._channel = channel
         self._instructions = instructions
         self._outcomes = outcomes
@@ -83,7 +87,7 @@ class Driver:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, Any, None]:
-        modules = self._instructions["modules"]
+        modules = self._server.fork_to_load(session.config) if self._server else self._instructions["modules"]
         if modules is not None and not self._only_watches:
             session.config.args = [str(session.config.invocation_params.dir / module) for module in modules]
         yield
@@ -106,15 +110,29 @@ class Driver:
             self._channel.send("ready")
             return True
         found = dict(zip(self._names.ids(session.items), session.items))
-        asked = [found.get(test_id) for test_id in self._instructions["tests"]]
-        self._outcomes.positions = {item: position for position, item in enumerate(asked) if item is not None}
-        self._channel.send("ready")
+        if self._server:
+            tests = self._server.fork_to_run(session.config)
+            try:
+                self._run(session, self._announce(found, tests))
+            finally:
+                self._server.end_fork()
+        asked = self._announce(found, self._instructions["tests"])
         if self._only_watches:
             return None
         if self._instructions["gated"]:
             self._channel.receive_line()
+        self._run(session, asked)
+        return True
+
+    def _announce(self, found: dict[str, pytest.Item], tests: list[str]) -> list[pytest.Item | None]:
+        asked = [found.get(test_id) for test_id in tests]
+        self._outcomes.positions = {item: position for position, item in enumerate(asked) if item is not None}
+        self._channel.send("ready")
+        return asked
+
+    def _run(self, session: pytest.Session, asked: list[pytest.Item | None]) -> None:
         # Fixtures and plugins read this to learn what the session runs.
-        session.items[:] = self._outcomes.positions
+        session.items = list(self._outcomes.positions)
         options.remove_retry_marks(session.items)
         successors = iter([*session.items[1:], None])
         for position, item in enumerate(asked):
@@ -123,4 +141,3 @@ class Driver:
                 self._channel.send("end", status="missing")
             else:
                 item.config.hook.pytest_runtest_protocol(item=item, nextitem=next(successors))
-        return True

@@ -7,24 +7,46 @@ from __future__ import annotations
 
 import random
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
 
-def seed_generators(seed: int) -> None:
-    random.seed(seed)
-    if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed(seed)
-    else:
-        sys.meta_path.insert(0, _SeedsNumpy(seed))
-
-
-class _SeedsNumpy:
-    """Seeds numpy when the project imports it. Importing it here would slow down every run that does not."""
+class Generators:
+    """Also an import hook, to seed numpy when the project imports it. Importing it here would slow every run."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
+        random.seed(seed)
+        self._seeded_states = {"random": _state_of(random)}
+        if "numpy.random" in sys.modules:
+            self._seed_numpy(sys.modules["numpy.random"])
+        else:
+            sys.meta_path.insert(0, self)
+
+    def restarter(self) -> Callable[[int], None]:
+        """Gives forks a way to seed each generator anew, unless the project has seeded it or drawn from it."""
+        modules = {name: sys.modules[name] for name in self._seeded_states if name in sys.modules}
+        untouched = [module for name, module in modules.items() if _state_of(module) == self._seeded_states[name]]
+
+        def restart(seed: int) -> None:
+            self._seed = seed
+            for module in untouched:
+                module.seed(seed)
+
+        return restart
+
+    def keep_across(self, fork: Callable[[], int]) -> int:
+        """Python reseeds `random` in a fork, which would lose a seed that the project set at import."""
+        state = random.getstate()
+        child = fork()
+        if child == 0:
+            random.setstate(state)
+        return child
+
+    def _seed_numpy(self, module: ModuleType) -> None:
+        module.seed(self._seed)
+        self._seeded_states["numpy.random"] = _state_of(module)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name != "numpy.random":
@@ -32,12 +54,20 @@ class _SeedsNumpy:
         spec = PathFinder.find_spec(name, path, target)
         if spec is None or type(spec.loader) is not SourceFileLoader:
             return None
-        seed = self._seed
+        seed_numpy = self._seed_numpy
 
         class Loader(SourceFileLoader):
             def exec_module(self, module: ModuleType) -> None:
                 super().exec_module(module)
-                module.seed(seed)
+                seed_numpy(module)
 
         spec.loader = Loader(name, spec.loader.path)
         return spec
+
+
+def _state_of(module: ModuleType) -> object:
+    if module is random:
+        return random.getstate()
+    import pickle  # numpy has loaded it already
+
+    return pickle.dumps(module.get_state(legacy=False))

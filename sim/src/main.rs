@@ -1,0 +1,184 @@
+//! Counts the planner's errors and costs on model suites, and prints them as Markdown.
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+use flakesift_core::order::Pattern;
+use flakesift_sim::{datasets, job::Job, marking::Marks, plot::Plot, study::Study};
+use rand::RngExt;
+use rand_chacha::ChaCha8Rng;
+
+/// Counts the planner's errors and costs on model suites. The same arguments always give the same figures.
+#[derive(Parser)]
+struct Arguments {
+    /// Which parts to run [default: all]
+    parts: Vec<Part>,
+    /// Take OD tests from a file in the form of IDoFT's odr-tests.csv, rather than generate them
+    #[arg(long, value_name = "FILE")]
+    od_tests: Option<PathBuf>,
+    /// Take failure rates from a CSV file of project, test, failures and passes, rather than generate them
+    #[arg(long, value_name = "FILE")]
+    failure_rates: Option<PathBuf>,
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// Multiplies the number of jobs
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Verdicts,
+    Victims,
+    Orders,
+    Shards,
+}
+
+struct Simulation {
+    arguments: Arguments,
+    od_plots: Option<Vec<Plot>>,
+    rates: Option<Vec<f64>>,
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    let od_plots = arguments.od_tests.as_deref().map(|path| read(path, datasets::order_dependent_tests)).transpose()?;
+    let rates = arguments.failure_rates.as_deref().map(|path| read(path, datasets::failure_rates)).transpose()?;
+    let parts = if arguments.parts.is_empty() { Part::value_variants() } else { &arguments.parts }.to_vec();
+    let simulation = Simulation { arguments, od_plots, rates };
+    for part in parts {
+        match part {
+            Part::Verdicts => simulation.verdicts()?,
+            Part::Victims => simulation.victims()?,
+            Part::Orders => simulation.orders()?,
+            Part::Shards => simulation.shards()?,
+        }
+        println!();
+    }
+    Ok(())
+}
+
+fn read<T>(path: &Path, parse: impl FnOnce(File) -> Result<T>) -> Result<T> {
+    File::open(path).map_err(Into::into).and_then(parse).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn header(titles: &[&str]) {
+    println!("| {} |\n|{}", titles.join(" | "), "---|".repeat(titles.len()));
+}
+
+impl Simulation {
+    fn study(&self, jobs: usize, sizes: std::ops::RangeInclusive<usize>) -> Study {
+        let jobs = (jobs as f64 * self.arguments.scale).ceil() as usize;
+        Study { job: Job::with_seed(self.arguments.seed), jobs, sizes }
+    }
+
+    /// Whole passes over the plots of a file, so that each has the same weight.
+    fn od_study(&self, jobs: usize, sizes: std::ops::RangeInclusive<usize>) -> Study {
+        let study = self.study(jobs, sizes);
+        Study { jobs: study.jobs.next_multiple_of(self.od_plots.as_ref().map_or(1, Vec::len)), ..study }
+    }
+
+    fn od_plot(&self, number: usize, chance: &mut ChaCha8Rng) -> Plot {
+        self.od_plots.as_ref().map_or_else(|| Plot::of_order_dependence(chance), |all| all[number % all.len()].clone())
+    }
+
+    fn verdicts(&self) -> Result<()> {
+        let od = self.od_study(1000, 200..=20_000).run(|number, chance| self.od_plot(number, chance))?;
+        let real = self.study(1000, 200..=20_000).run(|_, chance| {
+            let rate = |_| match &self.rates {
+                Some(rates) => rates[chance.random_range(0..rates.len())],
+                None => 0.0001_f64.powf(chance.random()),
+            };
+            Plot::of_flakes(&(0..8).map(rate).collect::<Vec<_>>(), chance)
+        })?;
+        // One flake to a job, and a frequent one, is the likeliest to be mistaken: its comparison has the lowest odds.
+        let lone = |rate: fn(&mut ChaCha8Rng) -> f64| {
+            self.study(20_000, 200..=200).run(|_, chance| Plot::of_flakes(&[rate(chance)], chance))
+        };
+        let (frequent, rare) = (lone(|chance| chance.random_range(0.05..0.95))?, lone(|_| 0.05)?);
+        let healthy = [od, real, frequent, rare].into_iter().sum::<Marks>().healthy_accused;
+        header(&["What", "Result"]);
+        println!("| OD tests labelled `od` with a true culprit | {} |", od.od_explained);
+        println!("| OD tests given a wrong label or culprit, other than `non-flaky` | {} |", od.od_mislabelled);
+        println!("| Healthy tests called anything but `non-flaky` | {healthy} |");
+        println!("| Flakes at the given rates called `od` | {} |", real.flakes_called_od);
+        println!("| Flakes at the given rates called `non-flaky` | {} |", real.flakes_called_non_flaky);
+        println!("| Lone flakes at 5% to 95% called `od` | {} |", frequent.flakes_called_od);
+        println!("| Lone flakes at 5% called `non-flaky` | {} |", rare.flakes_called_non_flaky);
+        for (suites, marks) in [("OD tests", od), ("flakes at the given rates", real), ("a lone flake", frequent)] {
+            let times = marks.times_fewer_executions();
+            println!("| Test executions against 5,000 rounds, with {suites} | {times:.1} times fewer |");
+        }
+        Ok(())
+    }
+
+    fn victims(&self) -> Result<()> {
+        header(&["Tests", "Runs with 1 victim", "With 100", "Ratio", "Explained"]);
+        for size in [200, 2000, 20_000] {
+            let with = |victims| self.study(20, size..=size).run(move |_, _| Plot::of_one_polluter(victims));
+            let (one, hundred) = (with(1)?, with(100)?);
+            let (few, many) = (one.runs / one.jobs, hundred.runs / hundred.jobs);
+            println!("| {size} | {few} | {many} | {:.2} | {} |", many as f64 / few as f64, hundred.od_explained);
+        }
+        Ok(())
+    }
+
+    fn orders(&self) -> Result<()> {
+        use Pattern::{Flat, FlatPairs, Grouped, GroupedPairs};
+        /// About what a job has at the default confidence.
+        const SHUFFLES: usize = 62;
+        header(&[
+            "Shuffles",
+            "OD tests",
+            "Neighbours in one module",
+            "Neighbours in two modules",
+            "The same, in a suite of 20 to 60",
+        ]);
+        let candidates: [(&str, &[Pattern]); 7] = [
+            ("Flat, random", &[Flat]),
+            ("Flat, seeking pairs", &[FlatPairs]),
+            ("Grouped, random", &[Grouped]),
+            ("Grouped, seeking pairs", &[GroupedPairs]),
+            ("Both in turn, random", &[Flat, Grouped]),
+            ("Both in turn, only grouped ones seeking pairs", &[Flat, GroupedPairs]),
+            ("Both in turn, seeking pairs", &[FlatPairs, GroupedPairs]),
+        ];
+        for (name, patterns) in candidates {
+            let neighbours = |share_a_module, sizes| {
+                self.study(4000, sizes).exposure(|_, _| Plot::of_neighbours(share_a_module), patterns, SHUFFLES)
+            };
+            let od = |number, chance: &mut ChaCha8Rng| self.od_plot(number, chance);
+            let shares = [
+                self.od_study(17_000, 200..=2000).exposure(od, patterns, SHUFFLES)?,
+                neighbours(true, 200..=2000)?,
+                neighbours(false, 200..=2000)?,
+                neighbours(false, 20..=60)?,
+            ];
+            println!("| {name} | {} |", shares.map(|share| format!("{:.1}%", 100.0 * share.value())).join(" | "));
+        }
+        Ok(())
+    }
+
+    fn shards(&self) -> Result<()> {
+        header(&["Slots", "`--shard-time`", "OD tests explained", "Executions, in rounds", "Wall time"]);
+        for (slots, seconds) in [(4, None), (4, Some(10)), (64, None), (64, Some(10)), (1000, None)] {
+            let mut study = self.od_study(200, 2000..=2000);
+            study.job.slots = slots;
+            study.job.policy.shard_time = seconds.map(Duration::from_secs);
+            let marks = study.run(|number, chance| self.od_plot(number, chance))?;
+            println!(
+                "| {slots} | {} | {} | {:.0} | {:.0} s |",
+                seconds.map_or(String::new(), |seconds| format!("{seconds} s")),
+                marks.od_explained,
+                marks.executions.value() * flakesift_sim::marking::REFERENCE_ROUNDS as f64,
+                marks.wall_seconds / marks.jobs as f64,
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! Many seeded jobs, summed up.
+
+use std::{collections::HashSet, ops::RangeInclusive};
+
+use anyhow::Result;
+use flakesift_core::order::{Draw, Pattern};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rayon::prelude::*;
+
+use crate::{
+    job::Job,
+    marking::{Marks, Share},
+    model::Model,
+    plot::Plot,
+};
+
+/// Gives the plot of a study's job from the job's number.
+pub trait Plots: Fn(usize, &mut ChaCha8Rng) -> Plot + Sync {}
+
+impl<F: Fn(usize, &mut ChaCha8Rng) -> Plot + Sync> Plots for F {}
+
+#[derive(Clone, Debug)]
+pub struct Study {
+    /// Its seed decides the seeds and suites of all the jobs.
+    pub job: Job,
+    pub jobs: usize,
+    /// Each suite's size is drawn from these, evenly on a log scale.
+    pub sizes: RangeInclusive<usize>,
+}
+
+impl Study {
+    pub fn run(&self, plots: impl Plots) -> Result<Marks> {
+        let mark = |number| {
+            let (model, seed) = self.model(number, &plots);
+            Ok(Marks::of(&model, &Job { seed, ..self.job.clone() }.run(&model)?.report))
+        };
+        Ok((0..self.jobs).into_par_iter().map(mark).collect::<Result<Vec<_>>>()?.into_iter().sum())
+    }
+
+    /// The share of OD tests that do the opposite of what they do alone in any of these orders.
+    ///
+    /// The patterns take turns, and each order is followed by its reverse.
+    pub fn exposure(&self, plots: impl Plots, patterns: &[Pattern], orders: usize) -> Result<Share> {
+        let expose = |number| {
+            let (model, seed) = self.model(number, &plots);
+            let suite = model.suite()?;
+            let mut draws = (0..orders).map(|order| Draw {
+                pattern: patterns[order / 2 % patterns.len()],
+                number: (order / 2 / patterns.len()) as u32,
+                reversed: order % 2 == 1,
+            });
+            let mut exposed = HashSet::new();
+            while let Some(draw) = draws.next().filter(|_| exposed.len() < model.rules.len()) {
+                exposed.extend(model.exposed_by(&draw.tests(&suite, seed)));
+            }
+            Ok(Share { count: exposed.len() as u64, of: model.rules.len() as u64 })
+        };
+        let mut total = Share::default();
+        (0..self.jobs).into_par_iter().map(expose).collect::<Result<Vec<_>>>()?.into_iter().for_each(|s| total.join(s));
+        Ok(total)
+    }
+
+    fn model(&self, number: usize, plots: &impl Plots) -> (Model, u64) {
+        let mut chance = ChaCha8Rng::seed_from_u64(self.job.seed);
+        chance.set_stream(number as u64);
+        let (smallest, largest) = (*self.sizes.start() as f64, *self.sizes.end() as f64);
+        let size = (smallest * (largest / smallest).powf(chance.random())).round() as usize;
+        (plots(number, &mut chance).plant(size, &mut chance), chance.random())
+    }
+}
