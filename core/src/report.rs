@@ -82,6 +82,8 @@ pub struct Cost {
     pub wall_seconds: f64,
     pub rounds: u32,
     pub runs_by_mode: BTreeMap<Mode, u64>,
+    /// Of `runs`: those that were forks of a process that had already started.
+    pub forked_runs: u64,
     /// The share of ordered pairs of tests that met in a process.
     pub pair_coverage: Option<f64>,
     pub deeper: Option<DeeperJob>,

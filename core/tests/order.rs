@@ -21,7 +21,8 @@ fn numbers(tests: Vec<TestIx>) -> Vec<u32> {
 }
 
 fn draws() -> impl Strategy<Value = Draw> {
-    let pattern = prop::sample::select(&[Pattern::Original, Pattern::Flat, Pattern::Grouped][..]);
+    use Pattern::*;
+    let pattern = prop::sample::select(&[Original, Flat, Grouped, FlatPairs, GroupedPairs][..]);
     (pattern, 0..1000_u32, any::<bool>()).prop_map(|(pattern, number, reversed)| Draw { pattern, number, reversed })
 }
 
@@ -31,6 +32,8 @@ fn orders_never_change() {
     let order = |pattern| numbers(Draw { pattern, number: 3, reversed: false }.tests(&suite(12, vec![]), 7));
     assert_eq!(order(Pattern::Flat), [5, 6, 11, 1, 2, 9, 3, 10, 7, 0, 4, 8]);
     assert_eq!(order(Pattern::Grouped), [7, 8, 11, 9, 10, 6, 3, 4, 5, 1, 0, 2]);
+    assert_eq!(order(Pattern::FlatPairs), [10, 1, 3, 8, 5, 2, 0, 6, 9, 7, 4, 11]);
+    assert_eq!(order(Pattern::GroupedPairs), [0, 4, 5, 3, 1, 2, 8, 7, 10, 9, 11, 6]);
 }
 
 #[test]
@@ -96,8 +99,20 @@ proptest! {
     }
 
     #[test]
-    fn a_grouped_shuffle_enters_each_module_and_class_once(number: u32, seed: u64) {
-        let order = numbers(Draw { pattern: Pattern::Grouped, number, reversed: false }.tests(&suite(30, vec![]), seed));
+    fn orders_that_seek_pairs_put_every_test_directly_after_every_other(tests in 2..=30_u32, seed: u64) {
+        // The next prime after 30 is 31, so 15 orders and their reverses are always enough.
+        let (suite, mut pairs) = (suite(tests, vec![]), std::collections::HashSet::new());
+        for (number, reversed) in (0..15).flat_map(|number| [(number, false), (number, true)]) {
+            let order = Draw { pattern: Pattern::FlatPairs, number, reversed }.tests(&suite, seed);
+            pairs.extend(order.windows(2).map(|pair| (pair[0], pair[1])));
+        }
+        prop_assert_eq!(pairs.len() as u32, tests * (tests - 1));
+    }
+
+    #[test]
+    fn a_grouped_shuffle_enters_each_module_and_class_once(number: u32, seed: u64, seeks_pairs: bool) {
+        let pattern = if seeks_pairs { Pattern::GroupedPairs } else { Pattern::Grouped };
+        let order = numbers(Draw { pattern, number, reversed: false }.tests(&suite(30, vec![]), seed));
         prop_assert_eq!(order.chunk_by(|a, b| a / 6 == b / 6).count(), 5);
         prop_assert_eq!(order.chunk_by(|a, b| a / 3 == b / 3).filter(|class| class[0] % 6 >= 3).count(), 5);
     }

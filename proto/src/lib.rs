@@ -57,7 +57,7 @@ macro_rules! paired_enums {
 }
 use paired_enums;
 
-/// Durations of more than half a million years are cut short.
+/// Rounds up, so that a short time does not become none. Durations of more than half a million years are cut short.
 pub fn millis(duration: std::time::Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
+    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }

@@ -34,7 +34,8 @@ pub fn failure_rates(file: impl Read) -> Result<Vec<f64>> {
     let mut rates = Vec::new();
     for row in csv::Reader::from_reader(file).into_deserialize::<(String, String, u32, u32)>() {
         let (_, test, failures, passes) = row?;
-        let rate = (failures > 0 && passes > 0).then(|| f64::from(failures) / (f64::from(failures) + f64::from(passes)));
+        let rate =
+            (failures > 0 && passes > 0).then(|| f64::from(failures) / (f64::from(failures) + f64::from(passes)));
         rates.push(rate.with_context(|| format!("{test} is not flaky: it needs a failure and a pass"))?);
     }
     ensure!(!rates.is_empty(), "it has no tests");

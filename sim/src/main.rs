@@ -118,12 +118,13 @@ impl Simulation {
     }
 
     fn victims(&self) -> Result<()> {
-        header(&["Tests", "Runs with 1 victim", "With 100", "Ratio", "Explained"]);
+        header(&["Tests", "Runs with 1 victim", "With 100", "Ratio", "Without the isolated runs", "Explained"]);
         for size in [200, 2000, 20_000] {
             let with = |victims| self.study(20, size..=size).run(move |_, _| Plot::of_one_polluter(victims));
             let (one, hundred) = (with(1)?, with(100)?);
             let (few, many) = (one.runs / one.jobs, hundred.runs / hundred.jobs);
-            println!("| {size} | {few} | {many} | {:.2} | {} |", many as f64 / few as f64, hundred.od_explained);
+            let ratio = |less: usize| (many as f64 - less as f64) / (few as f64 - less as f64);
+            println!("| {size} | {few} | {many} | {:.2} | {:.2} | {} |", ratio(0), ratio(size), hundred.od_explained);
         }
         Ok(())
     }

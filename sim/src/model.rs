@@ -160,7 +160,8 @@ impl Model {
             result.slowest = result.slowest.max(duration);
             result.durations.extend(spec.wants_durations().then_some(duration.as_micros() as u32));
             let mut rules = self.rules.get(&test).into_iter().flatten();
-            if let Some(rule) = rules.find(|rule| process.meets(&rule.when) && roll(rule, test, spec.seeds, chance)) {
+            let decisive = rules.find(|rule| process.meets(&rule.when) && roll(rule, test, spec.seeds, chance));
+            if let Some(rule) = decisive.filter(|rule| rule.status != Status::Passed) {
                 let failure = Failure { error_type: "ModelError".into(), message: String::new() };
                 result.exceptions.push(Exception {
                     position,

@@ -24,7 +24,10 @@ pub enum Flaw {
     Neighbour(Actor),
     /// Its state-setters.
     Brittle(Vec<Actor>),
-    Flake { rate: f64, dice: Dice },
+    Flake {
+        rate: f64,
+        dice: Dice,
+    },
 }
 
 #[derive(Clone, Debug, Default)]

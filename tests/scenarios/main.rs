@@ -5,6 +5,7 @@
 mod classify;
 mod commands;
 mod errors;
+mod forks;
 mod interruption;
 mod misbehaviour;
 mod plugins;

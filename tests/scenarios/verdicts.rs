@@ -262,3 +262,12 @@ fn pinned_tests_keep_their_order() {
     let project = project!("bare").file("test_a.py", source).file("test_b.py", "def test_b(): pass\n");
     project.file("flakesift.toml", "pin = 'test_a.py::TestFlow'\n").run(&[]).assert_verdicts(3, &[]);
 }
+
+#[test]
+fn shards_are_reported_with_the_pairs_that_met() {
+    // Every test is longer than this, so each is a shard, and only the whole first rounds bring any together.
+    let judged = project!("bare").file("test_a.py", POLLUTED).run(&["--shard-time", "1us", "--max-runs", "8"]);
+    assert_eq!(judged.report.cost.pair_coverage, Some(0.5), "{}", judged.text);
+    judged.assert_says("split into shards, and 50% of the ordered pairs");
+    assert_eq!(judged.status, 3);
+}

@@ -16,6 +16,7 @@ const KEPT_INCIDENTS: usize = 50;
 pub(crate) struct Expenses {
     records: u64,
     runs_by_mode: BTreeMap<Mode, u64>,
+    forked_runs: u64,
     test_executions: u64,
     rounds: HashSet<Purpose>,
     wall_seconds: f64,
@@ -34,6 +35,7 @@ impl Expenses {
         let absent = result.exceptions.iter().filter(|exception| exception.status == Status::NotRun).count() as u64;
         self.records += 1;
         *self.runs_by_mode.entry(spec.mode).or_default() += processes;
+        self.forked_runs += u64::from(result.forked);
         self.test_executions += (u64::from(result.reached) - absent) * processes;
         self.wall_seconds = self.wall_seconds.max(record.finished_at.as_secs_f64());
         self.process_seconds += result.wall.as_secs_f64();
@@ -86,6 +88,7 @@ impl Expenses {
             wall_seconds: self.wall_seconds,
             rounds: self.rounds(),
             runs_by_mode: self.runs_by_mode.clone(),
+            forked_runs: self.forked_runs,
             ..Cost::default()
         }
     }

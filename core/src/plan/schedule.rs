@@ -38,6 +38,8 @@ pub(crate) struct Schedule {
     shards: VecDeque<RunSpec>,
     coverage: Coverage,
     demand: Demand,
+    /// Once idle slots have been put to use: the shards of a round, and how many rounds there must then be.
+    spread: Option<(u32, u32)>,
     alone_cursor: usize,
     no_test_wants_isolation: bool,
 }
@@ -51,6 +53,7 @@ impl Schedule {
             shards,
             coverage: Coverage::new(job),
             demand,
+            spread: None,
             alone_cursor: 0,
             no_test_wants_isolation: false,
         }
@@ -63,7 +66,10 @@ impl Schedule {
         self.no_test_wants_isolation = false;
         self.demand = Demand { needy: vec![false; job.suite.len()], original_is_enough: true, ..Demand::default() };
         self.coverage.forget(|test| state.is_concluded(test));
-        let owed = self.coverage.rounds_owed(job, &state.timing, (self.started.len() - self.open.len()) as u32);
+        let (finished, (shards, rounds)) =
+            ((self.started.len() - self.open.len()) as u32, self.spread.unwrap_or((1, 0)));
+        let shards = shards.max(shards::asked(job, &state.timing));
+        let owed = self.coverage.rounds_owed(job, shards, finished).max(rounds.saturating_sub(finished));
         for &test in &job.targets {
             let need = need(job, state, test).filter(|need| need.mode != Mode::Isolated);
             let own = need.map_or(0, |need| need.outcomes - u32::from(awaits_isolation(state, test)));
@@ -134,9 +140,7 @@ impl Schedule {
         let is_divisible = job.policy.allows(Mode::Shuffled)
             && !self.demand.original_is_enough
             && job.suite.pins().iter().all(|pin| pin.anchor == Anchor::Anywhere);
-        let slots = if self.demand.solo { 1 } else { slots };
-        let shards =
-            if is_divisible { shards::count(job, &state.timing, &self.coverage, slots, self.demand.rounds) } else { 1 };
+        let shards = if is_divisible { self.shard_count(job, state, slots) } else { 1 };
         let stretches = shards::split(job, &state.timing, &order, shards);
         let is_shard = stretches.len() > 1;
         self.started.insert(number);
@@ -152,6 +156,19 @@ impl Schedule {
             company: if self.demand.solo { Company::Solo } else { Company::Any },
             isolation: state.isolation(),
         }));
+    }
+
+    fn shard_count(&mut self, job: &Job, state: &State, slots: u32) -> u32 {
+        if job.policy.shard_time.is_some() || self.demand.solo {
+            return shards::asked(job, &state.timing);
+        }
+        let unstarted = self.demand.rounds - self.open.len() as u32;
+        let shards = shards::for_idle_slots(&state.timing, slots, unstarted);
+        if shards > 1 && self.spread.is_none() {
+            self.spread = Some((shards, self.started.len() as u32 + unstarted * shards));
+            self.demand.rounds += unstarted * (shards - 1);
+        }
+        self.spread.map_or(1, |(shards, _)| shards)
     }
 
     fn isolated(&mut self, lab: &Lab, state: &State, running: &HashSet<RunSpec>) -> Option<RunSpec> {

@@ -10,6 +10,8 @@ use crate::{
 const WANTED_COVERAGE: f64 = 0.999;
 /// To make up for shards, a job takes at most this many times its usual rounds.
 const MOST_ROUNDS_FACTOR: u32 = 10;
+/// With fewer, shards could save only a part of one round among many.
+const FEWEST_SLOTS: u32 = 16;
 /// A suite with more ordered pairs than this is measured by a sample of them.
 const SAMPLED_PAIRS: usize = 20_000;
 
@@ -63,25 +65,26 @@ impl Coverage {
     }
 
     /// Rounds to add because of sharding, when `started` have been.
-    pub fn rounds_owed(&self, job: &Job, timing: &Timing, started: u32) -> u32 {
+    pub fn rounds_owed(&self, job: &Job, shards: u32, started: u32) -> u32 {
         let allowed = job.passes_needed.saturating_mul(MOST_ROUNDS_FACTOR).saturating_sub(started);
-        if self.was_sharded { self.rounds_needed(asked_shards(job, timing)).min(allowed) } else { 0 }
+        if self.was_sharded { self.rounds_needed(shards).min(allowed) } else { 0 }
     }
 }
 
 /// What `--shard-time` asks for.
-fn asked_shards(job: &Job, timing: &Timing) -> u32 {
+pub(super) fn asked(job: &Job, timing: &Timing) -> u32 {
     let shards = |time: std::time::Duration| (timing.test_seconds() / time.as_secs_f64()).ceil() as u32;
     job.policy.shard_time.map_or(1, shards).clamp(1, job.suite.len().max(1) as u32)
 }
 
-/// How many shards the next round should have, when `rounds_left` includes it and those that are going.
-pub(super) fn count(job: &Job, timing: &Timing, coverage: &Coverage, slots: u32, rounds_left: u32) -> u32 {
-    // Every shard pays for a start-up, and slots that would go idle must be enough for the rounds that sharding adds.
-    let worth_starting = (timing.test_seconds() / timing.startup_seconds().max(0.001) / 2.0) as u32;
-    let shortens_job = |&shards: &u32| rounds_left.max(coverage.rounds_needed(shards)).saturating_mul(shards) <= slots;
-    let for_idle_slots = (2..=worth_starting.min(slots / rounds_left.max(1))).rev().find(shortens_job);
-    for_idle_slots.unwrap_or(1).max(asked_shards(job, timing))
+/// How many shards would end the `rounds` that are yet to start sooner, with no pair meeting less often.
+///
+/// That takes k rounds of k shards for each whole round, and a slot for every one of those shards.
+pub(super) fn for_idle_slots(timing: &Timing, slots: u32, rounds: u32) -> u32 {
+    // A shard should dwarf its start-up, and have room for other tests beside the slowest.
+    let shortest = 2.0 * timing.startup_seconds().max(timing.slowest_seconds()).max(0.001);
+    let most = if slots < FEWEST_SLOTS { 1 } else { (timing.test_seconds() / shortest) as u32 };
+    (slots / rounds.max(1)).isqrt().min(most).max(1)
 }
 
 /// Cuts `order` into at most `shards` stretches of about equal duration. Pins stay whole.

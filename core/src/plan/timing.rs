@@ -114,6 +114,10 @@ impl Timing {
         self.test_seconds
     }
 
+    pub fn slowest_seconds(&self) -> f64 {
+        self.slowest.as_secs_f64()
+    }
+
     pub fn startup_seconds(&self) -> f64 {
         self.overhead.get().unwrap_or(0.0)
     }

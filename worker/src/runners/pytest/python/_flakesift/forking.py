@@ -31,6 +31,14 @@ def open_files() -> dict[FileId, int]:
     return files
 
 
+def exit_early() -> NoReturn:
+    """Runs the exit handlers, but spares the interpreter taking every object apart, a tenth of a short run."""
+    try:
+        atexit._run_exitfuncs()
+    finally:
+        _exit(0)
+
+
 class ForkServer:
     def __init__(self, channel: Channel, generators: Generators) -> None:
         self._channel = channel
@@ -57,9 +65,8 @@ class ForkServer:
     def end_fork(self) -> NoReturn:
         try:
             self._channel.send("done", lingering=False)
-            atexit._run_exitfuncs()
         finally:
-            _exit(0)
+            exit_early()
 
     def _serve(self, config: pytest.Config, depth: int) -> Step:
         obstacle = self._obstacle(config)

@@ -15,7 +15,7 @@ import pytest
 
 from . import options
 from .channel import Channel, Instructions
-from .forking import ForkServer
+from .forking import ForkServer, exit_early
 from .listing import Names, send_listing
 from .outcomes import MESSAGE_LENGTH, Outcomes, limit_captured_output
 from .relocate import import_from_copy
@@ -62,6 +62,7 @@ class Driver:
         self._instructions = instructions
         self._outcomes = outcomes
         self._only_watches = instructions["task"] == "watch"
+        self._did_its_task = False
         self._all_arguments: list[str] = []
         self._names: Names
 
@@ -83,7 +84,10 @@ class Driver:
         limit_captured_output(config)
         yield
         others = (thread for thread in threading.enumerate() if thread is not threading.main_thread())
-        self._channel.send("done", lingering=any(not thread.daemon for thread in others))
+        lingering = any(not thread.daemon for thread in others)
+        self._channel.send("done", lingering=lingering)
+        if self._did_its_task and not lingering:
+            exit_early()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, Any, None]:
@@ -108,6 +112,7 @@ class Driver:
         if self._instructions["task"] == "list":
             send_listing(self._channel, self._names, session.items)
             self._channel.send("ready")
+            self._did_its_task = True
             return True
         found = dict(zip(self._names.ids(session.items), session.items))
         if self._server:
@@ -122,6 +127,7 @@ class Driver:
         if self._instructions["gated"]:
             self._channel.receive_line()
         self._run(session, asked)
+        self._did_its_task = True
         return True
 
     def _announce(self, found: dict[str, pytest.Item], tests: list[str]) -> list[pytest.Item | None]:

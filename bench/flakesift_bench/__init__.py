@@ -1,0 +1,1 @@
+"""Measures flakesift beside its peers, on pinned suites from PyPI."""
