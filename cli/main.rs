@@ -22,7 +22,11 @@ fn main() -> ExitCode {
     flakesift_worker::sandbox::helper::run_if_asked();
     let arguments = Arguments::parse();
     let filter = EnvFilter::try_from_env("FLAKESIFT_LOG").unwrap_or_else(|_| EnvFilter::new("error"));
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(console::colors_enabled_stderr())
+        .init();
     let outcome = match arguments.command {
         Command::Run(run) => commands::run::run(*run),
         Command::Jobs(jobs) => commands::stored::jobs(&jobs),

@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("--part", action="append", choices=PARTS, help="repeatable (default: all)")
     parser.add_argument("--suite", action="append", choices=known, help="repeatable (default: all)")
     parser.add_argument("--cores", type=int, default=2, help="for every tool (default: %(default)s)")
-    parser.add_argument("--limit", type=float, default=600, help="seconds for a tool on a suite (default: %(default)s)")
+    parser.add_argument("--limit", type=float, default=480, help="seconds for a tool on a suite (default: %(default)s)")
     arguments = parser.parse_args()
     if not 1 <= arguments.cores <= cores():
         parser.error(f"--cores must be from 1 to {cores()} on this machine")

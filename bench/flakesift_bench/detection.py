@@ -9,6 +9,8 @@ from .suites import Suite
 from .workspace import Workspace, copy_of
 
 REPLAYS = 2
+# Of pytest: a test failed, or pytest itself crashed.
+FAILING_STATUSES = (1, 3)
 
 
 def replays(judge: Workspace, test: str, culprit: list[str]) -> bool:
@@ -38,6 +40,9 @@ def measure(suites: list[Suite], limit: float) -> None:
                     stopwatch = Stopwatch()
                     claims = detector.detect(workspace, stopwatch, limit)
                     end = stopwatch.read()
+                    for test, command in claims.commands.items():
+                        if workspace.run(["sh", "-c", command]).returncode not in FAILING_STATUSES:
+                            claims.od[test] = []
                 last = claims.named or (end if any(claims.od.values()) and not claims.trouble else None)
                 times = [table.seconds(last), table.seconds(end)]
                 table.row(suite.name, detector.name, *marks(judge, claims), *times, claims.trouble)

@@ -16,6 +16,8 @@ class Claims:
     # Each OD test with its culprit, which is empty if the tool names none.
     od: dict[str, list[str]] = field(default_factory=dict)
     nod: list[str] = field(default_factory=list)
+    # The commands that it gives for making a test fail.
+    commands: dict[str, str] = field(default_factory=dict)
     # When it had named all of its culprits, if that was before its end.
     named: Times | None = None
     trouble: str = ""
@@ -41,6 +43,7 @@ def flakesift(workspace: Workspace, stopwatch: Stopwatch, limit: float) -> Claim
     return Claims(
         od={test["id"]: next(iter(test["culprits"]), []) for test in tests if test["verdict"] == "od"},
         nod=[test["id"] for test in tests if test["verdict"] == "nod"],
+        commands={test["id"]: test["reproduce"]["command"] for test in tests if test["verdict"] == "od"},
         named=output.last_time_of("found OD"),
     )
 

@@ -155,3 +155,43 @@ pub(super) fn encode_report(report: &Report) -> Fallible<Vec<u8>> {
 pub(super) fn decode_report(bytes: &[u8]) -> Fallible<Report> {
     Ok(serde_json::from_reader(BufReader::new(GzDecoder::new(bytes)))?)
 }
+
+#[cfg(test)]
+mod tests {
+    use flakesift_core::{
+        order::{Draw, Order, Pattern},
+        outcome::Mode,
+        random::Seeds,
+        run::{self, Company, Isolation, Launch, Load, Purpose},
+        suite::MAX_TESTS,
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_round_without_a_failure_is_small_whatever_the_suite() {
+        let draw = Draw { pattern: Pattern::GroupedPairs, number: 300, reversed: true };
+        let spec = run::RunSpec {
+            mode: Mode::Shuffled,
+            purpose: Purpose::Round { number: 999, is_shard: false },
+            order: Order::Drawn { draw, from: 0, to: MAX_TESTS as u32 },
+            load: Load::Suite,
+            seeds: Seeds { hash: u32::MAX, generator: u32::MAX },
+            launch: Launch::Fresh,
+            company: Company::Any,
+            isolation: Isolation { overlay: true, private_network: true },
+        };
+        let hour = Duration::from_secs(3600);
+        let result = run::RunResult {
+            reached: MAX_TESTS as u32,
+            startup: hour,
+            wall: hour,
+            slowest: hour,
+            ..Default::default()
+        };
+        let record = RunRecord { spec, result, worker: String::new(), fingerprint: String::new(), finished_at: hour };
+        let bytes = encode_run(record.clone());
+        assert!(bytes.len() < 100, "{}", bytes.len());
+        assert_eq!(decode_run(&bytes).unwrap(), record);
+    }
+}

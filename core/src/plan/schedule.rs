@@ -9,6 +9,7 @@ use super::{
     shards::{self, Coverage},
 };
 use crate::{
+    investigate::Case,
     order::{Draw, Order, Pattern},
     outcome::Mode,
     random::{Generator, Stream},
@@ -28,6 +29,8 @@ struct Demand {
     needy: Vec<bool>,
     original_is_enough: bool,
     solo: bool,
+    /// Some of the needy are not under investigation.
+    beyond_investigations: bool,
 }
 
 pub(crate) struct Schedule {
@@ -78,6 +81,7 @@ impl Schedule {
                 self.demand.rounds = self.demand.rounds.max(rounds);
                 self.demand.needy[test.index()] = true;
                 self.demand.original_is_enough &= owed == 0 && need.is_some_and(|need| need.mode == Mode::Original);
+                self.demand.beyond_investigations |= !state.cases.get(&test).is_some_and(Case::is_open);
                 self.demand.solo |= state.ledger[test].apart;
             }
         }
@@ -97,7 +101,9 @@ impl Schedule {
 
     /// The next scored run. It is offered again until [`Self::started`] hears of it.
     pub fn propose(&mut self, lab: &Lab, state: &State, running: &HashSet<RunSpec>, slots: u32) -> Option<RunSpec> {
-        let wants_round = (self.open.len() as u32) < self.demand.rounds;
+        // An experiment that is going on may well settle every test that the round would be for.
+        let may_be_wasted = !self.demand.beyond_investigations && state.open_requests() > 0;
+        let wants_round = (self.open.len() as u32) < self.demand.rounds && !may_be_wasted;
         // Isolated runs are short, so with a slot for every round they fill the gaps rather than go first.
         let round_goes_first = self.started.len() < ROUNDS_BEFORE_ISOLATION || self.demand.rounds <= slots;
         if self.shards.is_empty() {
