@@ -44,12 +44,17 @@ class Suite:
                 with tarfile.open(self._download(Path(scratch))) as archive:
                     archive.extractall(Path(scratch, "unpacked"), filter="data")
                 (project,) = Path(scratch, "unpacked").iterdir()
-                # The peers always collect the whole folder.
-                for file in [*project.rglob("test_*.py"), *project.rglob("*_test.py")]:
-                    if not any(file.is_relative_to(project / path) for path in self.paths):
-                        file.unlink()
+                self._remove_other_tests(project)
                 project.rename(folder)
         return folder
+
+    def _remove_other_tests(self, project: Path) -> None:
+        """The peers always collect the whole folder."""
+        paths = [project / path for path in self.paths]
+        for file in [*project.rglob("test_*.py"), *project.rglob("*_test.py"), *project.rglob("conftest.py")]:
+            covers = file.parent if file.name == "conftest.py" else file
+            if not any(covers.is_relative_to(path) or path.is_relative_to(covers) for path in paths):
+                file.unlink()
 
     def _download(self, folder: Path) -> Path:
         flags = ["--no-deps", "--no-build-isolation", "--no-binary", self.name, "--dest", str(folder)]

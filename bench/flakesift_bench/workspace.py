@@ -7,7 +7,6 @@ import os
 import shlex
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +19,10 @@ FLAKESIFT = str(Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"), "relea
 # The leanest that pytest gets without a change in what it runs.
 PYTEST = ["python", "-m", "pytest", "-q", "--tb=no", "-p", "no:cacheprovider"]
 REPLAY_LIMIT = 600
+
+
+class Uncollectable(Exception):
+    """No tool is measured on anything but the pinned suite."""
 
 
 class Workspace:
@@ -40,8 +43,11 @@ class Workspace:
 
     def collect(self) -> list[str]:
         """This also compiles the suite, which every tool then finds done."""
-        lines = self.run([*PYTEST, "--collect-only"]).stdout.splitlines()
-        return [line for line in lines if "::" in line and not line.startswith(" ")]
+        listed = self.run([*PYTEST, "--collect-only"])
+        tests = [line for line in listed.stdout.splitlines() if "::" in line and not line.startswith(" ")]
+        if listed.returncode != 0 or len(tests) != self.suite.tests:
+            raise Uncollectable(f"{self.suite.name} does not give its {self.suite.tests} tests: {listed.stdout[-500:]}")
+        return tests
 
     def run(self, command: Sequence[str], **variables: str) -> subprocess.CompletedProcess[str]:
         environment = {**self.environment, **variables}
@@ -89,6 +95,5 @@ def copy_of(suite: Suite, peers: Sequence[str] = (), source: Path | None = None)
         for name in ("home", "tmp"):
             (root / name).mkdir()
         workspace = Workspace(root, suite, environment)
-        if (found := len(workspace.collect())) != suite.tests:
-            print(f"{suite.name} has {found} tests here, not {suite.tests}, with {list(peers)}", file=sys.stderr)
+        workspace.collect()
         yield workspace
