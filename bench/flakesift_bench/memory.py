@@ -41,6 +41,8 @@ def compare(workspace: Workspace) -> None:
         start = process.stdout.read(1)
         ours = peak_megabytes(Path(f"/proc/{process.pid}/status").read_text())
         report = json.loads(start + process.stdout.read())
+    if report["state"] != "finished":
+        raise RuntimeError(f"the job was {report['state']}: {report['errors']}")
     (workspace.project / "conftest.py").write_text(PRINT_PEAK)
     bare = peak_megabytes(workspace.run(PYTEST).stdout)
     found = sum(test["verdict"] == "od" for test in report["tests"])

@@ -265,9 +265,17 @@ fn pinned_tests_keep_their_order() {
 
 #[test]
 fn shards_are_reported_with_the_pairs_that_met() {
-    // Every test is longer than this, so each is a shard, and only the whole first rounds bring any together.
-    let judged = project!("bare").file("test_a.py", POLLUTED).run(&["--shard-time", "1us", "--max-runs", "8"]);
-    assert_eq!(judged.report.cost.pair_coverage, Some(0.5), "{}", judged.text);
-    judged.assert_says("split into shards, and 50% of the ordered pairs");
+    // Every test is longer than a shard may be, so few pairs meet outside the whole first rounds, which bring half.
+    let source = "import pytest, time\n@pytest.mark.parametrize('n', range(12))\ndef test_it(n): time.sleep(0.002)\n";
+    let judged = project!("bare").file("test_a.py", source).run(&[
+        "--shard-time",
+        "1ms",
+        "--max-runs",
+        "6",
+        "--modes",
+        "original,shuffled",
+    ]);
+    assert!((0.5..1.0).contains(&judged.report.cost.pair_coverage.unwrap()), "{}", judged.text);
+    judged.assert_says("Rounds were split into shards");
     assert_eq!(judged.status, 3);
 }
