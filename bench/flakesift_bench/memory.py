@@ -13,17 +13,18 @@ from . import table
 from .suites import Suite
 from .workspace import FLAKESIFT, PYTEST, Workspace, copy_of
 
-MODULES, TESTS_PER_MODULE = 200, 100
+MODULES, TESTS_PER_MODULE, MODULES_PER_VICTIM = 200, 100, 20
 CONFIDENCE = "0.8"
 PRINT_PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))"
 
 
 def generate(folder: Path) -> None:
-    """Each module ends with a victim of the first module's polluter."""
+    """Some modules end with a victim of the first module's polluter."""
     (folder / "state.py").write_text("dirty = []\n")
     for module in range(MODULES):
         tests = [f"def test_an_ordinary_name_{number}(): pass" for number in range(TESTS_PER_MODULE - 1)]
-        tests.append("def test_victim(): assert not dirty" if module else "def test_polluter(): dirty.append(1)")
+        last = "assert not dirty" if module % MODULES_PER_VICTIM == 1 else "pass"
+        tests.append(f"def test_last(): {last if module else 'dirty.append(1)'}")
         (folder / f"test_module_{module:03}.py").write_text("\n".join(["from state import dirty", *tests, ""]))
 
 

@@ -58,10 +58,11 @@ pub fn block(test: &TestReport, full: bool) -> String {
     let (all, score) = (test.outcomes.total(), test.score);
     let interval =
         format!("{} (95% interval {} to {})", percent(score.failure_rate), percent(score.lower), percent(score.upper));
-    out += &row(
-        "rate",
-        &format!("{interval}, from {} in {}", counted(all.failed, "failure"), counted(all.total(), "run")),
-    );
+    // Experiments can settle a test before any round, and the rate is then little more than the prior.
+    if full || all.failed > 0 {
+        let runs = format!("{} in {}", counted(all.failed, "failure"), counted(all.total(), "run"));
+        out += &row("rate", &format!("{interval}, from {runs}"));
+    }
     if let Some(reproduce) = &test.reproduce {
         let tried = style(format!("failed {} of {}", reproduce.failures, counted(reproduce.attempts, "attempt"))).dim();
         out += &row("reproduce", &format!("{}\n{tried}", clean(&reproduce.command)));

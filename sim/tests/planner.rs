@@ -6,6 +6,7 @@ use flakesift_core::{
     outcome::{Mode, Status},
     policy::Limits,
     report::{Cause, Kind, OrderEffect, Report, StopCode, TestReport, Verdict},
+    run::Purpose,
     suite::{Anchor, ModuleIx, Pin, Reordering},
 };
 use flakesift_sim::{
@@ -232,6 +233,20 @@ fn a_sandbox_that_changes_an_outcome_is_given_up() {
         let report = run(&Job::with_seed(1), &model);
         assert_eq!(unhealthy(&report), []);
         assert!(report.notes[0].contains(note), "{:?}", report.notes);
+    }
+}
+
+#[test]
+fn an_order_from_ci_is_checked_in_a_copy_without_a_pass_of_its_own() {
+    let mut job = Job::with_seed(1);
+    (job.selection.targets, job.selection.order) = (vec![id(7)], [20, 3, 7].map(id).to_vec());
+    let needs_real_files = Rule::fails(When::Isolated(|isolation| isolation.overlay));
+    for (rule, verdict) in [(Rule::victim_of(&[20], &[]), Verdict::Od), (needs_real_files, Verdict::NonFlaky)] {
+        let mut model = suite().with(7, rule);
+        (model.abilities.overlay, model.abilities.private_network) = (true, true);
+        let ended = job.run(&model).unwrap();
+        let baselines = ended.matrix.iter().filter(|run| matches!(run.spec.purpose, Purpose::Baseline { .. }));
+        assert_eq!((ended.report.tests[0].verdict, baselines.count() == 2), (verdict, verdict == Verdict::Od));
     }
 }
 

@@ -132,3 +132,27 @@ def test_after_them(): pass
     let noted: Vec<_> = judged.report.tests.iter().map(|test| test.notes.concat().contains("forked")).collect();
     assert_eq!((noted, judged.report.cost.forked_runs), (vec![true, true, false], 3));
 }
+
+#[test]
+fn one_server_outlasts_writes_to_a_log_and_to_a_file_that_was_there() {
+    let tests = "
+import logging, os, pytest
+log = logging.Logger('log')
+log.addHandler(logging.FileHandler('test.log'))
+log.error('imported')
+open('../imports/' + os.environ['FLAKESIFT_RUN'], 'w').close()
+MODIFIED = os.stat('kept').st_mtime_ns
+@pytest.mark.parametrize('_', range(3))
+def test_writes(_):
+    assert (open('kept').read(), os.stat('kept').st_mtime_ns) == ('as it was', MODIFIED)
+    open('kept', 'w').write('changed')
+    log.error('ran')
+    assert open('test.log').read().split() == ['imported', 'ran']
+";
+    let project = project!("bare").file("test_a.py", tests).file("kept", "as it was");
+    std::fs::create_dir(project.beside("imports")).unwrap();
+    let Some(judged) = each_alone(&project, &["--share", "../imports"]) else { return };
+    assert_all_passed(&judged, 3, 3);
+    // The listing, and one server.
+    assert_eq!(std::fs::read_dir(project.beside("imports")).unwrap().count(), 2);
+}

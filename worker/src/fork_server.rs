@@ -159,8 +159,7 @@ impl Server {
             Supervised::Parked(parked) => ensure!(parked.depth == depth, "loading ended the process"),
             Supervised::Ended(death) => bail!("it {}\n{}", death.description, death.output),
         }
-        ensure!(self.process.undo(undo).await, "loading started a process or changed a file");
-        Ok(())
+        self.process.undo(undo).await
     }
 
     /// Also says whether the server is as it was before.
@@ -174,7 +173,8 @@ impl Server {
             Supervised::Parked(Parked { depth, exit, .. }) => {
                 let description = format!("ended its forked process with status {}", exit.unwrap_or_default());
                 let death = Death { name: "Exit".into(), description, ..Death::default() };
-                (death, depth == 2 && self.process.undo(Undo::ToMark).await)
+                let complain = |reason: &_| tracing::debug!(%reason, "a fork cannot be undone");
+                (death, depth == 2 && self.process.undo(Undo::ToMark).await.inspect_err(complain).is_ok())
             }
         })
     }

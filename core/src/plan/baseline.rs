@@ -34,13 +34,12 @@ impl Pass {
         seen.into_iter().find(|&status| status != Status::NotRun).unwrap_or(Status::NotRun)
     }
 
+    fn outcomes(&self) -> impl Iterator<Item = (TestIx, Status)> {
+        self.runs.iter().flat_map(|run| run.outcomes())
+    }
+
     fn tests(&self, chosen: impl Fn(Status) -> bool) -> Vec<TestIx> {
-        self.runs
-            .iter()
-            .flat_map(|run| run.outcomes())
-            .filter(|(_, status)| chosen(*status))
-            .map(|(test, _)| test)
-            .collect()
+        self.outcomes().filter(|(_, status)| chosen(*status)).map(|(test, _)| test).collect()
     }
 
     /// Those of `tests` that passed here and ran without passing in `other`.
@@ -115,7 +114,16 @@ impl Baseline {
             self.count(&pass);
             pass
         };
-        let (first, second) = join(counted_at_once, self.pass(self.order.clone(), self.mode, private)).await;
+        // An order from CI is expected to fail, so its second pass is the check in a copy too, unless that differs.
+        let copy = Conditions { isolation: Isolation { overlay: false, ..private.isolation }, ..open };
+        let beside = if matches!(self.order, Order::Listed(_)) { copy } else { private };
+        let (first, mut second) = join(counted_at_once, self.pass(self.order.clone(), self.mode, beside)).await;
+        if beside != private {
+            if first.outcomes().eq(second.outcomes()) {
+                return private.isolation;
+            }
+            second = self.pass(self.order.clone(), self.mode, private).await;
+        }
 
         let mut chosen = private;
         let crowding = self.crowding(&first, &second, open).await;

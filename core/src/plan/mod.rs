@@ -186,7 +186,8 @@ impl Planner {
         let isolated_left = job.targets.iter().map(isolated).fold(0, u32::saturating_add);
         let rounds_left = self.schedule.rounds_left();
         let seconds_left = state.setting.map(|_| {
-            state.timing.round_seconds().unwrap_or(0.0) * f64::from(rounds_left)
+            state.timing.round_seconds().unwrap_or(state.timing.startup_seconds() + state.timing.test_seconds())
+                * f64::from(rounds_left)
                 + state.timing.alone_seconds(job, self.lab.can_fork(&state)) * f64::from(isolated_left)
                 + state.timing.probe_seconds() * state.open_requests() as f64
         });

@@ -64,9 +64,9 @@ impl Coverage {
         if unmet <= 1.0 { 0 } else { (unmet.ln() / -(1.0 - 0.5 / f64::from(shards)).ln()).ceil() as u32 }
     }
 
-    /// Rounds to add because of sharding, when `started` have been.
-    pub fn rounds_owed(&self, job: &Job, shards: u32, started: u32) -> u32 {
-        let allowed = job.passes_needed.saturating_mul(MOST_ROUNDS_FACTOR).saturating_sub(started);
+    /// Rounds to add because of sharding, when `finished` have been run.
+    pub fn rounds_owed(&self, job: &Job, shards: u32, finished: u32) -> u32 {
+        let allowed = job.passes_needed.saturating_mul(MOST_ROUNDS_FACTOR).saturating_sub(finished);
         if self.was_sharded { self.rounds_needed(shards).min(allowed) } else { 0 }
     }
 }
@@ -89,6 +89,9 @@ pub(super) fn for_idle_slots(timing: &Timing, slots: u32, rounds: u32) -> u32 {
 
 /// Cuts `order` into at most `shards` stretches of about equal duration. Pins stay whole.
 pub(super) fn split(job: &Job, timing: &Timing, order: &[TestIx], shards: u32) -> Vec<(u32, u32)> {
+    if shards == 1 {
+        return vec![(0, order.len() as u32)];
+    }
     // The constant spreads tests that have not been measured.
     let seconds = |test| timing.seconds_of(test) + 1e-6;
     let mut left: f64 = order.iter().copied().map(seconds).sum();

@@ -60,7 +60,8 @@ pub struct Harvest {
     pub cache_folder: String,
 }
 
-/// Sent on the helper's standard input while a fork server is parked. The helper answers with a line: whether it worked.
+/// Sent on the helper's standard input while a fork server is parked. The helper answers with a line of JSON:
+/// null, or why that did not work.
 #[derive(Clone, Copy)]
 pub enum Undo {
     /// Remembers the sandbox as it is.

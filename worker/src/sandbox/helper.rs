@@ -134,7 +134,8 @@ fn obey_worker(stack_signal: Option<Signal>, mut marks: Marks) {
         if let Some(undo) =
             [Undo::Mark, Undo::ToMark, Undo::ToEarlierMark].into_iter().find(|&undo| undo as u8 == order)
         {
-            writeln!(std::io::stdout(), "{}", marks.obey(undo).is_ok()).ok();
+            let obstacle = marks.obey(undo).err().map(|error| format!("{error:#}"));
+            writeln!(std::io::stdout(), "{}", serde_json::json!(obstacle)).ok();
             continue;
         }
         let running = RUNNING.load(Ordering::SeqCst);

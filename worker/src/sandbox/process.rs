@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process::Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use command_fds::{CommandFdExt, FdMapping};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
@@ -72,10 +72,11 @@ impl Process {
         Ok(Self { channel: UnixStream::from_std(ours)?, output, stop: Stop(stop), helper })
     }
 
-    /// Says whether that worked. If not, the sandbox is no longer pristine.
-    pub async fn undo(&mut self, undo: Undo) -> bool {
-        self.stop.0.write_all(&[undo as u8]).await.is_ok()
-            && self.helper.answers.next_line().await.is_ok_and(|line| line.as_deref() == Some("true"))
+    /// After an error, the sandbox is no longer pristine.
+    pub async fn undo(&mut self, undo: Undo) -> Result<()> {
+        self.stop.0.write_all(&[undo as u8]).await?;
+        let answer = self.helper.answers.next_line().await?.context("the sandbox has ended")?;
+        serde_json::from_str::<Option<String>>(&answer)?.map_or(Ok(()), |obstacle| Err(anyhow!(obstacle)))
     }
 
     pub(super) async fn finish(self) {

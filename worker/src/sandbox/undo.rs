@@ -1,11 +1,12 @@
 //! Takes a sandbox back to a marked state, inside its helper, between two forks of a server.
 //!
-//! What a run created is removed. A change to anything that was already there is not undone: it is reported, and the
-//! worker starts a new sandbox.
+//! What a run created is removed, and a small file that it wrote to gets its content back. Any other change is not
+//! undone: it is reported, and the worker starts a new sandbox.
 
 use std::{
     collections::HashMap,
-    fs::{self, Metadata},
+    fs::{self, File, Metadata},
+    io::Write,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -22,19 +23,36 @@ pub(super) struct Layers {
     pub lowers: Vec<PathBuf>,
 }
 
-#[derive(PartialEq)]
-enum Entry {
-    Folder { mode: u32, inode: u64 },
-    Other(Stamp),
+const SMALL_FILE_BYTES: u64 = 1 << 20;
+/// The content that one mark keeps in memory.
+const KEPT_BYTES: u64 = 16 << 20;
+
+/// A file or folder as it once was.
+struct Entry {
+    found: Metadata,
+    /// Only for a small, plain file.
+    content: Option<Vec<u8>>,
 }
 
 impl Entry {
-    fn of(found: &Metadata) -> Self {
-        if found.is_dir() {
-            Self::Folder { mode: found.mode(), inode: found.ino() }
-        } else {
-            Self::Other(Stamp::of(found))
+    fn read(path: &Path, most_bytes: u64) -> Result<Self> {
+        let found = path.symlink_metadata()?;
+        let is_small = found.is_file() && found.len() <= most_bytes.min(SMALL_FILE_BYTES);
+        Ok(Self { content: is_small.then(|| fs::read(path).ok()).flatten(), found })
+    }
+
+    /// Makes `merged`, which is now `changed`, as it was. The file stays the same one, since a parked process may have
+    /// it open.
+    fn restore(&self, merged: &Path, changed: &Metadata) -> Result<()> {
+        let access = |found: &Metadata| (found.mode(), found.uid(), found.gid());
+        ensure!(access(changed) == access(&self.found), "{} was changed", merged.display());
+        if changed.is_dir() || Stamp::of(changed) == Stamp::of(&self.found) {
+            return Ok(());
         }
+        let content = self.content.as_ref().with_context(|| format!("{} was written to", merged.display()))?;
+        let mut file = File::create(merged)?;
+        file.write_all(content)?;
+        Ok(file.set_modified(self.found.modified()?)?)
     }
 }
 
@@ -70,10 +88,12 @@ impl Marks {
     }
 
     fn take_mark(&self) -> Result<Mark> {
-        let mut mark = Mark::new();
+        let (mut mark, mut room) = (Mark::new(), KEPT_BYTES);
         for entry in self.overlays.iter().flat_map(|layers| WalkDir::new(&layers.upper).min_depth(1)) {
-            let entry = entry?;
-            mark.insert(entry.path().to_owned(), Entry::of(&entry.metadata()?));
+            let path = entry?.into_path();
+            let entry = Entry::read(&path, room)?;
+            room = room.saturating_sub(entry.content.as_ref().map_or(0, |content| content.len() as u64));
+            mark.insert(path, entry);
         }
         Ok(mark)
     }
@@ -87,15 +107,16 @@ impl Layers {
             let (path, found) = (folder.join(entry.file_name()), entry.metadata()?);
             let below =
                 self.lowers.iter().map(|lower| lower.join(&path)).find(|lower| lower.symlink_metadata().is_ok());
+            // Through the overlay, which must not have its layers changed behind its back.
+            let merged = self.merged.join(&path);
             if let Some(marked) = mark.get(&entry.path()) {
-                ensure!(*marked == Entry::of(&found), "a file was changed");
+                ensure!(marked.found.ino() == found.ino(), "{} was replaced", merged.display());
+                marked.restore(&merged, &found)?;
                 kept += 1;
             } else if let Some(lower) = &below {
-                // Writing in a folder copies it up.
-                ensure!(found.is_dir() && found.mode() == lower.symlink_metadata()?.mode(), "a file was changed");
+                // Writing to a file, or in a folder, copies it up.
+                Entry::read(lower, SMALL_FILE_BYTES)?.restore(&merged, &found)?;
             } else {
-                // Through the overlay, which must not have its layers changed behind its back.
-                let merged = self.merged.join(&path);
                 if found.is_dir() {
                     fs::remove_dir_all(merged)?
                 } else {
@@ -106,8 +127,7 @@ impl Layers {
             if found.is_dir() {
                 // A folder that was removed and made anew shows nothing from below.
                 let first_below = below.and_then(|lower| fs::read_dir(lower).ok()?.next()?.ok());
-                let is_shown =
-                    |first: fs::DirEntry| self.merged.join(&path).join(first.file_name()).symlink_metadata().is_ok();
+                let is_shown = |first: fs::DirEntry| merged.join(first.file_name()).symlink_metadata().is_ok();
                 ensure!(first_below.is_none_or(is_shown), "a folder was replaced");
                 kept += self.go_back(&path, mark)?;
             }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import fcntl
 import os
 import stat
 import sys
@@ -21,13 +22,16 @@ from .seeds import Generators
 FileId = tuple[int, int]
 
 
-def open_files() -> dict[FileId, int]:
-    """The kind of each file that this process has open."""
-    files = {}
-    for descriptor in os.listdir("/proc/self/fd"):
+def shared_files() -> set[FileId]:
+    """The open files whose position or buffer forks would share. A device has none, and a log is only appended to."""
+    files = set()
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
         with suppress(OSError):
-            found = os.fstat(int(descriptor))
-            files[found.st_dev, found.st_ino] = found.st_mode
+            found = os.fstat(descriptor)
+            flags = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
+            is_log = stat.S_ISREG(found.st_mode) and flags == os.O_WRONLY | os.O_APPEND
+            if not is_log and not stat.S_ISCHR(found.st_mode):
+                files.add((found.st_dev, found.st_ino))
     return files
 
 
@@ -43,7 +47,7 @@ class ForkServer:
     def __init__(self, channel: Channel, generators: Generators) -> None:
         self._channel = channel
         self._generators = generators
-        self._own_files = set(open_files())
+        self._own_files = shared_files()
 
     def fork_to_load(self, config: pytest.Config) -> list[str] | None:
         """Returns in each fork, with the modules that it is to load."""
@@ -92,8 +96,7 @@ class ForkServer:
         if threading.active_count() > 1:
             return "a thread is running"
         captures = {(found.st_dev, found.st_ino) for found in (os.fstat(f.fileno()) for f in _capture_files(config))}
-        known = self._own_files | captures
-        if any(file not in known and not stat.S_ISCHR(mode) for file, mode in open_files().items()):
+        if shared_files() - self._own_files - captures:
             return "a file or a socket is open"
         with open("/proc/self/maps", "rb") as maps:
             if b" rw-s " in maps.read():
