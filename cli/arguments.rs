@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use flakesift_coordinator::store::JobId;
 
 use crate::{
+    commands::{coordinator, worker},
     exit::FailOn,
-    settings::{PriorWeights, Settings},
+    remote::Remote,
+    settings::{CLUSTER, ClusterSettings, Settings},
+    values::PriorWeights,
 };
 
 const EXIT_STATUSES: &str = "Exit status, the first that applies: 130 interrupted; 2 could not run, or part of the suite \
@@ -26,8 +29,16 @@ pub enum Command {
     /// Rerun a project's tests in many orders, and classify each
     #[command(after_help = EXIT_STATUSES)]
     Run(Box<Run>),
-    /// List the jobs in the store
+    /// As run, on a coordinator's workers
+    #[command(after_help = EXIT_STATUSES, mut_arg("slots", |flag| flag.hide(true)), mut_arg("store", |flag| flag.hide(true)))]
+    Submit(Box<Submit>),
+    /// List the jobs in the store, or on a coordinator
     Jobs(StoreLocation),
+    /// Follow a coordinator's job to its report
+    #[command(after_help = EXIT_STATUSES)]
+    Watch(Watch),
+    /// End a coordinator's job with what is known
+    Cancel(Cancel),
     /// Show a job's report again
     #[command(after_help = EXIT_STATUSES)]
     Report(Report),
@@ -39,6 +50,91 @@ pub enum Command {
     /// Classify tests from outcomes that another tool recorded
     #[command(after_help = EXIT_STATUSES)]
     Classify(Classify),
+    /// Take jobs, and share workers among them
+    Coordinator(Box<coordinator::Arguments>),
+    /// Execute a coordinator's runs
+    Worker(Box<worker::Arguments>),
+    /// List a coordinator's workers
+    Workers(Remote),
+    /// Give a worker no new runs
+    Drain(Drain),
+    /// Copy a store, even while it is in use
+    Backup(Backup),
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Logs {
+    /// FLAKESIFT_LOG sets the level
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Submit {
+    #[command(flatten)]
+    pub run: Run,
+
+    #[command(flatten)]
+    pub cluster: ClusterSettings,
+
+    /// Print the job's number, and do not wait for it
+    #[arg(long, help_heading = CLUSTER)]
+    pub detach: bool,
+
+    /// A repeat with the same key, files and settings follows the first job instead of starting another
+    #[arg(long, value_name = "KEY", help_heading = CLUSTER)]
+    pub idempotency_key: Option<String>,
+
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Watch {
+    pub job: JobId,
+
+    #[command(flatten)]
+    pub output: Output,
+
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Cancel {
+    pub job: JobId,
+
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Drain {
+    /// Its name, as `flakesift workers` shows it
+    pub worker: String,
+
+    /// Give it runs again
+    #[arg(long)]
+    pub undo: bool,
+
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Backup {
+    /// A new folder, which becomes a store
+    pub destination: PathBuf,
+
+    /// [default: .flakesift, here or in a folder above]
+    #[arg(long, value_name = "DIR")]
+    pub store: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -60,6 +156,9 @@ pub struct StoreLocation {
     /// Where jobs are kept [default: .flakesift, here or in a folder above]
     #[arg(long, value_name = "DIR")]
     pub store: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub remote: Remote,
 }
 
 #[derive(Args)]

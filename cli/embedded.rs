@@ -2,52 +2,59 @@
 
 use std::io;
 
-use anyhow::{Context, Result};
-use flakesift_coordinator::{Coordinator, store::Store};
-use flakesift_worker::Options;
+use anyhow::{Context, Result, anyhow};
+use flakesift_client::{Client, Connection};
+use flakesift_coordinator::{Config, Coordinator, Workers, server::services, store::Store};
+use flakesift_worker::{Options, Stop};
 use hyper_util::rt::TokioIo;
-use tokio::{net::UnixStream, task::JoinHandle};
+use tokio::net::UnixStream;
 use tokio_stream::StreamExt;
-use tokio_util::sync::CancellationToken;
 use tonic::transport::{Endpoint, Server};
 
-pub struct Embedded {
-    pub coordinator: Coordinator,
-    /// Ends by itself only if the worker has failed.
-    pub worker: JoinHandle<Result<()>>,
-    stop: CancellationToken,
+/// Gives `work` a client of them. When this returns, no test process is left and the store is closed.
+pub async fn with_cluster<T>(store: Store, slots: u32, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
+    let (coordinator, engine) =
+        Coordinator::start(store, Config::new(Workers::InThisProcess { program: program_name() }))?;
+    let (connection, stop) = (connect(&coordinator).await?, Stop::default());
+    let options = Options { name: host_name(), slots, labels: Default::default(), workspaces: None, status_file: None };
+    let mut worker = std::pin::pin!(flakesift_worker::serve(connection.clone(), options, stop.clone()));
+    let client = Client::new(connection);
+    let outcome = tokio::select! {
+        outcome = async { worker_joined(&client).await?; work(&client).await } => {
+            stop.at_once.cancel();
+            worker.await.and(outcome)
+        }
+        failed = &mut worker => failed.and(Err(anyhow!("the worker stopped"))),
+    };
+    coordinator.stop().await;
+    engine.join().map_err(|_| {
+        anyhow!("the coordinator crashed. The job's finished runs are kept, and --resume goes on from them")
+    })?;
+    outcome
 }
 
-impl Embedded {
-    /// Also gives the coordinator's thread, which closes the store once the runtime is gone.
-    pub async fn start(store: Store, slots: u32) -> Result<(Self, std::thread::JoinHandle<()>)> {
-        let (coordinator, engine) = Coordinator::start(store, program_name())?;
-        // A socket pair has no address, so nothing else on the machine can connect.
-        let (serving, dialling) = UnixStream::pair()?;
-        let incoming = tokio_stream::once(io::Result::Ok(serving)).chain(tokio_stream::pending());
-        tokio::spawn(Server::builder().add_service(coordinator.worker_service()).serve_with_incoming(incoming));
+/// Or the job would be said to wait for one. Its Hello is already on the same connection.
+async fn worker_joined(client: &Client) -> Result<()> {
+    while client.workers().await?.is_empty() {}
+    Ok(())
+}
 
-        let mut dialling = Some(TokioIo::new(dialling));
-        let connect = tower::service_fn(move |_| {
-            std::future::ready(dialling.take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
-        });
-        let channel = Endpoint::from_static("http://embedded")
-            .connect_with_connector(connect)
-            .await
-            .context("cannot reach the embedded coordinator")?;
-        let stop = CancellationToken::new();
-        let name = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-        let worker = tokio::spawn(flakesift_worker::serve(channel, Options { name, slots }, stop.clone()));
-        Ok((Self { coordinator, worker, stop }, engine))
-    }
+async fn connect(coordinator: &Coordinator) -> Result<Connection> {
+    // A socket pair has no address, so nothing else on the machine can connect.
+    let (serving, dialling) = UnixStream::pair()?;
+    let incoming = tokio_stream::once(io::Result::Ok(serving)).chain(tokio_stream::pending());
+    tokio::spawn(Server::builder().add_routes(services(coordinator)).serve_with_incoming(incoming));
 
-    /// When this returns, no test process is left.
-    pub async fn stop(self) {
-        self.stop.cancel();
-        if !self.worker.is_finished() {
-            self.worker.await.ok();
-        }
-    }
+    let mut dialling = Some(TokioIo::new(dialling));
+    let connect = tower::service_fn(move |_| {
+        std::future::ready(dialling.take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
+    });
+    let channel = Endpoint::from_static("http://embedded").connect_with_connector(connect).await;
+    Ok(Connection::over(channel.context("cannot reach the embedded coordinator")?, "this process"))
+}
+
+pub fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 /// How a shell can call this program.

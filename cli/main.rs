@@ -6,7 +6,9 @@ mod embedded;
 mod exit;
 mod input;
 mod output;
+mod remote;
 mod settings;
+mod values;
 
 use std::process::ExitCode;
 
@@ -14,30 +16,54 @@ use clap::Parser;
 use tracing_subscriber::EnvFilter;
 
 use self::{
-    arguments::{Arguments, Command},
+    arguments::{Arguments, Command, LogFormat},
     exit::Exit,
 };
 
 fn main() -> ExitCode {
     flakesift_worker::sandbox::helper::run_if_asked();
+    remote::withhold_token();
     let arguments = Arguments::parse();
-    let filter = EnvFilter::try_from_env("FLAKESIFT_LOG").unwrap_or_else(|_| EnvFilter::new("error"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(console::colors_enabled_stderr())
-        .init();
+    let service_logs = match &arguments.command {
+        Command::Coordinator(coordinator) => Some(coordinator.logs.log_format),
+        Command::Worker(worker) => Some(worker.logs.log_format),
+        _ => None,
+    };
+    start_logging(service_logs);
     let outcome = match arguments.command {
-        Command::Run(run) => commands::run::run(*run),
+        Command::Run(run) => commands::run::run(&run),
+        Command::Submit(submit) => commands::submit::submit(*submit),
         Command::Jobs(jobs) => commands::stored::jobs(&jobs),
+        Command::Watch(watch) => commands::cluster::watch(&watch),
+        Command::Cancel(cancel) => commands::cluster::cancel(&cancel),
         Command::Report(report) => commands::stored::report(&report),
         Command::Explain(explain) => commands::stored::explain(&explain),
         Command::Replay(replay) => commands::replay::replay(&replay),
         Command::Classify(classify) => commands::classify::classify(&classify),
+        Command::Coordinator(coordinator) => commands::coordinator::coordinator(&coordinator),
+        Command::Worker(worker) => commands::worker::worker(*worker),
+        Command::Workers(remote) => commands::cluster::workers(&remote),
+        Command::Drain(drain) => commands::cluster::drain(&drain),
+        Command::Backup(backup) => commands::stored::back_up(&backup),
     };
     let exit = outcome.unwrap_or_else(|error| {
-        output::complain(&format!("{error:#}"));
+        if service_logs == Some(LogFormat::Json) {
+            tracing::error!("{error:#}");
+        } else {
+            output::complain(&format!("{error:#}"));
+        }
         Exit::CouldNotRun
     });
     ExitCode::from(exit as u8)
+}
+
+/// A service logs what it does. Any other command has its own output, and logs only when asked.
+fn start_logging(service_logs: Option<LogFormat>) {
+    let usual = if service_logs.is_some() { "warn,flakesift=info" } else { "off" };
+    let filter = EnvFilter::try_from_env("FLAKESIFT_LOG").unwrap_or_else(|_| EnvFilter::new(usual));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    match service_logs {
+        Some(LogFormat::Json) => logs.json().flatten_event(true).init(),
+        _ => logs.with_ansi(console::colors_enabled_stderr()).init(),
+    }
 }

@@ -1,30 +1,33 @@
 //! The settings of a job. Each is both a flag and a key of `flakesift.toml`.
 
-use std::{
-    path::{Path, PathBuf},
-    str::FromStr,
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use flakesift_core::{
+    cluster::Profile,
     outcome::Mode,
     policy::{DEFAULT_CONFIDENCE, Limits, Policy},
     score::Prior,
 };
 use flakesift_proto::v1::{self, Execution, JobSpec, Selection};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
-use crate::{exit::FailOn, input};
+use crate::{
+    exit::FailOn,
+    input,
+    remote::Remote,
+    values::{Label, PriorWeights, Span, one_or_many, words},
+};
 
 pub const FILE_NAME: &str = "flakesift.toml";
 pub const DEFAULT_STORE: &str = ".flakesift";
-const MOST_SLOTS: u32 = 1024;
+const MOST_SLOTS: u32 = Profile::MOST_SLOTS;
 
 const WHAT: &str = "What to judge";
 const STOP: &str = "When to stop";
 const HOW: &str = "How to run";
+pub const CLUSTER: &str = "On the cluster";
 const OUT: &str = "Output";
 
 #[derive(Args, Clone, Default, PartialEq, Deserialize)]
@@ -84,7 +87,7 @@ pub struct Settings {
 
     /// Runs at once [default: the number of cores]
     #[arg(short = 'j', long, value_name = "N", help_heading = HOW)]
-    slots: Option<u32>,
+    pub slots: Option<u32>,
 
     /// Decides every order and seed [default: random]
     #[arg(long, value_name = "N", help_heading = HOW)]
@@ -106,6 +109,11 @@ pub struct Settings {
     #[arg(long, value_name = "PATH", help_heading = HOW)]
     #[serde(deserialize_with = "one_or_many")]
     share: Vec<PathBuf>,
+
+    /// A variable for the tests. A name alone passes on its value from here
+    #[arg(long, value_name = "NAME[=VALUE]", help_heading = HOW)]
+    #[serde(deserialize_with = "one_or_many")]
+    env: Vec<Label>,
 
     /// A shell command to run in each run's sandbox first. It gets FLAKESIFT_SLOT and FLAKESIFT_RUN, as tests do
     #[arg(long, value_name = "CMD", help_heading = HOW)]
@@ -132,6 +140,50 @@ pub struct Settings {
     #[arg(last = true, value_name = "RUNNER_ARGS")]
     #[serde(deserialize_with = "words")]
     runner_args: Vec<String>,
+
+    // The rest are flags only of the commands that use a coordinator.
+    #[arg(skip)]
+    setup: Option<String>,
+    #[arg(skip)]
+    #[serde(deserialize_with = "one_or_many")]
+    require: Vec<Label>,
+    #[arg(skip)]
+    coordinator: Option<String>,
+    #[arg(skip)]
+    token_file: Option<PathBuf>,
+    #[arg(skip)]
+    tls_ca: Option<PathBuf>,
+    #[arg(skip)]
+    tls_cert: Option<PathBuf>,
+    #[arg(skip)]
+    tls_key: Option<PathBuf>,
+}
+
+/// What a job needs of remote workers.
+#[derive(Args)]
+pub struct ClusterSettings {
+    /// A shell command that each worker runs once in its copy of the project, such as one that makes .venv
+    #[arg(long, value_name = "CMD", help_heading = CLUSTER)]
+    setup: Option<String>,
+
+    /// Run only on workers with this --label
+    #[arg(long, value_name = "NAME[=VALUE]", help_heading = CLUSTER)]
+    require: Vec<Label>,
+}
+
+impl ClusterSettings {
+    pub fn overridden_by(self, flags: Self) -> Self {
+        Self { setup: flags.setup.or(self.setup), require: list(flags.require, self.require) }
+    }
+
+    pub fn apply(self, spec: &mut JobSpec) {
+        spec.execution.get_or_insert_default().setup = self.setup.unwrap_or_default();
+        spec.require = self.require.into_iter().map(Into::into).collect();
+    }
+}
+
+fn list<T>(own: Vec<T>, fallback: Vec<T>) -> Vec<T> {
+    if own.is_empty() { fallback } else { own }
 }
 
 impl Settings {
@@ -146,11 +198,36 @@ impl Settings {
         Ok(settings.relative_to(project))
     }
 
+    /// Of this folder, or the closest above it that has a file.
+    pub fn nearest() -> Result<Self> {
+        let here = std::env::current_dir()?;
+        here.ancestors()
+            .find(|folder| folder.join(FILE_NAME).exists())
+            .map_or_else(|| Ok(Self::default()), Self::of_project)
+    }
+
+    pub fn remote(&self) -> Remote {
+        let Self { coordinator, token_file, tls_ca, tls_cert, tls_key, .. } = self.clone();
+        Remote { coordinator, token_file, tls_ca, tls_cert, tls_key }
+    }
+
+    pub fn cluster(&self) -> ClusterSettings {
+        ClusterSettings { setup: self.setup.clone(), require: self.require.clone() }
+    }
+
     /// Makes its paths absolute.
     pub fn relative_to(mut self, folder: &Path) -> Self {
         let python = self.python.iter_mut().filter(|python| !is_command_name(python, folder));
         let json = self.json.iter_mut().filter(|json| *json != Path::new("-"));
-        for path in python.chain(json).chain(&mut self.order).chain(&mut self.store).chain(&mut self.share) {
+        let others = [
+            &mut self.order,
+            &mut self.store,
+            &mut self.token_file,
+            &mut self.tls_ca,
+            &mut self.tls_cert,
+            &mut self.tls_key,
+        ];
+        for path in python.chain(json).chain(others.into_iter().flatten()).chain(&mut self.share) {
             let in_home = path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
             *path = in_home.unwrap_or_else(|| folder.join(&path));
         }
@@ -159,9 +236,6 @@ impl Settings {
 
     /// Fills what is not set from `fallback`.
     pub fn or(self, fallback: Self) -> Self {
-        fn list<T>(own: Vec<T>, fallback: Vec<T>) -> Vec<T> {
-            if own.is_empty() { fallback } else { own }
-        }
         Self {
             target: list(self.target, fallback.target),
             order: self.order.or(fallback.order),
@@ -187,15 +261,13 @@ impl Settings {
             json: self.json.or(fallback.json),
             fail_on: list(self.fail_on, fallback.fail_on),
             runner_args: list(self.runner_args, fallback.runner_args),
+            env: [fallback.env, self.env].concat(),
+            ..fallback
         }
     }
 
     pub fn slots(&self) -> Result<u32> {
-        let cores =
-            || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_SLOTS as usize) as u32);
-        let slots = self.slots.unwrap_or_else(cores);
-        anyhow::ensure!((1..=MOST_SLOTS).contains(&slots), "-j must be from 1 to {MOST_SLOTS}, but it is {slots}");
-        Ok(slots)
+        slots_or_cores(self.slots)
     }
 
     pub fn limits(&self) -> Limits {
@@ -245,12 +317,35 @@ impl Settings {
             shared_paths: self.share.iter().map(|path| text_of(path)).collect::<Result<_>>()?,
             before_run: self.before_run.clone().unwrap_or_default(),
             after_run: self.after_run.clone().unwrap_or_default(),
+            env: self.env.iter().map(variable).collect::<Result<_>>()?,
+            ..Execution::default()
         };
         let order = self.order.as_deref().map(input::order::read).transpose()?.unwrap_or_default();
         let selection = Selection { targets: self.target.clone(), pins: self.pin.clone(), order };
         let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
-        Ok(JobSpec { seed, execution: Some(execution), selection: Some(selection), policy: Some((&policy).into()) })
+        Ok(JobSpec {
+            seed,
+            execution: Some(execution),
+            selection: Some(selection),
+            policy: Some((&policy).into()),
+            require: Default::default(),
+        })
     }
+}
+
+pub fn slots_or_cores(slots: Option<u32>) -> Result<u32> {
+    let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_SLOTS as usize) as u32);
+    let slots = slots.unwrap_or_else(cores);
+    anyhow::ensure!((1..=MOST_SLOTS).contains(&slots), "-j must be from 1 to {MOST_SLOTS}, but it is {slots}");
+    Ok(slots)
+}
+
+fn variable(Label(name, value): &Label) -> Result<(String, String)> {
+    let value = value.clone().or_else(|| std::env::var(name).ok());
+    Ok((
+        name.clone(),
+        value.with_context(|| format!("--env {name} has no value here. Set it, or give --env {name}=VALUE"))?,
+    ))
 }
 
 pub fn scoring_policy(confidence: Option<f64>, prior: Option<PriorWeights>) -> Result<Policy> {
@@ -283,64 +378,4 @@ enum Sandbox {
     Auto,
     On,
     Off,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-pub struct PriorWeights(f64, f64);
-
-impl FromStr for PriorWeights {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let weights = text
-            .split_once(',')
-            .and_then(|(alpha, beta)| Some(Self(alpha.trim().parse().ok()?, beta.trim().parse().ok()?)));
-        weights.ok_or("give two numbers, such as 1,1")
-    }
-}
-
-/// A length of time. A bare number is seconds.
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(try_from = "toml::Value")]
-struct Span(Duration);
-
-impl FromStr for Span {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let seconds = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        seconds
-            .or_else(|| humantime::parse_duration(text.trim()).ok())
-            .map(Self)
-            .ok_or("give a length of time, such as 90s, 10m or 1h30m")
-    }
-}
-
-impl TryFrom<toml::Value> for Span {
-    type Error = &'static str;
-
-    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
-        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
-    }
-}
-
-fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
-    let values = match toml::Value::deserialize(deserializer)? {
-        toml::Value::Array(values) => values,
-        value => vec![value],
-    };
-    values
-        .into_iter()
-        .map(|value| value.try_into().map_err(|error: toml::de::Error| serde::de::Error::custom(error.message())))
-        .collect()
-}
-
-/// A list, or one string that is split as a shell would.
-fn words<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    match toml::Value::deserialize(deserializer)? {
-        toml::Value::String(line) => {
-            shlex::split(&line).ok_or_else(|| serde::de::Error::custom("a quote is not closed"))
-        }
-        list => one_or_many(list).map_err(|error| serde::de::Error::custom(error.message())),
-    }
 }

@@ -43,7 +43,8 @@ class Workspace:
 
     def collect(self) -> list[str]:
         """This also compiles the suite, which every tool then finds done."""
-        listed = self.run([*PYTEST, "--collect-only"])
+        # A plugin that ipflakies brings along needs the cache.
+        listed = self.run(["python", "-m", "pytest", "-q", "-o", f"cache_dir={self.root / 'cache'}", "--collect-only"])
         tests = [line for line in listed.stdout.splitlines() if "::" in line and not line.startswith(" ")]
         if listed.returncode != 0 or len(tests) != self.suite.tests:
             raise Uncollectable(f"{self.suite.name} does not give its {self.suite.tests} tests: {listed.stdout[-500:]}")

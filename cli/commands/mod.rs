@@ -1,9 +1,15 @@
 pub mod classify;
+pub mod cluster;
+pub mod coordinator;
+mod follow;
 pub mod replay;
 pub mod run;
 pub mod stored;
+pub mod submit;
+pub mod worker;
 
 use anyhow::Result;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// One thread is plenty: the tests need the cores.
@@ -23,4 +29,13 @@ fn interruption() -> Result<impl Future<Output = ()>> {
             _ = hang_up.recv(), if console::user_attended_stderr() => {}
         }
     })
+}
+
+/// The usual 1,024 open files are fewer than a coordinator's connections.
+fn raise_file_limit() {
+    const PLENTY: u64 = 1 << 16;
+    if let Ok((soft @ ..PLENTY, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        // It then only reaches its limit sooner.
+        setrlimit(Resource::RLIMIT_NOFILE, hard.clamp(soft, PLENTY), hard).ok();
+    }
 }

@@ -67,6 +67,7 @@ async fn repeat(executor: &Executor, replay: &Replay, times: u32) -> Result<Exit
             run: run.into(),
             test_timeout: replay.test_timeout_millis.map_or(FIRST_TIMEOUT, Duration::from_millis),
             hints: "",
+            pulse: Default::default(),
         };
         let result = executor.run(&request).await.map_err(cause)?;
         match outcome(replay, &result) {

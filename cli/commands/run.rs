@@ -1,118 +1,84 @@
 //! `flakesift run`.
 
-use std::{path::Path, sync::Arc, time::SystemTime};
-
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use flakesift_coordinator::{
-    Started,
-    store::{JobId, Store},
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
-use flakesift_core::report::Report;
-use flakesift_proto::v1::JobSpec;
+
+use anyhow::{Context, Result, bail};
+use flakesift_coordinator::store::Store;
 use walkdir::{DirEntry, WalkDir};
 
-use super::{interruption, runtime};
+use super::{follow::follow, interruption, runtime};
 use crate::{
     arguments::Run,
-    embedded::Embedded,
+    embedded::with_cluster,
     exit::Exit,
-    output::{self, Destination, progress::Display},
+    output::{self, Destination},
     settings::{DEFAULT_STORE, Settings},
 };
 
-enum Request {
-    New(Box<JobSpec>),
-    Resume(JobId),
+/// A project, and its settings with the flags over them.
+pub struct Request {
+    pub project: PathBuf,
+    pub settings: Settings,
 }
 
-pub fn run(Run { dir, resume, settings: flags }: Run) -> Result<Exit> {
-    let project = dir.canonicalize().with_context(|| format!("cannot open the project folder {}", dir.display()))?;
-    if !project.is_dir() {
-        bail!(
-            "{0} is not a folder. To run only that file, pass it to the test framework: flakesift run -- {0}",
-            dir.display()
-        );
-    }
-    let settings = flags.clone().relative_to(&std::env::current_dir()?).or(Settings::of_project(&project)?);
-    let slots = settings.slots()?;
-    let destination = Destination::check(settings.json.clone())?;
-    let store_path = settings.store.clone().unwrap_or_else(|| project.join(DEFAULT_STORE));
-
-    let (store, request) = match resume {
-        None => {
-            let spec = settings.job_spec(&project)?;
-            (Store::open_or_create(&store_path)?, Request::New(spec.into()))
+impl Request {
+    pub fn of(Run { dir, settings: flags, .. }: &Run) -> Result<Self> {
+        let project =
+            dir.canonicalize().with_context(|| format!("cannot open the project folder {}", dir.display()))?;
+        if !project.is_dir() {
+            bail!(
+                "{0} is not a folder. To run only that file, pass it to the test framework: flakesift run -- {0}",
+                dir.display()
+            );
         }
+        let settings = flags.clone().relative_to(&std::env::current_dir()?).or(Settings::of_project(&project)?);
+        Ok(Self { project, settings })
+    }
+}
+
+pub fn run(run: &Run) -> Result<Exit> {
+    let Request { project, settings } = Request::of(run)?;
+    let (slots, destination) = (settings.slots()?, Destination::check(settings.json.clone())?);
+    let store_path = settings.store.clone().unwrap_or_else(|| project.join(DEFAULT_STORE));
+    let (spec, store) = match run.resume {
+        None => (settings.job_spec(&project)?, Store::open_or_create(&store_path)?),
         Some(job) => {
             let store = Store::open(&store_path)?;
             let stored = store.job(job)?;
-            if flags.defines_a_job() {
-                output::remark(
-                    "A resumed job keeps its own settings. Only -j, --max-runs, --budget and the output's apply.",
-                );
-            }
-            warn_of_changes(Path::new(&stored.spec.execution.unwrap_or_default().project_dir), stored.created);
-            (store, Request::Resume(job))
+            remark_on_resumed_settings(&run.settings);
+            warn_of_changes(Path::new(&stored.project), UNIX_EPOCH + Duration::from_millis(stored.create_unix_millis));
+            (store.spec(job)?, store)
         }
     };
-
-    let runtime = runtime()?;
-    let (report, engine) = runtime.block_on(async {
+    let report = runtime()?.block_on(async {
         let interrupted = interruption()?;
-        let (mut embedded, engine) = Embedded::start(store, slots).await?;
-        let started = match request {
-            Request::Resume(job) => embedded.coordinator.resume(job, settings.limits()).await,
-            Request::New(spec) => embedded.coordinator.submit(*spec).await,
-        };
-        let report = follow(&mut embedded, started?, slots, interrupted).await;
-        embedded.stop().await;
-        anyhow::Ok((report, engine))
+        with_cluster(store, slots, async |client| {
+            let job = match run.resume {
+                None => client.submit(spec, Some(String::new())).await?,
+                Some(job) => client.resume(&job.to_string(), settings.limits()).await?,
+            };
+            follow(client, &job.id, interrupted).await
+        })
+        .await
     })?;
-    drop(runtime);
-    engine.join().map_err(|_| {
-        anyhow!("the coordinator crashed. The job's finished runs are kept, and --resume goes on from them")
-    })?;
-
-    let report = report?;
-    let mut resume = vec!["flakesift".to_owned(), "run".to_owned()];
-    resume.extend((dir != Path::new(".")).then(|| dir.display().to_string()));
-    resume.extend(flags.store.iter().flat_map(|store| ["--store".to_owned(), store.display().to_string()]));
-    let resume = shlex::try_join(resume.iter().map(String::as_str)).unwrap_or_default();
-    destination.deliver(&report, Some(&format!("{resume} --resume {}", report.job)))?;
+    let store_flag = run.settings.store.iter().flat_map(|store| ["--store".to_owned(), store.display().to_string()]);
+    let command = ["flakesift", "run"].map(String::from).into_iter().chain(store_flag).collect();
+    destination.deliver(&report, Some(&resume_command(command, &run.dir, &report.job)))?;
     Ok(Exit::of(&report, &settings.fail_on))
 }
 
-/// Shows the job's progress until it has a report.
-async fn follow(
-    embedded: &mut Embedded,
-    Started { id, mut view }: Started,
-    slots: u32,
-    interrupted: impl Future<Output = ()>,
-) -> Result<Arc<Report>> {
-    let mut display = Display::new(id, slots);
-    let mut interrupted = std::pin::pin!(interrupted);
-    let mut is_stopping = false;
-    loop {
-        {
-            let view = view.borrow_and_update();
-            display.update(&view);
-            if let Some(report) = &view.report {
-                return Ok(report.clone());
-            }
-        }
-        tokio::select! {
-            changed = view.changed() => ensure!(changed.is_ok(), "the coordinator stopped"),
-            () = &mut interrupted, if !is_stopping => {
-                is_stopping = true;
-                embedded.coordinator.interrupt(id).await?;
-            }
-            failed = &mut embedded.worker => {
-                embedded.coordinator.interrupt(id).await?;
-                failed??;
-                bail!("the worker stopped");
-            }
-        }
+pub fn remark_on_resumed_settings(flags: &Settings) {
+    if flags.defines_a_job() {
+        output::remark("A resumed job keeps its own settings. Only -j, --max-runs, --budget and the output's apply.");
     }
+}
+
+pub fn resume_command(mut command: Vec<String>, dir: &Path, job: &str) -> String {
+    command.extend((dir != Path::new(".")).then(|| dir.display().to_string()));
+    shlex::try_join(command.iter().map(String::as_str).chain(["--resume", job])).unwrap_or_default()
 }
 
 /// Runs from before and after an edit would be judged as one.

@@ -1,14 +1,20 @@
-//! The commands that read the store: `jobs`, `report` and `explain`.
+//! The commands that read a store, here or on a coordinator: `jobs`, `report`, `explain` and `backup`.
+
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use flakesift_client::Client;
 use flakesift_coordinator::{
     report_of,
-    store::{JobId, Store},
+    store::{JobId, Store, StoreError},
 };
-use flakesift_core::select::matching;
+use flakesift_core::{report::Report, select::matching};
+use flakesift_proto::v1::Job;
+use tokio::runtime::Runtime;
 
+use super::{cluster::located, follow::fetch_replays, run::resume_command, runtime};
 use crate::{
-    arguments::{Explain, Report, StoreLocation},
+    arguments::{self, Backup, Explain, StoreLocation},
     embedded::program_name,
     exit::Exit,
     output::{self, Destination},
@@ -17,25 +23,89 @@ use crate::{
 
 /// Tests that one `explain` may cover.
 const MOST_EXPLAINED: usize = 10;
+/// Of a coordinator, which may have years of them.
+const MOST_REMOTE_JOBS: usize = 1000;
+
+enum Source {
+    Store(Store),
+    Coordinator(Runtime, Box<Client>),
+}
+
+impl Source {
+    /// `--store`, a coordinator that a flag or a variable names, the project's store, and then the project's coordinator.
+    fn find(StoreLocation { store, remote: flags }: &StoreLocation) -> Result<Self> {
+        if store.is_some() || flags.coordinator.is_none() {
+            match Store::open(&store_path(store)?) {
+                Err(StoreError::Missing(_)) if store.is_none() && located(flags)?.coordinator.is_some() => {}
+                opened => return Ok(Self::Store(opened?)),
+            }
+        }
+        let runtime = runtime()?;
+        let client = runtime.block_on(located(flags)?.client())?;
+        Ok(Self::Coordinator(runtime, client.into()))
+    }
+
+    /// Newest first.
+    fn jobs(&self) -> Result<Vec<Job>> {
+        Ok(match self {
+            Self::Store(store) => store.jobs(JobId(u64::MAX), usize::MAX)?,
+            Self::Coordinator(runtime, client) => runtime.block_on(client.jobs(MOST_REMOTE_JOBS))?,
+        })
+    }
+
+    /// Never empty.
+    fn newest_first(&self, only: Option<JobId>) -> Result<Vec<JobId>> {
+        let jobs: Vec<JobId> = match only {
+            Some(job) => vec![job],
+            None => self.jobs()?.iter().filter_map(|job| job.id.parse().ok()).collect(),
+        };
+        Some(jobs)
+            .filter(|jobs| !jobs.is_empty())
+            .context("there are no jobs yet. Run `flakesift run` or `flakesift submit` first")
+    }
+
+    fn report(&self, job: JobId) -> Result<Report> {
+        Ok(match self {
+            Self::Store(store) => report_of(store, job, &program_name())?,
+            Self::Coordinator(runtime, client) => runtime.block_on(client.report(&job.to_string()))?,
+        })
+    }
+
+    fn fetch_replays(&self, report: &Report) {
+        if let Self::Coordinator(runtime, client) = self {
+            runtime.block_on(fetch_replays(client, report, ".".as_ref()));
+        }
+    }
+}
 
 pub fn jobs(location: &StoreLocation) -> Result<Exit> {
-    output::print(&output::jobs::table(&open(location)?.jobs()?))?;
+    output::print(&output::tables::jobs(&Source::find(location)?.jobs()?))?;
     Ok(Exit::Success)
 }
 
-pub fn report(arguments: &Report) -> Result<Exit> {
+pub fn report(arguments: &arguments::Report) -> Result<Exit> {
     let destination = Destination::check(arguments.output.json.clone())?;
-    let store = open(&arguments.location)?;
-    let job = newest_first(&store, arguments.job)?[0];
-    let report = report_of(&store, job, &program_name())?;
-    destination.deliver(&report, Some(&format!("flakesift run --resume {job}")))?;
+    let source = Source::find(&arguments.location)?;
+    let report = source.report(source.newest_first(arguments.job)?[0])?;
+    source.fetch_replays(&report);
+    let command = match source {
+        Source::Store(_) => vec!["flakesift".into(), "run".into()],
+        Source::Coordinator(..) => arguments.location.remote.command("submit"),
+    };
+    destination.deliver(&report, Some(&resume_command(command, ".".as_ref(), &report.job)))?;
     Ok(Exit::of(&report, &arguments.output.fail_on))
 }
 
+pub fn back_up(Backup { destination, store }: &Backup) -> Result<Exit> {
+    Store::open(&store_path(store)?)?.back_up(destination)?;
+    output::say(&format!("To use the copy, give it as the --store: {}", destination.display()));
+    Ok(Exit::Success)
+}
+
 pub fn explain(Explain { test: pattern, job, location }: &Explain) -> Result<Exit> {
-    let store = open(location)?;
-    for job in newest_first(&store, *job)? {
-        let report = report_of(&store, job, &program_name())?;
+    let source = Source::find(location)?;
+    for job in source.newest_first(*job)? {
+        let report = source.report(job)?;
         let ids = report.tests.iter().map(|test| test.id.as_str());
         let by_part = [pattern.clone(), format!("*::{pattern}"), format!("*{pattern}*")];
         let Some(found) = by_part.iter().map(|pattern| matching(ids.clone(), pattern)).find(|found| !found.is_empty())
@@ -51,31 +121,23 @@ pub fn explain(Explain { test: pattern, job, location }: &Explain) -> Result<Exi
         }
         let explanations: Vec<String> =
             found.into_iter().map(|test| output::explanation::of(&report, &report.tests[test])).collect();
+        source.fetch_replays(&report);
         output::print(&explanations.join("\n"))?;
         return Ok(Exit::Success);
     }
     bail!("no test that was judged matches {pattern:?}. `flakesift report --json -` lists the ids")
 }
 
-/// Never empty.
-fn newest_first(store: &Store, only: Option<JobId>) -> Result<Vec<JobId>> {
-    let jobs: Vec<JobId> = match only {
-        Some(job) => vec![job],
-        None => store.jobs()?.iter().rev().map(|job| job.id).collect(),
-    };
-    Some(jobs).filter(|jobs| !jobs.is_empty()).context("the store has no jobs yet. Run `flakesift run` first")
-}
-
-fn open(location: &StoreLocation) -> Result<Store> {
-    if let Some(store) = &location.store {
-        return Ok(Store::open(store)?);
+fn store_path(given: &Option<PathBuf>) -> Result<PathBuf> {
+    if let Some(store) = given {
+        return Ok(store.clone());
     }
     let here = std::env::current_dir()?;
     for folder in here.ancestors() {
         let store = Settings::of_project(folder)?.store.unwrap_or_else(|| folder.join(DEFAULT_STORE));
         if store.exists() {
-            return Ok(Store::open(&store)?);
+            return Ok(store);
         }
     }
-    Ok(Store::open(&here.join(DEFAULT_STORE))?)
+    Ok(here.join(DEFAULT_STORE))
 }

@@ -18,7 +18,6 @@ use super::decode;
 /// The header must be within this much of the start.
 const START_BYTES: u64 = 64 << 10;
 const MOST_ROW_BYTES: usize = 4 << 20;
-const MOST_MESSAGE_CHARACTERS: usize = 2000;
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
 /// Each column's name, and then the other names that it may have. The first four are required.
@@ -265,6 +264,5 @@ fn parse<'a>(cells: &'a Cells) -> Result<Row<'a>> {
                 .map_err(|_| anyhow!("the position {position:?} is not a whole number"))?,
         ),
     };
-    let end = message.char_indices().nth(MOST_MESSAGE_CHARACTERS).map_or(message.len(), |(end, _)| end);
-    Ok(Row { test, run, mode, status, position, message: &message[..end] })
+    Ok(Row { test, run, mode, status, position, message })
 }

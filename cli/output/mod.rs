@@ -1,9 +1,9 @@
 //! What the commands print. Reports go to standard output, and everything else to standard error.
 
 pub mod explanation;
-pub mod jobs;
 pub mod progress;
 mod summary;
+pub mod tables;
 pub mod text;
 
 use std::{

@@ -3,31 +3,31 @@
 use std::time::{Duration, Instant};
 
 use console::style;
-use flakesift_coordinator::{JobView, News, store::JobId};
-use flakesift_core::{plan::Progress, report::counted};
+use flakesift_client::Update;
+use flakesift_core::report::{TestReport, counted};
+use flakesift_proto::v1::{Finding, Job, JobState, Lead, Progress, finding::Kind};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{
     say,
-    text::{blame, clean, duration, headline, note},
+    text::{blame, clean, duration, headline, labels, note},
 };
 
 const PLAIN_INTERVAL: Duration = Duration::from_secs(30);
 const BAR_STEPS: u64 = 1000;
 
 pub struct Display {
-    job: JobId,
-    slots: u32,
     bar: Option<ProgressBar>,
     began: Instant,
     last_line: Instant,
     introduced: bool,
     estimated: bool,
-    news_shown: usize,
+    /// What it last said that the job is held up by.
+    hold_up: Option<String>,
 }
 
 impl Display {
-    pub fn new(job: JobId, slots: u32) -> Self {
+    pub fn new() -> Self {
         let bar = Some(ProgressBar::new(BAR_STEPS)).filter(|bar| !bar.is_hidden());
         if let (Some(bar), Ok(style)) =
             (&bar, ProgressStyle::with_template("{spinner:.cyan} {bar:20.cyan/dim} {wide_msg}"))
@@ -37,26 +37,42 @@ impl Display {
             bar.enable_steady_tick(Duration::from_millis(120));
         }
         let now = Instant::now();
-        Self { job, slots, bar, began: now, last_line: now, introduced: false, estimated: false, news_shown: 0 }
+        Self { bar, began: now, last_line: now, introduced: false, estimated: false, hold_up: None }
     }
 
-    pub fn update(&mut self, view: &JobView) {
-        let Some(description) = &view.description else { return };
-        let progress = &view.progress;
-        if !std::mem::replace(&mut self.introduced, true) {
-            let tests = counted(progress.targets, "test");
-            self.line(&format!(
-                "Job {}: {tests}, {} at a time, with {}",
-                self.job,
-                counted(self.slots, "run"),
-                clean(description)
-            ));
+    pub fn update(&mut self, update: Update) {
+        match update {
+            Update::News(job, findings) => self.show(job, findings),
+            Update::Disconnected(_) => {
+                self.hold_up(Some("Lost the coordinator, and trying again. The job goes on".into()))
+            }
         }
-        let slots = if progress.serial { 1 } else { self.slots };
-        let seconds_left = progress.seconds_left.map(|seconds| seconds / f64::from(slots));
-        if let Some(seconds) =
-            seconds_left.filter(|_| view.report.is_none() && !std::mem::replace(&mut self.estimated, true))
-        {
+    }
+
+    fn hold_up(&mut self, reason: Option<String>) {
+        if let Some(reason) = reason.as_ref().filter(|_| reason != self.hold_up) {
+            self.line(&note(&format!("{reason}.")));
+        }
+        self.hold_up = reason;
+    }
+
+    fn show(&mut self, job: &Job, findings: Vec<Finding>) {
+        let Some(progress) = &job.progress else { return };
+        let is_running = job.state() == JobState::Running;
+        let lacks_workers = is_running && progress.slots == 0 && progress.runs_going == 0;
+        let wanted = if job.require.is_empty() { String::new() } else { format!(" with {}", labels(&job.require)) };
+        self.hold_up(
+            lacks_workers.then(|| format!("Job {} waits for a worker{wanted}. `flakesift workers` lists them", job.id)),
+        );
+        if progress.description.is_empty() {
+            return;
+        }
+        if !std::mem::replace(&mut self.introduced, true) {
+            let (tests, slots) = (counted(progress.tests, "test"), counted(progress.slots, "run"));
+            self.line(&clean(&format!("Job {}: {tests}, {slots} at a time, with {}", job.id, progress.description)));
+        }
+        let seconds_left = progress.seconds_left;
+        if let Some(seconds) = seconds_left.filter(|_| is_running && !std::mem::replace(&mut self.estimated, true)) {
             let (rounds, isolated) =
                 (counted(progress.rounds_left, "more round"), counted(progress.isolated_left, "isolated run"));
             self.line(&format!(
@@ -64,18 +80,7 @@ impl Display {
                 duration(seconds)
             ));
         }
-        for news in &view.news[std::mem::replace(&mut self.news_shown, view.news.len())..] {
-            self.line(&match news {
-                News::Suspected { test, context } => {
-                    style(clean(&format!("lead: {test} {context}; confirming"))).dim().to_string()
-                }
-                News::Note(text) => note(text),
-                News::Concluded(test) => {
-                    let blame = blame(test).map(|(label, lines)| format!("  ({label}: {})", lines.join(", ")));
-                    format!("found {}{}", headline(test), blame.unwrap_or_default())
-                }
-            });
-        }
+        findings.into_iter().filter_map(describe).for_each(|line| self.line(&line));
         let status = status(progress, seconds_left);
         if let Some(bar) = &self.bar {
             let spent = self.began.elapsed().as_secs_f64();
@@ -100,6 +105,20 @@ impl Drop for Display {
     fn drop(&mut self) {
         self.bar.iter().for_each(ProgressBar::finish_and_clear);
     }
+}
+
+fn describe(finding: Finding) -> Option<String> {
+    Some(match finding.kind? {
+        Kind::Lead(Lead { test, context }) => {
+            style(clean(&format!("lead: {test} {context}; confirming"))).dim().to_string()
+        }
+        Kind::Note(text) => note(&text),
+        Kind::Concluded(result) => {
+            let test = TestReport::try_from(*result).ok()?;
+            let blame = blame(&test).map(|(label, lines)| format!("  ({label}: {})", lines.join(", ")));
+            format!("found {}{}", headline(&test), blame.unwrap_or_default())
+        }
+    })
 }
 
 fn status(progress: &Progress, seconds_left: Option<f64>) -> String {

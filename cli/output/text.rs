@@ -1,5 +1,7 @@
 //! Small pieces of text that several outputs share.
 
+use std::collections::BTreeMap;
+
 use console::{StyledObject, style};
 use flakesift_core::report::{Cause, Kind, TestReport, Verdict};
 
@@ -50,6 +52,13 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
+/// "gpu, os=linux".
+pub fn labels(labels: &BTreeMap<String, String>) -> String {
+    let label =
+        |(name, value): (&String, &String)| if value.is_empty() { name.clone() } else { format!("{name}={value}") };
+    clean(&labels.iter().map(label).collect::<Vec<_>>().join(", "))
+}
+
 /// The verdict, and the test's id.
 pub fn headline(test: &TestReport) -> String {
     format!("{}  {}", label(test), style(clean(&test.id)).bold())
@@ -78,6 +87,12 @@ pub fn blame(test: &TestReport) -> Option<(&'static str, Vec<String>)> {
     match (test.cause, test.culprits.first(), test.kind) {
         (Some(Cause::HashSeed), ..) => Some(("cause", vec!["the hash seed, which decides the order of sets".into()])),
         (Some(Cause::RandomSeed), ..) => Some(("cause", vec!["the seed of the global random generator".into()])),
+        (Some(Cause::Infrastructure), ..) => {
+            let workers =
+                format!("the worker{} {}", if test.workers.len() == 1 { "" } else { "s" }, test.workers.join(", "));
+            let environment = test.environment.iter().map(|environment| format!("with {environment}"));
+            Some(("cause", [workers].into_iter().chain(environment).map(|line| clean(&line)).collect()))
+        }
         (_, Some(culprit), kind) => {
             let mut lines: Vec<String> = in_order(culprit);
             if !test.imports.is_empty() {

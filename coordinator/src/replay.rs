@@ -10,6 +10,8 @@ use flakesift_proto::v1::{Execution, JobSpec, Sandbox};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
+/// Where in its project a client keeps the replay files of jobs that it submitted.
+pub const DOWNLOADS: &str = ".flakesift/replays";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Replay {
@@ -101,6 +103,7 @@ impl Replay {
             before_run: self.before_run.clone(),
             after_run: self.after_run.clone(),
             no_fork: true,
+            ..Execution::default()
         }
     }
 

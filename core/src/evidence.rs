@@ -1,6 +1,9 @@
 //! Whether two sets of outcomes come from different failure rates.
 
-use statrs::function::beta::ln_beta;
+use statrs::{
+    function::beta::ln_beta,
+    stats_tests::{Alternative, fishers_exact},
+};
 
 use crate::outcome::{Side, Tally};
 
@@ -15,6 +18,12 @@ pub fn ln_bayes_factor(first: Tally, second: Tally) -> f64 {
         ln_beta(f64::from(tally.failed) + 0.5, f64::from(tally.passed) + 0.5) - std::f64::consts::PI.ln()
     };
     ln_marginal(first) + ln_marginal(second) - ln_marginal(first + second)
+}
+
+/// Fisher's exact test, one-sided: the chance of `first` failing this much more than `second` if both have one rate.
+pub fn exact_p_value(first: Tally, second: Tally) -> f64 {
+    let table = [first.failed, first.passed, second.failed, second.passed].map(u64::from);
+    fishers_exact(&table, Alternative::Greater).unwrap_or(1.0)
 }
 
 /// A sequential comparison: does a treatment make the `wanted` outcome more common than a control does?

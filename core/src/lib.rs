@@ -1,8 +1,9 @@
-//! The decisions of flakesift: scores, orders, planning, culprit search and verdicts.
+//! The decisions of flakesift: scores, orders, planning, culprit search, verdicts and scheduling.
 //!
 //! Nothing here does I/O or reads a clock. A [`plan::Planner`] takes run records and returns the runs that it
 //! wants next, so the same code serves a coordinator and a simulation.
 
+pub mod cluster;
 pub mod evidence;
 mod investigate;
 pub mod observed;

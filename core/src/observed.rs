@@ -5,6 +5,8 @@
 
 use std::collections::HashMap;
 
+use rustc_hash::FxHashMap;
+
 use crate::{
     evidence::{BASE_ODDS, ln_bayes_factor},
     outcome::{Failure, Mode, PerMode, Side, Status, Tally},
@@ -21,6 +23,9 @@ pub const MAX_RUNS: usize = 1_000_000;
 const POSITIONED_RUNS: usize = 400;
 const POSITIONED_OUTCOMES: usize = 20_000_000;
 const MOST_SUSPECTS: usize = 5;
+const MOST_MESSAGE_CHARACTERS: usize = 2000;
+/// Of the ids, the names of runs and the distinct messages that are kept.
+const MOST_TEXT_BYTES: usize = 1 << 30;
 
 /// One outcome.
 pub struct Row<'a> {
@@ -38,6 +43,24 @@ pub enum TooLarge {
     Tests,
     #[error("the matrix has more than {MAX_RUNS} runs; leave out the oldest")]
     Runs,
+    #[error("the matrix has more than 1 GiB of names and distinct messages; leave out the messages")]
+    Text,
+}
+
+/// A test that a [`Matrix`] knows.
+#[derive(Clone, Copy, Debug)]
+pub struct TestNumber(u32);
+
+/// A run that a [`Matrix`] knows.
+#[derive(Clone, Copy, Debug)]
+pub struct RunNumber(Mode, u32);
+
+/// An outcome in a shuffled run whose order is known.
+#[derive(Clone, Copy)]
+struct Turn {
+    position: u32,
+    test: u32,
+    side: Side,
 }
 
 #[derive(Default)]
@@ -47,73 +70,105 @@ struct Seen {
     trailing_failures: u32,
     skips: u32,
     failures: FailureLog,
-    /// By run: where it stood, and how it ended.
-    turns: Vec<(u32, u32, Side)>,
+    /// For a flaky test: its turns, each as a run and a place among that run's.
+    turns: Vec<(usize, usize)>,
 }
 
 #[derive(Default)]
 pub struct Matrix {
     tests: Vec<Seen>,
-    test_numbers: HashMap<String, usize>,
+    test_numbers: HashMap<String, TestNumber>,
     run_numbers: PerMode<HashMap<String, u32>>,
     ordered_runs: u32,
+    /// By the number of a shuffled run.
+    turns: Vec<Vec<Turn>>,
     positioned: usize,
     executions: u64,
+    text_bytes: usize,
 }
 
 impl Matrix {
     pub fn add(&mut self, row: &Row) -> Result<(), TooLarge> {
-        let run = self.run_number(row)?;
-        let test = match self.test_numbers.get(row.test) {
-            Some(&known) => known,
-            None if self.tests.len() == MAX_TESTS => return Err(TooLarge::Tests),
-            None => {
-                self.test_numbers.insert(row.test.to_owned(), self.tests.len());
-                self.tests.push(Seen { id: row.test.to_owned(), ..Seen::default() });
-                self.tests.len() - 1
-            }
-        };
-        let seen = &mut self.tests[test];
-        self.executions += u64::from(row.status != Status::NotRun);
-        seen.skips = seen.skips.saturating_add((row.status == Status::Skipped).into());
-        let Some(side) = row.status.side() else { return Ok(()) };
-        seen.tallies[row.mode].record(side);
-        if side == Side::Fail {
-            seen.failures.record(&Failure { error_type: String::new(), message: row.message.to_owned() });
+        let (run, test) = (self.run(row.run, row.mode)?, self.test(row.test)?);
+        self.record(test, run, row.status, row.position, row.message)
+    }
+
+    pub fn test(&mut self, id: &str) -> Result<TestNumber, TooLarge> {
+        if let Some(&known) = self.test_numbers.get(id) {
+            return Ok(known);
         }
-        if row.mode == Mode::Probe {
+        if self.tests.len() == MAX_TESTS {
+            return Err(TooLarge::Tests);
+        }
+        self.keep(id)?;
+        let number = TestNumber(self.tests.len() as u32);
+        self.test_numbers.insert(id.to_owned(), number);
+        self.tests.push(Seen { id: id.to_owned(), ..Seen::default() });
+        Ok(number)
+    }
+
+    pub fn run(&mut self, name: &str, mode: Mode) -> Result<RunNumber, TooLarge> {
+        if let Some(&known) = self.run_numbers[mode].get(name) {
+            return Ok(RunNumber(mode, known));
+        }
+        let number = self.run_numbers[mode].len();
+        if number == MAX_RUNS {
+            return Err(TooLarge::Runs);
+        }
+        self.keep(name)?;
+        self.run_numbers[mode].insert(name.to_owned(), number as u32);
+        self.ordered_runs += u32::from(matches!(mode, Mode::Original | Mode::Shuffled));
+        self.turns.extend((mode == Mode::Shuffled && number < POSITIONED_RUNS).then(Vec::new));
+        Ok(RunNumber(mode, number as u32))
+    }
+
+    /// As [`Self::add`], without looking up names. The numbers must be from this matrix.
+    #[inline]
+    pub fn record(
+        &mut self,
+        TestNumber(test): TestNumber,
+        RunNumber(mode, run): RunNumber,
+        status: Status,
+        position: Option<u32>,
+        message: &str,
+    ) -> Result<(), TooLarge> {
+        let seen = &mut self.tests[test as usize];
+        self.executions += u64::from(status != Status::NotRun);
+        let Some(side) = status.side() else {
+            seen.skips = seen.skips.saturating_add((status == Status::Skipped).into());
             return Ok(());
+        };
+        seen.tallies[mode].record(side);
+        if mode != Mode::Probe {
+            seen.trailing_failures = if side == Side::Fail { seen.trailing_failures.saturating_add(1) } else { 0 };
         }
-        seen.trailing_failures = if side == Side::Fail { seen.trailing_failures.saturating_add(1) } else { 0 };
-        if let Some(position) = row.position.filter(|_| row.mode == Mode::Shuffled)
-            && (run as usize) < POSITIONED_RUNS
+        if let (Mode::Shuffled, Some(position), Some(turns)) = (mode, position, self.turns.get_mut(run as usize))
             && self.positioned < POSITIONED_OUTCOMES
         {
-            seen.turns.push((run, position, side));
+            turns.push(Turn { position, test, side });
             self.positioned += 1;
         }
+        if side == Side::Fail {
+            let message: String = message.chars().take(MOST_MESSAGE_CHARACTERS).collect();
+            let failure = Failure { error_type: String::new(), message };
+            if seen.failures.record(&failure) {
+                return self.keep(&failure.message);
+            }
+        }
         Ok(())
+    }
+
+    fn keep(&mut self, text: &str) -> Result<(), TooLarge> {
+        self.text_bytes += text.len();
+        if self.text_bytes > MOST_TEXT_BYTES { Err(TooLarge::Text) } else { Ok(()) }
     }
 
     pub fn is_empty(&self) -> bool {
         self.tests.is_empty()
     }
 
-    fn run_number(&mut self, row: &Row) -> Result<u32, TooLarge> {
-        let runs = &mut self.run_numbers[row.mode];
-        if let Some(&known) = runs.get(row.run) {
-            return Ok(known);
-        }
-        if runs.len() == MAX_RUNS {
-            return Err(TooLarge::Runs);
-        }
-        let number = runs.len() as u32;
-        runs.insert(row.run.to_owned(), number);
-        self.ordered_runs += u32::from(matches!(row.mode, Mode::Original | Mode::Shuffled));
-        Ok(number)
-    }
-
-    pub fn classify(&self, policy: &Policy) -> Report {
+    pub fn classify(mut self, policy: &Policy) -> Report {
+        self.index_turns();
         let flaky = self.tests.iter().filter(|seen| seen.scored().is_mixed()).count();
         let odds = BASE_ODDS * flaky.max(1) as f64;
         let mut report = Report::empty("classify".into(), JobState::Finished, None, policy);
@@ -129,6 +184,19 @@ impl Matrix {
         };
         report.cost.runs = report.cost.runs_by_mode.values().sum();
         report
+    }
+
+    /// Puts each run in its order. Of a test that was retried in a run, the first turn is kept.
+    fn index_turns(&mut self) {
+        let mut last_run = vec![usize::MAX; self.tests.len()];
+        let is_flaky: Vec<bool> = self.tests.iter().map(|seen| seen.tallies[Mode::Shuffled].is_mixed()).collect();
+        for (run, turns) in self.turns.iter_mut().enumerate() {
+            turns.retain(|turn| std::mem::replace(&mut last_run[turn.test as usize], run) != run);
+            turns.sort_by_key(|turn| turn.position);
+            for (place, turn) in turns.iter().enumerate().filter(|(_, turn)| is_flaky[turn.test as usize]) {
+                self.tests[turn.test as usize].turns.push((run, place));
+            }
+        }
     }
 
     fn judge(&self, seen: &Seen, policy: &Policy, needed: u32, odds: f64) -> TestReport {
@@ -218,28 +286,33 @@ impl Matrix {
 
     /// The tests whose coming before `seen` goes with its outcome, strongest first.
     fn suspects<'a>(&'a self, seen: &Seen, odds: f64) -> Vec<(&'a str, Experiment)> {
-        let all: Tally = seen.turns.iter().map(|&(_, _, side)| side).collect();
-        if !all.is_mixed() {
+        let all: Tally = seen.turns.iter().map(|&(run, place)| self.turns[run][place].side).collect();
+        let odds = odds * self.tests.len() as f64;
+        let rest = |after: Tally| Tally { passed: all.passed - after.passed, failed: all.failed - after.failed };
+        let perfect = Tally { passed: 0, failed: all.failed };
+        if ln_bayes_factor(perfect, rest(perfect)) < odds.ln() {
             return Vec::new();
         }
-        let mut own = vec![None; POSITIONED_RUNS];
-        seen.turns.iter().for_each(|&(run, position, side)| own[run as usize] = Some((position, side)));
-        let all: Tally = own.iter().flatten().map(|&(_, side)| side).collect();
-        let odds = odds * self.tests.len() as f64;
-        let split = |other: &'a Seen| {
-            let mut counted = [false; POSITIONED_RUNS];
-            let earlier = other.turns.iter().filter(|turn| !std::mem::replace(&mut counted[turn.0 as usize], true));
-            let earlier = earlier.filter_map(|&(run, position, _)| own[run as usize].filter(|own| position < own.0));
-            let after: Tally = earlier.map(|(_, side)| side).collect();
-            let otherwise = Tally { passed: all.passed - after.passed, failed: all.failed - after.failed };
-            (ln_bayes_factor(after, otherwise) >= odds.ln()).then(|| {
-                (
-                    other.id.as_str(),
-                    experiment((&format!("after {}", other.id), after), ("not after it", otherwise), odds),
-                )
-            })
+        let mut after = vec![Tally::default(); self.tests.len()];
+        for &(run, place) in &seen.turns {
+            let (turns, own) = (&self.turns[run], self.turns[run][place]);
+            let earlier = &turns[..turns.partition_point(|turn| turn.position < own.position)];
+            earlier.iter().for_each(|turn| after[turn.test as usize].record(own.side));
+        }
+        // Many tests split the outcomes alike.
+        let mut is_shown = FxHashMap::default();
+        let mut shows = |after: Tally| {
+            *is_shown
+                .entry((after.passed, after.failed))
+                .or_insert_with(|| ln_bayes_factor(after, rest(after)) >= odds.ln())
         };
-        let mut found: Vec<_> = self.tests.iter().filter_map(split).collect();
+        let split = |(other, after): (&'a Seen, Tally)| {
+            (
+                other.id.as_str(),
+                experiment((&format!("after {}", other.id), after), ("not after it", rest(after)), odds),
+            )
+        };
+        let mut found: Vec<_> = self.tests.iter().zip(after).filter(|(_, after)| shows(*after)).map(split).collect();
         found.sort_by(|a, b| b.1.odds.total_cmp(&a.1.odds));
         found.truncate(MOST_SUSPECTS);
         found

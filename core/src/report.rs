@@ -141,6 +141,8 @@ pub enum Cause {
     RandomSeed,
     /// Loading another module, rather than running a test.
     Import,
+    /// The worker, or its environment.
+    Infrastructure,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -163,6 +165,12 @@ pub struct TestReport {
     /// Tests that an observed matrix points to. Unlike culprits, they have not been confirmed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub suspects: Vec<String>,
+    /// The workers that its failures follow, when the cause is [`Cause::Infrastructure`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workers: Vec<String>,
+    /// Their fingerprint, if that sets them apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<String>,
     pub reproduce: Option<Reproduce>,
     pub outcomes: Outcomes,
     pub score: Score,
@@ -189,6 +197,8 @@ impl TestReport {
             culprits: Vec::new(),
             imports: Vec::new(),
             suspects: Vec::new(),
+            workers: Vec::new(),
+            environment: None,
             reproduce: None,
             outcomes: measured.outcomes,
             score: measured.score,
@@ -237,6 +247,9 @@ pub struct Reproduce {
     /// For a brittle test: the command in which its state-setters make it pass.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passing_command: Option<String>,
+    /// The file that `command` reads, if it is `flakesift replay`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replay_file: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -295,7 +308,9 @@ pub(crate) struct FailureLog(Vec<FailureCount>);
 impl FailureLog {
     const MAX_DISTINCT: usize = 8;
 
-    pub(crate) fn record(&mut self, failure: &Failure) {
+    /// Says whether the failure is now kept, and was not before.
+    pub(crate) fn record(&mut self, failure: &Failure) -> bool {
+        let kept = self.0.len();
         let same = |known: &FailureCount| known.error_type == failure.error_type && known.message == failure.message;
         if let Some(known) = self.0.iter_mut().find(|known| same(known)) {
             known.count = known.count.saturating_add(1);
@@ -303,6 +318,7 @@ impl FailureLog {
             let Failure { error_type, message } = failure.clone();
             self.0.push(FailureCount { error_type, message, count: 1 });
         }
+        self.0.len() > kept
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -370,6 +386,8 @@ pub enum StopCode {
     Pending,
     /// The verdict is what the given matrix shows.
     Observed,
+    /// A coordinator of a later release gave a code that this one does not know.
+    Other,
 }
 
 /// "1 test", "2 tests".

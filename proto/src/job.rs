@@ -32,9 +32,16 @@ impl From<&Policy> for v1::Policy {
 impl v1::JobSpec {
     /// The job's policy, checked.
     pub fn stopping_policy(&self) -> Result<Policy, InvalidMessage> {
-        let wire = self.policy.clone().unwrap_or_default();
+        self.policy.clone().unwrap_or_default().try_into()
+    }
+}
+
+impl TryFrom<v1::Policy> for Policy {
+    type Error = InvalidMessage;
+
+    fn try_from(wire: v1::Policy) -> Result<Self, InvalidMessage> {
         let prior = Prior::new(wire.prior_alpha.unwrap_or(1.0), wire.prior_beta.unwrap_or(1.0));
-        let policy = Policy {
+        let policy = Self {
             confidence: wire.confidence.unwrap_or(DEFAULT_CONFIDENCE),
             prior: prior.map_err(InvalidMessage::because)?,
             rate_width: wire.rate_width,

@@ -2,6 +2,7 @@
 
 mod job;
 mod listing;
+mod report;
 mod run;
 
 mod generated {
@@ -18,12 +19,28 @@ mod generated {
     }
 }
 
-pub use generated::{v1, worker::v1 as worker};
+use std::io::{self, Read};
+
+use flate2::{
+    Compression,
+    read::{GzDecoder, GzEncoder},
+};
+
+pub use self::{
+    generated::{v1, worker::v1 as worker},
+    job::decode_mode,
+    report::{decode_state, encode_state},
+    run::decode_status,
+};
+
+/// The encoded `FileDescriptorSet` of `flakesift.v1`, for reflection.
+pub const PUBLIC_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.bin"));
 
 /// Raised when a worker and a coordinator of different releases would misunderstand each other.
 pub const WORKER_PROTOCOL_VERSION: u32 = 1;
+pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// Room for the listing of the largest suite.
-pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
+pub const MAX_WORKER_MESSAGE_BYTES: usize = 256 << 20;
 
 /// A message that no release of flakesift up to this one would send.
 #[derive(Debug, thiserror::Error)]
@@ -43,11 +60,11 @@ impl InvalidMessage {
 /// Converts both ways between an enum of core and its counterpart on the wire, whose field is an `i32`.
 macro_rules! paired_enums {
     ($encode:ident, $decode:ident, $name:literal, $core:ty, $wire:ty, { $($ours:ident => $theirs:ident),+ $(,)? }) => {
-        pub(crate) fn $encode(value: $core) -> i32 {
+        pub fn $encode(value: $core) -> i32 {
             match value { $(<$core>::$ours => <$wire>::$theirs),+ }.into()
         }
 
-        pub(crate) fn $decode(number: i32) -> Result<$core, $crate::InvalidMessage> {
+        pub fn $decode(number: i32) -> Result<$core, $crate::InvalidMessage> {
             $(if number == i32::from(<$wire>::$theirs) {
                 return Ok(<$core>::$ours);
             })+
@@ -60,4 +77,17 @@ use paired_enums;
 /// Rounds up, so that a short time does not become none. Durations of more than half a million years are cut short.
 pub fn millis(duration: std::time::Duration) -> u64 {
     duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
+}
+
+/// The form in which large messages are stored, and a listing is sent to every worker.
+pub fn compress(message: &impl prost::Message) -> io::Result<Vec<u8>> {
+    let mut compressed = Vec::new();
+    GzEncoder::new(&*message.encode_to_vec(), Compression::default()).read_to_end(&mut compressed)?;
+    Ok(compressed)
+}
+
+pub fn decompress<M: prost::Message + Default>(compressed: &[u8]) -> io::Result<M> {
+    let mut plain = Vec::new();
+    GzDecoder::new(compressed).read_to_end(&mut plain)?;
+    Ok(M::decode(&*plain)?)
 }

@@ -87,7 +87,7 @@ impl Job {
             matrix.push(record);
             findings.extend(planner.take_findings().into_iter().map(|finding| (now, finding)));
         };
-        let report = planner.report("simulated", &cut, &[], &mut |_, _| "replay".into());
+        let report = planner.report("simulated", &cut, &[], &mut |_, _| ("replay".into(), String::new()));
         Ok(Ended { report, matrix, findings })
     }
 }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod classify;
+mod cluster;
 mod commands;
 mod errors;
 mod forks;
@@ -12,4 +13,5 @@ mod plugins;
 mod project;
 mod python;
 mod sandbox;
+mod stores;
 mod verdicts;

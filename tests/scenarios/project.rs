@@ -83,9 +83,18 @@ impl Project {
             .env("HOME", self.beside("home"))
             .env("TMPDIR", self.beside("tmp"))
             .stdin(Stdio::null());
-        for inherited in
-            ["PYTHONHASHSEED", "PYTHONPATH", "PYTEST_ADDOPTS", "VIRTUAL_ENV", "CLICOLOR_FORCE", "FLAKESIFT_SLOT"]
-        {
+        for inherited in [
+            "PYTHONHASHSEED",
+            "PYTHONPATH",
+            "PYTEST_ADDOPTS",
+            "VIRTUAL_ENV",
+            "CLICOLOR_FORCE",
+            "FLAKESIFT_SLOT",
+            "FLAKESIFT_COORDINATOR",
+            "FLAKESIFT_TOKEN",
+            "FLAKESIFT_LOG",
+            "XDG_CACHE_HOME",
+        ] {
             command.env_remove(inherited);
         }
         command
@@ -167,7 +176,12 @@ impl From<Output> for Ran {
 
 impl From<Output> for Judged {
     fn from(output: Output) -> Self {
-        let Ran { status, stdout, stderr } = output.into();
+        Ran::from(output).into()
+    }
+}
+
+impl From<Ran> for Judged {
+    fn from(Ran { status, stdout, stderr }: Ran) -> Self {
         let report =
             serde_json::from_str(&stdout).unwrap_or_else(|error| panic!("{error} in the report of:\n{stderr}"));
         Self { status, text: stderr, report }

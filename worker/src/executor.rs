@@ -14,6 +14,7 @@ use flakesift_proto::{v1::Execution, worker::Listing};
 use futures::future::try_join_all;
 
 use crate::{
+    Pulse,
     fork_server::{Fork, ForkServers},
     runners::{self, Plan, Runner, Stage},
     sandbox::{Place, Sandbox, Scratch, Unavailable},
@@ -26,8 +27,17 @@ use crate::{
 pub enum Trouble {
     /// It may work another time, or on another worker.
     Fault(anyhow::Error),
-    /// The job cannot run as it was asked.
+    /// This worker cannot run the job as it was asked.
     Refusal(anyhow::Error),
+}
+
+impl Trouble {
+    pub(crate) fn duplicate(&self) -> Self {
+        match self {
+            Self::Fault(error) => Self::Fault(anyhow!("{error:#}")),
+            Self::Refusal(error) => Self::Refusal(anyhow!("{error:#}")),
+        }
+    }
 }
 
 /// A run, by the names of its tests.
@@ -44,6 +54,7 @@ pub struct Request<'a> {
     pub run: u64,
     pub test_timeout: Duration,
     pub hints: &'a str,
+    pub pulse: Pulse,
 }
 
 pub struct Executor {
@@ -72,9 +83,10 @@ impl Executor {
             .map_err(Trouble::Refusal)
     }
 
-    /// The platform and the toolchain.
+    /// The platform, the toolchain and the kind of sandbox.
     pub fn fingerprint(&self) -> String {
-        format!("{} {}, {}", std::env::consts::OS, std::env::consts::ARCH, self.runner.describe())
+        let sandbox = if self.isolation().overlay { "overlays" } else { "copies" };
+        format!("{} {}, {}, in {sandbox}", std::env::consts::OS, std::env::consts::ARCH, self.runner.describe())
     }
 
     /// The most isolation that this machine offers.
@@ -143,7 +155,7 @@ impl Executor {
                 plan: &plan,
                 test_timeout: request.test_timeout,
             };
-            let mut transcript = Transcript::new(asked.len());
+            let mut transcript = Transcript::new(asked.len()).reporting_to(&request.pulse);
             if let Some((death, wall)) = forks.run(&fork, &mut transcript).await {
                 return Ok(RunResult { forked: true, ..transcript.into_result(&asked, death, wall) });
             }
@@ -152,7 +164,7 @@ impl Executor {
             plan.launch = Launch::Fresh;
         }
         let copies = request.slots.iter().zip(Gate::for_processes(request.slots.len())).map(async |(&slot, gate)| {
-            let mut transcript = Transcript::new(asked.len());
+            let mut transcript = Transcript::new(asked.len()).reporting_to(&request.pulse);
             let gate = plan.gated.then_some(gate);
             match self.execute(place(slot), Some(&plan), request.test_timeout, gate, &mut transcript).await {
                 Ok((death, wall)) => Ok(transcript.into_result(&asked, death, wall)),

@@ -6,12 +6,17 @@
 mod event;
 mod executor;
 mod fork_server;
+mod pulse;
 mod runners;
 pub mod sandbox;
 mod session;
 mod supervise;
+mod tail;
 mod transcript;
+mod workspace;
 
 pub use executor::{Executor, Request, Trouble};
+pub use pulse::Pulse;
 pub use runners::runner_names;
-pub use session::{Options, serve};
+pub use session::{Options, Stop, serve};
+pub use workspace::Workspaces;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use flakesift_core::plan::FIRST_TIMEOUT;
 use futures::StreamExt;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
+    io::AsyncWriteExt,
     sync::watch,
     time::{Instant, sleep_until, timeout},
 };
@@ -19,10 +19,10 @@ use crate::{
     event::{Event, MAX_LINE_BYTES, Parked},
     runners::Runner,
     sandbox::{Exit, Process},
+    tail::Tail,
     transcript::{Death, Phase, Transcript},
 };
 
-const KEPT_OUTPUT_BYTES: usize = 32 << 10;
 /// For hooks that run after the last test, such as stopping containers.
 const SHORTEST_WIND_DOWN: Duration = Duration::from_secs(60);
 const EXIT_GRACE: Duration = Duration::from_secs(10);
@@ -128,15 +128,12 @@ pub async fn supervise(
                 transcript.hear(event, wall);
             }
         }
-        while !output.closed {
-            output.read_from(&mut process.output).await;
-        }
+        output.read_to_end(&mut process.output).await;
     };
     timeout(DRAIN, drain).await.ok();
 
-    let output = String::from_utf8_lossy(output.bytes.make_contiguous()).into_owned();
     let (name, description) = match (stopped_after, exit) {
-        (_, Exit::Failed(error)) => bail!("{error}\n{}", last_lines(&output)),
+        (_, Exit::Failed(error)) => bail!("{error}\n{}", output.last_lines()),
         (None, Exit::Signal(name)) if name == "SIGKILL" && kills_before.is_some() && oom_kills() != kills_before => {
             bail!("the machine ran out of memory and killed a test process. Try fewer at once, with -j")
         }
@@ -144,8 +141,8 @@ pub async fn supervise(
         (None, Exit::Signal(name)) => (name.clone(), format!("was killed by {name}")),
         (None, Exit::Code(code)) => ("Exit".to_owned(), format!("ended its process with status {code}")),
     };
-    let detail = watch.runner.last_words(&output);
-    let death = Death { timed_out: stopped_after.is_some(), name, description, detail, output: last_lines(&output) };
+    let detail = watch.runner.last_words(&output.text());
+    let death = Death { timed_out: stopped_after.is_some(), name, description, detail, output: output.last_lines() };
     Ok((Supervised::Ended(death), wall))
 }
 
@@ -169,29 +166,8 @@ fn seconds(duration: Duration) -> String {
     format!("{} s", (duration.as_secs_f64() * 10.0).round() / 10.0)
 }
 
-fn last_lines(output: &str) -> String {
-    let lines: Vec<&str> = output.trim().lines().collect();
-    lines[lines.len().saturating_sub(25)..].join("\n")
-}
-
 /// How many processes the kernel has killed for lack of memory, where it says.
 fn oom_kills() -> Option<u64> {
     let statistics = std::fs::read_to_string("/proc/vmstat").ok()?;
     statistics.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
-}
-
-#[derive(Default)]
-struct Tail {
-    bytes: VecDeque<u8>,
-    closed: bool,
-}
-
-impl Tail {
-    async fn read_from(&mut self, pipe: &mut (impl AsyncRead + Unpin)) {
-        let mut chunk = [0; 16 << 10];
-        let length = pipe.read(&mut chunk).await.unwrap_or(0);
-        self.closed = length == 0;
-        self.bytes.extend(&chunk[..length]);
-        self.bytes.drain(..self.bytes.len().saturating_sub(KEPT_OUTPUT_BYTES));
-    }
 }

@@ -8,7 +8,10 @@ use flakesift_core::{
     suite::{self, Abilities, InvalidSuite, MAX_TESTS, ModuleIx, Pin, Suite, Test, TestIx},
 };
 
-use crate::event::{Anchor, Ending, Event, Reported, shortened};
+use crate::{
+    Pulse,
+    event::{Anchor, Ending, Event, Reported, shortened},
+};
 
 const MAX_INCIDENTS: usize = 200;
 
@@ -53,6 +56,7 @@ pub struct Transcript {
     /// It ran a test that was not asked for, so no context is what it seems.
     strayed: bool,
     result: RunResult,
+    pulse: Pulse,
 }
 
 impl Transcript {
@@ -69,7 +73,12 @@ impl Transcript {
             running: None,
             strayed: false,
             result: RunResult::default(),
+            pulse: Pulse::default(),
         }
+    }
+
+    pub fn reporting_to(self, pulse: &Pulse) -> Self {
+        Self { pulse: pulse.clone(), ..self }
     }
 
     pub fn phase(&self) -> Phase {
@@ -104,6 +113,7 @@ impl Transcript {
                     Some(test) => {
                         self.started[test] = true;
                         self.order.push(test);
+                        self.pulse.test_began();
                         self.running = Some(Running { since: at, tearing_down: None });
                     }
                     None => self.strayed = true,
@@ -180,6 +190,7 @@ impl Transcript {
     fn end(&mut self, status: Status, failure: Failure, in_framework: bool, at: Duration) {
         let Some(running) = self.running.take() else { return };
         let duration = at.saturating_sub(running.since);
+        self.pulse.test_ended(status);
         let result = &mut self.result;
         result.slowest = result.slowest.max(duration);
         result.durations.push(duration.as_micros().try_into().unwrap_or(u32::MAX));

@@ -1,9 +1,10 @@
-//! The files beside the database: the format's version, and a lock for each job that is running.
+//! The files beside the database: the format's version, and a lock for its coordinator and each job that is running.
 
 use std::{
     fmt::Display,
     fs::{self, File, TryLockError},
     io::{self, Write},
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
@@ -14,9 +15,12 @@ use super::{JobId, StoreError};
 const FORMAT: u32 = 1;
 const FORMAT_FILE: &str = "format";
 
+const OWNER: &str = "coordinator";
+
+#[derive(Clone)]
 pub(super) struct Folder(PathBuf);
 
-/// The right to run a job. The system releases it if its process dies.
+/// The right to run a job, or to coordinate. The system releases it if its process dies.
 pub struct Claim(#[expect(dead_code, reason = "it holds the lock")] File);
 
 impl Folder {
@@ -34,7 +38,8 @@ impl Folder {
     }
 
     fn create(&self) -> io::Result<()> {
-        fs::create_dir_all(&self.0)?;
+        // A job's variables and files may be secret.
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
         // A folder that has other files is the user's, and git should go on seeing those.
         if fs::read_dir(&self.0)?.next().is_none() {
             fs::write(self.0.join(".gitignore"), "*\n")?;
@@ -54,10 +59,24 @@ impl Folder {
         self.0.join("store.redb")
     }
 
+    pub fn locks(&self) -> PathBuf {
+        self.0.join("locks")
+    }
+
     pub fn claim(&self, job: JobId) -> Result<Claim, StoreError> {
+        self.lock(&self.lock_of(job), |holder| StoreError::JobBusy(job, holder))
+    }
+
+    pub fn own(&self) -> Result<Claim, StoreError> {
+        self.lock(&self.0.join(OWNER), |holder| {
+            StoreError::Busy(self.0.clone(), format!("the coordinator in {holder}"))
+        })
+    }
+
+    fn lock(&self, path: &Path, taken_by: impl FnOnce(String) -> StoreError) -> Result<Claim, StoreError> {
         let claim = || {
-            fs::create_dir_all(self.0.join("locks"))?;
-            let mut file = File::options().create(true).truncate(false).write(true).open(self.lock_of(job))?;
+            fs::create_dir_all(self.locks())?;
+            let mut file = File::options().create(true).truncate(false).write(true).open(path)?;
             match file.try_lock() {
                 Err(TryLockError::WouldBlock) => return Ok(None),
                 locked => locked?,
@@ -66,9 +85,7 @@ impl Folder {
             write!(file, "process {}", std::process::id())?;
             io::Result::Ok(Some(Claim(file)))
         };
-        claim()
-            .map_err(|error| self.unusable(&error))?
-            .ok_or_else(|| StoreError::JobBusy(job, holder(&self.lock_of(job)).unwrap_or_default()))
+        claim().map_err(|error| self.unusable(&error))?.ok_or_else(|| taken_by(holder(path).unwrap_or_default()))
     }
 
     pub fn is_claimed(&self, job: JobId) -> bool {
@@ -76,7 +93,7 @@ impl Folder {
     }
 
     pub fn busy(&self) -> StoreError {
-        let mut locks = fs::read_dir(self.0.join("locks")).into_iter().flatten().flatten();
+        let mut locks = fs::read_dir(self.locks()).into_iter().flatten().flatten();
         let holder =
             locks.find_map(|lock| Some(format!("job {} in {}", lock.file_name().display(), holder(&lock.path())?)));
         StoreError::Busy(self.0.clone(), holder.unwrap_or_else(|| "another flakesift command".into()))
@@ -87,7 +104,7 @@ impl Folder {
     }
 
     fn lock_of(&self, job: JobId) -> PathBuf {
-        self.0.join("locks").join(job.to_string())
+        self.locks().join(job.to_string())
     }
 }
 

@@ -1,62 +1,53 @@
 //! The store: a folder with a redb database that several processes can use at once.
 
+mod database;
 mod folder;
 mod records;
+mod upkeep;
 
 use std::{
-    fmt, io,
-    ops::RangeInclusive,
+    ops::{Range, RangeInclusive},
     path::{Path, PathBuf},
-    str::FromStr,
 };
 
-use flakesift_core::{
-    report::{JobState, Report},
-    run::RunRecord,
-    suite::TestIx,
+pub use flakesift_core::cluster::JobId;
+use flakesift_core::{report::Report, run::RunRecord};
+use flakesift_proto::{
+    v1::{self, JobSpec},
+    worker::Listing,
 };
-use flakesift_proto::{v1::JobSpec, worker::Listing};
 use prost::Message;
-use redb::{ConcurrencyMode, Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use redb::{ReadableTable, TableDefinition, WriteTransaction};
 
-pub use self::{
-    folder::Claim,
-    records::{Counts, StoredJob},
-};
-use self::{folder::Folder, records::JobRecord};
+pub use self::folder::Claim;
+use self::{database::Database, folder::Folder, records::JobRecord};
 
 // Keys are integers and values are our own bytes, so no change in how redb encodes types can affect a store.
 type ByJob = TableDefinition<'static, u64, &'static [u8]>;
+/// The job in the high half of the key, and a serial number in the low half.
+type ByPart = TableDefinition<'static, u128, &'static [u8]>;
 const JOBS: ByJob = TableDefinition::new("jobs");
+const SPECS: ByJob = TableDefinition::new("specs");
 const LISTINGS: ByJob = TableDefinition::new("listings");
-const REPORTS: ByJob = TableDefinition::new("reports");
-/// The job in the high half of the key, and the run's place in its matrix in the low half.
-const RUNS: TableDefinition<u128, &[u8]> = TableDefinition::new("runs");
+const SUMMARIES: ByJob = TableDefinition::new("summaries");
+const BY_JOB: [ByJob; 4] = [JOBS, SPECS, LISTINGS, SUMMARIES];
+/// Batches of a job's runs, in the order that they were recorded.
+const RUNS: ByPart = TableDefinition::new("runs");
+/// Pages of [`RESULTS_PER_PAGE`] tests.
+const RESULTS: ByPart = TableDefinition::new("results");
+const BY_PART: [ByPart; 2] = [RUNS, RESULTS];
+/// Jobs by the hash of their idempotency key, and under [`LATEST_JOB`] the last number that was given out.
+const NUMBERS: TableDefinition<u128, u64> = TableDefinition::new("numbers");
+const LATEST_JOB: u128 = 0;
 
-const CACHE_BYTES: usize = 16 << 20;
+const RESULTS_PER_PAGE: usize = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct JobId(pub u64);
-
-impl fmt::Display for JobId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
+fn part(job: JobId, serial: usize) -> u128 {
+    u128::from(job.0) << 64 | serial as u128
 }
 
-impl FromStr for JobId {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        text.parse().map(Self).map_err(|_| "a job is named by its number, which `flakesift jobs` lists".into())
-    }
-}
-
-impl JobId {
-    fn runs(self) -> RangeInclusive<u128> {
-        let first = u128::from(self.0) << 64;
-        first..=first | u128::from(u64::MAX)
-    }
+fn parts(job: JobId) -> RangeInclusive<u128> {
+    part(job, 0)..=part(job, usize::MAX)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -75,6 +66,8 @@ pub enum StoreError {
     NoSuchJob(JobId),
     #[error("cannot use the store at {0}: {1}. Check its disk and permissions, or use another --store")]
     Unusable(PathBuf, String),
+    #[error("cannot back up to {0}: {1}")]
+    NoBackup(PathBuf, String),
 }
 
 type Fallible<T> = Result<T, Box<dyn std::error::Error>>;
@@ -94,53 +87,85 @@ impl Store {
     }
 
     fn in_folder(folder: Folder) -> Result<Self, StoreError> {
-        let open =
-            |mode| Database::builder().set_cache_size(CACHE_BYTES).set_concurrency_mode(mode).create(folder.database());
-        // Some file systems lack the locks that sharing needs.
-        let database = match open(ConcurrencyMode::MultiWriter).or_else(|_| open(ConcurrencyMode::ExclusiveWriter)) {
-            Ok(database) => database,
-            Err(redb::DatabaseError::DatabaseAlreadyOpen) => return Err(folder.busy()),
-            Err(error) => return Err(folder.unusable(&error)),
-        };
-        let store = Self { folder, database };
-        if store.database.begin_read().is_ok_and(|read| read.open_table(JOBS).is_err()) {
-            store.write(|write| {
-                [JOBS, LISTINGS, REPORTS].into_iter().try_for_each(|table| write.open_table(table).map(drop))?;
-                Ok(write.open_table(RUNS).map(drop)?)
+        let store = Self { database: Database::new(folder.clone()), folder };
+        if store.database.read(|read| Ok(read.open_table(JOBS).is_err()))? {
+            store.database.write(|write| {
+                BY_JOB.into_iter().try_for_each(|table| write.open_table(table).map(drop))?;
+                BY_PART.into_iter().try_for_each(|table| write.open_table(table).map(drop))?;
+                Ok(write.open_table(NUMBERS).map(drop)?)
             })?;
         }
         Ok(store)
     }
 
-    /// Oldest first.
-    pub fn jobs(&self) -> Result<Vec<StoredJob>, StoreError> {
-        self.attempt(|| {
-            let jobs = self.database.begin_read()?.open_table(JOBS)?;
-            let stored = |(id, bytes): (redb::AccessGuard<u64>, redb::AccessGuard<&[u8]>)| {
-                self.stored_job(JobId(id.value()), bytes.value())
-            };
-            jobs.iter()?.map(|entry| stored(entry?)).collect()
+    /// The right to be its one coordinator.
+    pub(crate) fn own(&self) -> Result<Claim, StoreError> {
+        self.folder.own()
+    }
+
+    /// Newest first.
+    pub fn jobs(&self, before: JobId, most: usize) -> Result<Vec<v1::Job>, StoreError> {
+        self.database.read(|read| {
+            let table = read.open_table(JOBS)?;
+            let jobs = table.range(..before.0)?.rev().take(most);
+            jobs.map(|entry| {
+                entry.map_err(Into::into).and_then(|(id, bytes)| self.decode_job(JobId(id.value()), bytes.value()))
+            })
+            .collect()
         })
     }
 
-    pub fn job(&self, id: JobId) -> Result<StoredJob, StoreError> {
-        self.read(JOBS, id, |bytes| self.stored_job(id, bytes))?.ok_or(StoreError::NoSuchJob(id))
+    pub fn job(&self, id: JobId) -> Result<v1::Job, StoreError> {
+        self.get(JOBS, id, |bytes| self.decode_job(id, bytes))?.ok_or(StoreError::NoSuchJob(id))
     }
 
-    fn stored_job(&self, id: JobId, bytes: &[u8]) -> Fallible<StoredJob> {
-        let mut job = JobRecord::decode(bytes)?.into_job(id);
+    fn decode_job(&self, id: JobId, bytes: &[u8]) -> Fallible<v1::Job> {
+        let mut job = JobRecord::decode(bytes)?.job.unwrap_or_default();
         // Nothing holds a job whose process was killed.
-        if job.state == JobState::Running && !self.folder.is_claimed(id) {
-            job.state = JobState::Interrupted;
+        if job.state() == v1::JobState::Running && !self.folder.is_claimed(id) {
+            job.set_state(v1::JobState::Interrupted);
         }
         Ok(job)
     }
 
-    pub(crate) fn create_job(&self, spec: &JobSpec) -> Result<(JobId, Claim), StoreError> {
-        self.write(|write| {
-            let mut jobs = write.open_table(JOBS)?;
-            let id = JobId(jobs.last()?.map_or(1, |(last, _)| last.value() + 1));
-            jobs.insert(id.0, &*JobRecord::new(spec).encode_to_vec())?;
+    pub fn spec(&self, id: JobId) -> Result<JobSpec, StoreError> {
+        self.get(SPECS, id, |bytes| Ok(JobSpec::decode(bytes)?))?.ok_or(StoreError::NoSuchJob(id))
+    }
+
+    fn records(&self, is_wanted: impl Fn(&JobRecord) -> bool) -> Result<Vec<(JobId, JobRecord)>, StoreError> {
+        self.database.read(|read| {
+            let mut wanted = Vec::new();
+            for entry in read.open_table(JOBS)?.iter()? {
+                let (id, bytes) = entry?;
+                wanted.extend(
+                    Some((JobId(id.value()), JobRecord::decode(bytes.value())?))
+                        .filter(|(_, record)| is_wanted(record)),
+                );
+            }
+            Ok(wanted)
+        })
+    }
+
+    /// The jobs that a coordinator is running, or was when it stopped.
+    pub(crate) fn unended_snapshot_jobs(&self) -> Result<Vec<(JobId, JobSpec)>, StoreError> {
+        let unended = self.records(|record| record.has_snapshot && record.ended_unix_millis.is_none())?;
+        unended.into_iter().map(|(id, _)| Ok((id, self.spec(id)?))).collect()
+    }
+
+    pub(crate) fn job_with_key(&self, idempotency_key: &str) -> Result<Option<JobId>, StoreError> {
+        let Some(key) = records::hashed(idempotency_key) else { return Ok(None) };
+        self.database.read(|read| Ok(read.open_table(NUMBERS)?.get(key)?.map(|id| JobId(id.value()))))
+    }
+
+    pub(crate) fn create_job(&self, spec: &JobSpec, idempotency_key: &str) -> Result<(JobId, Claim), StoreError> {
+        self.database.write(|write| {
+            let mut numbers = write.open_table(NUMBERS)?;
+            let id = JobId(numbers.get(LATEST_JOB)?.map_or(0, |latest| latest.value()) + 1);
+            for key in records::hashed(idempotency_key).into_iter().chain([LATEST_JOB]) {
+                numbers.insert(key, id.0)?;
+            }
+            write.open_table(JOBS)?.insert(id.0, &*JobRecord::new(id, spec, idempotency_key).encode_to_vec())?;
+            write.open_table(SPECS)?.insert(id.0, &*spec.encode_to_vec())?;
             Ok((id, self.folder.claim(id)?))
         })
     }
@@ -150,44 +175,58 @@ impl Store {
     }
 
     pub(crate) fn reopen_job(&self, id: JobId, spec: &JobSpec) -> Result<(), StoreError> {
-        self.write(|write| {
-            write.open_table(REPORTS)?.remove(id.0)?;
-            update_job(write, id, |job| job.reopen(spec))
+        self.database.write(|write| {
+            write.open_table(SUMMARIES)?.remove(id.0)?;
+            write.open_table(RESULTS)?.retain_in(parts(id), |_, _| false)?;
+            write.open_table(SPECS)?.insert(id.0, &*spec.encode_to_vec())?;
+            update_job(write, id, JobRecord::reopen)
         })
     }
 
+    /// The report is kept as it was, so that a later release, which may plan otherwise, still shows the same verdicts.
     pub(crate) fn end_job(&self, id: JobId, report: &Report) -> Result<(), StoreError> {
-        self.write(|write| {
-            write.open_table(REPORTS)?.insert(id.0, &*records::encode_report(report)?)?;
+        self.database.write(|write| {
+            write.open_table(SUMMARIES)?.insert(id.0, &*v1::Summary::from(report).encode_to_vec())?;
+            let mut pages = write.open_table(RESULTS)?;
+            for (page, tests) in report.tests.chunks(RESULTS_PER_PAGE).enumerate() {
+                pages.insert(part(id, page), &*records::encode_results(tests)?)?;
+            }
             update_job(write, id, |job| job.end(report))
         })
     }
 
-    /// Kept as it was, so that a later release, which may plan otherwise, still shows the same verdicts.
-    pub(crate) fn report(&self, id: JobId) -> Result<Option<Report>, StoreError> {
-        self.read(REPORTS, id, records::decode_report)
+    /// Nothing for a job that has not ended.
+    pub(crate) fn summary(&self, id: JobId) -> Result<Option<v1::Summary>, StoreError> {
+        self.get(SUMMARIES, id, |bytes| Ok(v1::Summary::decode(bytes)?))
     }
 
-    pub(crate) fn listing(&self, id: JobId) -> Result<Option<Listing>, StoreError> {
-        self.read(LISTINGS, id, records::decode_listing)
-    }
-
-    pub(crate) fn set_listing(&self, id: JobId, listing: &Listing) -> Result<(), StoreError> {
-        self.write(|write| {
-            Ok(write.open_table(LISTINGS)?.insert(id.0, &*records::encode_listing(listing)?).map(drop)?)
+    pub(crate) fn results(&self, id: JobId, wanted: Range<usize>) -> Result<Vec<v1::TestResult>, StoreError> {
+        self.database.read(|read| {
+            let mut results = Vec::new();
+            let pages = part(id, wanted.start / RESULTS_PER_PAGE)..part(id, wanted.end.div_ceil(RESULTS_PER_PAGE));
+            for page in read.open_table(RESULTS)?.range(pages)? {
+                results.extend(records::decode_results(page?.1.value())?);
+            }
+            Ok(results.into_iter().skip(wanted.start % RESULTS_PER_PAGE).take(wanted.len()).collect())
         })
     }
 
-    pub(crate) fn append_runs(&self, id: JobId, runs: Vec<RunRecord>) -> Result<(), StoreError> {
-        self.write(|write| {
+    pub(crate) fn listing(&self, id: JobId) -> Result<Option<Listing>, StoreError> {
+        self.get(LISTINGS, id, |bytes| Ok(flakesift_proto::decompress(bytes)?))
+    }
+
+    pub(crate) fn set_listing(&self, id: JobId, compressed: &[u8]) -> Result<(), StoreError> {
+        self.database.write(|write| Ok(write.open_table(LISTINGS)?.insert(id.0, compressed).map(drop)?))
+    }
+
+    /// All of them, or none.
+    pub(crate) fn append_runs(&self, runs: Vec<(JobId, Vec<RunRecord>)>) -> Result<(), StoreError> {
+        self.database.write(|write| {
             let mut table = write.open_table(RUNS)?;
-            let next = table
-                .range(id.runs())?
-                .next_back()
-                .transpose()?
-                .map_or(*id.runs().start(), |(last, _)| last.value() + 1);
-            for (key, run) in (next..).zip(runs) {
-                table.insert(key, &*records::encode_run(run))?;
+            for (id, runs) in runs {
+                let next =
+                    table.range(parts(id))?.next_back().transpose()?.map_or(part(id, 0), |(last, _)| last.value() + 1);
+                table.insert(next, &*records::encode_runs(runs)?)?;
             }
             Ok(())
         })
@@ -199,45 +238,41 @@ impl Store {
         id: JobId,
         mut visit: impl FnMut(RunRecord) -> Result<(), E>,
     ) -> Result<(), E> {
-        let table = self.attempt(|| Ok(self.database.begin_read()?.open_table(RUNS)?))?;
-        for entry in self.attempt(|| Ok(table.range(id.runs())?))? {
-            visit(self.attempt(|| records::decode_run(entry?.1.value()))?)?;
-        }
-        Ok(())
+        self.database.read(|read| {
+            for batch in read.open_table(RUNS)?.range(parts(id))? {
+                if let Err(stop) = records::decode_runs(batch?.1.value())?.into_iter().try_for_each(&mut visit) {
+                    return Ok(Err(stop));
+                }
+            }
+            Ok(Ok(()))
+        })?
     }
 
-    pub(crate) fn replay_path(&self, id: JobId, test: TestIx) -> PathBuf {
-        self.folder.path().join("replays").join(format!("{id}-{}.json", test.0))
+    pub(crate) fn replay_folder(&self) -> PathBuf {
+        self.folder.path().join("replays")
     }
 
-    fn read<T>(
+    pub(crate) fn blob_folder(&self) -> PathBuf {
+        self.folder.path().join("blobs")
+    }
+
+    pub(crate) fn database_bytes(&self) -> u64 {
+        self.folder.database().metadata().map_or(0, |found| found.len())
+    }
+
+    fn get<T>(
         &self,
         table: ByJob,
         id: JobId,
         decode: impl FnOnce(&[u8]) -> Fallible<T>,
     ) -> Result<Option<T>, StoreError> {
-        self.attempt(|| {
-            self.database.begin_read()?.open_table(table)?.get(id.0)?.map(|bytes| decode(bytes.value())).transpose()
-        })
-    }
-
-    fn write<T>(&self, change: impl FnOnce(&WriteTransaction) -> Fallible<T>) -> Result<T, StoreError> {
-        self.attempt(|| {
-            let write = self.database.begin_write()?;
-            let changed = change(&write)?;
-            write.commit()?;
-            Ok(changed)
-        })
-    }
-
-    fn attempt<T>(&self, action: impl FnOnce() -> Fallible<T>) -> Result<T, StoreError> {
-        action().map_err(|error| self.folder.unusable(&error))
+        self.database.read(|read| read.open_table(table)?.get(id.0)?.map(|bytes| decode(bytes.value())).transpose())
     }
 }
 
 fn update_job(write: &WriteTransaction, id: JobId, change: impl FnOnce(&mut JobRecord)) -> Fallible<()> {
     let mut jobs = write.open_table(JOBS)?;
-    let mut job = JobRecord::decode(jobs.get(id.0)?.ok_or_else(|| io::Error::other("a job has vanished"))?.value())?;
+    let mut job = JobRecord::decode(jobs.get(id.0)?.ok_or("a job has vanished")?.value())?;
     change(&mut job);
     jobs.insert(id.0, &*job.encode_to_vec())?;
     Ok(())

@@ -1,99 +1,84 @@
 //! The bytes that the store keeps. A field's tag and meaning never change.
 
-use std::{
-    io::{BufReader, BufWriter, Read, Write},
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::time::{Duration, UNIX_EPOCH};
 
 use flakesift_core::{
-    report::{JobState, Report, Verdict},
+    report::{Report, TestReport},
     run::RunRecord,
 };
 use flakesift_proto::{
-    millis,
-    v1::JobSpec,
-    worker::{Listing, RunResult, RunSpec},
+    compress, decompress, encode_state, millis,
+    v1::{self, JobSpec},
+    worker::{RunResult, RunSpec},
 };
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use prost::Message;
+use sha2::{Digest, Sha256};
 
 use super::{Fallible, JobId};
 
-/// A job as `flakesift jobs` lists it. The counts are from when it last ended.
-#[derive(Clone, Debug)]
-pub struct StoredJob {
-    pub id: JobId,
-    pub spec: JobSpec,
-    pub created: SystemTime,
-    pub state: JobState,
-    pub counts: Option<Counts>,
+pub(super) fn now_unix_millis() -> u64 {
+    millis(UNIX_EPOCH.elapsed().unwrap_or_default())
 }
 
-#[derive(Clone, Copy, PartialEq, Message)]
-pub struct Counts {
-    #[prost(uint64, tag = "1")]
-    pub tests: u64,
-    #[prost(uint64, tag = "2")]
-    pub flaky: u64,
-    #[prost(uint64, tag = "3")]
-    pub broken: u64,
-    #[prost(uint64, tag = "4")]
-    pub undecided: u64,
-    #[prost(uint64, tag = "5")]
-    pub runs: u64,
-    #[prost(double, tag = "6")]
-    pub wall_seconds: f64,
+/// Nothing for the empty key. Never 0.
+pub(super) fn hashed(idempotency_key: &str) -> Option<u128> {
+    let hash = Sha256::digest(idempotency_key);
+    hash.first_chunk().filter(|_| !idempotency_key.is_empty()).map(|half| u128::from_le_bytes(*half) | 1)
 }
-
-/// A state is stored as its position here.
-const STATES: [JobState; 4] = [JobState::Running, JobState::Finished, JobState::Interrupted, JobState::Failed];
 
 #[derive(Message)]
 pub(super) struct JobRecord {
     #[prost(message, optional, tag = "1")]
-    spec: Option<JobSpec>,
-    #[prost(uint64, tag = "2")]
-    created_unix_millis: u64,
-    #[prost(uint32, tag = "3")]
-    state: u32,
-    #[prost(message, optional, tag = "4")]
-    counts: Option<Counts>,
+    pub job: Option<v1::Job>,
+    #[prost(uint64, optional, tag = "2")]
+    pub ended_unix_millis: Option<u64>,
+    #[prost(string, tag = "3")]
+    pub idempotency_key: String,
+    #[prost(bool, tag = "4")]
+    pub has_snapshot: bool,
 }
 
 impl JobRecord {
-    pub fn new(spec: &JobSpec) -> Self {
+    pub fn new(id: JobId, spec: &JobSpec, idempotency_key: &str) -> Self {
+        let execution = spec.execution.clone().unwrap_or_default();
+        let job = v1::Job {
+            id: id.to_string(),
+            state: v1::JobState::Running.into(),
+            project: execution.project_dir,
+            create_unix_millis: now_unix_millis(),
+            require: spec.require.clone(),
+            ..v1::Job::default()
+        };
         Self {
-            spec: Some(spec.clone()),
-            created_unix_millis: millis(UNIX_EPOCH.elapsed().unwrap_or_default()),
-            ..Self::default()
+            job: Some(job),
+            ended_unix_millis: None,
+            idempotency_key: idempotency_key.to_owned(),
+            has_snapshot: execution.snapshot.is_some(),
         }
     }
 
-    pub fn reopen(&mut self, spec: &JobSpec) {
-        *self = Self { created_unix_millis: self.created_unix_millis, ..Self::new(spec) };
+    pub fn reopen(&mut self) {
+        let job = self.job.get_or_insert_default();
+        (job.state, job.counts, self.ended_unix_millis) = (v1::JobState::Running.into(), None, None);
     }
 
     pub fn end(&mut self, report: &Report) {
-        self.state = STATES.iter().position(|&state| state == report.state).unwrap_or_default() as u32;
-        self.counts = Some(Counts {
-            tests: report.tests.len() as u64,
-            flaky: report.tests.iter().filter(|test| test.flaky).count() as u64,
-            broken: report.with_verdict(Verdict::Broken).count() as u64,
-            undecided: report.with_verdict(Verdict::Undecided).count() as u64,
-            runs: report.cost.runs,
-            wall_seconds: report.cost.wall_seconds,
-        });
+        let job = self.job.get_or_insert_default();
+        (job.state, job.counts) = (encode_state(report.state), Some(report.into()));
+        self.ended_unix_millis = Some(now_unix_millis());
     }
+}
 
-    pub fn into_job(self, id: JobId) -> StoredJob {
-        StoredJob {
-            id,
-            spec: self.spec.unwrap_or_default(),
-            created: UNIX_EPOCH.checked_add(Duration::from_millis(self.created_unix_millis)).unwrap_or(UNIX_EPOCH),
-            state: STATES.get(self.state as usize).copied().unwrap_or(JobState::Failed),
-            counts: self.counts,
-        }
-    }
+#[derive(Message)]
+struct StoredResults {
+    #[prost(message, repeated, tag = "1")]
+    results: Vec<v1::TestResult>,
+}
+
+#[derive(Message)]
+struct StoredRuns {
+    #[prost(message, repeated, tag = "1")]
+    runs: Vec<StoredRun>,
 }
 
 #[derive(Message)]
@@ -110,50 +95,36 @@ struct StoredRun {
     finished_at_millis: u64,
 }
 
-pub(super) fn encode_run(RunRecord { spec, result, worker, fingerprint, finished_at }: RunRecord) -> Vec<u8> {
-    StoredRun {
+pub(super) fn encode_runs(runs: Vec<RunRecord>) -> Fallible<Vec<u8>> {
+    let stored = |RunRecord { spec, result, worker, fingerprint, finished_at }| StoredRun {
         spec: Some((&spec).into()),
         result: Some(result.into()),
         worker,
         fingerprint,
         finished_at_millis: millis(finished_at),
-    }
-    .encode_to_vec()
+    };
+    Ok(compress(&StoredRuns { runs: runs.into_iter().map(stored).collect() })?)
 }
 
-pub(super) fn decode_run(bytes: &[u8]) -> Fallible<RunRecord> {
-    let StoredRun { spec, result, worker, fingerprint, finished_at_millis } = StoredRun::decode(bytes)?;
-    Ok(RunRecord {
-        spec: spec.unwrap_or_default().try_into()?,
-        result: result.unwrap_or_default().try_into()?,
-        worker,
-        fingerprint,
-        finished_at: Duration::from_millis(finished_at_millis),
-    })
+pub(super) fn decode_runs(bytes: &[u8]) -> Fallible<Vec<RunRecord>> {
+    let record = |StoredRun { spec, result, worker, fingerprint, finished_at_millis }| {
+        Ok(RunRecord {
+            spec: spec.unwrap_or_default().try_into()?,
+            result: result.unwrap_or_default().try_into()?,
+            worker,
+            fingerprint,
+            finished_at: Duration::from_millis(finished_at_millis),
+        })
+    };
+    decompress::<StoredRuns>(bytes)?.runs.into_iter().map(record).collect()
 }
 
-fn compressed(write: impl FnOnce(&mut dyn Write) -> Fallible<()>) -> Fallible<Vec<u8>> {
-    let mut encoder = BufWriter::new(GzEncoder::new(Vec::new(), Compression::fast()));
-    write(&mut encoder)?;
-    Ok(encoder.into_inner()?.finish()?)
+pub(super) fn encode_results(tests: &[TestReport]) -> Fallible<Vec<u8>> {
+    Ok(compress(&StoredResults { results: tests.iter().cloned().map(Into::into).collect() })?)
 }
 
-pub(super) fn encode_listing(listing: &Listing) -> Fallible<Vec<u8>> {
-    compressed(|out| Ok(out.write_all(&listing.encode_to_vec())?))
-}
-
-pub(super) fn decode_listing(bytes: &[u8]) -> Fallible<Listing> {
-    let mut plain = Vec::new();
-    GzDecoder::new(bytes).read_to_end(&mut plain)?;
-    Ok(Listing::decode(&*plain)?)
-}
-
-pub(super) fn encode_report(report: &Report) -> Fallible<Vec<u8>> {
-    compressed(|out| Ok(serde_json::to_writer(out, report)?))
-}
-
-pub(super) fn decode_report(bytes: &[u8]) -> Fallible<Report> {
-    Ok(serde_json::from_reader(BufReader::new(GzDecoder::new(bytes)))?)
+pub(super) fn decode_results(bytes: &[u8]) -> Fallible<Vec<v1::TestResult>> {
+    Ok(decompress::<StoredResults>(bytes)?.results)
 }
 
 #[cfg(test)]
@@ -190,8 +161,8 @@ mod tests {
             ..Default::default()
         };
         let record = RunRecord { spec, result, worker: String::new(), fingerprint: String::new(), finished_at: hour };
-        let bytes = encode_run(record.clone());
-        assert!(bytes.len() < 100, "{}", bytes.len());
-        assert_eq!(decode_run(&bytes).unwrap(), record);
+        let bytes = encode_runs(vec![record.clone()]).unwrap();
+        assert!(bytes.len() < 120, "{}", bytes.len());
+        assert_eq!(decode_runs(&bytes).unwrap(), [record]);
     }
 }

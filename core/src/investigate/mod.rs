@@ -8,6 +8,7 @@ mod breakdown;
 mod compare;
 mod context;
 mod crowding;
+mod infrastructure;
 mod leads;
 mod reproduce;
 mod seeds;
@@ -21,11 +22,16 @@ use std::collections::HashSet;
 pub(crate) use board::Board;
 pub(crate) use reproduce::Reproduction;
 
-use self::subject::Subject;
+use self::{infrastructure::Blame, subject::Subject};
 use crate::{
     order::{Draw, Order},
     outcome::{Mode, Side},
-    plan::{Finding, finished::Sighting, lab::Lab},
+    plan::{
+        Finding,
+        finished::{Origin, Sighting},
+        lab::Lab,
+        ledger::History,
+    },
     report::{Cause, Experiment, Kind, OrderEffect},
     run::{Isolation, Load, RunSpec},
     suite::{ModuleIx, TestIx},
@@ -72,6 +78,21 @@ pub(crate) struct Unexplained {
     pub reproduced: bool,
     pub cause: Option<Cause>,
     pub failing: Reproduction,
+    pub blame: Option<Blame>,
+}
+
+impl Conclusion {
+    /// Whether later outcomes have shown it to be wrong, or not the whole story.
+    fn is_outdated(&self, history: &History) -> bool {
+        match self {
+            Self::Broken => history.counts().everywhere().passed > 0,
+            Self::NotOrderDependent(nod) => nod.blame.as_ref().is_some_and(|blame| {
+                let is_blamed = |origin: &std::rc::Rc<Origin>| blame.workers.contains(&origin.worker);
+                blame.is_exclusive && !history.failed_on().is_some_and(|origins| origins.iter().all(is_blamed))
+            }),
+            Self::OrderDependent(_) => false,
+        }
+    }
 }
 
 /// Starts an investigation for each target with unexplained news, and says whether there was one.
@@ -90,12 +111,17 @@ pub(crate) fn open_cases(lab: &Lab) -> bool {
         }
     }
     for test in std::mem::take(&mut state.notable) {
-        let seen = state.ledger[test].counts().everywhere();
-        if !lab.job.is_target(test) || seen.failed == 0 {
+        if !lab.job.is_target(test) || !state.ledger[test].has_failed() {
             continue;
         }
+        let concluded = state.cases.get(&test).and_then(|case| case.conclusion.as_ref());
+        let is_outdated = concluded.is_some_and(|conclusion| conclusion.is_outdated(&state.ledger[test]));
         let case = state.case(test);
-        case.conclusion.take_if(|conclusion| matches!(conclusion, Conclusion::Broken) && seen.passed > 0);
+        if is_outdated {
+            case.conclusion = None;
+            state.needs_changed = true;
+        }
+        let case = state.case(test);
         if !case.investigating && case.conclusion.is_none() {
             case.investigating = true;
             lab.spawn(investigate(lab.clone(), test));
@@ -146,6 +172,9 @@ impl Inquiry {
             || (job.policy.allows(Mode::Isolated) && job.has_rounds());
         while examines_order && self.followed.len() < EARLY_LEADS && !self.subject.control_outcomes().is_mixed() {
             let Some(lead) = self.next_lead().await else { break };
+            if let Some(found) = infrastructure::by_experiment(&self.subject, &self.subject.control).await {
+                return Ok(Some(Conclusion::NotOrderDependent(found.into())));
+            }
             if let Some(found) = self.follow(&lead).await {
                 return Ok(Some(found));
             }
@@ -182,17 +211,27 @@ impl Inquiry {
             }
         }
         self.check_crowding().await?;
+        let shortest = self.subject.lab.state().ledger.sightings(self.subject.test, Side::Fail).into_iter().next();
+        let steps = shortest.map(|failure| context::before(&failure, self.subject.suite())).unwrap_or_default();
+        if let Some(found) = infrastructure::by_experiment(&self.subject, &steps).await {
+            return Ok(Some(Conclusion::NotOrderDependent(found.into())));
+        }
         // A test that always fails in one order and passes alone has an order effect, whatever modes were asked for.
         let examines_order =
             examines_order || !self.subject.lab.state().ledger[self.subject.test].counts().scored().is_mixed();
         if examines_order && let Some(found) = leads::look_closely(&self.subject, &self.followed).await {
             return Ok(Some(Conclusion::OrderDependent(found.into())));
         }
+        if let Some(found) = infrastructure::in_rounds(&self.subject).await {
+            return Ok(Some(Conclusion::NotOrderDependent(found.into())));
+        }
         let order_effect = if examines_order { OrderEffect::Inconclusive } else { OrderEffect::Untested };
         let (cause, failing) = seeds::explain(&self.subject).await;
         self.check_crowding().await?;
         let reproduced = self.subject.seen().failed > 1 || failing.outcomes.failed > 0;
-        Ok(Some(Conclusion::NotOrderDependent(Unexplained { order_effect, reproduced, cause, failing }.into())))
+        Ok(Some(Conclusion::NotOrderDependent(
+            Unexplained { order_effect, reproduced, cause, failing, blame: None }.into(),
+        )))
     }
 
     /// The shortest context not yet followed in which the test did the opposite of what it does alone.

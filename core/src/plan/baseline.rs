@@ -1,10 +1,14 @@
 //! The first runs of a job. They measure the suite, and check that the way we run it changes no outcome.
 
-use std::{cell::Cell, rc::Rc};
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+};
 
 use futures::future::join;
 
 use super::{
+    Placement,
     finished::Run,
     lab::{Lab, Setting},
     ledger::Ledger,
@@ -62,6 +66,8 @@ struct Baseline {
     order: Order,
     mode: Mode,
     serial: Cell<u32>,
+    /// A difference is checked on the worker that had the failure, or that worker could pass for the difference.
+    placement: RefCell<Placement>,
 }
 
 pub(crate) async fn establish(lab: Lab) {
@@ -100,7 +106,7 @@ impl Baseline {
     fn new(lab: &Lab, order: Order, mode: Mode) -> Self {
         let last_target = order.tests(lab.suite(), lab.job.seed).iter().rposition(|&test| lab.job.is_target(test));
         let order = order.slice(0, last_target.map_or(order.len(), |last| last + 1));
-        Self { lab: lab.clone(), order, mode, serial: Cell::new(0) }
+        Self { lab: lab.clone(), order, mode, serial: Cell::new(0), placement: RefCell::default() }
     }
 
     async fn choose_isolation(&self) -> Isolation {
@@ -136,6 +142,7 @@ impl Baseline {
                 self.lab.suite().id(*example),
             ));
         } else if private != open {
+            self.stay_with(&second);
             let worse = first.better_than(&second, second.tests(|status| status != Status::Passed));
             if let Some(&test) = self.recurring(worse, open, private).await.first() {
                 chosen = open;
@@ -145,6 +152,7 @@ impl Baseline {
                 ));
             }
         }
+        self.stay_with(&first);
         if usual.overlay && self.overlay_causes_failures(&first, Conditions { company: chosen.company, ..open }).await {
             chosen.isolation.overlay = false;
         }
@@ -162,10 +170,15 @@ impl Baseline {
         chosen.isolation
     }
 
+    fn stay_with(&self, pass: &Pass) {
+        self.placement.replace(Placement::On(pass.runs.iter().map(|run| run.origin.worker.clone()).collect()));
+    }
+
     /// The tests that fail in parallel and pass solo, if there are many.
     async fn crowding(&self, first: &Pass, second: &Pass, open: Conditions) -> Vec<TestIx> {
         // A test that fails in both may be broken, but most collisions have a winner.
         let mut failed = first.better_than(second, second.tests(Status::is_failure));
+        self.stay_with(if failed.is_empty() { first } else { second });
         failed.extend(second.better_than(first, first.tests(Status::is_failure)));
         if failed.len() < WIDE || !first.runs.iter().any(|run| run.crowded()) {
             return Vec::new();
@@ -222,7 +235,8 @@ impl Baseline {
         });
         let mut runs = Vec::new();
         while let Some(spec) = next {
-            let run = self.lab.run(spec).await;
+            let placement = self.placement.borrow().clone();
+            let run = self.lab.run_placed(spec, placement).await;
             next = run.remainder(self.lab.suite());
             runs.push(run);
         }

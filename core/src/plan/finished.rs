@@ -2,6 +2,7 @@
 
 use std::{cell::OnceCell, rc::Rc};
 
+use super::lab::Job;
 use crate::{
     order::Order,
     outcome::Status,
@@ -11,6 +12,13 @@ use crate::{
 
 /// Above this length, an index is cheaper than searching the order each time.
 const INDEXED_LENGTH: usize = 256;
+
+/// Where a run was made.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct Origin {
+    pub worker: String,
+    pub environment: String,
+}
 
 pub(crate) struct Run {
     /// Its place in the matrix.
@@ -23,6 +31,7 @@ pub(crate) struct Run {
     pub statuses: Vec<Status>,
     /// Where the framework itself broke down, if earlier tests may be to blame.
     pub disputed: Option<usize>,
+    pub origin: Rc<Origin>,
     pub beside: u32,
     pub forked: bool,
     pub command: Option<String>,
@@ -30,7 +39,7 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    pub fn new(number: u64, record: &RunRecord, suite: &Suite, job_seed: u64) -> Self {
+    pub fn new(number: u64, record: &RunRecord, origin: Rc<Origin>, job: &Job) -> Self {
         let result = &record.result;
         let mut statuses = vec![Status::Passed; result.reached as usize];
         for exception in &result.exceptions {
@@ -40,10 +49,11 @@ impl Run {
         Self {
             number,
             spec: record.spec.clone(),
-            order: result.reordered.clone().unwrap_or_else(|| record.spec.order.tests(suite, job_seed)),
+            order: result.reordered.clone().unwrap_or_else(|| job.tests(&record.spec.order)),
             as_asked: result.reordered.is_none(),
             statuses,
             disputed: disputed.map(|exception| exception.position as usize),
+            origin,
             // A solo run may still have shared its machine with another job, which no more runs of ours can change.
             beside: if record.spec.company == Company::Solo { 0 } else { result.beside },
             forked: result.forked,

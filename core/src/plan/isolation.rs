@@ -12,7 +12,8 @@ use crate::report::counted;
 /// The first estimate is a guess, since a runner may decline to fork, so it is checked again as they go.
 pub(super) fn reconsider(lab: &Lab, state: &mut State) {
     let job = &lab.job;
-    let is_due = state.timing.isolated_runs().is_multiple_of(TELLING_ISOLATED_RUNS);
+    let made = state.timing.isolated_runs();
+    let is_due = made == 0 || (made >= TELLING_ISOLATED_RUNS && made.is_power_of_two());
     let is_optional = job.policy.modes.is_empty() && state.setting.is_some_and(|setting| setting.isolates_all);
     let Some(round) = state.timing.round_seconds().filter(|_| is_due && is_optional) else { return };
     let left = job.targets.iter().filter(|&&test| awaits_isolation(state, test)).count();

@@ -14,7 +14,8 @@ use std::{
 use futures::{channel::oneshot, executor::LocalSpawner, task::LocalSpawnExt};
 
 use super::{
-    Finding,
+    Finding, Placement,
+    draws::Draws,
     finished::{Run, Sighting},
     ledger::{History, Ledger},
     timing::Timing,
@@ -38,9 +39,14 @@ pub(crate) struct Job {
     pub policy: Policy,
     pub passes_needed: u32,
     pub seed: u64,
+    pub draws: Draws,
 }
 
 impl Job {
+    pub fn tests(&self, order: &Order) -> Vec<TestIx> {
+        self.draws.tests(order, &self.suite, self.seed)
+    }
+
     pub fn is_target(&self, test: TestIx) -> bool {
         self.targets.binary_search(&test).is_ok()
     }
@@ -74,6 +80,8 @@ pub(crate) struct State {
     pub held: HashMap<u64, Vec<Exception>>,
     /// What the tests need from rounds may have changed.
     pub needs_changed: bool,
+    /// For the requests that have one.
+    pub placements: HashMap<RunSpec, Placement>,
     requests: HashMap<RunSpec, Vec<oneshot::Sender<Rc<Run>>>>,
     queue: VecDeque<RunSpec>,
     watchers: Vec<Waker>,
@@ -134,6 +142,7 @@ impl State {
     }
 
     pub fn answer(&mut self, run: &Rc<Run>) {
+        self.placements.remove(&run.spec);
         for waiter in self.requests.remove(&run.spec).unwrap_or_default() {
             // An experiment may have lost interest.
             waiter.send(run.clone()).ok();
@@ -173,12 +182,21 @@ impl Lab {
             disputes: Vec::new(),
             held: HashMap::new(),
             needs_changed: true,
+            placements: HashMap::new(),
             requests: HashMap::new(),
             queue: VecDeque::new(),
             watchers: Vec::new(),
             yielded: Vec::new(),
         };
-        let job = Job { suite, targets, given_order, passes_needed: policy.passes_needed(), policy, seed };
+        let job = Job {
+            suite,
+            targets,
+            given_order,
+            passes_needed: policy.passes_needed(),
+            policy,
+            seed,
+            draws: Draws::default(),
+        };
         Self { job: Rc::new(job), state: Rc::new(RefCell::new(state)), spawner }
     }
 
@@ -211,6 +229,11 @@ impl Lab {
         let (sender, receiver) = oneshot::channel();
         self.state_mut().request(spec).push(sender);
         answered(receiver).await
+    }
+
+    pub async fn run_placed(&self, spec: RunSpec, placement: Placement) -> Rc<Run> {
+        self.state_mut().placements.insert(spec.clone(), placement);
+        self.run(spec).await
     }
 
     /// Waits until `check` gives a value. It is tried again after each announcement.

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::finished::{Run, Sighting};
+use super::finished::{Origin, Run, Sighting};
 use crate::{
     outcome::{Failure, Mode, PerMode, Side, Status, Tally},
     report::FailureLog,
@@ -14,6 +14,8 @@ use crate::{
 const KEPT_ROUNDS: usize = 160;
 /// For each test and side. The shortest contexts are kept.
 const KEPT_SIGHTINGS: usize = 12;
+/// A test that has failed on more workers than this is not tried on just those.
+const KEPT_ORIGINS: usize = 32;
 
 /// Counts over some of a test's runs.
 #[derive(Clone, Default)]
@@ -64,6 +66,7 @@ struct Trouble {
     failing: Vec<Sighting>,
     passing: Vec<Sighting>,
     disputes: Vec<(Sighting, Failure)>,
+    failed_on: Vec<Rc<Origin>>,
 }
 
 #[derive(Default)]
@@ -107,6 +110,11 @@ impl History {
         self.counts().everywhere().failed > 0
     }
 
+    /// Everywhere that it has failed, unless that is too many places.
+    pub fn failed_on(&self) -> Option<&[Rc<Origin>]> {
+        self.trouble.as_deref().map(|trouble| &trouble.failed_on[..]).filter(|origins| origins.len() <= KEPT_ORIGINS)
+    }
+
     pub fn failures(&self) -> FailureLog {
         match self.trouble.as_deref().filter(|_| self.has_failed()) {
             Some(trouble) if trouble.scored_failures.is_empty() => trouble.probe_failures.clone(),
@@ -144,7 +152,7 @@ impl History {
         at < KEPT_SIGHTINGS
     }
 
-    fn log(&mut self, mode: Mode, failure: &Failure) {
+    fn log(&mut self, run: &Run, failure: &Failure) {
         // A fork's pass is not good enough to make a test flaky, or to rest an investigation on.
         if let Some(crowded) = self.forked_pass.take() {
             self.alone = None;
@@ -154,7 +162,11 @@ impl History {
             }
         }
         let trouble = self.trouble.get_or_insert_default();
-        if mode == Mode::Probe { &mut trouble.probe_failures } else { &mut trouble.scored_failures }.record(failure);
+        if trouble.failed_on.len() <= KEPT_ORIGINS && !trouble.failed_on.contains(&run.origin) {
+            trouble.failed_on.push(run.origin.clone());
+        }
+        if run.spec.mode == Mode::Probe { &mut trouble.probe_failures } else { &mut trouble.scored_failures }
+            .record(failure);
     }
 }
 
@@ -234,7 +246,7 @@ impl Ledger {
             history.absences += u32::from(in_round && exception.is_some() && status == Status::NotRun);
             let Some(side) = status.side() else { continue };
             if let Some(exception) = exception.filter(|_| side == Side::Fail) {
-                history.log(mode, &exception.failure);
+                history.log(run, &exception.failure);
             }
             // An experiment reads its own runs. Taking them as new leads would have it chase itself.
             let own = matches!(run.spec.purpose, Purpose::Experiment { test: subject, .. } if subject == test);
@@ -252,7 +264,7 @@ impl Ledger {
         history.uncharged_crashes = 0;
         for (sighting, failure) in std::mem::take(&mut history.trouble.get_or_insert_default().disputes) {
             history.count(&sighting.run, Some(Side::Fail));
-            history.log(sighting.run.spec.mode, &failure);
+            history.log(&sighting.run, &failure);
             history.remember(sighting, Side::Fail);
         }
     }

@@ -4,6 +4,7 @@
 //! is offered next.
 
 mod baseline;
+mod draws;
 mod expenses;
 pub(crate) mod finished;
 mod isolation;
@@ -21,11 +22,17 @@ use futures::executor::LocalPool;
 pub use timing::FIRST_TIMEOUT;
 pub use verdicts::{Cut, ReplayCommand};
 
-use self::{expenses::Expenses, finished::Run, lab::Lab, schedule::Schedule};
+use self::{
+    expenses::Expenses,
+    finished::{Origin, Run},
+    lab::Lab,
+    schedule::Schedule,
+};
 use crate::{
     investigate,
     outcome::{Mode, Status},
     policy::Policy,
+    report::counted,
     run::{Company, InvalidRun, Launch, Purpose, RunRecord, RunSpec},
     select::Question,
     suite::{Suite, TestIx},
@@ -37,6 +44,28 @@ pub struct Dispatch {
     pub spec: RunSpec,
     /// For each test.
     pub timeout: Duration,
+    /// How long it should take, once its tests have been measured.
+    pub expected: Option<Duration>,
+    pub placement: Placement,
+}
+
+/// The workers that a run should go to, by name. If there are none of those, it goes to any.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Placement {
+    #[default]
+    Anywhere,
+    On(Vec<String>),
+    Off(Vec<String>),
+}
+
+impl Placement {
+    pub fn allows(&self, worker: &str) -> bool {
+        match self {
+            Self::Anywhere => true,
+            Self::On(workers) => workers.iter().any(|name| name == worker),
+            Self::Off(workers) => workers.iter().all(|name| name != worker),
+        }
+    }
 }
 
 /// News for whoever watches a job.
@@ -59,6 +88,8 @@ pub struct Progress {
     pub rounds: u32,
     pub rounds_left: u32,
     pub isolated_left: u32,
+    /// Runs that are known to be needed and have not started.
+    pub runs_waiting: u32,
     pub investigating: u32,
     pub concluded: u32,
     /// The work that is left, for one slot. Unknown until the baseline ends.
@@ -74,6 +105,7 @@ pub struct Planner {
     slots: u32,
     running: HashSet<RunSpec>,
     expenses: Expenses,
+    origins: HashSet<Rc<Origin>>,
 }
 
 impl Planner {
@@ -85,8 +117,15 @@ impl Planner {
             lab.spawn(baseline::establish(lab.clone()));
         }
         let schedule = Schedule::new(&lab.job);
-        let mut planner =
-            Self { lab, experiments, schedule, slots: 1, running: HashSet::new(), expenses: Expenses::default() };
+        let mut planner = Self {
+            lab,
+            experiments,
+            schedule,
+            slots: 1,
+            running: HashSet::new(),
+            expenses: Expenses::default(),
+            origins: HashSet::new(),
+        };
         planner.advance();
         planner
     }
@@ -111,16 +150,40 @@ impl Planner {
         }
         self.schedule.started(&spec);
         self.running.insert(spec.clone());
-        let job = &self.lab.job;
-        let measured = || self.lab.state().timing.timeout(&spec.order.tests(&job.suite, job.seed), spec.mode);
-        Some(Dispatch { timeout: job.policy.test_timeout.unwrap_or_else(measured), spec })
+        let (job, state) = (&self.lab.job, self.lab.state());
+        let tests = job.tests(&spec.order);
+        Some(Dispatch {
+            timeout: job.policy.test_timeout.unwrap_or_else(|| state.timing.timeout(&tests, spec.mode)),
+            expected: state.timing.expected(&tests),
+            placement: state.placements.get(&spec).cloned().unwrap_or_default(),
+            spec,
+        })
+    }
+
+    /// "test_a", or "40 tests, from test_a to test_z".
+    pub fn describe(&self, spec: &RunSpec) -> String {
+        let id = |test: &TestIx| self.suite().id(*test);
+        match &self.lab.job.tests(&spec.order)[..] {
+            tests @ [first, .., last] => {
+                format!("{}, from {} to {}", counted(tests.len(), "test"), id(first), id(last))
+            }
+            tests => tests.iter().map(id).collect(),
+        }
+    }
+
+    /// The tests that are judged, in their original order.
+    pub fn targets(&self) -> &[TestIx] {
+        &self.lab.job.targets
     }
 
     /// Takes the next row of the matrix. To resume a job, give a new planner its rows in their order.
     pub fn record(&mut self, record: &RunRecord) -> Result<(), InvalidRun> {
         let job = self.lab.job.clone();
         record.check(&job.suite, job.seed)?;
-        let run = Rc::new(Run::new(self.expenses.records(), record, &job.suite, job.seed));
+        let origin = Origin { worker: record.worker.clone(), environment: record.fingerprint.clone() };
+        let origin = self.origins.get(&origin).cloned().unwrap_or_else(|| Rc::new(origin));
+        self.origins.insert(origin.clone());
+        let run = Rc::new(Run::new(self.expenses.records(), record, origin, &job));
         self.running.remove(&run.spec);
         let is_remainder = self.expenses.add(record);
         let mut state = self.lab.state_mut();
@@ -134,9 +197,10 @@ impl Planner {
             Purpose::Experiment { .. } if run.forked => {}
             _ => state.enter(&run, exceptions, &job.suite),
         }
+        let mut is_part_of_round = false;
         if matches!(run.spec.mode, Mode::Original | Mode::Shuffled) {
             let remainder = run.remainder(&job.suite).filter(|_| matches!(run.spec.purpose, Purpose::Round { .. }));
-            self.schedule.finished(&run, remainder.is_some());
+            is_part_of_round = !self.schedule.finished(&run, remainder.is_some());
             if let Some(remainder) = remainder {
                 state.request(remainder);
             }
@@ -144,7 +208,8 @@ impl Planner {
         // The one isolated pass of a healthy test was counted on already, and there are many of those.
         let expected = matches!(run.spec.purpose, Purpose::Alone { serial: 0, .. }) && run.statuses == [Status::Passed];
         if !state.notable.is_empty() || (run.spec.mode != Mode::Probe && !(expected && job.has_rounds())) {
-            state.needs_changed = true;
+            // Working out the needs takes a pass over the suite, which is too much for every shard.
+            state.needs_changed |= !is_part_of_round || self.running.is_empty();
             state.announce();
         }
         if run.spec.mode == Mode::Isolated {
@@ -197,6 +262,9 @@ impl Planner {
             rounds: self.expenses.rounds(),
             rounds_left,
             isolated_left,
+            runs_waiting: (self.schedule.runs_left().saturating_add(isolated_left))
+                .saturating_add(state.open_requests() as u32)
+                .saturating_sub(self.running.len() as u32),
             investigating: state.cases.values().filter(|case| case.is_open()).count() as u32,
             concluded: state.cases.values().filter(|case| case.conclusion.is_some()).count() as u32,
             seconds_left,

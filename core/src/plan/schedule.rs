@@ -39,6 +39,7 @@ pub(crate) struct Schedule {
     open: HashMap<u32, u32>,
     /// The shards of the latest round that have not started.
     shards: VecDeque<RunSpec>,
+    latest_shards: u32,
     coverage: Coverage,
     demand: Demand,
     /// Once idle slots have been put to use: the shards of a round, and how many rounds there must then be.
@@ -54,6 +55,7 @@ impl Schedule {
             started,
             open,
             shards,
+            latest_shards: 1,
             coverage: Coverage::new(job),
             demand,
             spread: None,
@@ -67,6 +69,9 @@ impl Schedule {
             return;
         }
         self.no_test_wants_isolation = false;
+        if !job.has_rounds() {
+            return;
+        }
         self.demand = Demand { needy: vec![false; job.suite.len()], original_is_enough: true, ..Demand::default() };
         self.coverage.forget(|test| state.is_concluded(test));
         let (finished, (shards, rounds)) =
@@ -89,6 +94,12 @@ impl Schedule {
 
     pub fn rounds_left(&self) -> u32 {
         self.demand.rounds
+    }
+
+    /// The runs that the rounds that are left will take, at their present size.
+    pub fn runs_left(&self) -> u32 {
+        let unstarted = self.demand.rounds.saturating_sub(self.open.len() as u32);
+        unstarted.saturating_mul(self.latest_shards).saturating_add(self.open.values().sum())
     }
 
     pub fn is_solo(&self) -> bool {
@@ -122,35 +133,34 @@ impl Schedule {
         }
     }
 
-    /// Takes a run of a round, or of the baseline.
-    pub fn finished(&mut self, run: &Run, has_remainder: bool) {
+    /// Takes a run of a round, or of the baseline, and says whether that is now complete.
+    pub fn finished(&mut self, run: &Run, has_remainder: bool) -> bool {
         self.coverage.add(run);
-        let Purpose::Round { number, is_shard } = run.spec.purpose else { return };
+        let Purpose::Round { number, is_shard } = run.spec.purpose else { return true };
         self.coverage.was_sharded |= is_shard;
         // A resumed job hears of rounds that an earlier process began.
         self.started.insert(number);
         let runs = self.open.entry(number).or_insert(1);
         *runs -= u32::from(!has_remainder);
-        if *runs == 0 {
-            self.open.remove(&number);
-        }
+        *runs == 0 && self.open.remove(&number).is_some()
     }
 
     fn begin_round(&mut self, job: &Job, state: &State, slots: u32) {
         let number = (0..).find(|number| !self.started.contains(number)).unwrap_or(u32::MAX);
         let draw = if self.demand.original_is_enough { Draw::ORIGINAL } else { draw(job, number) };
         // Nothing after the last test that needs this round can change an outcome that is needed.
-        let mut order = draw.tests(&job.suite, job.seed);
-        order.truncate(order.iter().rposition(|test| self.demand.needy[test.index()]).map_or(0, |last| last + 1));
+        let order = job.draws.whole(draw, &job.suite, job.seed);
+        let order = &order[..order.iter().rposition(|test| self.demand.needy[test.index()]).map_or(0, |last| last + 1)];
         // A shard would lack the tests that are declared to come first, or that a test declared last relies on.
         let is_divisible = job.policy.allows(Mode::Shuffled)
             && !self.demand.original_is_enough
             && job.suite.pins().iter().all(|pin| pin.anchor == Anchor::Anywhere);
         let shards = if is_divisible { self.shard_count(job, state, slots) } else { 1 };
-        let stretches = shards::split(job, &state.timing, &order, shards);
+        let stretches = shards::split(job, &state.timing, order, shards);
         let is_shard = stretches.len() > 1;
         self.started.insert(number);
-        self.open.insert(number, stretches.len() as u32);
+        self.latest_shards = stretches.len() as u32;
+        self.open.insert(number, self.latest_shards);
         self.shards.extend(stretches.into_iter().map(|(from, to)| RunSpec {
             // A shard of the original order is another context than the whole of it.
             mode: if draw == Draw::ORIGINAL && !is_shard { Mode::Original } else { Mode::Shuffled },

@@ -101,6 +101,11 @@ impl Timing {
         if tests.iter().all(|test| self.known[test.index()] >= enough) { measured } else { measured.max(FIRST_TIMEOUT) }
     }
 
+    pub fn expected(&self, tests: &[TestIx]) -> Option<Duration> {
+        let seconds = |&test: &TestIx| (self.known[test.index()] == Known::Finishes).then(|| self.seconds_of(test));
+        Duration::try_from_secs_f64(self.overhead.get()? + tests.iter().map(seconds).sum::<Option<f64>>()?).ok()
+    }
+
     pub fn round_seconds(&self) -> Option<f64> {
         (self.round_starts > 0).then(|| self.round_seconds / f64::from(self.round_starts))
     }

@@ -7,7 +7,7 @@ use super::{
     needs::{awaits_isolation, is_elusive, need},
 };
 use crate::{
-    investigate::{Case, Conclusion, Reproduction},
+    investigate::{Case, Conclusion},
     outcome::Status,
     report::{
         Basis, Cause, DeeperJob, JobState, Kind, Measured, Report, Reproduce, StopCode, Stopped, TestReport, Verdict,
@@ -51,12 +51,21 @@ impl Cut {
     }
 }
 
-/// Gives the shell command that repeats a run which the runner's own command cannot.
-pub type ReplayCommand<'a> = &'a mut dyn FnMut(TestIx, &RunSpec) -> String;
+/// Gives the shell command that repeats a run which the runner's own command cannot, and the file that it reads.
+pub type ReplayCommand<'a> = &'a mut dyn FnMut(TestIx, &RunSpec) -> (String, String);
 
 impl Planner {
     /// `uncollected` has the modules that could not be loaded when the suite was listed.
     pub fn report(&self, job_id: &str, cut: &Cut, uncollected: &[Incident], replay: ReplayCommand) -> Report {
+        let mut report = self.report_without_tests(job_id, cut, uncollected);
+        report.tests = self.targets().iter().map(|&test| self.test_report(test, cut, replay)).collect();
+        if *cut == Cut::None && report.with_verdict(Verdict::NonFlaky).next().is_some() {
+            report.cost.deeper = self.deeper_job(report.cost.wall_seconds);
+        }
+        report
+    }
+
+    pub fn report_without_tests(&self, job_id: &str, cut: &Cut, uncollected: &[Incident]) -> Report {
         let job = &self.lab.job;
         let mut report = Report::empty(job_id.to_owned(), cut.job_state(), Some(job.seed), &job.policy);
         if let Cut::Error(error) = cut {
@@ -67,7 +76,6 @@ impl Planner {
         report.errors.extend(uncollected.iter().map(unloadable));
         report.notes.clone_from(&self.lab.state().notes);
         report.notes.extend(self.expenses.notes(|module| uncollected.iter().any(|known| known.subject == module)));
-        report.tests = job.targets.iter().map(|&test| self.test_report(test, cut, replay)).collect();
         report.cost = self.expenses.cost();
         let coverage = self.schedule.coverage();
         report.cost.pair_coverage = Some(coverage.share());
@@ -76,9 +84,6 @@ impl Planner {
             report.notes.push(format!(
                 "Rounds were split into shards, and {met} of the ordered pairs of tests met in a process."
             ));
-        }
-        if *cut == Cut::None && report.with_verdict(Verdict::NonFlaky).next().is_some() {
-            report.cost.deeper = self.deeper_job(report.cost.wall_seconds);
         }
         report
     }
@@ -142,9 +147,13 @@ impl Planner {
         }
     }
 
-    fn describe_conclusion(&self, report: &mut TestReport, case: &Case, replay: &mut dyn FnMut(&RunSpec) -> String) {
+    fn describe_conclusion(
+        &self,
+        report: &mut TestReport,
+        case: &Case,
+        replay: &mut dyn FnMut(&RunSpec) -> (String, String),
+    ) {
         let suite = self.lab.suite();
-        let mut command = |found: &Reproduction| found.command.clone().unwrap_or_else(|| replay(&found.spec));
         let (failing, passing) = match &case.conclusion {
             Some(Conclusion::OrderDependent(od)) => {
                 report.kind = Some(od.kind);
@@ -160,13 +169,18 @@ impl Planner {
                 report.order_effect = Some(nod.order_effect);
                 report.reproduced = Some(nod.reproduced);
                 report.cause = nod.cause;
+                if let Some(blame) = &nod.blame {
+                    (report.workers, report.environment) = (blame.workers.clone(), blame.environment.clone());
+                }
                 (&nod.failing, None)
             }
             Some(Conclusion::Broken) | None => return,
         };
         report.flaky = true;
+        let (command, replay_file) = failing.command.is_none().then(|| replay(&failing.spec)).unzip();
         report.reproduce = Some(Reproduce {
-            command: command(failing),
+            command: command.or_else(|| failing.command.clone()).unwrap_or_default(),
+            replay_file,
             attempts: failing.outcomes.total(),
             failures: failing.outcomes.failed,
             passing_command: passing.and_then(|passing| passing.command.clone()),
@@ -193,6 +207,9 @@ fn concluded(conclusion: &Conclusion, failures: u32) -> (Verdict, Stopped) {
                 Kind::Brittle => "Fresh replays show that it needs its context to pass.",
             };
             (Verdict::Od, Stopped::new(StopCode::Confirmed, message))
+        }
+        Conclusion::NotOrderDependent(nod) if nod.blame.is_some() => {
+            (Verdict::Nod, Stopped::new(StopCode::Confirmed, "Its failures follow the worker."))
         }
         Conclusion::NotOrderDependent(_) => {
             let message = "It both passed and failed, and no order was shown to explain that.";

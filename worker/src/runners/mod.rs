@@ -3,8 +3,10 @@
 mod pytest;
 
 use std::{
-    ffi::OsString,
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
     path::{Path, PathBuf},
+    process::Stdio,
 };
 
 use anyhow::{Result, bail};
@@ -82,6 +84,31 @@ pub struct Command {
     pub environment: Vec<(&'static str, Option<OsString>)>,
     /// The signal that makes the process print its stack.
     pub stack_signal: Option<nix::sys::signal::Signal>,
+}
+
+/// The variables that a job's processes get: its own, over this process's.
+#[derive(Clone)]
+pub struct Variables(BTreeMap<String, String>);
+
+impl Variables {
+    pub fn of(execution: &Execution) -> Self {
+        Self(execution.env.clone())
+    }
+
+    pub fn get(&self, name: &str) -> Option<OsString> {
+        self.0.get(name).map(Into::into).or_else(|| std::env::var_os(name))
+    }
+
+    pub fn find_program(&self, name: &str, folder: &Path) -> Option<PathBuf> {
+        which::which_in(name, self.get("PATH"), folder).ok()
+    }
+
+    /// For asking the toolchain a question in `folder`, outside any sandbox.
+    pub fn command(&self, program: impl AsRef<OsStr>, folder: &Path) -> std::process::Command {
+        let mut command = std::process::Command::new(program);
+        command.envs(&self.0).current_dir(folder).stdin(Stdio::null());
+        command
+    }
 }
 
 pub fn runner_names() -> impl Iterator<Item = &'static str> {

@@ -11,7 +11,7 @@ pub const STOP: u8 = b'k';
 /// A folder with content that the first layer has while probing.
 pub const PROBE_FOLDER: &str = "folder";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Blueprint {
     pub folder: PathBuf,
     pub before: String,

@@ -12,10 +12,11 @@ mod passthrough;
 mod probe;
 mod process;
 mod scratch;
+mod setup;
 mod undo;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     ffi::OsString,
     fs,
     path::{Path, PathBuf},
@@ -38,7 +39,8 @@ pub(crate) use self::{
     blueprint::{Exit, Undo},
     copy::Unavailable,
     process::Process,
-    scratch::Scratch,
+    scratch::{Scratch, remove_tree},
+    setup::run_setup,
 };
 use crate::runners::{Command, Habits};
 
@@ -61,6 +63,7 @@ pub(crate) struct Sandbox {
     shared: Vec<PathBuf>,
     before_run: String,
     after_run: String,
+    variables: BTreeMap<String, String>,
     habits: Habits,
     support: Support,
     /// Sockets that no table lists, because their server is in another network namespace.
@@ -113,6 +116,7 @@ impl Sandbox {
             shared: execution.shared_paths.iter().map(share).collect::<Result<_>>()?,
             before_run: execution.before_run.clone(),
             after_run: execution.after_run.clone(),
+            variables: execution.env.clone(),
             habits,
             support,
             warm: Mutex::default(),
@@ -259,7 +263,8 @@ impl Room {
             stack_signal: command.stack_signal.map(|signal| signal as i32),
             namespaces,
         };
-        let ours = self.environment.iter().cloned().chain([("PWD", self.folder().into())]);
+        let of_job = sandbox.variables.iter().map(|(name, value)| (name.as_str(), value.into()));
+        let ours = of_job.chain(self.environment.iter().cloned()).chain([("PWD", self.folder().into())]);
         let environment = ours.map(|(name, value)| (name, Some(value))).chain(command.environment);
         Process::start(&blueprint, &command.arguments, environment, &sandbox.scratch)
     }
@@ -297,8 +302,8 @@ impl Room {
     pub async fn clear(self, process: Process) {
         process.finish().await;
         let tidy = move || {
-            scratch::remove_tree(&self.hidden);
-            scratch::remove_tree(&self.visible);
+            remove_tree(&self.hidden);
+            remove_tree(&self.visible);
             let sandbox = &self.sandbox;
             sandbox.warm.lock().unwrap_or_else(PoisonError::into_inner).ready.extend(self.harvest);
             sandbox

@@ -89,13 +89,7 @@ pub(super) fn probe(wanted: &[PathBuf], project: &Path, scratch: &Scratch) -> Re
 
 /// Gives the layers that did not mount.
 fn attempt(namespaces: Namespaces) -> Result<Vec<PathBuf>> {
-    let blueprint = Blueprint {
-        folder: "/".into(),
-        before: String::new(),
-        after: String::new(),
-        stack_signal: None,
-        namespaces: Some(namespaces),
-    };
+    let blueprint = Blueprint { folder: "/".into(), namespaces: Some(namespaces), ..Blueprint::default() };
     let mut helper = helper_command(&blueprint)?.spawn()?;
     let mut line = String::new();
     // Read first, since waiting closes the helper's input, which stops it.

@@ -46,10 +46,10 @@ pub(super) fn helper_command(blueprint: &Blueprint) -> Result<std::process::Comm
 }
 
 impl Process {
-    pub(super) fn start(
+    pub(super) fn start<'a>(
         blueprint: &Blueprint,
         arguments: &[OsString],
-        environment: impl Iterator<Item = (&'static str, Option<OsString>)>,
+        environment: impl Iterator<Item = (&'a str, Option<OsString>)>,
         scratch: &Scratch,
     ) -> Result<Self> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;

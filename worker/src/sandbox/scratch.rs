@@ -84,7 +84,7 @@ fn remove_abandoned(temporary: &Path) {
 }
 
 /// Also removes folders that a test, or an overlay, made unreadable.
-pub(super) fn remove_tree(path: &Path) {
+pub(crate) fn remove_tree(path: &Path) {
     let Ok(found) = fs::symlink_metadata(path) else { return };
     if !found.is_dir() {
         fs::remove_file(path).ok();

@@ -4,11 +4,12 @@ use std::{
     fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
+
+use crate::runners::Variables;
 
 const OLDEST_PYTHON: (u32, u32) = (3, 9);
 const OLDEST_PYTEST: u32 = 7;
@@ -39,24 +40,26 @@ struct Probed {
 }
 
 impl Interpreter {
-    pub fn find(chosen: Option<&Path>, project: &Path, plugin: &Path) -> Result<Self> {
+    pub fn find(chosen: Option<&Path>, project: &Path, plugin: &Path, variables: &Variables) -> Result<Self> {
         if let Some(chosen) = chosen {
-            return Self::probe(
-                &if chosen.is_dir() { chosen.join("bin/python") } else { chosen.to_owned() },
-                project,
-                plugin,
-            );
+            let path = project.join(chosen);
+            let python = match chosen.components().count() {
+                _ if path.is_dir() && (chosen.is_absolute() || path.join("bin").is_dir()) => path.join("bin/python"),
+                1 => chosen.to_owned(),
+                _ => path,
+            };
+            return Self::probe(&python, project, plugin, variables);
         }
         // If the project has an environment, another Python would only fail later on a missing package.
         let mut own = environments_in(project);
-        own.extend(std::env::var_os("VIRTUAL_ENV").map(|active| Path::new(&active).join("bin/python")));
+        own.extend(variables.get("VIRTUAL_ENV").map(|active| Path::new(&active).join("bin/python")));
         if own.is_empty() {
-            own.extend(managed(project));
+            own.extend(managed(project, variables));
         }
-        let candidates = if own.is_empty() { elsewhere(project) } else { own };
+        let candidates = if own.is_empty() { elsewhere(project, variables) } else { own };
         let mut first_error = None;
         for candidate in candidates {
-            match Self::probe(&candidate, project, plugin) {
+            match Self::probe(&candidate, project, plugin, variables) {
                 Ok(found) => return Ok(found),
                 Err(error) => drop(first_error.get_or_insert(error)),
             }
@@ -68,14 +71,9 @@ impl Interpreter {
         }))
     }
 
-    fn probe(python: &Path, project: &Path, plugin: &Path) -> Result<Self> {
+    fn probe(python: &Path, project: &Path, plugin: &Path, variables: &Variables) -> Result<Self> {
         let name = python.display();
-        let output = Command::new(python)
-            .args(["-B", "-c", PROBE])
-            .arg(plugin)
-            .current_dir(project)
-            .stdin(Stdio::null())
-            .output();
+        let output = variables.command(python, project).args(["-B", "-c", PROBE]).arg(plugin).output();
         let output = output.with_context(|| {
             format!("cannot start the Python interpreter {name}. Name one that exists with --python")
         })?;
@@ -107,10 +105,11 @@ impl Interpreter {
         Ok(Self { executable, version, pytest, environment })
     }
 
-    /// Its path as a user would type it in `project`.
-    pub fn as_typed_in(&self, project: &Path) -> String {
+    /// Its path as a user would type it in `project`. On another machine, only its name can be of use.
+    pub fn as_typed_in(&self, project: &Path, is_remote: bool) -> String {
         let inside = self.executable.strip_prefix(project).ok().filter(|path| path.components().count() > 1);
-        inside.unwrap_or(&self.executable).to_string_lossy().into_owned()
+        let name = self.executable.file_name().filter(|_| is_remote).map(Path::new);
+        inside.or(name).unwrap_or(&self.executable).to_string_lossy().into_owned()
     }
 }
 
@@ -125,15 +124,14 @@ fn environments_in(folder: &Path) -> Vec<PathBuf> {
     found.into_iter().map(|path| path.join("bin/python")).collect()
 }
 
-fn managed(project: &Path) -> Option<PathBuf> {
+fn managed(project: &Path, variables: &Variables) -> Option<PathBuf> {
     MANAGERS.iter().filter(|(marker, _)| project.join(marker).is_file()).find_map(|(_, command)| {
-        let output =
-            Command::new(command[0]).args(&command[1..]).current_dir(project).stdin(Stdio::null()).output().ok()?;
+        let output = variables.command(command[0], project).args(&command[1..]).output().ok()?;
         Some(PathBuf::from(String::from_utf8(output.stdout).ok()?.trim())).filter(|python| python.is_file())
     })
 }
 
-fn elsewhere(project: &Path) -> Vec<PathBuf> {
+fn elsewhere(project: &Path, variables: &Variables) -> Vec<PathBuf> {
     // Only the user's own: anyone can put a "virtualenv" in a folder like /tmp.
     let is_ours = |path: &Path| fs::metadata(path).is_ok_and(|found| found.uid() == nix::unistd::geteuid().as_raw());
     let is_shared = |path: &Path| fs::metadata(path).is_ok_and(|found| found.mode() & 0o002 != 0);
@@ -141,13 +139,16 @@ fn elsewhere(project: &Path) -> Vec<PathBuf> {
     let above = parents.flat_map(|parent| USUAL_NAMES[..2].iter().map(|name| parent.join(name)));
     let above =
         above.filter(|path| path.join("pyvenv.cfg").is_file() && is_ours(path)).map(|path| path.join("bin/python"));
-    let on_path = ["python3", "python"].into_iter().filter_map(|name| which::which(name).ok());
-    above.chain(on_path).chain(behind_pytest_script()).collect()
+    let on_path = ["python3", "python"].into_iter().filter_map(|name| variables.find_program(name, project));
+    above
+        .chain(on_path)
+        .chain(variables.find_program("pytest", project).and_then(|pytest| behind_script(&pytest)))
+        .collect()
 }
 
 /// The interpreter of a `pytest` that was installed as a tool of its own.
-fn behind_pytest_script() -> Option<PathBuf> {
-    let script = fs::read_to_string(which::which("pytest").ok()?).ok()?;
+fn behind_script(pytest: &Path) -> Option<PathBuf> {
+    let script = fs::read_to_string(pytest).ok()?;
     let interpreter = Path::new(script.lines().next()?.strip_prefix("#!")?.split_whitespace().next()?);
     interpreter.file_name()?.to_str()?.starts_with("python").then(|| interpreter.to_owned())
 }

@@ -16,7 +16,7 @@ use serde_json::json;
 use walkdir::WalkDir;
 
 use self::interpreter::Interpreter;
-use super::{Command, Habits, Kind, Plan, Runner, Stage};
+use super::{Command, Habits, Kind, Plan, Runner, Stage, Variables};
 
 pub const KIND: Kind = Kind { name: "pytest", recognises, open };
 
@@ -53,14 +53,17 @@ fn open(execution: &Execution, project: &Path, injected: &Path) -> Result<Box<dy
     for (path, source) in PLUGIN_FILES {
         fs::write(plugin.join(path), source).context("cannot write the pytest plugin to the temporary folder")?;
     }
-    let interpreter = Interpreter::find(execution.runner_options.get("python").map(Path::new), project, &plugin)?;
-    Ok(Box::new(Pytest { interpreter, plugin, project: project.to_owned(), arguments: execution.runner_args.clone() }))
+    let (python, variables) = (execution.runner_options.get("python").map(Path::new), Variables::of(execution));
+    let interpreter = Interpreter::find(python, project, &plugin, &variables)?;
+    let typed_python = interpreter.as_typed_in(project, execution.snapshot.is_some());
+    Ok(Box::new(Pytest { interpreter, typed_python, plugin, variables, arguments: execution.runner_args.clone() }))
 }
 
 struct Pytest {
     interpreter: Interpreter,
+    typed_python: String,
     plugin: PathBuf,
-    project: PathBuf,
+    variables: Variables,
     arguments: Vec<String>,
 }
 
@@ -76,7 +79,7 @@ impl Pytest {
 impl Runner for Pytest {
     fn describe(&self) -> String {
         let Interpreter { version, pytest, .. } = &self.interpreter;
-        format!("pytest {pytest} on Python {version} ({})", self.interpreter.as_typed_in(&self.project))
+        format!("pytest {pytest} on Python {version} ({})", self.typed_python)
     }
 
     fn reordering(&self) -> Reordering {
@@ -102,11 +105,12 @@ impl Runner for Pytest {
         arguments.extend(["-m", "pytest", "-p", "flakesift_plugin"].map(OsString::from));
         arguments.extend(own.into_iter().map(in_folder));
 
-        let users_path = std::env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
+        let users_path = self.variables.get("PYTHONPATH").filter(|path| !path.is_empty());
         let search_path = std::iter::once(self.plugin.clone()).chain(users_path.iter().flat_map(std::env::split_paths));
         let mut environment = vec![("PYTHONPATH", Some(std::env::join_paths(search_path)?))];
         // A hash seed that the user has fixed is part of how the project runs its tests.
-        let is_fixed = std::env::var("PYTHONHASHSEED").is_ok_and(|seed| seed.parse::<u32>().is_ok());
+        let is_fixed =
+            self.variables.get("PYTHONHASHSEED").is_some_and(|seed| seed.to_string_lossy().parse::<u32>().is_ok());
         match plan {
             Some(plan) if !is_fixed => environment.push(("PYTHONHASHSEED", Some(plan.seeds.hash.to_string().into()))),
             Some(_) => {}
@@ -131,7 +135,7 @@ impl Runner for Pytest {
     }
 
     fn plain_command(&self, plan: &Plan, with_hash_seed: bool) -> Option<String> {
-        let start = [self.interpreter.as_typed_in(&self.project), "-m".into(), "pytest".into()];
+        let start = [self.typed_python.clone(), "-m".into(), "pytest".into()];
         let words: Vec<String> = start.into_iter().chain(Self::plain_arguments(plan)).collect();
         let command = shlex::try_join(words.iter().map(String::as_str)).ok()?;
         Some(if with_hash_seed { format!("PYTHONHASHSEED={} {command}", plan.seeds.hash) } else { command })

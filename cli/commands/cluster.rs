@@ -1,0 +1,65 @@
+//! The commands that only a coordinator answers: `watch`, `cancel`, `workers` and `drain`.
+
+use anyhow::Result;
+use flakesift_proto::v1::JobState;
+
+use super::{follow, interruption, run::resume_command, runtime};
+use crate::{
+    arguments::{Cancel, Drain, Watch},
+    exit::Exit,
+    output::{self, Destination},
+    remote::Remote,
+    settings::Settings,
+};
+
+/// The flags, over the settings of the project that this folder is in.
+pub fn located(flags: &Remote) -> Result<Remote> {
+    Ok(flags.clone().or(Settings::nearest()?.remote()))
+}
+
+pub fn watch(Watch { job, remote, output: wanted }: &Watch) -> Result<Exit> {
+    let (destination, job) = (Destination::check(wanted.json.clone())?, job.to_string());
+    runtime()?.block_on(async {
+        let interrupted = interruption()?;
+        let watch = async {
+            let client = located(remote)?.client().await?;
+            let report = follow::watch(&client, &job).await?;
+            follow::fetch_replays(&client, &report, ".".as_ref()).await;
+            destination.deliver(&report, Some(&resume_command(remote.command("submit"), ".".as_ref(), &job)))?;
+            Ok(Exit::of(&report, &wanted.fail_on))
+        };
+        tokio::select! {
+            exit = watch => exit,
+            () = interrupted => {
+                output::say(&format!("Job {job} goes on. `flakesift cancel {job}` ends it."));
+                Ok(Exit::Interrupted)
+            }
+        }
+    })
+}
+
+pub fn cancel(Cancel { job, remote }: &Cancel) -> Result<Exit> {
+    let ended =
+        runtime()?.block_on(async { anyhow::Ok(located(remote)?.client().await?.cancel(&job.to_string()).await?) })?;
+    output::say(&match ended.state() {
+        JobState::Interrupted => format!("Job {job} is interrupted. `flakesift report {job}` shows what is known."),
+        _ => format!("Job {job} was not running here, and is left as it is."),
+    });
+    Ok(Exit::Success)
+}
+
+pub fn workers(remote: &Remote) -> Result<Exit> {
+    let workers = runtime()?.block_on(async { anyhow::Ok(located(remote)?.client().await?.workers().await?) })?;
+    output::print(&output::tables::workers(&workers))?;
+    Ok(Exit::Success)
+}
+
+pub fn drain(Drain { worker, undo, remote }: &Drain) -> Result<Exit> {
+    runtime()?.block_on(async { anyhow::Ok(located(remote)?.client().await?.drain(worker, *undo).await?) })?;
+    let worker = output::text::clean(worker);
+    output::say(&match undo {
+        false => format!("{worker} gets no new runs. `flakesift workers` shows it as drained once its own have ended."),
+        true => format!("{worker} gets runs again."),
+    });
+    Ok(Exit::Success)
+}

@@ -1,0 +1,57 @@
+//! Following a job to its report, the same way whether its coordinator is in this process or not.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result, bail};
+use flakesift_client::{Client, Error};
+use flakesift_coordinator::replay::DOWNLOADS;
+use flakesift_core::report::Report;
+
+use super::interruption;
+use crate::output::{self, progress::Display};
+
+/// Shows the job's progress until it ends. `interrupted` cancels it, and a second interruption stops waiting for that.
+pub async fn follow(client: &Client, job: &str, interrupted: impl Future<Output = ()>) -> Result<Report> {
+    let cancel = async {
+        interrupted.await;
+        tokio::select! {
+            cancelled = client.cancel(job) => drop(cancelled?),
+            () = interruption()? => bail!("job {job} was not cancelled, since the coordinator cannot be reached. `flakesift cancel {job}` does that"),
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        report = watch(client, job) => report,
+        failed = cancel => failed,
+    }
+}
+
+pub async fn watch(client: &Client, job: &str) -> Result<Report> {
+    let mut display = Display::new();
+    let watched = client.watch(job, |update| display.update(update)).await;
+    drop(display);
+    if let Err(error @ Error::Unreachable { .. }) = watched {
+        bail!("{error}. The job goes on without this command, and `flakesift watch {job}` follows it again");
+    }
+    watched?;
+    Ok(client.report(job).await?)
+}
+
+/// Puts the files that the report's `flakesift replay` commands read where those expect them.
+pub async fn fetch_replays(client: &Client, report: &Report, project: &Path) {
+    let files = report.tests.iter().filter_map(|test| test.reproduce.as_ref()?.replay_file.as_deref());
+    let fetch = async {
+        // Only a name is taken from the coordinator, so it cannot choose where this command writes.
+        for name in files.filter_map(|file| Path::new(file).strip_prefix(DOWNLOADS).ok()?.file_name()) {
+            let (folder, json) = (project.join(DOWNLOADS), client.replay(&report.job, &name.to_string_lossy()).await?);
+            fs::create_dir_all(&folder)
+                .and_then(|()| fs::write(folder.join(".gitignore"), "*\n"))
+                .and_then(|()| fs::write(folder.join(name), json))
+                .with_context(|| format!("cannot write to {}", folder.display()))?;
+        }
+        anyhow::Ok(())
+    };
+    if let Err(error) = fetch.await {
+        output::remark(&format!("The files of the `flakesift replay` commands are missing: {error:#}."));
+    }
+}

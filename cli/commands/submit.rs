@@ -1,0 +1,88 @@
+//! `flakesift submit`.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use bytesize::ByteSize;
+use flakesift_client::Client;
+use flakesift_core::report::counted;
+use flakesift_proto::v1::{self, JobSpec};
+
+use super::{
+    follow::{fetch_replays, follow},
+    interruption,
+    run::{Request, remark_on_resumed_settings, resume_command},
+    runtime,
+};
+use crate::{
+    arguments::Submit,
+    exit::Exit,
+    output::{self, Destination},
+};
+
+pub fn submit(Submit { run, remote: remote_flags, cluster, detach, idempotency_key }: Submit) -> Result<Exit> {
+    ensure!(run.settings.store.is_none(), "the coordinator keeps a submitted job. Leave out --store");
+    let Request { project, settings } = Request::of(&run)?;
+    if run.settings.slots.is_some() {
+        output::remark("-j has no effect here: a job gets its share of the workers' slots.");
+    }
+    let destination = Destination::check(settings.json.clone())?;
+    let remote = remote_flags.clone().or(settings.remote());
+    runtime()?.block_on(async {
+        let mut interrupted = std::pin::pin!(interruption()?);
+        let prepare = async {
+            let Some(job) = run.resume else {
+                let mut spec = settings.job_spec(&project)?;
+                settings.cluster().overridden_by(cluster).apply(&mut spec);
+                let client = remote.client().await?;
+                upload(&client, &project, &mut spec).await?;
+                return anyhow::Ok((client, Ok(spec)));
+            };
+            remark_on_resumed_settings(&run.settings);
+            Ok((remote.client().await?, Err(job)))
+        };
+        let (client, job) = tokio::select! {
+            prepared = prepare => prepared?,
+            () = &mut interrupted => return Ok(Exit::Interrupted),
+        };
+        let v1::Job { id, .. } = match job {
+            Ok(spec) => client.submit(spec, idempotency_key).await?,
+            Err(job) => client.resume(&job.to_string(), settings.limits()).await?,
+        };
+        if detach {
+            output::say(&format!("To follow it: {}", shell(remote_flags.command("watch"), &id)));
+            output::print(&format!("{id}\n"))?;
+            return Ok(Exit::Success);
+        }
+        let report = follow(&client, &id, interrupted).await?;
+        fetch_replays(&client, &report, &project).await;
+        destination.deliver(&report, Some(&resume_command(remote_flags.command("submit"), &run.dir, &id)))?;
+        Ok(Exit::of(&report, &settings.fail_on))
+    })
+}
+
+fn shell(words: Vec<String>, last: &str) -> String {
+    shlex::try_join(words.iter().map(String::as_str).chain([last])).unwrap_or_default()
+}
+
+async fn upload(client: &Client, project: &Path, spec: &mut JobSpec) -> Result<()> {
+    let uploaded = client.upload(project).await?;
+    output::say(&format!(
+        "Uploaded {} of {} ({}) to {}",
+        uploaded.files_sent,
+        counted(uploaded.files, "file"),
+        ByteSize(uploaded.bytes_sent),
+        client.connection().address()
+    ));
+    let execution = spec.execution.get_or_insert_default();
+    execution.snapshot = Some(uploaded.snapshot);
+    // The project is somewhere else on a worker.
+    let paths =
+        execution.runner_options.values_mut().chain(&mut execution.shared_paths).chain(&mut execution.runner_args);
+    for path in paths {
+        if let Ok(inside) = Path::new(path).strip_prefix(project) {
+            *path = Path::new(".").join(inside).to_string_lossy().into_owned();
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,69 @@
+//! The tables of `flakesift jobs` and `flakesift workers`.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use console::{Alignment, measure_text_width, pad_str};
+use flakesift_proto::v1::{Job, Worker};
+
+use super::text::{clean, duration, labels};
+
+/// The last moment that has a date of four digits.
+const END_OF_TIME: Duration = Duration::from_secs(253_402_300_799);
+
+fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: Vec<[String; N]> = [headings.map(String::from)].into_iter().chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
+    let widths: [usize; N] = std::array::from_fn(width);
+    let line = |row: &[String; N]| -> String {
+        row.iter().zip(widths).map(|(cell, width)| pad_str(cell, width + 2, Alignment::Left, None)).collect()
+    };
+    rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
+}
+
+/// `JOB_STATE_RUNNING` as `running`.
+fn last_word(name: &str) -> String {
+    name.rsplit('_').next().unwrap_or(name).to_lowercase()
+}
+
+/// They are given newest first, and shown newest last.
+pub fn jobs(jobs: &[Job]) -> String {
+    let cells = |job: &Job| {
+        let created = UNIX_EPOCH + Duration::from_millis(job.create_unix_millis).min(END_OF_TIME);
+        let progress = job.progress.as_ref().filter(|progress| progress.tests > 0);
+        let numbers = match job.counts {
+            Some(counts) => [counts.tests, counts.flaky, counts.broken, counts.undecided, counts.runs].map(Some),
+            None => [
+                progress.map(|progress| progress.tests.into()),
+                None,
+                None,
+                None,
+                progress.map(|progress| progress.runs),
+            ],
+        };
+        let [tests, flaky, broken, undecided, runs] =
+            numbers.map(|count| count.map_or("-".into(), |count| count.to_string()));
+        let time = job.counts.map_or("-".into(), |counts| duration(counts.wall_seconds));
+        let (started, state) =
+            (humantime::format_rfc3339_seconds(created).to_string(), last_word(job.state().as_str_name()));
+        [clean(&job.id), started, state, tests, flaky, broken, undecided, runs, time, clean(&job.project)]
+    };
+    table(
+        ["JOB", "STARTED", "STATE", "TESTS", "FLAKY", "BROKEN", "UNDECIDED", "RUNS", "TIME", "PROJECT"],
+        jobs.iter().rev().map(cells),
+    )
+}
+
+pub fn workers(workers: &[Worker]) -> String {
+    let cells = |worker: &Worker| {
+        [
+            clean(&worker.name),
+            last_word(worker.state().as_str_name()),
+            format!("{}/{}", worker.busy_slots, worker.slots),
+            worker.runs.to_string(),
+            duration(worker.silent_millis as f64 / 1000.0),
+            clean(&worker.version),
+            labels(&worker.labels),
+        ]
+    };
+    table(["WORKER", "STATE", "BUSY", "RUNS", "SILENT", "VERSION", "LABELS"], workers.iter().map(cells))
+}

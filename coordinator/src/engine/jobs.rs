@@ -1,0 +1,162 @@
+//! How jobs enter the engine and leave it.
+
+use std::ops::Range;
+
+use flakesift_core::{
+    cluster::Ended,
+    plan::Cut,
+    policy::Limits,
+    report::{JobState, Report},
+};
+use flakesift_proto::{
+    v1::{self, JobSpec},
+    worker::Listing,
+};
+
+use super::Engine;
+use crate::{
+    Error,
+    evidence::Evidence,
+    invalid,
+    job::Job,
+    store::{Claim, JobId},
+};
+
+const MOST_UNSTORED: usize = 8;
+
+impl Engine {
+    pub fn submit(&mut self, spec: JobSpec, idempotency_key: &str) -> Result<v1::Job, Error> {
+        if let Some(id) = self.store.job_with_key(idempotency_key)? {
+            let is_same = JobSpec { seed: spec.seed, ..self.store.spec(id)? } == spec;
+            return if is_same { Ok(self.store.job(id)?) } else { Err(Error::KeyTaken(id)) };
+        }
+        self.check_room()?;
+        let (id, claim) = self.store.create_job(&spec, idempotency_key)?;
+        self.admit(id, spec, claim)
+    }
+
+    /// `limits` replace the job's own, and those that it has already reached are lifted.
+    pub fn resume(&mut self, id: JobId, limits: Limits) -> Result<v1::Job, Error> {
+        if let Some(running) = self.jobs.get(&id) {
+            return Ok(running.describe());
+        }
+        self.check_room()?;
+        let mut spec = self.store.spec(id)?;
+        let claim = self.store.claim(id)?;
+        let mut policy = spec.stopping_policy().map_err(invalid)?;
+        let kept =
+            if self.store.job(id)?.state() == v1::JobState::Finished { Limits::default() } else { policy.limits };
+        policy.limits = Limits { max_runs: limits.max_runs.or(kept.max_runs), budget: limits.budget.or(kept.budget) };
+        policy.check().map_err(invalid)?;
+        spec.policy = Some((&policy).into());
+        self.store.reopen_job(id, &spec)?;
+        self.admit(id, spec, claim)
+    }
+
+    /// Goes on with the jobs that an earlier coordinator was running.
+    pub(super) fn recover(&mut self) {
+        let unended =
+            self.store.unended_snapshot_jobs().inspect_err(|error| tracing::error!(%error, "cannot read the jobs"));
+        for (id, spec) in unended.unwrap_or_default() {
+            if let Err(error) = self.store.claim(id).map_err(Error::from).and_then(|claim| self.admit(id, spec, claim))
+            {
+                tracing::error!(job = %id, %error, "cannot go on with a job");
+            }
+        }
+    }
+
+    fn check_room(&self) -> Result<(), Error> {
+        if self.jobs.len() < self.config.most_jobs { Ok(()) } else { Err(Error::TooManyJobs(self.jobs.len())) }
+    }
+
+    fn admit(&mut self, id: JobId, spec: JobSpec, claim: Claim) -> Result<v1::Job, Error> {
+        let (evidence, planner) = Evidence::load(&self.store, id, spec, self.config.program())?;
+        let described = self.store.job(id)?;
+        tracing::info!(job = %id, project = described.project, "a job is running");
+        self.unstored.retain(|(job, _)| job.id != described.id);
+        self.scheduler.admit(id, evidence.spec.require.clone(), planner, evidence.elapsed);
+        self.jobs.insert(id, Job::new(evidence, described.clone(), claim));
+        Ok(described)
+    }
+
+    pub(super) fn take_listing(&mut self, id: JobId, listing: Listing) {
+        let Some(Job { evidence, .. }) = self.jobs.get_mut(&id) else { return };
+        let planned = evidence.plan(listing, self.config.most_tests).and_then(|planner| {
+            self.store.set_listing(id, &evidence.listing)?;
+            Ok(planner)
+        });
+        match planned {
+            Ok(planner) => self.scheduler.plan(id, planner),
+            Err(error) => self.scheduler.cut(id, Cut::Error(error.to_string())),
+        }
+    }
+
+    pub fn cancel(&mut self, id: JobId) {
+        self.scheduler.cut(id, Cut::Interrupted);
+        self.end_jobs();
+    }
+
+    pub(super) fn end_jobs(&mut self) {
+        for Ended { job: id, cut, mut planner, notes } in self.scheduler.take_ended(self.now()) {
+            self.commit();
+            let Some(mut job) = self.jobs.remove(&id) else { continue };
+            let slots = job.describe().progress.map_or(0, |progress| progress.slots);
+            job.publish(
+                &self.store,
+                planner.as_mut(),
+                flakesift_core::cluster::Allotment { slots, ..Default::default() },
+            );
+            let cut = job.store_failure.take().map_or(cut, Cut::Error);
+            let mut report = job.evidence.report(&self.store, planner.as_ref(), &cut);
+            drop(planner);
+            report.notes.extend(notes);
+            let stored = self.store.end_job(id, &report);
+            if let Err(error) = &stored {
+                self.store_failures += 1;
+                report.errors.extend((report.state != JobState::Failed).then(|| error.to_string()));
+                report.state = JobState::Failed;
+            }
+            tracing::info!(job = %id, state = ?report.state, runs = report.cost.runs, errors = ?report.errors, "a job has ended");
+            let described = job.end(&report);
+            if stored.is_err() {
+                self.unstored.truncate(MOST_UNSTORED - 1);
+                self.unstored.push_front((described, report));
+            }
+        }
+    }
+
+    fn unstored(&self, id: JobId) -> Option<&(v1::Job, Report)> {
+        self.unstored.iter().find(|(job, _)| job.id == id.to_string())
+    }
+
+    /// For a job of which the engine knows more than the store does.
+    pub fn describe(&self, id: JobId) -> Option<v1::Job> {
+        self.jobs.get(&id).map(Job::describe).or_else(|| Some(self.unstored(id)?.0.clone()))
+    }
+
+    /// For the same jobs as [`Self::describe`].
+    pub fn summary(&mut self, id: JobId) -> Option<v1::Summary> {
+        let Some(job) = self.jobs.get(&id) else { return Some((&self.unstored(id)?.1).into()) };
+        Some((&job.evidence.report_without_tests(self.scheduler.planner(id).as_deref(), &Cut::StillRunning)).into())
+    }
+
+    /// For the same jobs as [`Self::describe`].
+    pub fn results(&mut self, id: JobId, wanted: Range<usize>) -> Option<Vec<v1::TestResult>> {
+        let Some(job) = self.jobs.get(&id) else {
+            return Some(
+                self.unstored(id)?
+                    .1
+                    .tests
+                    .iter()
+                    .skip(wanted.start)
+                    .take(wanted.len())
+                    .cloned()
+                    .map(Into::into)
+                    .collect(),
+            );
+        };
+        let Some(planner) = self.scheduler.planner(id) else { return Some(Vec::new()) };
+        let tests = planner.targets().iter().skip(wanted.start).take(wanted.len());
+        Some(tests.map(|&test| job.evidence.test_report(&self.store, planner, test).into()).collect())
+    }
+}

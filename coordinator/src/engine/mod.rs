@@ -1,0 +1,213 @@
+//! The coordinator's one thread, which orders all events and joins the scheduler to the store.
+
+mod jobs;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::{Duration, Instant, UNIX_EPOCH},
+};
+
+use flakesift_core::{
+    cluster::{Counted, Ending, FreeSlot, Scheduler, Task, UnknownWorker, WorkerId},
+    plan::Cut,
+    report::Report,
+};
+use flakesift_proto::{
+    v1,
+    worker::{Listing, complete_request},
+};
+use tokio::sync::{mpsc, oneshot::Sender as Reply};
+
+use crate::{
+    Config, Workers,
+    job::Job,
+    store::{JobId, Store},
+};
+
+/// How often budgets and leases are checked, and progress is published.
+const TICK: Duration = Duration::from_millis(100);
+/// Results that arrive within this time share one write to the disk.
+const COMMIT_DELAY: Duration = Duration::from_millis(50);
+const BATCH: usize = 256;
+const LONGEST_SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
+
+pub type Errand = Box<dyn FnOnce(&mut Engine) + Send>;
+type Ticket = Reply<Option<Task>>;
+
+pub struct Engine {
+    pub scheduler: Scheduler<Ticket>,
+    pub jobs: BTreeMap<JobId, Job>,
+    pub store_failures: u64,
+    store: Arc<Store>,
+    config: Arc<Config>,
+    began: Instant,
+    next_sweep: Duration,
+    /// The latest jobs whose end could not be stored.
+    unstored: VecDeque<(v1::Job, Report)>,
+    /// Sent once the results that they answer are on the disk, or with the reason why they are not.
+    acknowledgements: Vec<Reply<Result<(), String>>>,
+    /// Answered once no run is going. Until then nothing is leased.
+    draining: Option<Vec<Reply<()>>>,
+    is_stopped: bool,
+}
+
+/// A caller that has gone needs no answer.
+pub fn answer<T>(reply: Reply<T>, value: T) {
+    reply.send(value).ok();
+}
+
+impl Engine {
+    pub fn new(store: Arc<Store>, config: Arc<Config>) -> Self {
+        // Remote workers may hold attempts of an earlier process, even one with another store. None made one a microsecond.
+        let last_attempt = match config.workers {
+            Workers::Remote => UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64,
+            Workers::InThisProcess { .. } => 0,
+        };
+        Self {
+            scheduler: Scheduler::new(config.lease, last_attempt),
+            jobs: BTreeMap::new(),
+            store_failures: 0,
+            store,
+            config,
+            began: Instant::now(),
+            next_sweep: Duration::ZERO,
+            unstored: VecDeque::new(),
+            acknowledgements: Vec::new(),
+            draining: None,
+            is_stopped: false,
+        }
+    }
+
+    pub async fn run(mut self, mut inbox: mpsc::Receiver<Errand>) {
+        if matches!(self.config.workers, Workers::Remote) {
+            self.recover();
+        }
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let (mut batch, mut commit_at) = (Vec::new(), None);
+        while !self.is_stopped {
+            let commit = async {
+                tokio::time::sleep_until(commit_at?).await;
+                Some(())
+            };
+            tokio::select! {
+                received = inbox.recv_many(&mut batch, BATCH) => self.is_stopped = received == 0,
+                _ = ticks.tick() => self.tick(),
+                Some(()) = commit => self.commit(),
+            }
+            batch.drain(..).for_each(|errand| errand(&mut self));
+            self.end_jobs();
+            self.dispatch();
+            let soon = || tokio::time::Instant::now() + COMMIT_DELAY;
+            commit_at = (!self.acknowledgements.is_empty()).then(|| commit_at.unwrap_or_else(soon));
+        }
+        self.commit();
+    }
+
+    pub fn now(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    pub fn drain(&mut self, reply: Reply<()>) {
+        self.draining.get_or_insert_default().push(reply);
+    }
+
+    pub fn stop(&mut self) {
+        self.is_stopped = true;
+    }
+
+    pub fn offer(&mut self, slot: FreeSlot, ticket: Ticket) -> Result<(), UnknownWorker> {
+        self.scheduler.offer(slot, ticket, self.now())
+    }
+
+    pub fn complete(
+        &mut self,
+        (worker, attempt): (WorkerId, u64),
+        fingerprint: String,
+        ending: complete_request::Ending,
+        acknowledgement: Reply<Result<(), String>>,
+    ) {
+        let mut listing = Listing::default();
+        let ending = match ending {
+            complete_request::Ending::Listing(sent) => {
+                listing = sent;
+                Ending::Listed
+            }
+            complete_request::Ending::Result(result) => match result.try_into() {
+                Ok(result) => Ending::Ran { result, fingerprint },
+                Err(error) => Ending::Fault(format!("its result cannot be read: {error}")),
+            },
+            complete_request::Ending::Fault(fault) => Ending::Fault(fault),
+            complete_request::Ending::Refusal(reason) => Ending::Refusal(reason),
+        };
+        match self.scheduler.complete(worker, attempt, ending, self.now()) {
+            Counted::Listing(job) => self.take_listing(job, listing),
+            Counted::Run(job, record) => {
+                self.jobs.get_mut(&job).into_iter().zip([record]).for_each(|(job, record)| job.unsaved.push(*record))
+            }
+            Counted::Fault(job, fault) => tracing::warn!(%job, attempt, fault, "a run did not take place"),
+            Counted::Dropped => tracing::debug!(attempt, "dropped a late or repeated result"),
+        }
+        self.acknowledgements.push(acknowledgement);
+    }
+
+    fn commit(&mut self) {
+        let unsaved = self.jobs.iter_mut().map(|(&id, job)| (id, std::mem::take(&mut job.unsaved)));
+        let unsaved: Vec<_> = unsaved.filter(|(_, runs)| !runs.is_empty()).collect();
+        let ids: Vec<JobId> = unsaved.iter().map(|(id, _)| *id).collect();
+        let stored =
+            if ids.is_empty() { Ok(()) } else { self.store.append_runs(unsaved).map_err(|error| error.to_string()) };
+        if let Err(error) = &stored {
+            self.store_failures += 1;
+            tracing::error!(error, "cannot store results");
+            for id in ids {
+                self.scheduler.cut(id, Cut::Error(error.clone()));
+                self.jobs.get_mut(&id).into_iter().for_each(|job| job.store_failure = Some(error.clone()));
+            }
+        }
+        self.acknowledgements.drain(..).for_each(|reply| answer(reply, stored.clone()));
+    }
+
+    fn tick(&mut self) {
+        let (now, expired) = (self.now(), self.scheduler.totals().expired_leases);
+        self.scheduler.tick(now).into_iter().for_each(|ticket| answer(ticket, None));
+        if let leases @ 1.. = self.scheduler.totals().expired_leases - expired {
+            tracing::warn!(leases, "a worker went silent, and its runs go to others");
+        }
+        self.commit();
+        for (&id, job) in &mut self.jobs {
+            let allotment = self.scheduler.allotment(id);
+            job.publish(&self.store, self.scheduler.planner(id), allotment);
+        }
+        if let Some(kept) = self.config.keep_jobs.filter(|_| now >= self.next_sweep) {
+            self.next_sweep = now + (kept / 4).min(LONGEST_SWEEP_INTERVAL);
+            match self.store.remove_jobs_older_than(kept) {
+                Ok(0) => {}
+                Ok(jobs) => tracing::info!(jobs, "removed old jobs"),
+                Err(error) => tracing::error!(%error, "cannot remove old jobs"),
+            }
+        }
+    }
+
+    fn dispatch(&mut self) {
+        if let Some(waiting) = &mut self.draining {
+            if self.jobs.keys().all(|&id| self.scheduler.allotment(id).running == 0) {
+                waiting.drain(..).for_each(|reply| answer(reply, ()));
+            }
+            return;
+        }
+        loop {
+            let undelivered = self
+                .scheduler
+                .assign(self.now())
+                .into_iter()
+                .filter_map(|(ticket, task)| ticket.send(Some(task)).err()?);
+            let undelivered: Vec<Task> = undelivered.collect();
+            if undelivered.is_empty() {
+                return;
+            }
+            undelivered.iter().for_each(|task| self.scheduler.take_back(task.attempt));
+        }
+    }
+}

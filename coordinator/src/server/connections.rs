@@ -1,0 +1,102 @@
+//! Accepts connections up to a limit. A few more are kept for a moment, so that they can be told why they are refused.
+
+use std::{
+    io,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures::Stream;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::{TcpListener, TcpStream},
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Sleep, sleep},
+};
+use tonic::transport::server::Connected;
+
+const MOST_OVER_THE_LIMIT: usize = 64;
+const TIME_TO_BE_REFUSED: Duration = Duration::from_secs(3);
+/// A connection that makes no call with a valid token cannot keep its place.
+const TIME_TO_AUTHENTICATE: Duration = Duration::from_secs(60);
+/// As when the process has run out of file descriptors.
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub(super) struct Admission {
+    pub is_over_the_limit: bool,
+    is_trusted: Arc<AtomicBool>,
+}
+
+impl Admission {
+    pub fn trust(&self) {
+        self.is_trusted.store(true, Ordering::Relaxed);
+    }
+}
+
+pub(super) struct Connection {
+    stream: TcpStream,
+    admission: Admission,
+    deadline: Pin<Box<Sleep>>,
+    _place: OwnedSemaphorePermit,
+}
+
+pub(super) fn accept(listener: TcpListener, most: usize) -> impl Stream<Item = io::Result<Connection>> {
+    let places = [most, MOST_OVER_THE_LIMIT].map(|places| Arc::new(Semaphore::new(places)));
+    futures::stream::unfold((listener, places), async |(listener, places)| {
+        loop {
+            let stream = match listener.accept().await {
+                Ok((stream, _)) => stream,
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(PAUSE_AFTER_ERROR).await;
+                    continue;
+                }
+            };
+            let free =
+                |(over, places): (usize, &Arc<Semaphore>)| Some((over > 0, places.clone().try_acquire_owned().ok()?));
+            let Some((is_over_the_limit, place)) = places.iter().enumerate().find_map(free) else { continue };
+            // It is only slower without.
+            stream.set_nodelay(true).ok();
+            let deadline = Box::pin(sleep(if is_over_the_limit { TIME_TO_BE_REFUSED } else { TIME_TO_AUTHENTICATE }));
+            let admission = Admission { is_over_the_limit, is_trusted: Arc::default() };
+            return Some((Ok(Connection { stream, admission, deadline, _place: place }), (listener, places)));
+        }
+    })
+}
+
+impl Connected for Connection {
+    type ConnectInfo = Admission;
+
+    fn connect_info(&self) -> Admission {
+        self.admission.clone()
+    }
+}
+
+impl AsyncRead for Connection {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        if !self.admission.is_trusted.load(Ordering::Relaxed) && self.deadline.as_mut().poll(context).is_ready() {
+            return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+        }
+        Pin::new(&mut self.stream).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

@@ -1,0 +1,123 @@
+//! Offers a coordinator on the network: gRPC on one listener, and metrics over HTTP on another.
+
+mod connections;
+mod gate;
+mod metrics;
+
+use axum::{Router, middleware::from_fn_with_state, routing::get};
+use flakesift_proto::{
+    MAX_MESSAGE_BYTES, MAX_WORKER_MESSAGE_BYTES, PUBLIC_DESCRIPTORS,
+    v1::{
+        analysis_service_server::AnalysisServiceServer, cluster_service_server::ClusterServiceServer,
+        job_service_server::JobServiceServer, snapshot_service_server::SnapshotServiceServer,
+    },
+    worker::worker_service_server::WorkerServiceServer,
+};
+use std::{sync::Arc, time::Duration};
+use tokio::net::TcpListener;
+use tonic::{service::Routes, transport::ServerTlsConfig};
+use tonic_health::{ServingStatus, server::HealthReporter};
+
+use self::gate::Gate;
+pub use self::gate::{InvalidToken, Role, Tokens};
+use crate::Coordinator;
+
+/// A connection that died without a word is noticed within twice this.
+const KEEP_ALIVE: Duration = Duration::from_secs(20);
+/// A worker of the most slots has a lease and a few results going for each.
+const MOST_CALLS_PER_CONNECTION: u32 = 8192;
+const HEALTH_NAMES: [&str; 5] = [
+    "",
+    "flakesift.v1.AnalysisService",
+    "flakesift.v1.ClusterService",
+    "flakesift.v1.JobService",
+    "flakesift.v1.SnapshotService",
+];
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServerError {
+    #[error("cannot set up TLS. Give the certificate, its key and any authority as PEM files")]
+    Tls(#[source] tonic::transport::Error),
+    #[error(transparent)]
+    Transport(#[from] tonic::transport::Error),
+    #[error(transparent)]
+    Reflection(#[from] tonic_reflection::server::Error),
+}
+
+/// The services, with no check of who calls them.
+pub fn services(coordinator: &Coordinator) -> Routes {
+    let handle = || coordinator.clone();
+    Routes::new(JobServiceServer::new(handle()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(SnapshotServiceServer::new(handle()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(ClusterServiceServer::new(handle()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(AnalysisServiceServer::new(handle()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(WorkerServiceServer::new(handle()).max_decoding_message_size(MAX_WORKER_MESSAGE_BYTES))
+}
+
+pub struct Server {
+    coordinator: Coordinator,
+    gate: Arc<Gate>,
+    transport: tonic::transport::Server,
+    health: HealthReporter,
+}
+
+impl Server {
+    /// With no tokens at all, every caller may do everything.
+    pub fn new(coordinator: Coordinator, tokens: Tokens, tls: Option<ServerTlsConfig>) -> Result<Self, ServerError> {
+        let mut transport = tonic::transport::Server::builder()
+            .http2_keepalive_interval(Some(KEEP_ALIVE))
+            .http2_keepalive_timeout(Some(KEEP_ALIVE))
+            .max_concurrent_streams(MOST_CALLS_PER_CONNECTION);
+        if let Some(tls) = tls {
+            transport = transport.tls_config(tls.timeout(KEEP_ALIVE)).map_err(ServerError::Tls)?;
+        }
+        let gate = Gate::new(tokens, coordinator.config.most_connections).into();
+        Ok(Self { coordinator, gate, transport, health: HealthReporter::new() })
+    }
+
+    /// Serves until it is dropped.
+    pub async fn serve_grpc(&self, listener: TcpListener) -> Result<(), ServerError> {
+        self.report_health(ServingStatus::Serving).await;
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(PUBLIC_DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let health = tonic_health::server::HealthService::from_health_reporter(self.health.clone());
+        let routes = services(&self.coordinator)
+            .add_service(tonic_health::pb::health_server::HealthServer::new(health))
+            .add_service(reflection().build_v1()?)
+            .add_service(reflection().build_v1alpha()?);
+        self.serve(self.transport.clone(), routes.into_axum_router(), listener).await
+    }
+
+    /// Serves `/metrics` and `/healthz` until it is dropped.
+    pub async fn serve_http(&self, listener: TcpListener) -> Result<(), ServerError> {
+        let router =
+            Router::new().route("/metrics", get(metrics::scrape)).route(gate::HEALTH_PATH, get(metrics::health));
+        let router = router.with_state((self.coordinator.clone(), self.gate.clone()));
+        self.serve(self.transport.clone().accept_http1(true), router, listener).await
+    }
+
+    /// Tells health checks that no new callers should come.
+    pub async fn announce_stop(&self) {
+        self.report_health(ServingStatus::NotServing).await;
+    }
+
+    async fn report_health(&self, status: ServingStatus) {
+        for service in HEALTH_NAMES {
+            self.health.set_service_status(service, status).await;
+        }
+    }
+
+    async fn serve(
+        &self,
+        mut transport: tonic::transport::Server,
+        router: Router,
+        listener: TcpListener,
+    ) -> Result<(), ServerError> {
+        let guarded = router.layer(from_fn_with_state(self.gate.clone(), gate::guard));
+        let incoming = connections::accept(listener, self.coordinator.config.most_connections);
+        Ok(transport.add_routes(guarded.into()).serve_with_incoming(incoming).await?)
+    }
+}

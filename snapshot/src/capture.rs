@@ -1,0 +1,151 @@
+//! Takes a snapshot of a folder: all that git would not ignore, committed or not.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ffi::OsStr,
+    fs::{self, File, Metadata},
+    io::{self, BufRead, BufReader},
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+    path::{Component, Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use flakesift_proto::v1::{Digest, Entry, Snapshot, entry::Content};
+use ignore::WalkBuilder;
+use prost::Message;
+use sha2::{Digest as _, Sha256};
+
+use crate::{Error, Limits, Source, at, digest_of, manifest::stays_inside};
+
+/// Of no use on another machine.
+const LEFT_OUT: [&str; 3] = [".git", ".flakesift", "__pycache__"];
+
+pub struct Capture {
+    /// Of the snapshot itself.
+    pub digest: Digest,
+    pub files: u64,
+    sources: HashMap<String, Source>,
+}
+
+impl Capture {
+    /// A project over the limits is refused before any file is read.
+    pub fn of(project: &Path, limits: Limits) -> Result<Self, Error> {
+        let project = &fs::canonicalize(project).map_err(at(project))?;
+        let (mut sources, mut entries, mut files) = (HashMap::new(), Vec::new(), 0);
+        for (path, found) in list(project, limits)? {
+            let relative = text(path.strip_prefix(project).unwrap_or(&path))?;
+            let content = if found.is_symlink() {
+                Some(Content::Link(link_target(project, &path, &relative)?))
+            } else if found.is_file() {
+                let digest = hash(&path).map_err(at(&path))?;
+                sources.insert(digest.sha256.clone(), Source::File(path));
+                files += 1;
+                Some(Content::File(digest))
+            } else {
+                None
+            };
+            entries.push(Entry { path: relative, mode: found.permissions().mode() & 0o777, content });
+        }
+        if files == 0 {
+            return Err(Error::Invalid(format!(
+                "{} has no file that git would not ignore. Give the project's folder",
+                project.display()
+            )));
+        }
+        let manifest = Snapshot { entries }.encode_to_vec();
+        let digest = digest_of(&manifest);
+        sources.insert(digest.sha256.clone(), Source::Memory(manifest.into()));
+        Ok(Self { digest, files, sources })
+    }
+
+    /// Nothing for a blob that is not of this snapshot.
+    pub fn source(&self, digest: &Digest) -> Option<Source> {
+        self.sources.get(&digest.sha256).cloned()
+    }
+}
+
+fn list(project: &Path, limits: Limits) -> Result<BTreeMap<PathBuf, Metadata>, Error> {
+    let is_in_git = project.ancestors().any(|folder| folder.join(".git").exists());
+    let is_wanted = |entry: &ignore::DirEntry| {
+        let is_generated =
+            || ["pyvenv.cfg", "conda-meta", "store.redb"].iter().any(|mark| entry.path().join(mark).exists());
+        let is_folder = entry.file_type().is_some_and(|kind| !kind.is_file());
+        !(LEFT_OUT.iter().any(|name| entry.file_name() == *name) || (is_folder && is_generated()))
+    };
+    let mut walk = WalkBuilder::new(project);
+    walk.hidden(false).ignore(false).parents(is_in_git).require_git(is_in_git).filter_entry(is_wanted);
+    let walked = walk.build().skip(1).map(|entry| entry.map(ignore::DirEntry::into_path));
+
+    let (mut listed, mut bytes) = (BTreeMap::new(), 0_u64);
+    let tracked = if is_in_git { tracked_but_ignored(project) } else { Vec::new() };
+    for path in walked.chain(tracked.into_iter().map(Ok)) {
+        let path = path.map_err(|error| Error::Io(project.to_owned(), io::Error::other(error)))?;
+        let found = path.symlink_metadata().map_err(at(&path))?;
+        // Sockets, pipes and devices have no content.
+        if !(found.is_file() || found.is_dir() || found.is_symlink()) || listed.contains_key(&path) {
+            continue;
+        }
+        bytes += if found.is_file() { found.len() } else { 0 };
+        listed.insert(path, found);
+        if let Err(excess) = limits.check(bytes, listed.len() as u64) {
+            let largest = listed.iter().max_by_key(|(_, found)| found.len()).map_or(project, |(path, _)| path);
+            return Err(Error::Invalid(format!(
+                "{excess}. Add what the tests do not need to .gitignore; the largest file so far is {}",
+                largest.display()
+            )));
+        }
+    }
+    Ok(listed)
+}
+
+/// Ignore rules do not apply to what git tracks. Without git there is no telling.
+fn tracked_but_ignored(project: &Path) -> Vec<PathBuf> {
+    let mut git = Command::new("git");
+    git.args(["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"])
+        .current_dir(project)
+        .stdin(Stdio::null());
+    let names = git.output().map(|output| output.stdout).unwrap_or_default();
+    let paths = names
+        .split(|&byte| byte == 0)
+        .filter(|name| !name.is_empty())
+        .map(|name| project.join(OsStr::from_bytes(name)));
+    paths.filter(|path| path.symlink_metadata().is_ok()).collect()
+}
+
+fn hash(path: &Path) -> io::Result<Digest> {
+    let (mut file, mut hash, mut size) = (BufReader::with_capacity(1 << 16, File::open(path)?), Sha256::new(), 0);
+    while let data @ [_, ..] = file.fill_buf()? {
+        let length = data.len();
+        hash.update(data);
+        file.consume(length);
+        size += length as u64;
+    }
+    Ok(Digest { sha256: hex::encode(hash.finalize()), size })
+}
+
+/// A target that is absolute or roundabout, and in the project, is made plain.
+fn link_target(project: &Path, link: &Path, relative: &str) -> Result<String, Error> {
+    let target = text(&fs::read_link(link).map_err(at(link))?)?;
+    if stays_inside(relative, &target) {
+        return Ok(target);
+    }
+    let resolved = fs::canonicalize(link).unwrap_or_else(|_| PathBuf::from(&target));
+    let inside = resolved
+        .strip_prefix(project)
+        .ok()
+        .filter(|inside| inside.components().all(|part| part != Component::ParentDir));
+    match inside {
+        Some(inside) => Ok(format!("./{}{}", "../".repeat(relative.matches('/').count()), text(inside)?)),
+        None => Err(Error::Invalid(format!(
+            "the link {relative} leads out of the project, to {target}. Submit a folder that holds both, or add the link \
+             to .gitignore and make it in --setup"
+        ))),
+    }
+}
+
+fn text(path: &Path) -> Result<String, Error> {
+    let invalid = || {
+        Error::Invalid(format!("the name {} is not valid UTF-8. Rename it, or add it to .gitignore", path.display()))
+    };
+    path.to_str().map(str::to_owned).ok_or_else(invalid)
+}

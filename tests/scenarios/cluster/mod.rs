@@ -1,0 +1,10 @@
+//! A coordinator and workers as real processes, on loopback.
+
+mod access;
+mod api;
+mod faults;
+mod harness;
+mod jobs;
+mod operations;
+mod proxy;
+mod puppet;

@@ -1,0 +1,41 @@
+//! The end of what a process prints.
+
+use std::collections::VecDeque;
+
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+const KEPT_BYTES: usize = 32 << 10;
+const SHOWN_LINES: usize = 25;
+
+#[derive(Default)]
+pub struct Tail {
+    bytes: VecDeque<u8>,
+    pub closed: bool,
+}
+
+impl Tail {
+    /// Safe to cancel.
+    pub async fn read_from(&mut self, pipe: &mut (impl AsyncRead + Unpin)) {
+        let mut chunk = [0; 16 << 10];
+        let length = pipe.read(&mut chunk).await.unwrap_or(0);
+        self.closed = length == 0;
+        self.bytes.extend(&chunk[..length]);
+        self.bytes.drain(..self.bytes.len().saturating_sub(KEPT_BYTES));
+    }
+
+    pub async fn read_to_end(&mut self, pipe: &mut (impl AsyncRead + Unpin)) {
+        while !self.closed {
+            self.read_from(pipe).await;
+        }
+    }
+
+    pub fn text(&mut self) -> String {
+        String::from_utf8_lossy(self.bytes.make_contiguous()).into_owned()
+    }
+
+    pub fn last_lines(&mut self) -> String {
+        let text = self.text();
+        let lines: Vec<&str> = text.trim().lines().collect();
+        lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n")
+    }
+}
