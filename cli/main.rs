@@ -21,7 +21,7 @@ use self::{
 };
 
 fn main() -> ExitCode {
-    flakesift_worker::sandbox::helper::run_if_asked();
+    flakesift_worker::run_if_asked();
     remote::withhold_token();
     let arguments = Arguments::parse();
     let service_logs = match &arguments.command {

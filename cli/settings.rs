@@ -81,9 +81,18 @@ pub struct Settings {
     #[arg(long, value_name = "NAME", help_heading = HOW, value_parser = clap::builder::PossibleValuesParser::new(flakesift_worker::runner_names()))]
     runner: Option<String>,
 
-    /// The interpreter [default: the project's virtualenv, the active one, or python3]
+    /// For pytest: the interpreter [default: the project's virtualenv, the active one, or python3]
     #[arg(long, value_name = "PATH", help_heading = HOW)]
     python: Option<PathBuf>,
+
+    /// For any other framework: a shell command that runs the tests, or those in the file $FLAKESIFT_TESTS in their
+    /// order. It may print TAP, or write JUnit XML to $FLAKESIFT_REPORT
+    #[arg(long, value_name = "CMD", help_heading = HOW)]
+    test_command: Option<String>,
+
+    /// With --test-command: a shell command that prints the tests, one to a line. Without it, orders are not examined
+    #[arg(long, value_name = "CMD", help_heading = HOW)]
+    list_command: Option<String>,
 
     /// Runs at once [default: the number of cores]
     #[arg(short = 'j', long, value_name = "N", help_heading = HOW)]
@@ -136,7 +145,7 @@ pub struct Settings {
     #[serde(deserialize_with = "one_or_many")]
     pub fail_on: Vec<FailOn>,
 
-    /// Passed on to the test framework
+    /// Passed on to the test framework, or to its build tool
     #[arg(last = true, value_name = "RUNNER_ARGS")]
     #[serde(deserialize_with = "words")]
     runner_args: Vec<String>,
@@ -249,6 +258,8 @@ impl Settings {
             test_timeout: self.test_timeout.or(fallback.test_timeout),
             runner: self.runner.or(fallback.runner),
             python: self.python.or(fallback.python),
+            test_command: self.test_command.or(fallback.test_command),
+            list_command: self.list_command.or(fallback.list_command),
             slots: self.slots.or(fallback.slots),
             seed: self.seed.or(fallback.seed),
             sandbox: self.sandbox.or(fallback.sandbox),
@@ -303,15 +314,16 @@ impl Settings {
             Some(Sandbox::On) => v1::Sandbox::On,
             Some(Sandbox::Off) => v1::Sandbox::Off,
         };
+        let options = [
+            ("python", self.python.as_deref().map(text_of).transpose()?),
+            ("test-command", self.test_command.clone()),
+            ("list-command", self.list_command.clone()),
+        ];
         let execution = Execution {
             project_dir: text_of(project)?,
             runner: self.runner.clone().unwrap_or_default(),
             runner_args: self.runner_args.clone(),
-            runner_options: self
-                .python
-                .iter()
-                .map(|python| Ok(("python".into(), text_of(python)?)))
-                .collect::<Result<_>>()?,
+            runner_options: options.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect(),
             sandbox: sandbox.into(),
             no_fork: self.no_fork,
             shared_paths: self.share.iter().map(|path| text_of(path)).collect::<Result<_>>()?,

@@ -40,7 +40,7 @@ pub fn replay(arguments: &arguments::Replay) -> Result<Exit> {
     }
     runtime()?.block_on(async {
         let interrupted = interruption()?;
-        let executor = Executor::prepare(replay.execution()).await.map_err(cause)?;
+        let executor = Executor::prepare(replay.execution(), None).await.map_err(cause)?;
         tokio::select! {
             exit = repeat(&executor, &replay, arguments.repeat) => exit,
             () = interrupted => Ok(Exit::Interrupted),
@@ -62,6 +62,7 @@ async fn repeat(executor: &Executor, replay: &Replay, times: u32) -> Result<Exit
             modules: replay.load.as_ref().map(|modules| modules.iter().map(String::as_str).collect()),
             seeds: Seeds { hash: replay.hash_seed, generator: replay.generator_seed },
             launch: Launch::Fresh,
+            is_drawn: false,
             isolation: Isolation { overlay: replay.overlay, private_network: replay.private_network },
             slots: vec![0],
             run: run.into(),

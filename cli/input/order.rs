@@ -4,10 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use flakesift_core::suite::MAX_TESTS;
-use quick_xml::{
-    Reader,
-    events::{BytesStart, Event},
-};
+use flakesift_reports::{Case, junit};
 
 /// What `pytest -v` prints beside an id.
 const RESULTS: [&str; 6] = ["PASSED", "FAILED", "ERROR", "SKIPPED", "XFAIL", "XPASS"];
@@ -39,40 +36,5 @@ fn listed_ids(text: &str) -> Vec<String> {
 
 /// `classname.name` for each test case, in the order of the file.
 fn junit_names(text: &str) -> Result<Vec<String>> {
-    let mut reader = Reader::from_str(text);
-    let (mut names, mut open_elements) = (Vec::new(), 0_usize);
-    let line_at = |offset: u64| text.bytes().take(offset as usize).filter(|&byte| byte == b'\n').count() + 1;
-    loop {
-        let event = reader
-            .read_event()
-            .map_err(|error| anyhow::anyhow!("line {}: {error}", line_at(reader.error_position())))?;
-        match &event {
-            Event::Start(_) => open_elements += 1,
-            Event::End(_) => open_elements = open_elements.saturating_sub(1),
-            Event::Eof => break,
-            _ => {}
-        }
-        if let Event::Start(element) | Event::Empty(element) = &event
-            && element.local_name().as_ref() == "testcase"
-        {
-            names.push(dotted_name(element).with_context(|| format!("line {}", line_at(reader.buffer_position())))?);
-        }
-    }
-    ensure!(
-        open_elements == 0,
-        "the XML ends early, at line {}. Get the whole report",
-        line_at(reader.buffer_position())
-    );
-    Ok(names)
-}
-
-fn dotted_name(testcase: &BytesStart) -> Result<String> {
-    let mut parts = Vec::new();
-    for name in ["classname", "name"] {
-        if let Some(attribute) = testcase.try_get_attribute(name)? {
-            parts.push(attribute.normalized_value(quick_xml::XmlVersion::Implicit1_0)?.trim().to_owned());
-        }
-    }
-    parts.retain(|part| !part.is_empty());
-    Ok(parts.join("."))
+    Ok(junit::parse(text)?.iter().map(Case::dotted_name).collect())
 }

@@ -1,4 +1,4 @@
-//! A run: one process that executes one ordered list of tests. What is asked for, and what comes back.
+//! A run: one ordered list of tests, executed serially. What is asked for, and what comes back.
 
 use std::{collections::HashSet, time::Duration};
 

@@ -92,7 +92,7 @@ pub fn matching<'a>(ids: impl Iterator<Item = &'a str> + Clone, pattern: &str) -
     let glob = WildMatch::new(pattern);
     let exact = |id: &str| id == pattern;
     let inside = |id: &str| {
-        id.strip_prefix(container).is_some_and(|rest| ["::", "/", "["].iter().any(|start| rest.starts_with(start)))
+        id.strip_prefix(container).is_some_and(|rest| ["::", "/", "[", "#", "$"].iter().any(|start| rest.starts_with(start)))
     };
     let like = |id: &str| glob.matches(id);
     // In this order, because an id may itself hold `*` or `?`.
@@ -116,12 +116,21 @@ struct Names<'a> {
     by_id: HashMap<&'a str, TestIx>,
     /// `None` where two ids have the same dotted form.
     by_dotted: HashMap<String, Option<TestIx>>,
+    /// By the words of an id that follow its file. Reporters differ in how they spell the rest.
+    by_words: HashMap<Vec<&'a str>, Vec<TestIx>>,
+    suite: &'a Suite,
+}
+
+fn words(text: &str) -> Vec<&str> {
+    text.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|word| !word.is_empty()).collect()
 }
 
 impl<'a> Names<'a> {
     fn new(suite: &'a Suite) -> Self {
-        let mut by_dotted = HashMap::new();
+        let (mut by_dotted, mut by_words) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
         for test in suite.indices() {
+            let id = suite.id(test);
+            by_words.entry(words(id.split_once("::").map_or(id, |(_, name)| name))).or_default().push(test);
             let module = suite.module_name(suite.module_of(test));
             let stem = module.rsplit_once('.').map_or(module, |(stem, _)| stem);
             let Some(rest) = suite.id(test).strip_prefix(module) else { continue };
@@ -131,13 +140,25 @@ impl<'a> Names<'a> {
                 by_dotted.entry(dotted).and_modify(|found| *found = None).or_insert(Some(test));
             }
         }
-        Self { by_id: suite.indices().map(|test| (suite.id(test), test)).collect(), by_dotted }
+        Self { by_id: suite.indices().map(|test| (suite.id(test), test)).collect(), by_dotted, by_words, suite }
     }
 
     fn find(&self, name: &str) -> Option<TestIx> {
         // A report may name tests from a folder further up, or with a prefix of its own.
         let tails = |separator| name.match_indices(separator).map(|(at, _)| &name[at + 1..]);
         let by_id = std::iter::once(name).chain(tails('/')).find_map(|tail| self.by_id.get(tail).copied());
-        by_id.or_else(|| std::iter::once(name).chain(tails('.')).find_map(|tail| *self.by_dotted.get(tail)?))
+        by_id
+            .or_else(|| std::iter::once(name).chain(tails('.')).find_map(|tail| *self.by_dotted.get(tail)?))
+            .or_else(|| self.find_by_words(name))
+    }
+
+    /// Of the tests whose words end `name`, the one whose file shares the most words with the start of it.
+    fn find_by_words(&self, name: &str) -> Option<TestIx> {
+        let all = words(name);
+        let (start, tests) = (0..all.len()).find_map(|at| Some((&all[..at], self.by_words.get(&all[at..])?)))?;
+        let shared = |&test: &TestIx| words(self.suite.id(test)).iter().filter(|word| start.contains(word)).count();
+        let most = tests.iter().map(shared).max()?;
+        let mut best = tests.iter().filter(|test| shared(test) == most);
+        best.next().copied().filter(|_| best.next().is_none())
     }
 }

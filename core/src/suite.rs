@@ -51,14 +51,33 @@ pub enum Reordering {
     /// Any order that keeps each module and each group together.
     WithinGroups,
     /// The runner picks the order from a seed. It can run any set of tests with a chosen one last, and reports the
-    /// order that ran.
+    /// order that ran. The same request always gives the same order.
     BySeed,
+    /// Only the whole suite in its original order. The runner reports the tests that were asked for.
+    Fixed,
+}
+
+/// How the modules of a run come into a process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Hosting {
+    /// One process loads them all before its first test, so loading one can pollute by itself.
+    #[default]
+    LoadedFirst,
+    /// One process loads each when its tests come.
+    InTurn,
+    /// Each has a process of its own, so they share only files and servers.
+    Apart,
 }
 
 /// What the runner, and the machine that listed the suite, can do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Abilities {
     pub reordering: Reordering,
+    pub hosting: Hosting,
+    /// A run's seeds do not reach its tests.
+    pub unseeded: bool,
+    /// The framework has no command of its own that runs a chosen order.
+    pub replay_only: bool,
     /// Runs see the project through an overlay, and can be given a plain copy instead.
     pub overlay: bool,
     /// Runs can be given a loopback of their own.
@@ -158,6 +177,15 @@ impl Suite {
 
     pub fn abilities(&self) -> Abilities {
         self.abilities
+    }
+
+    /// Whether a run can load a module without running a test of it.
+    pub(crate) fn loads_modules(&self) -> bool {
+        self.abilities.hosting == Hosting::LoadedFirst
+    }
+
+    pub(crate) fn has_fixed_order(&self) -> bool {
+        self.abilities.reordering == Reordering::Fixed
     }
 
     pub fn pin_of(&self, test: TestIx) -> Option<&Pin> {

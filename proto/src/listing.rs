@@ -1,4 +1,4 @@
-use flakesift_core::suite::{Abilities, Anchor, ModuleIx, Pin, Reordering, Suite, Test, TestIx};
+use flakesift_core::suite::{Abilities, Anchor, Hosting, ModuleIx, Pin, Reordering, Suite, Test, TestIx};
 
 use crate::{InvalidMessage, paired_enums, worker};
 
@@ -6,7 +6,10 @@ paired_enums!(encode_anchor, decode_anchor, "anchor", Anchor, worker::Anchor, {
     Anywhere => Unspecified, First => First, Last => Last,
 });
 paired_enums!(encode_reordering, decode_reordering, "reordering", Reordering, worker::Reordering, {
-    Free => Unspecified, WithinGroups => WithinGroups, BySeed => BySeed,
+    Free => Unspecified, WithinGroups => WithinGroups, BySeed => BySeed, Fixed => Fixed,
+});
+paired_enums!(encode_hosting, decode_hosting, "hosting", Hosting, worker::Hosting, {
+    LoadedFirst => Unspecified, InTurn => InTurn, Apart => Apart,
 });
 
 impl worker::Listing {
@@ -21,6 +24,9 @@ impl worker::Listing {
         };
         let abilities = Abilities {
             reordering: decode_reordering(self.reordering)?,
+            hosting: decode_hosting(self.hosting)?,
+            unseeded: self.unseeded,
+            replay_only: self.replay_only,
             overlay: self.overlay,
             private_network: self.private_network,
             forks: self.forks,
@@ -39,12 +45,15 @@ impl worker::Listing {
             tests: pin.tests.iter().map(|test| test.0).collect(),
             anchor: encode_anchor(pin.anchor),
         };
-        let Abilities { reordering, overlay, private_network, forks } = suite.abilities();
+        let Abilities { reordering, hosting, unseeded, replay_only, overlay, private_network, forks } = suite.abilities();
         Self {
             tests: suite.tests().iter().map(test).collect(),
             modules: suite.modules().to_vec(),
             pins: suite.pins().iter().map(pin).collect(),
             reordering: encode_reordering(reordering),
+            hosting: encode_hosting(hosting),
+            unseeded,
+            replay_only,
             overlay,
             private_network,
             forks,

@@ -1,6 +1,6 @@
 //! A suite whose tests are rules rather than code.
 
-use std::time::Duration;
+use std::{hash::BuildHasher, time::Duration};
 
 use flakesift_core::{
     outcome::{Failure, Status},
@@ -10,9 +10,11 @@ use flakesift_core::{
 };
 use rand::{RngExt, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 const FORK: Duration = Duration::from_millis(10);
+/// A runner that orders by seed finds the seed for any order of this many tests.
+const EXACT_BY_SEED: usize = 6;
 
 /// When a [`Rule`] applies.
 #[derive(Clone, Debug)]
@@ -147,7 +149,7 @@ impl Model {
         crowded: bool,
         chance: &mut ChaCha8Rng,
     ) -> RunResult {
-        let order = self.order_that_runs(asked, spec.seeds);
+        let order = self.order_that_runs(asked);
         let loaded = spec.load.modules(suite, &order);
         let forked = spec.launch == Launch::Forked;
         let startup = if forked { FORK } else { self.startup.0 + self.startup.1 * loaded.len() as u32 };
@@ -199,20 +201,20 @@ impl Model {
         exposed.map(|(test, _)| *test).collect()
     }
 
-    fn order_that_runs(&self, asked: &[TestIx], seeds: Seeds) -> Vec<TestIx> {
+    fn order_that_runs(&self, asked: &[TestIx]) -> Vec<TestIx> {
         let mut order = asked.to_vec();
+        let module = |test: &TestIx| self.tests[test.index()].module;
         match self.abilities.reordering {
-            Reordering::Free => {}
-            Reordering::WithinGroups => {
-                let module = |test: &TestIx| self.tests[test.index()].module;
-                order.sort_by_cached_key(|test| asked.iter().rposition(|other| module(other) == module(test)));
-            }
-            Reordering::BySeed if order.is_sorted() => {}
+            Reordering::Free => return order,
+            Reordering::Fixed => order.sort_unstable(),
+            Reordering::WithinGroups => {}
+            Reordering::BySeed if asked.len() <= EXACT_BY_SEED || asked.is_sorted() => {}
             Reordering::BySeed => {
-                let others = order.len() - 1;
-                order[..others].shuffle(&mut ChaCha8Rng::seed_from_u64(seeds.generator.into()));
+                let seed = FxBuildHasher.hash_one(asked);
+                order[..asked.len() - 1].shuffle(&mut ChaCha8Rng::seed_from_u64(seed));
             }
         }
+        order.sort_by_cached_key(|test| asked.iter().rposition(|other| module(other) == module(test)));
         order
     }
 }

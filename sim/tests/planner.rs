@@ -7,7 +7,7 @@ use flakesift_core::{
     policy::Limits,
     report::{Cause, Kind, OrderEffect, Report, StopCode, TestReport, Verdict},
     run::Purpose,
-    suite::{Anchor, ModuleIx, Pin, Reordering},
+    suite::{Abilities, Anchor, Hosting, ModuleIx, Pin, Reordering},
 };
 use flakesift_sim::{
     job::Job,
@@ -204,11 +204,40 @@ fn pins_and_anchors_are_kept() {
 #[test]
 fn runners_that_cannot_run_every_order_still_get_culprits() {
     for reordering in [Reordering::WithinGroups, Reordering::BySeed] {
-        let mut model = suite().with(5, Rule::victim_of(&[31], &[]));
-        model.abilities.reordering = reordering;
-        for report in reports(&model) {
-            assert_eq!(only(&report, 5, Verdict::Od).culprits, culprit(&[31]));
+        for (rule, polluters) in [
+            (Rule::victim_of(&[31], &[]), &[31][..]),
+            (Rule::victim_of(&[7], &[2, 3, 8]), &[7]),
+            (Rule::victim_of(&[8, 2], &[]), &[8, 2]),
+            (Rule::brittle_without(&[1]), &[1]),
+        ] {
+            for report in reports(&compiled(reordering).with(5, rule)) {
+                assert_eq!(only(&report, 5, Verdict::Od).culprits, culprit(polluters), "{reordering:?}");
+            }
         }
+    }
+}
+
+/// A suite whose runner has a process for each module, and no seeds.
+fn compiled(reordering: Reordering) -> Model {
+    let abilities = Abilities { reordering, hosting: Hosting::Apart, unseeded: true, ..Abilities::default() };
+    Model { abilities, ..suite() }
+}
+
+#[test]
+fn a_pin_that_a_runners_own_shuffle_parts_is_not_blamed() {
+    let mut model = compiled(Reordering::BySeed).with(12, Rule::brittle_without(&[11]));
+    model.pins = vec![Pin { tests: indices(&[11, 12]), anchor: Anchor::Anywhere }];
+    for report in reports(&model) {
+        assert_eq!(report.with_verdict(Verdict::NonFlaky).count(), report.tests.len());
+    }
+}
+
+#[test]
+fn a_suite_that_runs_only_as_a_whole_still_shows_its_flakes() {
+    for report in reports(&compiled(Reordering::Fixed).with(5, Rule::flakes(0.4))) {
+        assert_eq!(only(&report, 5, Verdict::Nod).order_effect, Some(OrderEffect::Untested));
+        assert!(report.notes.iter().any(|note| note.contains("not examined")), "{:?}", report.notes);
+        assert!(report.cost.runs_by_mode.keys().all(|mode| matches!(mode, Mode::Original | Mode::Probe)));
     }
 }
 

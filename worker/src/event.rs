@@ -3,12 +3,14 @@
 use flakesift_core::outcome::{Failure, Status};
 use serde::{Deserialize, Serialize};
 
+use crate::sandbox::Exit;
+
 /// A socket. The worker first writes the runner's instructions to it, as one line.
 pub const CHANNEL_FD: i32 = 3;
 pub const MAX_LINE_BYTES: usize = 16 << 20;
 const MAX_MESSAGE_BYTES: usize = 4000;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
     /// Listing only. Modules and tests are numbered in the order that they come.
@@ -28,6 +30,10 @@ pub enum Event {
     Hints {
         hints: String,
     },
+    /// Listing only: something for the user.
+    Note {
+        note: String,
+    },
 
     Uncollected {
         module: String,
@@ -35,10 +41,16 @@ pub enum Event {
     },
     /// Loading is over. If the instructions say so, the process now waits for an empty line.
     Ready,
+    /// Another module is being loaded, until the next test starts. It may take this much longer than is usual.
+    Loading {
+        extra_seconds: u64,
+    },
     /// `test` is a position in the order that was asked for, or null for a test that was not.
     Start {
         test: Option<usize>,
     },
+    /// The running test has not begun after all, and may start later.
+    Postponed,
     End(Ending),
     /// Something that several tests share is being torn down. `so_far` is how the running test has ended, if it has.
     SharedTeardown {
@@ -48,6 +60,19 @@ pub enum Event {
     SharedTeardownOver {
         error: Option<String>,
     },
+    /// Something that several tests share failed after the last of them.
+    SharedFailure {
+        name: String,
+        message: String,
+    },
+    /// What a user would type to make this run.
+    Command {
+        command: String,
+    },
+    /// From a driver: this is how the process that ran the tests ended. The driver's own exit says nothing.
+    Died {
+        exit: Exit,
+    },
     /// From a fork server: it waits for a [`ForkStep`].
     Parked(Parked),
     /// All that is left is to exit, which will not happen if something is `lingering`.
@@ -56,7 +81,7 @@ pub enum Event {
     },
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Parked {
     /// 1 before any test module is loaded, and 2 in a fork of that which has loaded some.
     pub depth: u8,
@@ -78,27 +103,31 @@ pub enum ForkStep<'a> {
     Leave,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Anchor {
     First,
     Last,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Ending {
     pub status: Reported,
     #[serde(default, rename = "type")]
     pub error_type: String,
     #[serde(default)]
     pub message: String,
+    /// For a test that is reported after the fact.
+    #[serde(default)]
+    pub seconds: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reported {
     Passed,
     Failed,
+    Panicked,
     Skipped,
     /// The process has no test with that id.
     Missing,
@@ -108,11 +137,22 @@ pub enum Reported {
     BrokeDown,
 }
 
+impl From<Reported> for Ending {
+    fn from(status: Reported) -> Self {
+        Self::new(status, "", String::new())
+    }
+}
+
 impl Ending {
+    pub fn new(status: Reported, error_type: &str, message: String) -> Self {
+        Self { status, error_type: shortened(error_type.to_owned()), message: shortened(message), seconds: None }
+    }
+
     pub fn into_outcome(self) -> (Status, Failure) {
         let status = match self.status {
             Reported::Passed => Status::Passed,
             Reported::Failed => Status::Failed,
+            Reported::Panicked => Status::Panicked,
             Reported::Skipped => Status::Skipped,
             Reported::Missing => Status::NotRun,
             Reported::Aborted | Reported::BrokeDown => Status::Crashed,

@@ -1,6 +1,6 @@
 //! Executes the tasks of one job on this machine.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{ops::Range, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
 use flakesift_core::{
@@ -12,11 +12,13 @@ use flakesift_core::{
 };
 use flakesift_proto::{v1::Execution, worker::Listing};
 use futures::future::try_join_all;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     Pulse,
     fork_server::{Fork, ForkServers},
-    runners::{self, Plan, Runner, Stage},
+    late_reports::{Attempt, LateReports},
+    runners::{self, Plan, Runner, Site, Stage},
     sandbox::{Place, Sandbox, Scratch, Unavailable},
     supervise::{Gate, Supervised, Watch, supervise},
     transcript::{Death, Transcript},
@@ -47,6 +49,8 @@ pub struct Request<'a> {
     pub modules: Option<Vec<&'a str>>,
     pub seeds: Seeds,
     pub launch: Launch,
+    /// The order was drawn at random, so another would do if the runner cannot keep it.
+    pub is_drawn: bool,
     pub isolation: Isolation,
     /// One copy runs in each of these slots.
     pub slots: Vec<u32>,
@@ -63,19 +67,27 @@ pub struct Executor {
     runner: Box<dyn Runner>,
     sandbox: Arc<Sandbox>,
     project: PathBuf,
+    /// For the user.
+    notes: Vec<String>,
+    late_reports: Option<LateReports>,
 }
 
 impl Executor {
-    /// Finds the runner and its toolchain, and what this machine allows a sandbox.
-    pub async fn prepare(execution: Execution) -> Result<Self, Trouble> {
+    /// Finds the runner and its toolchain, builds the tests, and finds what this machine allows a sandbox.
+    ///
+    /// `builds` is where to keep a build for later jobs, if the project never changes.
+    pub async fn prepare(execution: Execution, builds: Option<PathBuf>) -> Result<Self, Trouble> {
+        let abandoned = CancellationToken::new();
+        let _ends_the_build = abandoned.clone().drop_guard();
         let prepare = move || {
             let project = std::fs::canonicalize(&execution.project_dir)
                 .with_context(|| format!("cannot open the project folder {}", execution.project_dir))?;
             let scratch = Scratch::create()?;
-            let runner = runners::open(&execution, &project, &scratch.visible())?;
+            let (runner, notes) = runners::open(&Site::new(&execution, &project, &scratch, builds, abandoned))?;
             let sandbox = Sandbox::probe(&execution, &project, scratch, runner.habits())?;
-            let forks = (runner.can_fork() && sandbox.can_undo() && !execution.no_fork).then(ForkServers::default);
-            Ok(Self { forks, runner, sandbox: Arc::new(sandbox), project })
+            let forks = (runner.abilities().forks && sandbox.can_undo() && !execution.no_fork).then(ForkServers::default);
+            let late_reports = runner.reports_late().then(LateReports::default);
+            Ok(Self { forks, runner, sandbox: Arc::new(sandbox), project, notes, late_reports })
         };
         tokio::task::spawn_blocking(prepare)
             .await
@@ -100,15 +112,12 @@ impl Executor {
             Place { slot, run: 0, isolation: Isolation { overlay, private_network: false }, loads_everything: true };
         let mut transcript = Transcript::new(0);
         let (death, _) =
-            self.execute(place, None, FIRST_TIMEOUT, None, &mut transcript).await.map_err(Trouble::Refusal)?;
+            self.execute(place, None, None, None, &mut transcript).await.map_err(Trouble::Refusal)?;
         let hints = std::mem::take(&mut transcript.hints);
+        let notes = [self.notes.clone(), std::mem::take(&mut transcript.notes), self.sandbox.notes()].concat();
         let name = self.runner.describe();
-        let Some(listed) = transcript.into_suite(Abilities {
-            reordering: self.runner.reordering(),
-            overlay,
-            private_network,
-            forks: self.forks.is_some(),
-        }) else {
+        let abilities = Abilities { overlay, private_network, forks: self.forks.is_some(), ..self.runner.abilities() };
+        let Some(listed) = transcript.into_suite(abilities) else {
             let Death { description, output, .. } = death;
             return Err(Trouble::Refusal(anyhow!(
                 "the tests could not be listed: {name} {description}.\n{output}\n\
@@ -123,7 +132,7 @@ impl Executor {
             )));
         }
         let uncollected = uncollected.into_iter().map(Into::into).collect();
-        Ok(Listing { uncollected, notes: self.sandbox.notes(), description: name, hints, ..Listing::default() }
+        Ok(Listing { uncollected, notes, description: name, hints, ..Listing::default() }
             .with_suite(&suite))
     }
 
@@ -134,6 +143,8 @@ impl Executor {
             modules: request.modules.clone(),
             seeds: request.seeds,
             launch: request.launch,
+            is_drawn: request.is_drawn,
+            is_in_original_order: asked.is_sorted(),
             gated: request.slots.len() > 1,
             hints: request.hints,
         };
@@ -164,10 +175,8 @@ impl Executor {
             plan.launch = Launch::Fresh;
         }
         let copies = request.slots.iter().zip(Gate::for_processes(request.slots.len())).map(async |(&slot, gate)| {
-            let mut transcript = Transcript::new(asked.len()).reporting_to(&request.pulse);
-            let gate = plan.gated.then_some(gate);
-            match self.execute(place(slot), Some(&plan), request.test_timeout, gate, &mut transcript).await {
-                Ok((death, wall)) => Ok(transcript.into_result(&asked, death, wall)),
+            match self.run_fresh(request, place(slot), &plan, plan.gated.then_some(gate)).await {
+                Ok(Attempt { transcript, death, wall }) => Ok(transcript.into_result(&asked, death, wall)),
                 // Only a check of the overlay asks for a copy where an overlay works, and the job can do without it.
                 Err(error) if error.is::<Unavailable>() && self.isolation().overlay => {
                     let incident = Incident {
@@ -182,17 +191,48 @@ impl Executor {
         });
         let mut result = try_join_all(copies).await?.into_iter().reduce(worst_of).unwrap_or_default();
         if let Launch::Plain { with_hash_seed } = request.launch {
-            result.command = self.runner.plain_command(&plan, with_hash_seed);
+            result.command = result.command.or_else(|| self.runner.plain_command(&plan, with_hash_seed));
         }
         Ok(result)
     }
 
-    /// Lists the suite if there is no plan.
+    async fn run_fresh(
+        &self,
+        request: &Request<'_>,
+        place: Place,
+        plan: &Plan<'_>,
+        gate: Option<Gate>,
+    ) -> anyhow::Result<Attempt> {
+        let attempt = |plan, gate, loading_timeout| self.attempt(request, place, plan, gate, loading_timeout);
+        let Some(late) = &self.late_reports else { return attempt(plan.clone(), gate, None).await };
+        let first = attempt(plan.clone(), gate, Some(late.timeout(request.test_timeout))).await?;
+        let part = |part: Range<usize>| {
+            let plan = Plan { tests: plan.tests[part].to_vec(), gated: false, ..plan.clone() };
+            attempt(plan, None, Some(late.timeout(request.test_timeout)))
+        };
+        late.settle(&plan.tests, first, part).await
+    }
+
+    async fn attempt(
+        &self,
+        request: &Request<'_>,
+        place: Place,
+        plan: Plan<'_>,
+        gate: Option<Gate>,
+        loading_timeout: Option<Duration>,
+    ) -> anyhow::Result<Attempt> {
+        let mut transcript = Transcript::new(request.tests.len()).reporting_to(&request.pulse);
+        let timeouts = Some((request.test_timeout, loading_timeout));
+        let (death, wall) = self.execute(place, Some(&plan), timeouts, gate, &mut transcript).await?;
+        Ok(Attempt { transcript, death, wall })
+    }
+
+    /// Lists the suite if there is no plan. The timeouts are for a test and for loading.
     async fn execute(
         &self,
         place: Place,
         plan: Option<&Plan<'_>>,
-        test_timeout: Duration,
+        timeouts: Option<(Duration, Option<Duration>)>,
         gate: Option<Gate>,
         transcript: &mut Transcript,
     ) -> anyhow::Result<(Death, Duration)> {
@@ -200,7 +240,8 @@ impl Executor {
         let stage = Stage { project: &self.project, folder: room.folder(), slot: place.slot };
         let (command, instructions) = self.runner.invocation(&stage, plan)?;
         let mut process = room.start(command)?;
-        let watch = Watch { runner: &*self.runner, instructions, test_timeout, gate, is_fork: false };
+        let (test_timeout, loading_timeout) = timeouts.unwrap_or((FIRST_TIMEOUT, None));
+        let watch = Watch { runner: &*self.runner, instructions, test_timeout, loading_timeout, gate, is_fork: false };
         let ended = supervise(&mut process, watch, transcript).await;
         room.clear(process).await;
         match ended? {

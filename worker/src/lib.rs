@@ -1,14 +1,16 @@
 //! Executes flakesift's runs: one folder for each runner, a sandbox around each process, and supervision of it.
 //!
-//! The worker starts its own executable as the sandbox's helper, so a program that embeds it must call
-//! [`sandbox::helper::run_if_asked`] first thing in `main`.
+//! The worker starts its own executable as the sandbox's helper and as a driver, so a program that embeds it must call
+//! [`run_if_asked`] first thing in `main`.
 
+mod driver;
 mod event;
 mod executor;
 mod fork_server;
+mod late_reports;
 mod pulse;
 mod runners;
-pub mod sandbox;
+mod sandbox;
 mod session;
 mod supervise;
 mod tail;
@@ -20,3 +22,9 @@ pub use pulse::Pulse;
 pub use runners::runner_names;
 pub use session::{Options, Stop, serve};
 pub use workspace::Workspaces;
+
+/// If a worker started this process for a job of its own, does that job and exits.
+pub fn run_if_asked() {
+    sandbox::helper::run_if_asked();
+    driver::run_if_asked();
+}

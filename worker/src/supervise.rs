@@ -51,6 +51,8 @@ pub struct Watch<'a> {
     /// One line, without its newline.
     pub instructions: String,
     pub test_timeout: Duration,
+    /// Unset, it is generous.
+    pub loading_timeout: Option<Duration>,
     pub gate: Option<Gate>,
     pub is_fork: bool,
 }
@@ -80,8 +82,11 @@ pub async fn supervise(
     let mut unsent = VecDeque::from((std::mem::take(&mut watch.instructions) + "\n").into_bytes());
     let mut since = began;
     let mut stopped_after = None;
-    let limit = |phase| match phase {
-        Phase::Loading => watch.test_timeout.max(FIRST_TIMEOUT),
+    let limit = |transcript: &Transcript| match transcript.phase() {
+        Phase::Loading => watch
+            .loading_timeout
+            .unwrap_or(watch.test_timeout.max(FIRST_TIMEOUT))
+            .saturating_add(transcript.extra_loading),
         Phase::Testing => watch.test_timeout,
         Phase::Finishing => watch.test_timeout.max(SHORTEST_WIND_DOWN),
         Phase::Done { lingering: false } => EXIT_GRACE,
@@ -92,7 +97,7 @@ pub async fn supervise(
             gate.not_ready = None;
             gate.all_ready.clone()
         });
-        let allowed = limit(transcript.phase());
+        let allowed = limit(transcript);
         let deadline = since.checked_add(allowed).filter(|_| stopped_after.is_none() && at_gate.is_none());
         tokio::select! {
             biased;
@@ -132,6 +137,10 @@ pub async fn supervise(
     };
     timeout(DRAIN, drain).await.ok();
 
+    let exit = match exit {
+        Exit::Code(_) => transcript.died.take().unwrap_or(exit),
+        Exit::Signal(_) | Exit::Failed(_) => exit,
+    };
     let (name, description) = match (stopped_after, exit) {
         (_, Exit::Failed(error)) => bail!("{error}\n{}", output.last_lines()),
         (None, Exit::Signal(name)) if name == "SIGKILL" && kills_before.is_some() && oom_kills() != kills_before => {

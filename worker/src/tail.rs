@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 const KEPT_BYTES: usize = 32 << 10;
-const SHOWN_LINES: usize = 25;
+const SHOWN_LINES: usize = 40;
 
 #[derive(Default)]
 pub struct Tail {
@@ -19,7 +19,11 @@ impl Tail {
         let mut chunk = [0; 16 << 10];
         let length = pipe.read(&mut chunk).await.unwrap_or(0);
         self.closed = length == 0;
-        self.bytes.extend(&chunk[..length]);
+        self.add(&chunk[..length]);
+    }
+
+    pub fn add(&mut self, bytes: &[u8]) {
+        self.bytes.extend(bytes);
         self.bytes.drain(..self.bytes.len().saturating_sub(KEPT_BYTES));
     }
 

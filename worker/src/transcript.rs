@@ -11,12 +11,13 @@ use flakesift_core::{
 use crate::{
     Pulse,
     event::{Anchor, Ending, Event, Reported, shortened},
+    sandbox::Exit,
 };
 
 const MAX_INCIDENTS: usize = 200;
 
 /// How the process ended, in words that fit after "it".
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Death {
     pub timed_out: bool,
     /// Such as "SIGSEGV".
@@ -49,6 +50,13 @@ pub struct Transcript {
     pins: Vec<Pin>,
     too_many_tests: usize,
     pub hints: String,
+    pub notes: Vec<String>,
+    /// How a driver's test process ended, if that was before its time.
+    pub died: Option<Exit>,
+    /// What the present loading may take beyond the usual.
+    pub extra_loading: Duration,
+    loading_since: Option<Duration>,
+    was_ready: bool,
     /// For each position that was asked for: whether it has started.
     started: Vec<bool>,
     order: Vec<usize>,
@@ -68,6 +76,11 @@ impl Transcript {
             pins: Vec::new(),
             too_many_tests: 0,
             hints: String::new(),
+            notes: Vec::new(),
+            died: None,
+            extra_loading: Duration::ZERO,
+            loading_since: Some(Duration::ZERO),
+            was_ready: false,
             started: vec![false; tests_asked],
             order: Vec::new(),
             running: None,
@@ -85,6 +98,11 @@ impl Transcript {
         self.phase
     }
 
+    /// How many tests have an outcome.
+    pub fn reached(&self) -> usize {
+        self.result.reached as usize
+    }
+
     /// `at` is the time since the process began. Says whether the event starts the clock again.
     pub fn hear(&mut self, event: Event, at: Duration) -> bool {
         match event {
@@ -100,15 +118,30 @@ impl Transcript {
                 self.pins.push(Pin { tests: tests.into_iter().map(TestIx).collect(), anchor });
             }
             Event::Test { .. } => self.too_many_tests += 1,
-            Event::Module { .. } | Event::Pin { .. } | Event::Parked(_) => {}
+            Event::Note { note } if self.notes.len() < MAX_INCIDENTS => self.notes.push(shortened(note)),
+            Event::Module { .. } | Event::Pin { .. } | Event::Note { .. } | Event::Parked(_) => {}
             Event::Hints { hints } => self.hints = hints,
             Event::Uncollected { module, message } => self.incident(IncidentKind::Collection, module, message),
             Event::Ready => {
-                self.result.startup = at;
-                self.phase = Phase::Testing;
+                self.was_ready = true;
+                self.end_loading(at);
                 return true;
             }
+            Event::Loading { extra_seconds } => {
+                self.loading_since.get_or_insert(at);
+                (self.phase, self.extra_loading) = (Phase::Loading, Duration::from_secs(extra_seconds));
+                return true;
+            }
+            Event::Postponed => {
+                if let Some(test) = self.running.take().and_then(|_| self.order.pop()) {
+                    self.started[test] = false;
+                }
+            }
+            Event::SharedFailure { name, message } => self.incident(IncidentKind::SharedTeardown, name, message),
+            Event::Command { command } => self.result.command = Some(command),
+            Event::Died { exit } => self.died = Some(exit),
             Event::Start { test } => {
+                self.end_loading(at);
                 match test.filter(|&test| self.started.get(test) == Some(&false) && self.running.is_none()) {
                     Some(test) => {
                         self.started[test] = true;
@@ -122,8 +155,12 @@ impl Transcript {
             }
             Event::End(ending) => {
                 let in_framework = ending.status == Reported::BrokeDown;
+                // Its time has so far been counted as loading.
+                let earlier = ending.seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+                let earlier = earlier.unwrap_or_default().min(self.result.startup);
+                self.result.startup -= earlier;
                 let (status, failure) = ending.into_outcome();
-                self.end(status, failure, in_framework, at);
+                self.end(status, failure, in_framework, at + earlier);
                 return true;
             }
             Event::SharedTeardown { name, so_far } => {
@@ -151,7 +188,7 @@ impl Transcript {
         if self.too_many_tests > 0 {
             return Some(Err(InvalidSuite::TooLarge(self.tests.len() + self.too_many_tests)));
         }
-        let suite = self.was_ready().then(|| Suite::new(self.tests, self.modules, self.pins, abilities))?;
+        let suite = self.was_ready.then(|| Suite::new(self.tests, self.modules, self.pins, abilities))?;
         Some(suite.map(|suite| (suite, self.result.incidents)))
     }
 
@@ -169,7 +206,7 @@ impl Transcript {
                 let (status, at) = if timed_out { (Status::TimedOut, Duration::ZERO) } else { (Status::Crashed, wall) };
                 self.end(status, failure, false, at);
             }
-            None if self.was_ready() && matches!(self.phase, Phase::Done { .. }) => {}
+            None if self.was_ready && matches!(self.phase, Phase::Done { .. }) => {}
             None => self.incident(IncidentKind::EndedEarly, String::new(), with(format!("it {description}."), &output)),
         }
         if self.strayed {
@@ -183,8 +220,9 @@ impl Transcript {
         RunResult { wall, ..self.result }
     }
 
-    fn was_ready(&self) -> bool {
-        self.result.startup > Duration::ZERO
+    fn end_loading(&mut self, at: Duration) {
+        self.result.startup += self.loading_since.take().map(|since| at.saturating_sub(since)).unwrap_or_default();
+        self.phase = Phase::Testing;
     }
 
     fn end(&mut self, status: Status, failure: Failure, in_framework: bool, at: Duration) {

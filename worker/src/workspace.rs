@@ -44,7 +44,28 @@ pub struct Workspaces {
 /// It is not evicted while this lives.
 pub(crate) struct Workspace {
     pub project: PathBuf,
+    folder: PathBuf,
     _use: Arc<Use>,
+}
+
+impl Workspace {
+    /// For what runners build, so that later jobs on the snapshot find it.
+    pub fn builds(&self) -> PathBuf {
+        self.folder.join("built")
+    }
+
+    /// Counts what has been built since it was prepared.
+    pub fn measure_again(&self) {
+        if self.builds().exists() {
+            let folder = self.folder.clone();
+            spawn_blocking(move || mark_ready(&folder));
+        }
+    }
+}
+
+fn mark_ready(folder: &Path) -> std::io::Result<()> {
+    let bytes = WalkDir::new(folder).into_iter().flatten().filter_map(|entry| Some(entry.metadata().ok()?.blocks() * 512));
+    fs::write(folder.join(READY), bytes.sum::<u64>().to_string())
 }
 
 impl Workspaces {
@@ -89,18 +110,12 @@ impl Workspaces {
                 tracing::info!(project = %project.display(), "running the setup");
                 sandbox::run_setup(execution, &project).await?;
             }
-            let finish = move || {
-                let bytes = WalkDir::new(&folder)
-                    .into_iter()
-                    .flatten()
-                    .filter_map(|entry| Some(entry.metadata().ok()?.blocks() * 512));
-                fs::write(folder.join(READY), bytes.sum::<u64>().to_string())?;
-                self.evict(0);
-                anyhow::Ok(())
-            };
-            spawn_blocking(finish).await.map_err(|error| Trouble::Fault(error.into()))?.map_err(Trouble::Fault)?;
+            let folder = folder.clone();
+            let finish = move || mark_ready(&folder).map(|()| self.evict(0));
+            let finished = spawn_blocking(finish).await.map_err(|error| Trouble::Fault(error.into()))?;
+            finished.map_err(|error| Trouble::Fault(error.into()))?;
         }
-        Ok(Workspace { project, _use: in_use.clone() })
+        Ok(Workspace { project, folder, _use: in_use.clone() })
     }
 
     fn claim(&self, key: String) -> Arc<Use> {

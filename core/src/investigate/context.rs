@@ -39,10 +39,13 @@ pub(crate) fn load_everything(suite: &Suite) -> Vec<Step> {
 
 /// Empty if the test was alone.
 pub(crate) fn before(sighting: &Sighting, suite: &Suite) -> Vec<Step> {
+    if suite.has_fixed_order() {
+        return Vec::new();
+    }
     let Sighting { run, position } = sighting;
     let own_unit = suite.unit_of(&run.order[*position]);
     let mut loads = run.spec.load.modules(suite, &run.order);
-    if loads == Load::OWN.modules(suite, &run.order[..=*position]) {
+    if !suite.loads_modules() || loads == Load::OWN.modules(suite, &run.order[..=*position]) {
         loads.clear();
     }
     let tests = run.order[..*position].iter().filter(|test| own_unit.binary_search(test).is_err());
@@ -88,6 +91,7 @@ pub(crate) fn describe(steps: &[Step], suite: &Suite) -> String {
         Step::Test(test) => suite.id(test).to_owned(),
     };
     match (steps.len(), steps.iter().filter_map(|step| step.test()).count()) {
+        (0, _) if suite.has_fixed_order() => "in the whole suite".to_owned(),
         (0, _) => "alone".to_owned(),
         (1..=4, _) => format!("after {}", steps.iter().map(name).collect::<Vec<_>>().join(", then ")),
         (modules, 0) => format!("after loading {}", counted(modules, "module")),

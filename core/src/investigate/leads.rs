@@ -128,7 +128,10 @@ async fn replay(subject: &Subject, lead: &Sighting, wanted: Side, attempt: u32) 
             Load::Suite => Load::Suite,
             Load::Modules(_) => Load::Modules(run.spec.load.modules(lab.suite(), &run.order)),
         };
-        let spec = RunSpec { order: run.slice(0, last.unwrap_or(0).max(lead.position) + 1), load, ..spec };
+        // A runner that chose this order itself does so again only for the same request.
+        let end = last.unwrap_or(0).max(lead.position) + 1;
+        let order = if run.as_asked { run.slice(0, end) } else { run.spec.order.clone() };
+        let spec = RunSpec { order, load, ..spec };
         let lab = lab.clone();
         let start = || async move { lab.run(spec).await }.boxed_local().shared();
         state.board.replays.entry((run.number, attempt)).or_insert_with(start).clone()

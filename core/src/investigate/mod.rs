@@ -217,8 +217,8 @@ impl Inquiry {
             return Ok(Some(Conclusion::NotOrderDependent(found.into())));
         }
         // A test that always fails in one order and passes alone has an order effect, whatever modes were asked for.
-        let examines_order =
-            examines_order || !self.subject.lab.state().ledger[self.subject.test].counts().scored().is_mixed();
+        let scored = self.subject.lab.state().ledger[self.subject.test].counts().scored();
+        let examines_order = examines_order || !(scored.is_mixed() || job.suite.has_fixed_order());
         if examines_order && let Some(found) = leads::look_closely(&self.subject, &self.followed).await {
             return Ok(Some(Conclusion::OrderDependent(found.into())));
         }
@@ -266,7 +266,7 @@ impl Inquiry {
     /// Before a test is called broken, it gets every chance that the job's own runs did not give it.
     async fn look_for_a_pass(&mut self) -> Option<Sighting> {
         let (lab, test) = (self.subject.lab.clone(), self.subject.test);
-        for draw in [Draw::ORIGINAL, Draw::REVERSED] {
+        for draw in [Draw::ORIGINAL, Draw::REVERSED].into_iter().filter(|_| !lab.suite().has_fixed_order()) {
             let was_drawn = |lead: &Sighting| matches!(lead.run.spec.order, Order::Drawn { draw: drawn, from: 0, .. } if drawn == draw);
             if lab.state().ledger.in_rounds(test).any(|(sighting, _)| was_drawn(&sighting)) {
                 continue;

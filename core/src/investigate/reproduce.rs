@@ -129,7 +129,10 @@ async fn plain_or_replay(subject: &Subject, steps: &[Step], attempts: Attempts) 
 pub(crate) async fn plain(subject: &Subject, steps: &[Step], attempts: Attempts) -> Option<Reproduction> {
     let steps = loads_as_tests(subject, steps);
     let mut all = subject.base.iter().chain(&steps);
-    if subject.base.len() + steps.len() > LONGEST_PLAIN_COMMAND || all.any(|step| step.module().is_some()) {
+    if subject.suite().abilities().replay_only
+        || subject.base.len() + steps.len() > LONGEST_PLAIN_COMMAND
+        || all.any(|step| step.module().is_some())
+    {
         return None;
     }
     let found = attempt(subject, &steps, Launch::Plain { with_hash_seed: attempts.held.is_some() }, attempts).await;

@@ -14,6 +14,9 @@ pub(crate) async fn explain(subject: &Subject) -> (Option<Cause>, Reproduction) 
         Some(failure) => (context::before(failure, subject.suite()), failure.run.spec.seeds),
         None => (subject.control.clone(), subject.fresh_seeds()),
     };
+    if subject.suite().abilities().unseeded {
+        return (None, by_chance(subject, &steps).await);
+    }
     let held = |times| Attempts { held: Some(seeds), ..Attempts::exactly(Side::Fail, times) };
 
     // The hash seed has the same effect anywhere. What a generator gives depends on what was drawn from it before.
@@ -40,6 +43,17 @@ pub(crate) async fn explain(subject: &Subject) -> (Option<Cause>, Reproduction) 
     let command =
         if fails_alone { plain(subject, &subject.control, Attempts::until_seen(Side::Fail)).await } else { None };
     (None, command.unwrap_or(replayed))
+}
+
+/// With no seed to hold, a command can only be tried until it fails: the test alone, or else where it did fail.
+async fn by_chance(subject: &Subject, steps: &[Step]) -> Reproduction {
+    let attempts = Attempts::until_seen(Side::Fail);
+    let try_in = async |steps: &[Step]| match plain(subject, steps, attempts).await {
+        Some(found) => found,
+        None => attempt(subject, steps, Launch::Fresh, attempts).await,
+    };
+    let alone = try_in(&subject.control).await;
+    if alone.outcomes.failed > 0 || steps == subject.control { alone } else { try_in(steps).await }
 }
 
 /// One of the failure's seeds against fresh ones.

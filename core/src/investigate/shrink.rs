@@ -114,6 +114,9 @@ pub(crate) async fn without_spare_steps(mut steps: Vec<Step>, oracle: &impl Orac
 /// Replaces each test with the loading of its module, where that is all it takes.
 async fn blame_loads(subject: &Subject, mut steps: Vec<Step>, oracle: &impl Oracle) -> Vec<Step> {
     let suite = subject.suite();
+    if !suite.loads_modules() {
+        return steps;
+    }
     for test in steps.iter().filter_map(|step| step.test()).collect::<Vec<_>>() {
         let module = suite.module_of(test);
         let others = || steps.iter().copied().filter(|&step| step != Step::Test(test));

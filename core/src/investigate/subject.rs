@@ -65,7 +65,7 @@ impl Subject {
         if needs_declared && alone == Status::Passed {
             subject.base = lab.suite().declared_before(test).into_iter().map(Step::Test).collect();
         }
-        if alone == Status::NotRun {
+        if alone == Status::NotRun && lab.suite().loads_modules() {
             subject.base = context::load_everything(lab.suite());
             subject.sample_control(1).await;
         }

@@ -4,7 +4,7 @@ use super::{context::Step, subject::Subject};
 use crate::{
     evidence::ln_bayes_factor,
     outcome::{Side, Tally},
-    suite::TestIx,
+    suite::{Hosting, TestIx},
 };
 
 /// How much more often the wanted outcome is taken to follow a culprit than to come without it. Other culprits and
@@ -12,6 +12,8 @@ use crate::{
 const LIKELIHOOD_RATIO: f64 = 10.0;
 /// The weight that the rounds cannot take away, which bounds the cost of a misleading ranking.
 const PRIOR_SHARE: f64 = 0.05;
+/// How much more a test of the same module weighs where other modules can pollute only through files.
+const SAME_PROCESS: f64 = 10.0;
 
 /// For each test of the suite: the log-likelihood of the subject's outcomes if that test is the culprit.
 pub(crate) struct Fit {
@@ -60,7 +62,8 @@ impl Fit {
         let any = share(&|_, _| 1.0);
         let neighbour = share(&|_, test| f64::from(suite.module_of(test) == suite.module_of(subject.test)));
         let near = share(&|at, _| 1.0 / (steps.len() - at) as f64);
-        let prior = share(&|at, _| any[at] + neighbour[at] + near[at]);
+        let closeness = if suite.abilities().hosting == Hosting::Apart { SAME_PROCESS } else { 1.0 };
+        let prior = share(&|at, _| any[at] + closeness * neighbour[at] + near[at]);
         let top =
             steps.iter().filter_map(|step| step.test()).map(|test| self.by_test[test.index()]).fold(f64::MIN, f64::max);
         let posterior = share(&|at, test| prior[at] * (self.by_test[test.index()] - top).exp());

@@ -17,7 +17,7 @@ use crate::{
     plan::lab::{Lab, answered},
     report::counted,
     run::Company,
-    suite::{Reordering, TestIx},
+    suite::TestIx,
 };
 
 /// With fewer, the chance of dropping out outweighs the saving.
@@ -42,7 +42,7 @@ pub(crate) async fn compare(subject: &Subject, culprit: &Culprit) -> Option<Comp
         && subject.suite().pin_of(subject.test).is_none()
         && subject.isolation == lab.state().isolation()
         && lab.state().company(subject.test) == Company::Any;
-    if !is_ordinary || subject.suite().abilities().reordering != Reordering::Free {
+    if !is_ordinary {
         return None;
     }
     let (result, receiver) = oneshot::channel();

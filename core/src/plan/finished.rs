@@ -86,6 +86,13 @@ impl Run {
         self.order.iter().copied().zip(self.statuses.iter().copied())
     }
 
+    /// Whether the test at `position` followed the earlier tests of its pin. A runner's own shuffle may part them.
+    pub fn kept_pin_at(&self, position: usize, suite: &Suite) -> bool {
+        let test = &self.order[position];
+        let unit = suite.unit_of(test);
+        self.as_asked || self.order[..position].ends_with(&unit[..unit.partition_point(|member| member < test)])
+    }
+
     /// The positions `start..end` of the order that ran.
     pub fn slice(&self, start: usize, end: usize) -> Order {
         if self.as_asked { self.spec.order.slice(start, end) } else { Order::Listed(self.order[start..end].to_vec()) }

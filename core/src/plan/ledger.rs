@@ -225,7 +225,9 @@ impl Ledger {
                 history.alone = Some(status);
             } else if mode == Mode::Isolated {
                 continue;
-            } else if undeclared && (history.needs_declared || history.alone.is_none()) {
+            } else if (undeclared && (history.needs_declared || history.alone.is_none()))
+                || !run.kept_pin_at(position, suite)
+            {
                 history.count(run, None);
                 continue;
             }

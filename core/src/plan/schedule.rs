@@ -235,8 +235,8 @@ fn draw(job: &Job, round: u32) -> Draw {
         shuffle -= block;
     }
     let patterns = match job.suite.abilities().reordering {
-        Reordering::WithinGroups => &[Pattern::GroupedPairs][..],
-        Reordering::Free | Reordering::BySeed => &[Pattern::FlatPairs, Pattern::GroupedPairs],
+        Reordering::Free => &[Pattern::FlatPairs, Pattern::GroupedPairs][..],
+        Reordering::WithinGroups | Reordering::BySeed | Reordering::Fixed => &[Pattern::GroupedPairs],
     };
     let (pair, count) = (shuffle / 2, patterns.len() as u32);
     Draw { pattern: patterns[(pair % count) as usize], number: pair / count, reversed: shuffle % 2 == 1 }

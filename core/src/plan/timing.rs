@@ -6,7 +6,7 @@ use super::{finished::Run, lab::Job};
 use crate::{
     outcome::{Mode, Status},
     run::{Load, RunResult},
-    suite::TestIx,
+    suite::{Hosting, TestIx},
 };
 
 /// For a test of which nothing is known.
@@ -141,8 +141,9 @@ impl Timing {
             let targets = job.targets.len().max(1) as f64;
             let own = job.targets.iter().map(|&test| self.seconds_of(test)).sum::<f64>() / targets;
             let (startup, modules) = (self.startup_seconds(), job.suite.modules().len().max(1) as f64);
-            // Alone, a process loads one module. Take half of a start-up to be fixed, and the rest to be the modules.
-            let fresh = startup * (0.5 + 0.5 / modules);
+            // Alone, a run loads one module. Take half of a shared start-up to be fixed, and the rest to be the modules.
+            let fixed = if job.suite.abilities().hosting == Hosting::Apart { 0.0 } else { 0.5 };
+            let fresh = startup * (fixed + (1.0 - fixed) / modules);
             own + if forks { FORK_SECONDS + startup * 0.25 * (modules / targets).min(1.0) } else { fresh }
         })
     }

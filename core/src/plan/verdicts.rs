@@ -113,7 +113,7 @@ impl Planner {
         let scored = history.counts().scored();
         let undecided = |code, message: String| (Verdict::Undecided, Stopped::new(code, message));
         if let Some(conclusion) = case.and_then(|case| case.conclusion.as_ref()) {
-            return concluded(conclusion, scored.failed);
+            return concluded(conclusion, scored.failed, job.suite.has_fixed_order());
         }
         if case.is_some_and(Case::is_open) {
             return (Verdict::Undecided, cut.stopped("before its failures were explained"));
@@ -199,7 +199,7 @@ impl Planner {
     }
 }
 
-fn concluded(conclusion: &Conclusion, failures: u32) -> (Verdict, Stopped) {
+fn concluded(conclusion: &Conclusion, failures: u32, has_fixed_order: bool) -> (Verdict, Stopped) {
     match conclusion {
         Conclusion::OrderDependent(od) => {
             let message = match od.kind {
@@ -216,8 +216,8 @@ fn concluded(conclusion: &Conclusion, failures: u32) -> (Verdict, Stopped) {
             (Verdict::Nod, Stopped::new(StopCode::Exhausted, message))
         }
         Conclusion::Broken => {
-            let message =
-                format!("It failed {}, in every order and alone, and never passed.", counted(failures, "time"));
+            let orders = if has_fixed_order { "" } else { ", in every order and alone," };
+            let message = format!("It failed {}{orders} and never passed.", counted(failures, "time"));
             (Verdict::Broken, Stopped::new(StopCode::AlwaysFails, message))
         }
     }

@@ -1,6 +1,14 @@
 //! A runner knows one test framework. Everything else about running tests is common to all of them.
 
+mod cargo;
+mod command;
+mod detect;
+mod go;
+mod javascript;
+mod junit;
 mod pytest;
+mod recorder;
+mod site;
 
 use std::{
     collections::BTreeMap,
@@ -9,41 +17,54 @@ use std::{
     process::Stdio,
 };
 
-use anyhow::{Result, bail};
-use flakesift_core::{random::Seeds, run::Launch, suite::Reordering};
+use anyhow::Result;
+use flakesift_core::{random::Seeds, run::Launch, suite::Abilities};
 use flakesift_proto::v1::Execution;
 
+use self::detect::{Sign, is_foreign};
+pub use self::site::Site;
+use crate::driver::Drive;
+
 /// Every runner. Adding one means adding its folder and a line here.
-const KINDS: &[Kind] = &[pytest::KIND];
+const KINDS: &[Kind] =
+    &[pytest::KIND, cargo::KIND, go::KIND, junit::KIND, javascript::JEST, javascript::VITEST, command::KIND];
 
 pub struct Kind {
     name: &'static str,
-    /// Whether a folder looks like a project for this runner.
-    recognises: fn(&Path) -> bool,
-    /// Finds the toolchain. Gets the project's folder, and a folder for the code that it injects.
-    open: fn(&Execution, &Path, &Path) -> Result<Box<dyn Runner>>,
+    /// What makes a folder look like a project for this runner.
+    recognises: fn(&Path, &Execution) -> Option<Sign>,
+    /// Finds the toolchain, and builds the tests.
+    open: fn(&Site) -> Result<Box<dyn Runner>>,
+    /// Its part in a [driver](crate::driver), if it has one.
+    drive: Option<Drive>,
 }
 
 /// Starts processes that send [`Event`](crate::event::Event)s.
 ///
 /// A plan's order is a request. The order that ran is taken from the events, so a runner that can only shuffle by
-/// seed, or within groups, says so in [`Runner::reordering`] and gets as close as it can.
+/// seed, or within groups, says so in [`Runner::abilities`] and gets as close as it can.
 pub trait Runner: Send + Sync {
     /// The framework and toolchain, with their versions.
     fn describe(&self) -> String;
 
-    fn reordering(&self) -> Reordering;
+    /// The machine's part is filled in later. With `forks`, [`Launch::Forked`] must start a fork server.
+    fn abilities(&self) -> Abilities;
 
-    /// Whether a plan with [`Launch::Forked`] makes [`Runner::invocation`] start a fork server.
-    fn can_fork(&self) -> bool;
+    /// Whether outcomes come only when the process ends, so that a hang or a crash has to be searched for.
+    fn reports_late(&self) -> bool {
+        false
+    }
 
     fn habits(&self) -> Habits;
 
     /// The process that executes `plan`, or lists the suite if there is none, and the line of instructions for it.
     fn invocation(&self, stage: &Stage, plan: Option<&Plan>) -> Result<(Command, String)>;
 
-    /// What a user would type in the project's folder to run what a [`Launch::Plain`] of `plan` does.
-    fn plain_command(&self, plan: &Plan, with_hash_seed: bool) -> Option<String>;
+    /// What a user would type in the project's folder to run what a [`Launch::Plain`] of `plan` does, unless the process
+    /// itself says.
+    fn plain_command(&self, _plan: &Plan, _with_hash_seed: bool) -> Option<String> {
+        None
+    }
 
     /// Where a process was when it crashed or was stopped, from the end of its output.
     fn last_words(&self, output: &str) -> String;
@@ -56,6 +77,8 @@ pub struct Habits {
     pub toolchain: Vec<PathBuf>,
     /// Folders with this name hold compiled forms of the files beside them, and are worth keeping between runs.
     pub cache_folder: Option<&'static str>,
+    /// Folders that all runs write to, since nothing in them can change an outcome.
+    pub caches: Vec<PathBuf>,
 }
 
 /// Where a process runs.
@@ -66,12 +89,16 @@ pub struct Stage<'a> {
     pub slot: u32,
 }
 
+#[derive(Clone)]
 pub struct Plan<'a> {
     pub tests: Vec<&'a str>,
     /// `None` for the whole suite.
     pub modules: Option<Vec<&'a str>>,
     pub seeds: Seeds,
     pub launch: Launch,
+    /// The order was drawn at random, so another would do.
+    pub is_drawn: bool,
+    pub is_in_original_order: bool,
     /// The process must wait for an empty line once it is ready.
     pub gated: bool,
     /// What the listing left for later runs.
@@ -84,6 +111,8 @@ pub struct Command {
     pub environment: Vec<(&'static str, Option<OsString>)>,
     /// The signal that makes the process print its stack.
     pub stack_signal: Option<nix::sys::signal::Signal>,
+    /// Its children run the tests.
+    pub is_driver: bool,
 }
 
 /// The variables that a job's processes get: its own, over this process's.
@@ -115,18 +144,12 @@ pub fn runner_names() -> impl Iterator<Item = &'static str> {
     KINDS.iter().map(|kind| kind.name)
 }
 
-pub fn open(execution: &Execution, project: &Path, injected: &Path) -> Result<Box<dyn Runner>> {
-    let known = runner_names().collect::<Vec<_>>().join(", ");
-    let chosen = |kind: &&Kind| {
-        if execution.runner.is_empty() { (kind.recognises)(project) } else { kind.name == execution.runner }
-    };
-    match KINDS.iter().find(chosen) {
-        Some(kind) => (kind.open)(execution, project, injected),
-        None if execution.runner.is_empty() => bail!(
-            "no tests were collected, because {} does not look like a project for any runner ({known}). \
-             Give the project's folder, or choose a runner with --runner.",
-            project.display()
-        ),
-        None => bail!("there is no runner called {:?}. The runners are: {known}", execution.runner),
-    }
+pub fn drive_of(name: &str) -> Option<Drive> {
+    KINDS.iter().find(|kind| kind.name == name)?.drive
+}
+
+/// Also gives notes for the user.
+pub fn open(site: &Site) -> Result<(Box<dyn Runner>, Vec<String>)> {
+    let (kind, notes) = detect::choose(site.project, site.execution)?;
+    Ok(((kind.open)(site)?, notes))
 }

@@ -17,6 +17,8 @@ pub struct Blueprint {
     pub before: String,
     pub after: String,
     pub stack_signal: Option<i32>,
+    /// The command is a driver, so its children get the stack signal.
+    pub is_driver: bool,
     pub namespaces: Option<Namespaces>,
 }
 
@@ -78,7 +80,7 @@ pub struct Answer {
     pub unmounted: Vec<PathBuf>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
     Code(i32),
     Signal(String),

@@ -63,7 +63,8 @@ fn help(blueprint: &Blueprint, command: Vec<OsString>) -> Result<Answer> {
     let marks = Marks::of(inside.layers());
     #[cfg(not(target_os = "linux"))]
     let marks = Marks::of(Vec::new());
-    std::thread::spawn(move || obey_worker(stack_signal, marks));
+    let is_driver = blueprint.is_driver;
+    std::thread::spawn(move || obey_worker(stack_signal, is_driver, marks));
     let exit = if command.is_empty() { Ok(Exit::Code(0)) } else { run_with_hooks(blueprint, &command) };
     end_descendants();
     #[cfg(target_os = "linux")]
@@ -129,7 +130,7 @@ fn run(command: &[OsString], folder: &Path) -> Result<Exit> {
     }
 }
 
-fn obey_worker(stack_signal: Option<Signal>, mut marks: Marks) {
+fn obey_worker(stack_signal: Option<Signal>, is_driver: bool, mut marks: Marks) {
     for order in std::io::stdin().lock().bytes().map_while(Result::ok) {
         if let Some(undo) =
             [Undo::Mark, Undo::ToMark, Undo::ToEarlierMark].into_iter().find(|&undo| undo as u8 == order)
@@ -139,7 +140,8 @@ fn obey_worker(stack_signal: Option<Signal>, mut marks: Marks) {
             continue;
         }
         let running = RUNNING.load(Ordering::SeqCst);
-        if running > 0 && stack_signal.is_some_and(|signal| kill(Pid::from_raw(running), signal).is_ok()) {
+        let hung = if is_driver { children_of(running) } else { vec![Pid::from_raw(running)] };
+        if running > 0 && stack_signal.is_some_and(|signal| hung.iter().any(|&pid| kill(pid, signal).is_ok())) {
             std::thread::sleep(LAST_WORDS);
         }
         // By now the --after-run command may be running instead.
@@ -164,7 +166,7 @@ fn end_descendants() {
     signal_group(Signal::SIGKILL);
     RUNNING.store(0, Ordering::SeqCst);
     while waitpid(None, Some(nix::sys::wait::WaitPidFlag::WNOHANG)) != Err(Errno::ECHILD) {
-        let children = children();
+        let children = children_of(std::process::id() as i32);
         if children.is_empty() {
             return;
         }
@@ -175,12 +177,12 @@ fn end_descendants() {
     }
 }
 
-fn children() -> Vec<Pid> {
-    let own = std::process::id().to_string();
+fn children_of(parent: i32) -> Vec<Pid> {
+    let parent = parent.to_string();
     let is_child = |pid: &i32| {
         let status = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
         // The state and the parent follow the name, which may itself hold spaces and brackets.
-        status.rsplit_once(')').and_then(|(_, rest)| rest.split_whitespace().nth(1)) == Some(&own)
+        status.rsplit_once(')').and_then(|(_, rest)| rest.split_whitespace().nth(1)) == Some(&parent)
     };
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_child).map(Pid::from_raw).collect()

@@ -12,7 +12,7 @@ mod passthrough;
 mod probe;
 mod process;
 mod scratch;
-mod setup;
+mod unconfined;
 mod undo;
 
 use std::{
@@ -38,9 +38,9 @@ use self::{
 pub(crate) use self::{
     blueprint::{Exit, Undo},
     copy::Unavailable,
-    process::Process,
+    process::{Process, own_executable},
     scratch::{Scratch, remove_tree},
-    setup::run_setup,
+    unconfined::{run_setup, run_unconfined},
 };
 use crate::runners::{Command, Habits};
 
@@ -113,7 +113,7 @@ impl Sandbox {
             known_sockets: passthrough::sockets_near_the_top_of(&temporary),
             home,
             temporary,
-            shared: execution.shared_paths.iter().map(share).collect::<Result<_>>()?,
+            shared: execution.shared_paths.iter().map(share).chain(habits.caches.iter().cloned().map(Ok)).collect::<Result<_>>()?,
             before_run: execution.before_run.clone(),
             after_run: execution.after_run.clone(),
             variables: execution.env.clone(),
@@ -207,8 +207,10 @@ pub(crate) struct Room {
 impl Room {
     fn furnish(&mut self) -> Result<()> {
         let sandbox = &self.sandbox;
-        if self.overlay {
+        if sandbox.offers().overlay {
             fs::create_dir(&self.hidden)?;
+        }
+        if self.overlay {
             let mut warm = sandbox.warm.lock().unwrap_or_else(PoisonError::into_inner);
             if self.place.loads_everything && sandbox.habits.cache_folder.is_some() && warm.claimed < HARVESTS {
                 warm.claimed += 1;
@@ -254,13 +256,14 @@ impl Room {
             user,
             pid: sandbox.support.pid,
             network: self.place.isolation.private_network && sandbox.support.network,
-            mounts: self.overlay.then(|| self.mounts()),
+            mounts: sandbox.offers().overlay.then(|| self.mounts()),
         });
         let blueprint = Blueprint {
             folder: self.folder().to_owned(),
             before: sandbox.before_run.clone(),
             after: sandbox.after_run.clone(),
             stack_signal: command.stack_signal.map(|signal| signal as i32),
+            is_driver: command.is_driver,
             namespaces,
         };
         let of_job = sandbox.variables.iter().map(|(name, value)| (name.as_str(), value.into()));
@@ -271,7 +274,8 @@ impl Room {
 
     fn mounts(&self) -> Mounts {
         let sandbox = &self.sandbox;
-        let warm = sandbox.warm.lock().unwrap_or_else(PoisonError::into_inner).ready.clone();
+        let mut warm = sandbox.warm.lock().unwrap_or_else(PoisonError::into_inner).ready.clone();
+        warm.retain(|_| self.overlay);
         let layer = |(number, path): (usize, &PathBuf)| {
             // One lower layer cannot be inside another.
             let usable = warm
@@ -281,10 +285,12 @@ impl Room {
                 .filter(|layer| !layer.starts_with(path));
             Layer { path: path.clone(), warm: usable.filter(|layer| layer.is_dir()).collect() }
         };
-        let mut passed = passthrough::live_paths(&sandbox.support.layers, &sandbox.known_sockets);
+        // Beside a copy, the project itself is still covered: compiled tests know it by its absolute path.
+        let layers = if self.overlay { &sandbox.support.layers } else { std::slice::from_ref(&sandbox.project) };
+        let mut passed = passthrough::live_paths(layers, &sandbox.known_sockets);
         passed.extend(sandbox.shared.iter().cloned());
         Mounts {
-            layers: sandbox.support.layers.iter().enumerate().map(layer).collect(),
+            layers: layers.iter().enumerate().map(layer).collect(),
             uppers: self.hidden.clone(),
             in_memory: sandbox.support.in_memory,
             passed,

@@ -35,10 +35,14 @@ pub struct Helper {
     answers: Lines<BufReader<ChildStdout>>,
 }
 
-pub(super) fn helper_command(blueprint: &Blueprint) -> Result<std::process::Command> {
+pub(crate) fn own_executable() -> Result<PathBuf> {
     // This still names the right program after an upgrade has replaced its file.
     let own = PathBuf::from("/proc/self/exe");
-    let mut command = std::process::Command::new(if own.exists() { own } else { std::env::current_exe()? });
+    Ok(if own.exists() { own } else { std::env::current_exe()? })
+}
+
+pub(super) fn helper_command(blueprint: &Blueprint) -> Result<std::process::Command> {
+    let mut command = std::process::Command::new(own_executable()?);
     command.arg0("flakesift").arg(HELPER_FLAG).arg(serde_json::to_string(blueprint)?);
     // A group of its own keeps the terminal's Ctrl-C from reaching tests, which would report it as a failure.
     command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context, anyhow};
 use flakesift_client::Backoff;
 use flakesift_core::{
+    order::Order,
     run::{Company, Load, RunSpec},
     suite::Suite,
 };
@@ -158,6 +159,7 @@ impl Jobs {
             tests: tests.iter().map(|&test| (test, suite.id(test))).collect(),
             seeds: spec.seeds,
             launch: spec.launch,
+            is_drawn: matches!(spec.order, Order::Drawn { .. }),
             isolation: spec.isolation,
             slots: match spec.company {
                 // Nothing else of the job runs beside a crowd, so every slot's number is free.
@@ -209,7 +211,9 @@ async fn prepare(
         let ready = workspace.insert(workspaces.prepare(snapshot, &execution, &stub).await?);
         execution.project_dir = ready.project.to_string_lossy().into_owned();
     }
-    Ok(Prepared { parts: Some((Executor::prepare(execution).await?, workspace)), tracker })
+    let executor = Executor::prepare(execution, workspace.as_ref().map(Workspace::builds)).await;
+    workspace.iter().for_each(Workspace::measure_again);
+    Ok(Prepared { parts: Some((executor?, workspace)), tracker })
 }
 
 impl Download for Stub {

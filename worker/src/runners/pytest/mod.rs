@@ -9,16 +9,16 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use flakesift_core::{run::Launch, suite::Reordering};
+use flakesift_core::{run::Launch, suite::Abilities};
 use flakesift_proto::v1::Execution;
 use nix::sys::signal::Signal;
 use serde_json::json;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use self::interpreter::Interpreter;
-use super::{Command, Habits, Kind, Plan, Runner, Stage, Variables};
+use super::{Command, Habits, Kind, Plan, Runner, Sign, Site, Stage, Variables, is_foreign};
 
-pub const KIND: Kind = Kind { name: "pytest", recognises, open };
+pub const KIND: Kind = Kind { name: "pytest", recognises, open, drive: None };
 
 macro_rules! python_files {
     ($($path:literal),+ $(,)?) => { &[$(($path, include_str!(concat!("python/", $path)))),+] };
@@ -39,16 +39,26 @@ const PLUGIN_FILES: &[(&str, &str)] = python_files![
 ];
 const MOST_STACK_LINES: usize = 8;
 
-fn recognises(project: &Path) -> bool {
-    let names = WalkDir::new(project).max_depth(4).into_iter().flatten().take(100_000);
-    names.map(|entry| entry.file_name().to_string_lossy().into_owned()).any(|name| {
-        name.ends_with(".py")
-            || ["pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg"].contains(&&*name)
-    })
+fn recognises(project: &Path, execution: &Execution) -> Option<Sign> {
+    if execution.runner_options.contains_key("python") {
+        return Some(Sign::Asked);
+    }
+    let is_own = |entry: &DirEntry| entry.depth() == 0 || !is_foreign(entry.path());
+    let entries = WalkDir::new(project).max_depth(4).sort_by_file_name().into_iter().filter_entry(is_own);
+    let sign = |entry: DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        let is_test = (name.starts_with("test_") && name.ends_with(".py")) || name.ends_with("_test.py");
+        if is_test || ["conftest.py", "pytest.ini", "pytest.toml"].contains(&&*name) {
+            return Some(Sign::File(entry.path().strip_prefix(project).ok()?.to_owned()));
+        }
+        (name.ends_with(".py") || ["pyproject.toml", "tox.ini", "setup.cfg"].contains(&&*name)).then_some(Sign::Faint)
+    };
+    entries.flatten().take(100_000).filter_map(sign).min()
 }
 
-fn open(execution: &Execution, project: &Path, injected: &Path) -> Result<Box<dyn Runner>> {
-    let plugin = injected.join("pytest");
+fn open(site: &Site) -> Result<Box<dyn Runner>> {
+    let Site { execution, project, .. } = *site;
+    let plugin = site.scratch().join("pytest");
     fs::create_dir_all(plugin.join("_flakesift"))?;
     for (path, source) in PLUGIN_FILES {
         fs::write(plugin.join(path), source).context("cannot write the pytest plugin to the temporary folder")?;
@@ -82,16 +92,13 @@ impl Runner for Pytest {
         format!("pytest {pytest} on Python {version} ({})", self.typed_python)
     }
 
-    fn reordering(&self) -> Reordering {
-        Reordering::Free
-    }
-
-    fn can_fork(&self) -> bool {
-        true
+    fn abilities(&self) -> Abilities {
+        Abilities { forks: true, ..Abilities::default() }
     }
 
     fn habits(&self) -> Habits {
-        Habits { toolchain: self.interpreter.environment.iter().cloned().collect(), cache_folder: Some("__pycache__") }
+        let toolchain = self.interpreter.environment.iter().cloned().collect();
+        Habits { toolchain, cache_folder: Some("__pycache__"), ..Habits::default() }
     }
 
     fn invocation(&self, stage: &Stage, plan: Option<&Plan>) -> Result<(Command, String)> {
@@ -131,7 +138,7 @@ impl Runner for Pytest {
             "slot": stage.slot,
             "copy_of": (stage.folder != stage.project).then(|| stage.project.to_string_lossy()),
         });
-        Ok((Command { arguments, environment, stack_signal: Some(Signal::SIGUSR2) }, instructions.to_string()))
+        Ok((Command { arguments, environment, stack_signal: Some(Signal::SIGUSR2), is_driver: false }, instructions.to_string()))
     }
 
     fn plain_command(&self, plan: &Plan, with_hash_seed: bool) -> Option<String> {

@@ -1,0 +1,32 @@
+//! Reads the test reports of other tools: JUnit XML and TAP.
+
+pub mod junit;
+pub mod tap;
+
+/// One execution of a test, as a report tells it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Case {
+    /// Empty where the format has none.
+    pub class: String,
+    pub name: String,
+    pub outcome: Outcome,
+    pub seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Outcome {
+    #[default]
+    Passed,
+    Failed {
+        error_type: String,
+        message: String,
+    },
+    Skipped,
+}
+
+impl Case {
+    /// `class.name`, or whichever of the two there is.
+    pub fn dotted_name(&self) -> String {
+        [&*self.class, &self.name].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".")
+    }
+}

@@ -1,0 +1,160 @@
+//! Starts a framework's process, and reads what it says line by line.
+
+use std::{
+    cell::OnceCell,
+    fs::{self, File},
+    io::{self, Read, Write},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::{fs::OpenOptionsExt, process::ExitStatusExt},
+    },
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, anyhow};
+use nix::{
+    errno::Errno,
+    fcntl::{FcntlArg, OFlag, fcntl},
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::{signal::Signal, stat::Mode},
+};
+use tempfile::TempDir;
+
+use crate::{event::MAX_LINE_BYTES, sandbox::Exit, tail::Tail};
+
+/// More than a pipe holds, so one read takes all that a process has left in it.
+const CHUNK_BYTES: usize = 1 << 20;
+
+pub struct Ended {
+    pub exit: Exit,
+    /// The end of what it printed.
+    pub output: String,
+}
+
+impl Ended {
+    pub fn succeeded(&self) -> bool {
+        self.exit == Exit::Code(0)
+    }
+
+    /// For a process that failed outside any test.
+    pub fn explanation(&self) -> String {
+        let how = match &self.exit {
+            Exit::Code(code) => format!("ended with status {code}"),
+            Exit::Signal(name) | Exit::Failed(name) => format!("was killed by {name}"),
+        };
+        format!("its process {how}.\n{}", self.output).trim_end().to_owned()
+    }
+}
+
+pub enum Line<'a> {
+    /// From its standard output or error.
+    Printed(&'a str),
+    /// From the named pipe.
+    Sent(&'a str),
+}
+
+/// Where a driver keeps the files that it gives to its children.
+pub struct Workbench {
+    scratch: PathBuf,
+    folder: OnceCell<TempDir>,
+}
+
+impl Workbench {
+    pub(super) fn new(scratch: PathBuf) -> Self {
+        Self { scratch, folder: OnceCell::new() }
+    }
+
+    /// A path at which there is nothing.
+    pub fn path(&self, name: &str) -> Result<PathBuf> {
+        let folder = match self.folder.get() {
+            Some(folder) => folder,
+            None => {
+                let made = TempDir::new_in(&self.scratch)?;
+                self.folder.get_or_init(|| made)
+            }
+        };
+        let path = folder.path().join(name);
+        crate::sandbox::remove_tree(&path);
+        Ok(path)
+    }
+
+    /// A file with these lines.
+    pub fn file<'a>(&self, name: &str, lines: impl IntoIterator<Item = &'a str>) -> Result<PathBuf> {
+        let path = self.path(name)?;
+        fs::write(&path, lines.into_iter().flat_map(|line| [line, "\n"]).collect::<String>())?;
+        Ok(path)
+    }
+
+    /// Runs `command`, and gives each line that it prints to `hear`.
+    pub fn watch(&self, command: Command, mut hear: impl FnMut(&str)) -> Result<Ended> {
+        watch(command, None, |(Line::Printed(line) | Line::Sent(line))| hear(line))
+    }
+}
+
+/// What the process prints also goes to the worker. It may write further lines to `named_pipe`, which this makes.
+pub(super) fn watch(mut command: Command, named_pipe: Option<&Path>, mut hear: impl FnMut(Line)) -> Result<Ended> {
+    let (printed, output) = io::pipe()?;
+    let mut sources = vec![Source::new(printed.into())?];
+    let mut _keeps_it_open = None;
+    if let Some(path) = named_pipe {
+        nix::unistd::mkfifo(path, Mode::S_IRWXU).context("cannot make a named pipe in the temporary folder")?;
+        sources.push(Source::new(File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?.into())?);
+        _keeps_it_open = Some(File::options().write(true).open(path)?);
+    }
+    let child = command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).spawn();
+    let mut child = child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
+    // The pipes may outlive the process, if its own children keep them.
+    let (gone, alive) = io::pipe()?;
+    let waiter = std::thread::spawn(move || (child.wait(), drop(alive)).0);
+
+    let (mut tail, mut chunk, mut is_gone) = (Tail::default(), vec![0; CHUNK_BYTES], false);
+    while !is_gone {
+        let descriptors = sources.iter().map(|source| source.pipe.as_fd()).chain([gone.as_fd()]);
+        let mut polled: Vec<PollFd> = descriptors.map(|pipe| PollFd::new(pipe, PollFlags::POLLIN)).collect();
+        match poll(&mut polled, PollTimeout::NONE) {
+            Ok(_) | Err(Errno::EINTR) => is_gone = polled.last().and_then(PollFd::any) == Some(true),
+            Err(error) => return Err(error.into()),
+        }
+        for (number, source) in sources.iter_mut().enumerate() {
+            let length = source.pipe.read(&mut chunk).unwrap_or(0);
+            if number == 0 {
+                tail.add(&chunk[..length]);
+                io::stderr().write_all(&chunk[..length]).ok();
+            }
+            source.split(&chunk[..length], |line| hear(if number == 0 { Line::Printed(line) } else { Line::Sent(line) }));
+        }
+    }
+    if !sources[0].partial.is_empty() {
+        sources[0].split(b"\n", |line| hear(Line::Printed(line)));
+    }
+    let status = waiter.join().map_err(|_| anyhow!("cannot wait for a test process"))??;
+    let signal = || status.signal().and_then(|number| Signal::try_from(number).ok()).map_or("a signal", Signal::as_str);
+    Ok(Ended { exit: status.code().map_or_else(|| Exit::Signal(signal().into()), Exit::Code), output: tail.last_lines() })
+}
+
+struct Source {
+    pipe: File,
+    partial: Vec<u8>,
+}
+
+impl Source {
+    fn new(pipe: OwnedFd) -> Result<Self> {
+        fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        Ok(Self { pipe: pipe.into(), partial: Vec::new() })
+    }
+
+    /// A line that is too long loses its middle.
+    fn split(&mut self, bytes: &[u8], mut hear: impl FnMut(&str)) {
+        for part in bytes.split_inclusive(|&byte| byte == b'\n') {
+            if self.partial.len() > MAX_LINE_BYTES {
+                self.partial.drain(CHUNK_BYTES..self.partial.len() - CHUNK_BYTES);
+            }
+            self.partial.extend(part);
+            if let Some(line) = self.partial.strip_suffix(b"\n") {
+                hear(&String::from_utf8_lossy(line));
+                self.partial.clear();
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The protocol of code that a runner injects into a framework's process.
+//!
+//! It writes [`Message`]s to the named pipe `$FLAKESIFT_EVENTS`, one JSON object to a line. It runs the tests that the
+//! file `$FLAKESIFT_TESTS` has on its lines, or lists the suite if that variable is not set.
+
+use std::process::Command;
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use super::{
+    Asked, Ended, Relay, Workbench,
+    child::{Line, watch},
+};
+use crate::event::Ending;
+
+#[derive(Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+enum Message {
+    Test(Found),
+    Uncollected { module: String, message: String },
+    /// `test` is a line of the file, from 0, or null for a test that was not asked for. A set-up may send this for the
+    /// first test that needs it.
+    Start { test: Option<usize> },
+    /// Another module is being loaded.
+    Loading,
+    End(Ending),
+    SharedFailure { name: String, message: String },
+    Done,
+}
+
+#[derive(Deserialize)]
+pub struct Found {
+    pub id: String,
+    #[serde(default)]
+    pub module: String,
+    pub groups: Vec<String>,
+    pub pin: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Listed {
+    pub tests: Vec<Found>,
+    /// Modules, with their errors.
+    pub uncollected: Vec<(String, String)>,
+}
+
+fn listen(mut command: Command, workbench: &Workbench, mut hear: impl FnMut(Message)) -> Result<(Ended, bool)> {
+    let (pipe, mut is_orderly) = (workbench.path("events")?, false);
+    command.env("FLAKESIFT_EVENTS", &pipe);
+    let ended = watch(command, Some(&pipe), |line| {
+        let Line::Sent(line) = line else { return };
+        // No outcome can be trusted after one that was lost.
+        let message = serde_json::from_str(line).unwrap_or(Message::Start { test: None });
+        is_orderly |= matches!(message, Message::Done);
+        hear(message);
+    })?;
+    Ok((ended, is_orderly))
+}
+
+/// Gives how the process ended instead, if that was before it had listed everything.
+pub fn list_injected(mut command: Command, workbench: &Workbench) -> Result<Result<Listed, Ended>> {
+    command.env_remove("FLAKESIFT_TESTS");
+    let mut listed = Listed::default();
+    let (ended, is_orderly) = listen(command, workbench, |message| match message {
+        Message::Test(found) if listed.tests.len() <= flakesift_core::suite::MAX_TESTS => listed.tests.push(found),
+        Message::Uncollected { module, message } => listed.uncollected.push((module, message)),
+        _ => {}
+    })?;
+    Ok(if is_orderly { Ok(listed) } else { Err(ended) })
+}
+
+/// Says whether the run goes on. The ids of `tests` are those that the injected code knows.
+pub fn run_injected(
+    mut command: Command,
+    module: &str,
+    tests: &[Asked],
+    workbench: &Workbench,
+    relay: &mut Relay,
+) -> Result<bool> {
+    command.env("FLAKESIFT_TESTS", workbench.file("tests", tests.iter().map(|test| test.id))?);
+    relay.loading(0);
+    let (ended, is_orderly) = listen(command, workbench, |message| match message {
+        Message::Start { test } => match test.and_then(|line| tests.get(line)) {
+            Some(test) => relay.start(test.position),
+            None => relay.stray(),
+        },
+        Message::Loading | Message::Done => relay.between(),
+        Message::End(ending) => relay.end(ending),
+        Message::SharedFailure { name, message } => relay.shared_failure(&name, message),
+        Message::Uncollected { module, message } => relay.uncollected(&module, message),
+        Message::Test(_) => {}
+    })?;
+    Ok(relay.process_ended(module, tests, ended, is_orderly))
+}

@@ -1,0 +1,234 @@
+//! A driver stands for a framework that cannot send the worker's events from one process.
+//!
+//! It is this same executable, started again inside the sandbox. It starts the framework's processes one after
+//! another, and turns what they say into events. A runner that uses one implements [`Framework`].
+
+mod child;
+mod injected;
+mod lister;
+mod relay;
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, BufWriter, Write},
+    os::fd::{FromRawFd, OwnedFd},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use flakesift_core::{run::Launch, suite::Abilities};
+use nix::{
+    fcntl::{FcntlArg, FdFlag, fcntl},
+    sys::signal::Signal,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+pub use self::{
+    child::{Ended, Workbench},
+    injected::{list_injected, run_injected},
+    lister::Lister,
+    relay::{Asked, Relay, by_module},
+};
+use crate::{
+    event::{CHANNEL_FD, Event},
+    runners::{self, Command, Habits, Plan, Runner, Site, Stage},
+    sandbox::own_executable,
+};
+
+const FLAG: &str = "--internal-driver";
+
+/// Takes the line of instructions.
+pub type Drive = fn(&str, &mut Channel) -> Result<()>;
+
+/// All that a driver needs to know of a project's built tests. In a copy of the project, its paths lead into that.
+pub trait Framework: Serialize + DeserializeOwned + Send + Sync + 'static {
+    fn profile(&self) -> Profile;
+
+    fn list(&self, workbench: &Workbench, lister: &mut Lister) -> Result<()>;
+
+    fn run(&self, assignment: &Assignment, workbench: &Workbench, relay: &mut Relay) -> Result<()>;
+
+    /// As [`Runner::last_words`].
+    fn last_words(output: &str) -> String;
+}
+
+#[derive(Default)]
+pub struct Profile {
+    /// As in [`runners::KINDS`].
+    pub runner: &'static str,
+    pub description: String,
+    pub abilities: Abilities,
+    pub habits: Habits,
+    pub stack_signal: Option<Signal>,
+    pub reports_late: bool,
+}
+
+/// A [`Plan`], as a driver gets it.
+#[derive(Serialize, Deserialize)]
+pub struct Assignment {
+    tests: Vec<String>,
+    gated: bool,
+    /// Run the tool's own command, and only watch it.
+    pub is_plain: bool,
+    pub is_drawn: bool,
+    pub is_in_original_order: bool,
+    pub hints: String,
+}
+
+impl Assignment {
+    pub fn tests(&self) -> Vec<Asked<'_>> {
+        self.tests.iter().enumerate().map(|(position, id)| Asked { position, id }).collect()
+    }
+}
+
+pub fn runner<F: Framework>(framework: F, site: &Site) -> Result<Box<dyn Runner>> {
+    let (profile, json) = (framework.profile(), serde_json::to_string(&framework)?);
+    Ok(Box::new(Driven { profile, json, scratch: site.scratch(), last_words: F::last_words }))
+}
+
+struct Driven {
+    profile: Profile,
+    json: String,
+    scratch: PathBuf,
+    last_words: fn(&str) -> String,
+}
+
+impl Runner for Driven {
+    fn describe(&self) -> String {
+        self.profile.description.clone()
+    }
+
+    fn abilities(&self) -> Abilities {
+        Abilities { unseeded: true, ..self.profile.abilities }
+    }
+
+    fn reports_late(&self) -> bool {
+        self.profile.reports_late
+    }
+
+    fn habits(&self) -> Habits {
+        self.profile.habits.clone()
+    }
+
+    fn invocation(&self, stage: &Stage, plan: Option<&Plan>) -> Result<(Command, String)> {
+        let assignment = plan.map(|plan| Assignment {
+            tests: plan.tests.iter().map(|&id| id.to_owned()).collect(),
+            gated: plan.gated,
+            is_plain: matches!(plan.launch, Launch::Plain { .. }),
+            is_drawn: plan.is_drawn,
+            is_in_original_order: plan.is_in_original_order,
+            hints: plan.hints.to_owned(),
+        });
+        let framework = relocated(&self.json, stage.project, stage.folder)?;
+        let instructions = format!("[{framework},{}]", serde_json::to_string(&(&self.scratch, assignment))?);
+        let arguments = vec![own_executable()?.into(), FLAG.into(), self.profile.runner.into()];
+        let stack_signal = self.profile.stack_signal;
+        Ok((Command { arguments, environment: Vec::new(), stack_signal, is_driver: true }, instructions))
+    }
+
+    fn last_words(&self, output: &str) -> String {
+        (self.last_words)(output)
+    }
+}
+
+/// Replaces `from` wherever a path starts with it, in lists of paths and in options too.
+fn relocated(json: &str, from: &Path, to: &Path) -> Result<String> {
+    if from == to {
+        return Ok(json.to_owned());
+    }
+    let escaped = |path| serde_json::to_string(path).map(|quoted| quoted[1..quoted.len() - 1].to_owned());
+    let (from, to) = (escaped(from)?, escaped(to)?);
+    let (mut moved, mut copied) = (String::new(), 0);
+    for (at, _) in json.match_indices(&from) {
+        let end = at + from.len();
+        if json[..at].ends_with(['"', '=', ':', ',', ' ']) && json[end..].starts_with(['"', '/', ':', ',', ' ']) {
+            moved.extend([&json[copied..at], &to]);
+            copied = end;
+        }
+    }
+    Ok(moved + &json[copied..])
+}
+
+/// The driver's end of its socket to the worker.
+pub struct Channel {
+    from_worker: BufReader<File>,
+    to_worker: BufWriter<File>,
+}
+
+impl Channel {
+    #[expect(unsafe_code, reason = "the descriptor is inherited, so nothing owns it")]
+    fn inherited() -> Result<Self> {
+        // SAFETY: the worker opened it for this process, which has not opened or wrapped any other yet.
+        let socket = unsafe { OwnedFd::from_raw_fd(CHANNEL_FD) };
+        fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+        let socket = File::from(socket);
+        Ok(Self { from_worker: BufReader::new(socket.try_clone()?), to_worker: BufWriter::new(socket) })
+    }
+
+    fn receive(&mut self) -> Result<String> {
+        let mut line = String::new();
+        self.from_worker.read_line(&mut line)?;
+        Ok(line)
+    }
+
+    /// It goes with the next event that is sent. If the worker is gone, so is this process about to be.
+    fn queue(&mut self, event: &Event) {
+        serde_json::to_writer(&mut self.to_worker, event).ok();
+        self.to_worker.write_all(b"\n").ok();
+    }
+
+    fn send(&mut self, event: &Event) {
+        self.queue(event);
+        self.to_worker.flush().ok();
+    }
+}
+
+pub fn drive<F: Framework>(instructions: &str, channel: &mut Channel) -> Result<()> {
+    let (framework, (scratch, assignment)): (F, (PathBuf, Option<Assignment>)) = serde_json::from_str(instructions)?;
+    let workbench = Workbench::new(scratch);
+    let Some(assignment) = assignment else {
+        framework.list(&workbench, &mut Lister::new(channel))?;
+        channel.send(&Event::Ready);
+        channel.send(&Event::Done { lingering: false });
+        return Ok(());
+    };
+    channel.send(&Event::Ready);
+    if assignment.gated {
+        channel.receive()?;
+    }
+    let mut relay = Relay::new(channel, assignment.tests.len());
+    framework.run(&assignment, &workbench, &mut relay)?;
+    relay.finish();
+    Ok(())
+}
+
+/// If this process was started as a driver, does that job and exits.
+pub fn run_if_asked() {
+    let mut arguments = std::env::args_os().skip(1);
+    if arguments.next().is_none_or(|flag| flag != FLAG) {
+        return;
+    }
+    let driven = Channel::inherited().and_then(|mut channel| {
+        let drive = arguments.next().and_then(|name| runners::drive_of(name.to_str()?)).context("unknown runner")?;
+        // No test is to blame for a fault of the driver.
+        drive(&channel.receive()?, &mut channel).inspect_err(|_| channel.send(&Event::Postponed))
+    });
+    if let Err(error) = &driven {
+        writeln!(std::io::stderr(), "{error:#}").ok();
+    }
+    std::process::exit(if driven.is_ok() { 0 } else { 2 });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_paths_that_start_in_the_project_are_relocated() {
+        let json = r#"["/app","/app/a:/app/b","-Dx=/app/c","/lib/app/d","/apple"]"#;
+        assert_eq!(
+            relocated(json, Path::new("/app"), Path::new("/copy/app")).unwrap(),
+            r#"["/copy/app","/copy/app/a:/copy/app/b","-Dx=/copy/app/c","/lib/app/d","/apple"]"#
+        );
+    }
+}

@@ -1,0 +1,105 @@
+//! Finds the test to charge with a hang or a crash, for a runner whose outcomes come only when its process ends.
+//!
+//! It runs shorter and shorter starts of the order, each in a new sandbox.
+
+use std::{
+    collections::HashSet,
+    ops::Range,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use anyhow::Result;
+
+use crate::{
+    event::Event,
+    transcript::{Death, Phase, Transcript},
+};
+
+/// How often a test that survives alone must make the difference. Chance does that once in 1,000 at worst.
+const REPEATS: usize = 5;
+
+pub struct Attempt {
+    pub transcript: Transcript,
+    pub death: Death,
+    pub wall: Duration,
+}
+
+impl Attempt {
+    fn is_complete(&self) -> bool {
+        matches!(self.transcript.phase(), Phase::Done { .. })
+    }
+}
+
+#[derive(Default)]
+struct Known {
+    longest_run: Duration,
+    /// Tests that have been charged before.
+    fatal: HashSet<String>,
+}
+
+#[derive(Default)]
+pub struct LateReports(Mutex<Known>);
+
+impl LateReports {
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For a whole process. One that was only slow is found out by the search, which raises this as it goes.
+    pub fn timeout(&self, test_timeout: Duration) -> Duration {
+        test_timeout.saturating_add(self.known().longest_run.saturating_mul(2))
+    }
+
+    /// `first` ran all of `tests`. If it died, this gives a run as far as the test that is to blame, if one is.
+    pub async fn settle<F: Future<Output = Result<Attempt>>>(
+        &self,
+        tests: &[&str],
+        first: Attempt,
+        run: impl Fn(Range<usize>) -> F,
+    ) -> Result<Attempt> {
+        if self.note(&first) {
+            return Ok(first);
+        }
+        let known: Vec<usize> = (0..tests.len()).filter(|&at| self.known().fatal.contains(tests[at])).take(2).collect();
+        let guesses = known.iter().copied().chain([first.transcript.reached()]);
+        let guesses: Vec<usize> = guesses.flat_map(|at| [at, at + 1]).collect();
+
+        let mut nothing = Transcript::new(tests.len());
+        nothing.hear(Event::Ready, Duration::ZERO);
+        let (mut survived, mut transcript, mut wall) = (0, nothing, Duration::ZERO);
+        let (mut died, mut death) = (tests.len(), first.death);
+        while died - survived > 1 {
+            let guess = guesses.iter().copied().find(|&length| survived < length && length < died);
+            let length = guess.unwrap_or(survived.midpoint(died));
+            let attempt = run(0..length).await?;
+            if self.note(&attempt) {
+                (survived, transcript, wall) = (length, attempt.transcript, attempt.wall);
+            } else {
+                (died, death) = (length, attempt.death);
+            }
+        }
+
+        let is_plain = survived == 0 || known.contains(&survived) || !self.note(&run(survived..died).await?);
+        for _ in 0..if is_plain { 0 } else { REPEATS } {
+            let again = run(0..died).await?;
+            if self.note(&again) || !self.note(&run(0..survived).await?) {
+                // The run then ends outside any test, and the rest of its tests get another.
+                transcript.hear(Event::Loading { extra_seconds: 0 }, wall);
+                return Ok(Attempt { transcript, death, wall });
+            }
+        }
+        self.known().fatal.extend(tests.get(survived).map(|&test| test.to_owned()));
+        transcript.hear(Event::Start { test: Some(survived) }, wall);
+        Ok(Attempt { transcript, death, wall })
+    }
+
+    /// Says whether the attempt was complete.
+    fn note(&self, attempt: &Attempt) -> bool {
+        if attempt.is_complete() {
+            let longest = &mut self.known().longest_run;
+            *longest = attempt.wall.max(*longest);
+        }
+        attempt.is_complete()
+    }
+}

@@ -1,0 +1,130 @@
+//! Has cargo build the test binaries, and records how it would start each.
+
+use std::{
+    collections::HashMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use walkdir::WalkDir;
+
+use super::{Binary, Cargo, arguments::Arguments};
+use crate::runners::{
+    Site,
+    recorder::{Launcher, Recorder},
+    site::Build,
+};
+
+pub const ANY_RUNNER: &str = r#"target."cfg(all())".runner"#;
+/// The first whose harness shuffles by seed is 1.57, but older ones than this have not been tried.
+const OLDEST_MINOR: u32 = 70;
+
+#[derive(Deserialize)]
+struct Artifact {
+    manifest_path: PathBuf,
+    target: Target,
+    profile: BuildProfile,
+    executable: PathBuf,
+}
+
+#[derive(Deserialize)]
+struct Target {
+    name: String,
+    kind: Vec<String>,
+    src_path: PathBuf,
+    doctest: bool,
+}
+
+#[derive(Deserialize)]
+struct BuildProfile {
+    test: bool,
+}
+
+pub fn manifest(path: &Path) -> toml::Table {
+    fs::read_to_string(path).ok().and_then(|text| text.trim_start_matches('\u{feff}').parse().ok()).unwrap_or_default()
+}
+
+pub fn build(site: &Site, folder: &Path) -> Result<Cargo> {
+    let cargo = site.tool("cargo", "Rust")?;
+    let versions = site.ask(&cargo, &["--version", "--verbose"])?;
+    let field = |name| versions.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+    let (release, host) = (field("release: "), field("host: "));
+    let minor = release.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
+    ensure!(minor >= Some(OLDEST_MINOR), "flakesift needs Rust 1.{OLDEST_MINOR} or later, and found:\n{versions}");
+    let mut arguments = Arguments::parse(&site.execution.runner_args)?;
+    arguments.cover_workspace(site.project);
+
+    let recorder = Recorder::create(site.scratch().join("record"), site.scratch().join("records"), "")?;
+    let script = recorder.script.display().to_string();
+    ensure!(!script.contains(char::is_whitespace), "cargo cannot start {script}. Point TMPDIR at a path without spaces");
+    let test = |more: &[&str]| -> Vec<String> {
+        let own = arguments.build.iter().chain(&arguments.targets).map(String::as_str);
+        ["test"].into_iter().chain(own).chain(more.iter().copied()).map(str::to_owned).collect()
+    };
+    // This also builds the examples, which some tests start.
+    let (messages, as_json) = (folder.join("messages"), "--message-format=json-render-diagnostics");
+    let compile = Build { program: cargo.clone(), arguments: test(&["--no-run", as_json]), ..Build::default() };
+    site.build(Build { output_file: Some(&messages), ..compile })?;
+    let messages = fs::read_to_string(messages)?;
+    let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
+    let artifacts: HashMap<PathBuf, Artifact> =
+        artifacts.filter(|artifact| artifact.profile.test).map(|artifact| (artifact.executable.clone(), artifact)).collect();
+
+    // A project's own runner for the host would win over one for any target.
+    let for_host = format!("CARGO_TARGET_{}_RUNNER", host.to_uppercase().replace(['-', '.'], "_"));
+    let for_any = format!("{ANY_RUNNER}={}", toml::Value::from(&*script));
+    let mut record = test(&["--config", &for_any]);
+    record.extend(arguments.targets.is_empty().then(|| "--tests".into()));
+    record.extend(["--".to_owned()].into_iter().chain(arguments.harness.iter().cloned()));
+    let variables = vec![(for_host.clone(), script)];
+    site.build(Build { program: cargo, arguments: record, variables, output_file: None })?;
+
+    let (mut binaries, mut documented, mut target_folder) = (Vec::<Binary>::new(), Vec::new(), site.project.join("target"));
+    for record in recorder.records(site)? {
+        let Launcher { arguments: words, folder, mut variables, .. } = record.launcher;
+        let (program, words) = words.split_first().context("cargo started nothing")?;
+        let Some(artifact) = artifacts.get(Path::new(program)) else { continue };
+        variables.remove(&for_host);
+        let Target { name, kind, src_path, doctest } = &artifact.target;
+        let kind = ["bin", "test", "example", "bench"].into_iter().find(|known| kind.iter().any(|kind| kind == known));
+        let mut module = site.relative(src_path);
+        if binaries.iter().any(|known| known.module == module) {
+            module = format!("{module}[{name}]");
+        }
+        if *doctest && arguments.targets.is_empty() && has_examples(src_path) {
+            documented.push(module.clone());
+        }
+        let is_target_folder = |folder: &&Path| folder.join("CACHEDIR.TAG").exists();
+        target_folder = artifact.executable.ancestors().filter(is_target_folder).last().map_or(target_folder, Path::to_owned);
+        binaries.push(Binary {
+            module,
+            selection: kind.map_or(vec!["--lib".into()], |kind| vec![format!("--{kind}"), name.clone()]),
+            has_harness: has_harness(&manifest(&artifact.manifest_path), kind, name),
+            launcher: Launcher { program: program.into(), arguments: words.to_vec(), folder, variables },
+        });
+    }
+    Ok(Cargo { description: format!("cargo {release}"), arguments, target_folder, binaries, documented })
+}
+
+/// No `kind` is the library.
+fn has_harness(manifest: &toml::Table, kind: Option<&str>, name: &str) -> bool {
+    let is_named = |target: &&toml::Value| target.get("name").and_then(toml::Value::as_str) == Some(name);
+    let target = match kind {
+        Some(kind) => manifest.get(kind).and_then(toml::Value::as_array).and_then(|all| all.iter().find(is_named)),
+        None => manifest.get("lib"),
+    };
+    target.and_then(|target| target.get("harness")?.as_bool()) != Some(false)
+}
+
+/// Asking rustdoc would take about as long as a build.
+fn has_examples(library: &Path) -> bool {
+    let is_example = |line: &str| {
+        (["///", "//!"].iter().any(|start| line.trim_start().starts_with(start)) && line.contains("```"))
+            || line.contains("doc = include_str!")
+    };
+    let files = WalkDir::new(library.parent().unwrap_or(library)).into_iter().flatten();
+    let mut sources = files.filter(|file| file.path().extension().is_some_and(|extension| extension == "rs"));
+    sources.any(|file| fs::read_to_string(file.path()).is_ok_and(|text| text.lines().any(is_example)))
+}

@@ -1,0 +1,94 @@
+//! Reads what Rust's test harness prints.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+
+use crate::{
+    driver::{Asked, Relay},
+    event::{Ending, Reported},
+};
+
+/// A test can write to the same output, so an event may start anywhere in a line.
+const EVENT_START: &str = r#"{ "type": ""#;
+const MOST_LAST_WORDS: usize = 8;
+
+#[derive(Deserialize)]
+struct Event {
+    #[serde(rename = "type")]
+    subject: String,
+    event: String,
+    #[serde(default)]
+    name: String,
+    #[serde(default)]
+    stdout: String,
+    #[serde(default)]
+    message: String,
+}
+
+fn event(line: &str) -> Option<Event> {
+    line.match_indices(EVENT_START).find_map(|(at, _)| serde_json::from_str(&line[at..]).ok())
+}
+
+pub fn started(line: &str) -> Option<String> {
+    event(line).filter(|event| event.subject == "test" && event.event == "started").map(|event| event.name)
+}
+
+pub struct Stream<'a> {
+    positions: HashMap<&'a str, usize>,
+    running: Option<String>,
+    pub is_over: bool,
+}
+
+impl<'a> Stream<'a> {
+    pub fn new(tests: &[Asked<'a>]) -> Self {
+        Self { positions: tests.iter().map(|test| (test.id, test.position)).collect(), running: None, is_over: false }
+    }
+
+    pub fn read(&mut self, line: &str, relay: &mut Relay) {
+        // While a test runs, any other event is something that it printed.
+        let is_own = |event: &Event| self.running.as_ref().is_none_or(|running| *running == event.name);
+        let Some(event) = event(line).filter(is_own) else { return };
+        let ending = match (&*event.subject, &*event.event) {
+            ("suite", stage) => return self.is_over = stage != "started",
+            ("test", "started") => {
+                match self.positions.get(&*event.name) {
+                    Some(&position) => relay.start(position),
+                    None => relay.stray(),
+                }
+                return self.running = Some(event.name);
+            }
+            ("test", "ok") => Reported::Passed.into(),
+            ("test", "ignored") => Reported::Skipped.into(),
+            ("test", "failed") => failure(&event),
+            _ => return,
+        };
+        self.running = None;
+        relay.end(ending);
+    }
+}
+
+fn failure(Event { stdout, message, .. }: &Event) -> Ending {
+    match last_panic(stdout) {
+        Some(panic) => Ending::new(Reported::Panicked, "panic", format!("{panic}\n{message}").trim_end().to_owned()),
+        None => {
+            let said = stdout.rfind("Error: ").map_or(stdout.trim(), |at| stdout[at..].trim());
+            Ending::new(Reported::Failed, "", format!("{said}\n{message}").trim().to_owned())
+        }
+    }
+}
+
+/// Its message and then its place, without the thread's number or a backtrace.
+fn last_panic(output: &str) -> Option<String> {
+    let (place, rest) = output.rsplit_once(" panicked at ")?.1.split_once('\n')?;
+    let is_message = |line: &&str| !["note: run with `RUST_BACKTRACE", "stack backtrace:"].iter().any(|end| line.starts_with(end));
+    let message = rest.lines().take_while(is_message).collect::<Vec<_>>().join("\n");
+    Some(format!("{}\nat {}", message.trim_end(), place.trim_end_matches(':')))
+}
+
+/// What was printed past the harness's capture since the last event, such as the news of a stack overflow.
+pub fn last_words(output: &str) -> String {
+    let since = output.rsplit_once(EVENT_START).map_or(output, |(_, rest)| rest.split_once('\n').map_or("", |(_, rest)| rest));
+    let lines: Vec<&str> = since.trim().lines().collect();
+    lines[lines.len().saturating_sub(MOST_LAST_WORDS)..].join("\n")
+}

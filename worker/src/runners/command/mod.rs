@@ -1,0 +1,225 @@
+//! Any framework, through the user's own commands.
+
+mod report;
+
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+    process::{Command, Stdio},
+    time::Instant,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use flakesift_core::suite::{Abilities, Hosting, Reordering};
+use flakesift_proto::v1::Execution;
+use flakesift_reports::Case;
+use serde::{Deserialize, Serialize};
+
+use self::report::{Report, ending, one_line};
+use super::{Kind, Runner, Sign, Site};
+use crate::{
+    driver::{self, Assignment, Framework, Lister, Profile, Relay, Workbench},
+    event::{Ending, Reported},
+    sandbox::Exit,
+};
+
+pub const KIND: Kind = Kind { name: "command", recognises, open, drive: Some(driver::drive::<Commands>) };
+
+const ONLY_MODULE: &str = ".";
+/// A whole suite runs once to be listed, and nothing is known of it yet.
+const LONGEST_SUITE_SECONDS: u64 = 6 * 3600;
+/// Pairs of tests that are tried for a report, as some may crash.
+const TRIED_PAIRS: usize = 3;
+const MOST_LAST_WORDS: usize = 8;
+
+fn recognises(_: &Path, execution: &Execution) -> Option<Sign> {
+    ["test-command", "list-command"].iter().any(|name| execution.runner_options.contains_key(*name)).then_some(Sign::Asked)
+}
+
+fn open(site: &Site) -> Result<Box<dyn Runner>> {
+    let Execution { runner_options, runner_args, .. } = site.execution;
+    let given = |name| runner_options.get(name).filter(|command: &&String| !command.trim().is_empty()).cloned();
+    let words = shlex::try_join(runner_args.iter().map(String::as_str))?;
+    let test = [given("test-command").unwrap_or_default(), words].join(" ").trim().to_owned();
+    ensure!(!test.is_empty(), "there is no command to run the tests. Give --test-command, or the command after `--`");
+    driver::runner(Commands { test, list: given("list-command") }, site)
+}
+
+#[derive(Serialize, Deserialize)]
+struct Commands {
+    test: String,
+    /// Without it, the test command runs the whole suite.
+    list: Option<String>,
+}
+
+fn shell(script: &str) -> Command {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", script]);
+    command
+}
+
+/// The ways that a report may spell a listed id.
+fn spellings(case: &Case) -> [String; 4] {
+    let Case { class, name, .. } = case;
+    [case.dotted_name(), format!("{class}::{name}"), format!("{class} {name}"), name.clone()].map(|id| one_line(&id))
+}
+
+/// The ids of a whole suite's report. A name that comes again gets a number.
+fn numbered(cases: &[Case]) -> Vec<String> {
+    let mut taken = HashSet::new();
+    let id = |case: &Case| {
+        let name = one_line(&case.dotted_name());
+        (1..).map(|copy| if copy == 1 { name.clone() } else { format!("{name} #{copy}") }).find(|id| taken.insert(id.clone()))
+    };
+    cases.iter().filter_map(id).collect()
+}
+
+impl Commands {
+    fn execute(&self, tests: &[&str], workbench: &Workbench) -> Result<Report> {
+        let mut command = shell(&self.test);
+        match self.list {
+            Some(_) => command.env("FLAKESIFT_TESTS", workbench.file("tests", tests.iter().copied())?),
+            None => command.env_remove("FLAKESIFT_TESTS"),
+        };
+        Report::of(command, workbench)
+    }
+
+    /// Gives the seconds that a run of the command took.
+    fn list_by_command(&self, list: &str, workbench: &Workbench, lister: &mut Lister) -> Result<f64> {
+        let path = workbench.path("listed")?;
+        let status = shell(list).stdin(Stdio::null()).stdout(std::fs::File::create(&path)?).status()?;
+        ensure!(status.success(), "the --list-command failed, with {status}");
+        let text = report::read_text(&path)?;
+        let ids: Vec<&str> = text.lines().map(str::trim).filter(|id| !id.is_empty()).collect();
+        for id in &ids {
+            lister.test(id.split_once("::").map_or(ONLY_MODULE, |(module, _)| module), (*id).to_owned());
+        }
+
+        let mut problem = None;
+        for pair in ids.chunks(2).take(TRIED_PAIRS) {
+            let (asked, began) = (pair.iter().rev().copied().collect::<Vec<_>>(), Instant::now());
+            lister.loading(0);
+            let report = self.execute(&asked, workbench)?;
+            if !report.is_complete {
+                problem = Some(report);
+                continue;
+            }
+            let place = |case| spellings(case).iter().find_map(|id| asked.iter().position(|asked| asked == id));
+            let places = report.cases.iter().map(place).collect::<Option<Vec<_>>>().filter(|places| !places.is_empty());
+            let names: Vec<String> = report.cases.iter().take(5).map(Case::dotted_name).collect();
+            let places = places.with_context(|| {
+                format!(
+                    "the --test-command was asked for {asked:?}, and reported {names:?}. It must run only the tests in \
+                     $FLAKESIFT_TESTS, and name them as the --list-command does"
+                )
+            })?;
+            if !places.is_sorted() {
+                lister.note("The --test-command did not keep the order that it was given, so OD tests can be missed.".into());
+            }
+            return Ok(began.elapsed().as_secs_f64());
+        }
+        match problem {
+            Some(report) => bail!(
+                "the --test-command gave no whole report: {}. It must print TAP with a plan, or write that or JUnit \
+                 XML to $FLAKESIFT_REPORT",
+                report.problem
+            ),
+            None => Ok(0.0),
+        }
+    }
+
+    fn list_by_running(&self, workbench: &Workbench, lister: &mut Lister) -> Result<f64> {
+        lister.loading(LONGEST_SUITE_SECONDS);
+        let began = Instant::now();
+        let report = self.execute(&[], workbench)?;
+        // The shell's statuses for a program that it cannot find or start.
+        ensure!(!matches!(report.ended.exit, Exit::Code(126 | 127)), "the test command could not be started");
+        if report.is_complete {
+            numbered(&report.cases).into_iter().for_each(|id| lister.test(ONLY_MODULE, id));
+        } else {
+            lister.test(ONLY_MODULE, one_line(&self.test));
+            lister.note(
+                "The command is judged as one test, by its exit status. To judge each of its tests, have it print TAP, \
+                 or write JUnit XML to $FLAKESIFT_REPORT."
+                    .into(),
+            );
+        }
+        Ok(began.elapsed().as_secs_f64())
+    }
+
+    fn run_as_one_test(&self, workbench: &Workbench, relay: &mut Relay) -> Result<()> {
+        relay.start(0);
+        let ended = self.execute(&[], workbench)?.ended;
+        match ended.exit {
+            Exit::Code(0) => relay.end(Reported::Passed.into()),
+            Exit::Code(code) => {
+                relay.end(Ending::new(Reported::Failed, "Exit", format!("status {code}\n{}", Self::last_words(&ended.output))));
+            }
+            Exit::Signal(_) | Exit::Failed(_) => relay.died(ended),
+        }
+        Ok(())
+    }
+}
+
+impl Framework for Commands {
+    fn profile(&self) -> Profile {
+        let has_orders = self.list.is_some();
+        let reordering = if has_orders { Reordering::Free } else { Reordering::Fixed };
+        Profile {
+            runner: KIND.name,
+            description: format!("`{}`", one_line(&self.test)),
+            abilities: Abilities { reordering, hosting: Hosting::InTurn, replay_only: has_orders, ..Abilities::default() },
+            reports_late: has_orders,
+            ..Profile::default()
+        }
+    }
+
+    fn list(&self, workbench: &Workbench, lister: &mut Lister) -> Result<()> {
+        let seconds = match &self.list {
+            Some(list) => self.list_by_command(list, workbench, lister)?,
+            None => self.list_by_running(workbench, lister)?,
+        };
+        lister.hints(((seconds * 3.0) as u64).to_string());
+        Ok(())
+    }
+
+    fn run(&self, assignment: &Assignment, workbench: &Workbench, relay: &mut Relay) -> Result<()> {
+        let ids: Vec<&str> = assignment.tests().iter().map(|test| test.id).collect();
+        if assignment.is_plain {
+            let report = if self.test.contains("FLAKESIFT_REPORT") { "export FLAKESIFT_REPORT=$(mktemp -d)/report.xml; " } else { "" };
+            relay.command(format!("{report}{}", self.test));
+        }
+        if self.list.is_none() && ids == [one_line(&self.test)] {
+            return self.run_as_one_test(workbench, relay);
+        }
+        relay.loading(assignment.hints.parse().unwrap_or(0));
+        let report = self.execute(&ids, workbench)?;
+        let mut positions: HashMap<&str, usize> = ids.iter().copied().zip(0..).collect();
+        for (case, in_whole_suite) in report.cases.iter().zip(numbered(&report.cases)) {
+            let position = match self.list {
+                Some(_) => spellings(case).iter().find_map(|id| positions.remove(&**id)),
+                None => positions.remove(&*in_whole_suite),
+            };
+            match position {
+                Some(position) => {
+                    relay.start(position);
+                    relay.end(ending(case));
+                }
+                None if self.list.is_some() => relay.stray(),
+                None => {}
+            }
+        }
+        match (report.is_complete, &self.list) {
+            (true, _) => {}
+            (false, Some(_)) => relay.died(report.ended),
+            // Nothing can tell which test was running, and the others cannot be run without it.
+            (false, None) => relay.shared_failure(&one_line(&self.test), format!("{}: {}", report.problem, report.ended.explanation())),
+        }
+        Ok(())
+    }
+
+    fn last_words(output: &str) -> String {
+        let lines: Vec<&str> = output.trim().lines().collect();
+        lines[lines.len().saturating_sub(MOST_LAST_WORDS)..].join("\n")
+    }
+}

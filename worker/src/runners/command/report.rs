@@ -1,0 +1,85 @@
+//! Runs the user's test command, and reads its report.
+
+use std::{fs::File, io::Read, path::Path, process::Command};
+
+use anyhow::{Context, Result, ensure};
+use flakesift_core::suite::MAX_TESTS;
+use flakesift_reports::{Case, Outcome, junit, tap::Tap};
+use walkdir::WalkDir;
+
+use crate::{
+    driver::{Ended, Workbench},
+    event::{Ending, Reported},
+};
+
+const MOST_BYTES: u64 = 256 << 20;
+
+pub struct Report {
+    /// As far as it goes.
+    pub cases: Vec<Case>,
+    pub is_complete: bool,
+    /// Why it is not.
+    pub problem: String,
+    pub ended: Ended,
+}
+
+impl Report {
+    /// The command may write a file, or a folder of files. If it does neither, what it prints is taken for TAP.
+    pub fn of(mut command: Command, workbench: &Workbench) -> Result<Self> {
+        let (path, mut printed) = (workbench.path("report.xml")?, Tap::default());
+        command.env("FLAKESIFT_REPORT", &path);
+        let ended = workbench.watch(command, |line| {
+            if printed.cases().len() <= MAX_TESTS {
+                printed.read_line(line);
+            }
+        })?;
+        let is_report = |entry: &walkdir::DirEntry| {
+            entry.file_type().is_file() && entry.path().extension().is_some_and(|ending| ending == "xml" || ending == "tap")
+        };
+        let mut cases = Vec::new();
+        let files: Vec<_> = WalkDir::new(&path).sort_by_file_name().into_iter().flatten().filter(is_report).collect();
+        let read = match files.is_empty() {
+            true => take_tap(&printed, &mut cases),
+            false => files.iter().try_for_each(|file| take_file(file.path(), &mut cases)),
+        };
+        Ok(Self { cases, is_complete: read.is_ok(), problem: read.err().map(|error| format!("{error:#}")).unwrap_or_default(), ended })
+    }
+}
+
+fn take_file(path: &Path, cases: &mut Vec<Case>) -> Result<()> {
+    let text = read_text(path)?;
+    if text.trim_start().starts_with('<') {
+        cases.extend(junit::parse(&text).context("its XML cannot be read")?);
+        return Ok(());
+    }
+    let mut tap = Tap::default();
+    text.lines().for_each(|line| tap.read_line(line));
+    take_tap(&tap, cases)
+}
+
+fn take_tap(tap: &Tap, cases: &mut Vec<Case>) -> Result<()> {
+    cases.extend_from_slice(tap.cases());
+    ensure!(tap.is_complete(), if tap.cases().is_empty() { "there was none" } else { "its TAP ends early" });
+    Ok(())
+}
+
+/// UTF-8, or UTF-16 with its mark.
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MOST_BYTES, "it is over {} MiB", MOST_BYTES >> 20);
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+pub fn one_line(text: &str) -> String {
+    text.trim().replace(char::is_control, " ")
+}
+
+pub fn ending(case: &Case) -> Ending {
+    let ending = match &case.outcome {
+        Outcome::Passed => Reported::Passed.into(),
+        Outcome::Skipped => Reported::Skipped.into(),
+        Outcome::Failed { error_type, message } => Ending::new(Reported::Failed, error_type, message.clone()),
+    };
+    Ending { seconds: case.seconds, ..ending }
+}

@@ -1,0 +1,157 @@
+//! Has `go test` build each package's tests with one more file, and records how it would start them.
+
+use std::{collections::BTreeMap, fs, path::Path};
+
+use anyhow::{Result, ensure};
+use walkdir::{DirEntry, WalkDir};
+
+use super::{Go, ROOT};
+use crate::runners::{
+    Site,
+    recorder::{Launcher, Recorder},
+    site::Build,
+};
+
+const INJECTED: &str = include_str!("inject/flakesift_test.go");
+/// The first with `-test.v=test2json`.
+const OLDEST_MINOR: u32 = 20;
+/// These would repeat, reorder or hide an outcome, and all take a value.
+const OVERRIDDEN: [&str; 6] = ["count", "cpu", "shuffle", "timeout", "coverprofile", "exec"];
+const OVERRIDDEN_SWITCHES: [&str; 5] = ["v", "failfast", "json", "cover", "c"];
+const SELECTING: [&str; 2] = ["run", "skip"];
+/// The other flags of `go test` that are commonly given their value as the next word.
+const WITH_VALUE: [&str; 9] = ["tags", "ldflags", "gcflags", "mod", "modfile", "p", "parallel", "vet", "covermode"];
+
+#[derive(Default)]
+struct Arguments {
+    packages: Vec<String>,
+    selection: Vec<String>,
+    flags: Vec<String>,
+}
+
+impl Arguments {
+    fn parse(words: &[String]) -> Self {
+        let mut parsed = Self::default();
+        let mut words = words.iter().cloned();
+        while let Some(word) = words.next() {
+            let name = word.trim_start_matches('-').split('=').next().unwrap_or_default();
+            let takes_value = [&OVERRIDDEN[..], &SELECTING, &WITH_VALUE].concat().contains(&name) && !word.contains('=');
+            let list = match name {
+                _ if !word.starts_with('-') && (parsed.flags.is_empty() || word.contains(['.', '/'])) => {
+                    parsed.packages.push(word);
+                    continue;
+                }
+                "args" => {
+                    parsed.flags.extend([word].into_iter().chain(words));
+                    break;
+                }
+                _ if OVERRIDDEN.contains(&name) || OVERRIDDEN_SWITCHES.contains(&name) => &mut Vec::new(),
+                _ if SELECTING.contains(&name) => &mut parsed.selection,
+                _ => &mut parsed.flags,
+            };
+            list.push(word);
+            list.extend(takes_value.then(|| words.next()).flatten());
+        }
+        parsed
+    }
+}
+
+pub fn build(site: &Site, folder: &Path) -> Result<Go> {
+    let go = site.tool("go", "Go")?;
+    let version = site.ask(&go, &["env", "GOVERSION"])?;
+    let minor = version.split_once("go1.").and_then(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
+    ensure!(minor >= Some(OLDEST_MINOR), "flakesift needs Go 1.{OLDEST_MINOR} or later, and found {version:?}");
+    let Arguments { mut packages, selection, flags } = Arguments::parse(&site.execution.runner_args);
+    if packages.is_empty() {
+        // A workspace's own folder need not be in any module.
+        let modules = site.ask(&go, &["list", "-m", "-f", "{{.Dir}}"])?;
+        let inside = modules.lines().map(Path::new).filter(|module| module.starts_with(site.project));
+        packages = inside.map(|module| format!("{}/...", module.display())).collect();
+    }
+    if packages.is_empty() {
+        packages.push("./...".into());
+    }
+
+    // `go test` removes each binary once it has run.
+    let recorder = Recorder::create(site.scratch().join("record"), folder.join("packages"), r#"cp "$1" "$files/""#)?;
+    let overlay = format!("-overlay={}", write_overlay(site, &site.scratch().join("overlay"))?);
+    let exec = format!("-exec='{}'", recorder.script.display());
+    let ours = ["test", &overlay, &exec, "-vet=off", "-count=1", "-shuffle=off", "-failfast=false", "-timeout=0"];
+    let arguments = [&ours.map(String::from)[..], &packages, &selection, &flags].concat();
+    site.build(Build { program: go, arguments, ..Build::default() })?;
+
+    let mut packages = Vec::new();
+    for record in recorder.records(site)? {
+        let Launcher { arguments, folder, variables, .. } = record.launcher;
+        let Some((built, arguments)) = arguments.split_first() else { continue };
+        let is_kept = |argument: &&String| {
+            let name = argument.strip_prefix("-test.").and_then(|rest| rest.split('=').next()).unwrap_or_default();
+            !["v", "cpu", "gocoverdir", "coverprofile", "testlogfile"].contains(&name)
+        };
+        let name = Some(site.relative(&folder)).filter(|name| !name.is_empty()).unwrap_or(ROOT.into());
+        let program = record.files.join(Path::new(built).file_name().unwrap_or_default());
+        let arguments = arguments.iter().filter(is_kept).cloned().collect();
+        packages.push((name, Launcher { program, arguments, folder, variables }));
+    }
+    packages.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(Go { description: version.replace("go1", "Go 1"), flags, packages })
+}
+
+/// Adds the injected file to the external test package of every folder that has tests.
+fn write_overlay(site: &Site, folder: &Path) -> Result<String> {
+    let is_seen_by_go = |entry: &DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        entry.depth() == 0 || !(name.starts_with(['.', '_']) || ["testdata", "vendor", "node_modules"].contains(&&*name))
+    };
+    fs::create_dir_all(folder)?;
+    let mut replaced = BTreeMap::new();
+    for file in WalkDir::new(site.project).sort_by_file_name().into_iter().filter_entry(is_seen_by_go).flatten() {
+        let added = file.path().with_file_name("zz_flakesift_test.go");
+        if file.file_name().to_string_lossy().ends_with("_test.go")
+            && !replaced.contains_key(&added)
+            && let Some(package) = package_of(&String::from_utf8_lossy(&fs::read(file.path()).unwrap_or_default()))
+        {
+            let source = folder.join(format!("{package}.go"));
+            fs::write(&source, INJECTED.replace("package inject_test", &format!("package {package}_test")))?;
+            replaced.insert(added, source);
+        }
+    }
+    let path = folder.join("overlay.json");
+    fs::write(&path, serde_json::to_vec(&BTreeMap::from([("Replace", replaced)]))?)?;
+    Ok(path.display().to_string())
+}
+
+/// The name of the package that a test file is for. Nothing if the file is never built.
+fn package_of(source: &str) -> Option<String> {
+    let mut rest = source.trim_start_matches('\u{feff}').trim_start();
+    while !rest.starts_with("package") {
+        let end = if rest.starts_with("/*") { "*/" } else { "\n" };
+        let (comment, after) = rest.split_once(end)?;
+        if comment.trim_end() == "//go:build ignore" {
+            return None;
+        }
+        rest = after.trim_start();
+    }
+    let name = rest["package".len()..].trim_start().split(|letter: char| !letter.is_alphanumeric() && letter != '_').next()?;
+    Some(name.strip_suffix("_test").unwrap_or(name).to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_package_is_found_past_comments() {
+        let source = "\u{feff}/* A\r\npackage wrong */\r\n// package too\r\n\r\npackage cart_test // import\r\n";
+        assert_eq!(package_of(source).as_deref(), Some("cart"));
+        assert_eq!(package_of("//go:build ignore\n\npackage main\n"), None);
+    }
+
+    #[test]
+    fn packages_and_flags_are_told_apart() {
+        let parsed = Arguments::parse(&shlex::split("-tags a.b -count 5 ./cart/... -run A/b -v -short -args x.y").unwrap());
+        assert_eq!(parsed.packages, ["./cart/..."]);
+        assert_eq!(parsed.selection, ["-run", "A/b"]);
+        assert_eq!(parsed.flags, ["-tags", "a.b", "-short", "-args", "x.y"]);
+    }
+}

@@ -1,0 +1,191 @@
+// This file is laid over each package's external tests. It changes the lists in the main package that `go test`
+// generates, before that reads them, so the package's own TestMain runs as it always does.
+//
+// It keeps to the language of Go 1.11, since a module's go.mod decides that.
+
+package inject_test
+
+import (
+	"flag"
+	"fmt"
+	"io/ioutil"
+	"math/rand"
+	"os"
+	"path"
+	"reflect"
+	"regexp"
+	"runtime"
+	"sort"
+	"strings"
+	"testing"
+	_ "unsafe" // for go:linkname
+)
+
+//go:linkname flakesiftTests main.tests
+var flakesiftTests []testing.InternalTest
+
+//go:linkname flakesiftFuzzTargets main.fuzzTargets
+var flakesiftFuzzTargets []testing.InternalFuzzTarget
+
+//go:linkname flakesiftExamples main.examples
+var flakesiftExamples []testing.InternalExample
+
+// An example replaces os.Stdout while it runs.
+var flakesiftOutput = os.Stdout
+
+// Enough for nearly any order of 7 tests, in under a second.
+const flakesiftMostSeeds = 50000
+
+func init() {
+	task := os.Getenv("FLAKESIFT_GO")
+	// A test may start this binary again, as a helper process.
+	os.Unsetenv("FLAKESIFT_GO")
+	switch task {
+	case "list":
+		flakesiftList()
+	case "run":
+		flakesiftArrange(flakesiftOrder())
+	case "seed":
+		flakesiftFindSeed(flakesiftOrder())
+		os.Exit(0)
+	}
+}
+
+func flakesiftSay(words ...interface{}) {
+	fmt.Fprintln(flakesiftOutput, append([]interface{}{"\x16flakesift"}, words...)...)
+}
+
+func flakesiftID(name string, function interface{}) string {
+	found := runtime.FuncForPC(reflect.ValueOf(function).Pointer())
+	file, _ := found.FileLine(found.Entry())
+	return path.Base(file) + "::" + name
+}
+
+// Each body is replaced, so that the framework's own flags still select the tests.
+func flakesiftList() {
+	for i, test := range flakesiftTests {
+		id := flakesiftID(test.Name, test.F)
+		flakesiftTests[i].F = func(*testing.T) { flakesiftSay("test", id) }
+	}
+	for i, target := range flakesiftFuzzTargets {
+		id := flakesiftID(target.Name, target.Fn)
+		flakesiftFuzzTargets[i].Fn = func(f *testing.F) { flakesiftSay("test", id); f.SkipNow() }
+	}
+	for i, example := range flakesiftExamples {
+		id := flakesiftID(example.Name, example.F)
+		flakesiftExamples[i].F = func() { flakesiftSay("test", id) }
+	}
+}
+
+// The place of each id in the order, from 1.
+func flakesiftOrder() map[string]int {
+	text, err := ioutil.ReadFile(os.Getenv("FLAKESIFT_TESTS"))
+	if err != nil {
+		panic(err)
+	}
+	order := map[string]int{}
+	for i, id := range strings.Split(string(text), "\n") {
+		order[id] = i + 1
+	}
+	return order
+}
+
+// Sorts a list by the order, and gives the number of its first entries, which are not in the order.
+func flakesiftSort(list interface{}, length int, order map[string]int, id func(int) string) int {
+	sort.SliceStable(list, func(i, j int) bool { return order[id(i)] < order[id(j)] })
+	return sort.Search(length, func(i int) bool { return order[id(i)] > 0 })
+}
+
+func flakesiftArrange(order map[string]int) {
+	tests, targets, examples := flakesiftTests, flakesiftFuzzTargets, flakesiftExamples
+	testID := func(i int) string { return flakesiftID(tests[i].Name, tests[i].F) }
+	targetID := func(i int) string { return flakesiftID(targets[i].Name, targets[i].Fn) }
+	exampleID := func(i int) string { return flakesiftID(examples[i].Name, examples[i].F) }
+	tests = tests[flakesiftSort(tests, len(tests), order, testID):]
+	flakesiftFuzzTargets = targets[flakesiftSort(targets, len(targets), order, targetID):]
+	flakesiftExamples = examples[flakesiftSort(examples, len(examples), order, exampleID):]
+
+	// The user's -run is for the subtests now, and would not match the test that runs all the others.
+	pattern := ""
+	for i, argument := range os.Args {
+		if strings.HasPrefix(argument, "-test.run=") {
+			pattern, os.Args[i] = strings.TrimPrefix(argument, "-test.run="), "-test.run="
+		}
+	}
+	flakesiftTests = []testing.InternalTest{{Name: "flakesift", F: func(t *testing.T) {
+		if err := flag.Set("test.run", flakesiftAlsoOurs(pattern)); err != nil {
+			panic(err)
+		}
+		if !flakesiftRunInTurn(tests) {
+			t.Fail()
+		}
+	}}}
+}
+
+func flakesiftAlsoOurs(pattern string) string {
+	if pattern == "" {
+		return ""
+	}
+	return "^flakesift|" + pattern
+}
+
+// As ever, a test that calls t.Parallel waits for all that do not. But those then go on one at a time, in their order.
+func flakesiftRunInTurn(tests []testing.InternalTest) bool {
+	passed := true
+	var waiting []func()
+	for _, test := range tests {
+		body, hasEnded := test.F, make(chan bool, 1)
+		reached, released, results := make(chan bool, 1), make(chan bool), make(chan bool, 1)
+		// The gate is reached once the test before it has ended or paused. A paused one goes on when the gate returns.
+		pair := []testing.InternalTest{
+			{Name: test.Name, F: func(t *testing.T) { defer func() { hasEnded <- true }(); body(t) }},
+			{Name: "flakesift_gate", F: func(*testing.T) { reached <- true; <-released }},
+		}
+		go func() { results <- testing.RunTests(regexp.MatchString, pair) }()
+		finish := func() {
+			close(released)
+			passed = <-results && passed
+		}
+		if <-reached; len(hasEnded) > 0 {
+			finish()
+		} else {
+			waiting = append(waiting, finish)
+		}
+	}
+	for _, finish := range waiting {
+		finish()
+	}
+	return passed
+}
+
+// The framework shuffles all of a package's tests, and selects among them afterwards.
+func flakesiftFindSeed(order map[string]int) {
+	places := make([]int, len(flakesiftTests))
+	for i, test := range flakesiftTests {
+		places[i] = order[flakesiftID(test.Name, test.F)]
+	}
+	if flakesiftRises(places) {
+		flakesiftSay("seed off")
+		return
+	}
+	for seed := int64(1); seed <= flakesiftMostSeeds; seed++ {
+		shuffled := append([]int(nil), places...)
+		rand.New(rand.NewSource(seed)).Shuffle(len(shuffled), reflect.Swapper(shuffled))
+		if flakesiftRises(shuffled) {
+			flakesiftSay("seed", seed)
+			return
+		}
+	}
+}
+
+func flakesiftRises(places []int) bool {
+	highest := 0
+	for _, place := range places {
+		if place > highest {
+			highest = place
+		} else if place > 0 {
+			return false
+		}
+	}
+	return true
+}

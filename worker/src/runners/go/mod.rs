@@ -1,0 +1,131 @@
+//! Go's `testing`. Each package is a module, and a test is named by its file.
+
+mod build;
+mod stream;
+
+use std::{collections::BTreeMap, path::Path, process::Command};
+
+use anyhow::Result;
+use flakesift_core::suite::{Abilities, Hosting, Reordering};
+use flakesift_proto::v1::Execution;
+use nix::sys::signal::Signal;
+use serde::{Deserialize, Serialize};
+
+use self::stream::Stream;
+use super::{Kind, Runner, Sign, Site, recorder::Launcher};
+use crate::driver::{self, Asked, Assignment, Framework, Lister, Profile, Relay, Workbench, by_module};
+
+pub const KIND: Kind = Kind { name: "go", recognises, open, drive: Some(driver::drive::<Go>) };
+
+/// The injected code's own lines start with this.
+const SAID: &str = "\u{16}flakesift ";
+const ROOT: &str = ".";
+
+fn recognises(project: &Path, _: &Execution) -> Option<Sign> {
+    Sign::first_file(project, &["go.mod", "go.work"])
+}
+
+fn open(site: &Site) -> Result<Box<dyn Runner>> {
+    driver::runner(site.build_once(KIND.name, |folder| build::build(site, folder))?, site)
+}
+
+#[derive(Serialize, Deserialize)]
+struct Go {
+    description: String,
+    /// The user's, without packages or what selects tests.
+    flags: Vec<String>,
+    /// With their folders, from the project's.
+    packages: Vec<(String, Launcher)>,
+}
+
+/// "cart/cart_test.go::TestTotal" is "cart_test.go::TestTotal" in the package "cart".
+fn split(id: &str) -> (&str, &str) {
+    id.rsplit_once('/').unwrap_or((ROOT, id))
+}
+
+fn name(id: &str) -> &str {
+    id.rsplit("::").next().unwrap_or(id)
+}
+
+impl Framework for Go {
+    fn profile(&self) -> Profile {
+        Profile {
+            runner: KIND.name,
+            description: self.description.clone(),
+            abilities: Abilities { reordering: Reordering::WithinGroups, hosting: Hosting::Apart, ..Abilities::default() },
+            stack_signal: Some(Signal::SIGQUIT),
+            ..Profile::default()
+        }
+    }
+
+    fn list(&self, workbench: &Workbench, lister: &mut Lister) -> Result<()> {
+        for (package, launcher) in &self.packages {
+            let (mut command, mut ids) = (launcher.program(), Vec::new());
+            command.args(&launcher.arguments).env("FLAKESIFT_GO", "list");
+            lister.loading(0);
+            let ended = workbench.watch(command, |line| ids.extend(said(line, "test ").map(str::to_owned)))?;
+            // Its examples print nothing when they are listed, so it may well fail.
+            if ids.is_empty() && !ended.succeeded() {
+                lister.uncollected(package, ended.explanation());
+            }
+            for id in ids {
+                lister.test(package, if package == ROOT { id } else { format!("{package}/{id}") });
+            }
+        }
+        Ok(())
+    }
+
+    fn run(&self, assignment: &Assignment, workbench: &Workbench, relay: &mut Relay) -> Result<()> {
+        let launchers: BTreeMap<&str, &Launcher> = self.packages.iter().map(|(name, launcher)| (&**name, launcher)).collect();
+        let mut typed = Vec::new();
+        for (package, tests) in by_module(&assignment.tests(), |id| Some(*launchers.get_key_value(split(id).0)?.0)) {
+            let mut command = launchers[package].program();
+            command.env("FLAKESIFT_TESTS", workbench.file("tests", tests.iter().map(|test| split(test.id).1))?);
+            if assignment.is_plain {
+                let Some(words) = self.plain_words(package, &tests, command, workbench)? else { break };
+                typed.push(shlex::try_join(words.iter().map(String::as_str))?);
+                relay.command(typed.join("; "));
+                command = Command::new("go");
+                command.args(&words[1..2]).arg("-v").args(&words[2..]);
+            } else {
+                command.env("FLAKESIFT_GO", "run").args(&launchers[package].arguments).arg("-test.v=test2json");
+            }
+            relay.loading(0);
+            let mut stream = Stream::new(&tests, assignment.is_plain);
+            let ended = workbench.watch(command, |line| stream.read(line, relay))?;
+            if !stream.finish(package, ended, relay) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn last_words(output: &str) -> String {
+        stream::last_words(output)
+    }
+}
+
+fn said<'a>(line: &'a str, what: &str) -> Option<&'a str> {
+    line.split_once(SAID)?.1.strip_prefix(what)
+}
+
+impl Go {
+    /// Nothing if no seed was found for the order.
+    fn plain_words(
+        &self,
+        package: &str,
+        tests: &[Asked],
+        mut binary: Command,
+        workbench: &Workbench,
+    ) -> Result<Option<Vec<String>>> {
+        let mut seed = None;
+        binary.env("FLAKESIFT_GO", "seed");
+        workbench.watch(binary, |line| seed = said(line, "seed ").map(str::to_owned).or(seed.take()))?;
+        let Some(seed) = seed else { return Ok(None) };
+        let names = tests.iter().map(|test| name(test.id)).collect::<Vec<_>>().join("|");
+        let folder = if package.starts_with('.') { package.to_owned() } else { format!("./{package}") };
+        let mut words = vec!["go".into(), "test".into(), folder, "-count=1".into(), "-run".into(), format!("^({names})$")];
+        words.extend((seed != "off").then(|| format!("-shuffle={seed}")));
+        Ok(Some([words, self.flags.clone()].concat()))
+    }
+}

@@ -1,0 +1,193 @@
+//! Reads what a Go test binary prints with `-test.v`.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use super::name;
+use crate::{
+    driver::{Asked, Ended, Relay},
+    event::{Ending, Reported},
+};
+
+/// With `-test.v=test2json`, it starts each of the framework's own lines.
+const MARKER: char = '\u{16}';
+/// The injected code's own tests start with this.
+const OURS: &str = "flakesift";
+const MOST_LINES: usize = 200;
+const MOST_LINE_BYTES: usize = 1000;
+const MOST_FRAMES: usize = 4;
+
+pub struct Stream<'a> {
+    tests: &'a [Asked<'a>],
+    /// `go test -v` has no markers.
+    is_plain: bool,
+    /// A package and its external tests may both have a name.
+    unstarted: HashMap<&'a str, VecDeque<usize>>,
+    paused: HashMap<&'a str, VecDeque<usize>>,
+    running: Option<Running<'a>>,
+    /// From the start of a panic's report on.
+    panic: Option<String>,
+    is_over: bool,
+}
+
+struct Running<'a> {
+    name: &'a str,
+    position: usize,
+    /// It is final only at the next line of the framework, since a panic is reported after it.
+    status: Option<Reported>,
+    /// The test or subtest that is printing, and what each has printed.
+    speaker: String,
+    lines: VecDeque<(String, String)>,
+    failed: HashSet<String>,
+}
+
+impl Running<'_> {
+    fn message(&self) -> String {
+        let (mut message, mut last) = (Vec::new(), self.name);
+        for (speaker, line) in self.lines.iter().filter(|(speaker, _)| self.failed.contains(speaker)) {
+            let is_new = std::mem::replace(&mut last, speaker) != speaker;
+            message.push(if is_new { format!("{speaker}: {line}") } else { line.clone() });
+        }
+        message.join("\n")
+    }
+}
+
+impl<'a> Stream<'a> {
+    pub fn new(tests: &'a [Asked<'a>], is_plain: bool) -> Self {
+        let mut unstarted: HashMap<_, VecDeque<_>> = HashMap::new();
+        tests.iter().for_each(|test| unstarted.entry(name(test.id)).or_default().push_back(test.position));
+        Self { tests, is_plain, unstarted, paused: HashMap::new(), running: None, panic: None, is_over: false }
+    }
+
+    pub fn read(&mut self, line: &str, relay: &mut Relay) {
+        let (printed, own) = match line.rsplit_once(MARKER) {
+            Some((printed, own)) => (printed, own),
+            None if self.is_plain && is_framing(line.trim_start()) => ("", line),
+            None => (line, ""),
+        };
+        self.note(printed);
+        let mut words = own.split_whitespace();
+        match (words.next(), words.next(), words.next().unwrap_or_default()) {
+            (Some("PASS" | "FAIL"), None, _) if self.panic.is_none() || !self.is_plain => {
+                self.settle(relay);
+                self.is_over = true;
+            }
+            (Some("==="), Some(action), test) => self.switch(action, test, relay),
+            (Some("---"), Some(result), test) => self.result(result, test, relay),
+            _ => {}
+        }
+    }
+
+    fn note(&mut self, printed: &str) {
+        let printed = &printed[..printed.floor_char_boundary(MOST_LINE_BYTES)];
+        if printed.starts_with("panic: ") || printed.starts_with("fatal error: ") {
+            self.panic.get_or_insert_default();
+        }
+        match (&mut self.panic, &mut self.running) {
+            (Some(panic), _) if panic.len() < MOST_LINES * MOST_LINE_BYTES => panic.extend([printed, "\n"]),
+            // The framework indents what a test logs. An example's failure follows its result.
+            (None, Some(running)) if printed.starts_with("    ") || (running.status.is_some() && !printed.is_empty()) => {
+                running.lines.push_back((running.speaker.clone(), printed.trim().to_owned()));
+                running.lines.drain(..running.lines.len().saturating_sub(MOST_LINES));
+            }
+            _ => {}
+        }
+    }
+
+    fn switch(&mut self, action: &str, test: &str, relay: &mut Relay) {
+        if action == "NAME" || test.contains('/') {
+            self.running.iter_mut().filter(|_| !test.is_empty()).for_each(|running| test.clone_into(&mut running.speaker));
+        } else if action == "PAUSE" {
+            if let Some(running) = self.running.take() {
+                self.paused.entry(running.name).or_default().push_back(running.position);
+                relay.postpone();
+            }
+        } else {
+            self.settle(relay);
+            if !test.starts_with(OURS) {
+                self.start(action == "CONT", test, relay);
+            }
+        }
+    }
+
+    fn start(&mut self, was_paused: bool, test: &str, relay: &mut Relay) {
+        let waiting = if was_paused { &mut self.paused } else { &mut self.unstarted };
+        let name = waiting.get_key_value(test).map(|(name, _)| *name).filter(|_| self.running.is_none());
+        let Some((name, position)) = name.zip(waiting.get_mut(test).and_then(VecDeque::pop_front)) else {
+            return relay.stray();
+        };
+        relay.start(position);
+        let (lines, failed) = Default::default();
+        self.running = Some(Running { name, position, status: None, speaker: name.to_owned(), lines, failed });
+    }
+
+    fn result(&mut self, result: &str, test: &str, relay: &mut Relay) {
+        if test.starts_with(OURS) {
+            return self.settle(relay);
+        }
+        let Some(running) = &mut self.running else { return };
+        if result == "FAIL:" && running.failed.len() < MOST_LINES {
+            running.failed.insert(test.to_owned());
+        }
+        if test == running.name {
+            running.status = Some(match result {
+                "PASS:" => Reported::Passed,
+                "SKIP:" => Reported::Skipped,
+                _ => Reported::Failed,
+            });
+        }
+    }
+
+    /// The process has gone on, so what looked like a panic was only printed.
+    fn settle(&mut self, relay: &mut Relay) {
+        self.panic = None;
+        if let Some(running) = self.running.take_if(|running| running.status.is_some()) {
+            relay.end(Ending::new(running.status.unwrap_or(Reported::Failed), "", running.message()));
+        }
+    }
+
+    /// Says whether the run goes on.
+    pub fn finish(mut self, package: &str, ended: Ended, relay: &mut Relay) -> bool {
+        let panic = self.panic.take().filter(|_| !self.is_over && !ended.succeeded());
+        let Some((panic, running)) = panic.zip(self.running.as_ref()) else {
+            self.settle(relay);
+            return relay.process_ended(package, self.tests, ended, self.is_over);
+        };
+        let goroutine = panic.split("\n\n").nth(1).unwrap_or_default();
+        let is_in = |test: &str| ["(", ".", " "].iter().any(|end| goroutine.contains(&format!(".{test}{end}")));
+        let owner = self.tests.iter().map(|test| name(test.id)).find(|test| is_in(test));
+        match owner.filter(|_| running.status != Some(Reported::Failed) && !is_in(running.name)) {
+            Some(owner) => {
+                relay.postpone();
+                relay.shared_failure(owner, format!("a goroutine that it left behind ended the process.\n{}", summary(&panic)));
+            }
+            None => relay.end(Ending::new(Reported::Panicked, "", summary(&panic))),
+        }
+        relay.halt();
+        false
+    }
+}
+
+fn is_framing(line: &str) -> bool {
+    ["PASS", "FAIL"].contains(&line) || line.starts_with("=== ") || line.starts_with("--- ")
+}
+
+fn summary(panic: &str) -> String {
+    let (message, stack) = panic.split_once("\n\n").unwrap_or((panic, ""));
+    let message = message.lines().next().unwrap_or_default();
+    format!("{}\n{}", message.split(" [recovered").next().unwrap_or(message), frames(stack)).trim_end().to_owned()
+}
+
+/// The places in a goroutine's stack, without those in the runtime or the framework.
+fn frames(stack: &str) -> String {
+    let lines: Vec<&str> = stack.lines().take_while(|line| !line.is_empty()).collect();
+    let is_own = |call: &str| !["runtime", "testing.", "panic(", "created by "].iter().any(|start| call.starts_with(start));
+    let calls = lines.windows(2).filter(|pair| pair[1].starts_with('\t') && is_own(pair[0]));
+    let place = |pair: &[&str]| format!("at {}", pair[1].trim().split(" +0x").next().unwrap_or_default());
+    calls.map(place).take(MOST_FRAMES).collect::<Vec<_>>().join("\n")
+}
+
+/// Where the test was, from the dump of all goroutines.
+pub fn last_words(output: &str) -> String {
+    let is_test = |stack: &&str| stack.contains("_test.go:") && !stack.contains("flakesift_test.go");
+    output.split("\n\n").filter(|stack| stack.starts_with("goroutine ")).find(is_test).map(frames).unwrap_or_default()
+}

@@ -1,0 +1,93 @@
+"use strict";
+// Runs a file with jest-circus as ever, and listens through the project's own environment.
+
+const { createRequire } = require("node:module");
+const { Tree, isWatching, moduleName, reportOutsideTests } = require("./reporting.cjs");
+
+/**
+ * @typedef {import("@jest/types").Circus.DescribeBlock | import("@jest/types").Circus.TestEntry} Node
+ * @typedef {import("@jest/environment").JestEnvironment} Environment
+ */
+
+const RETRY_TIMES = Symbol.for("RETRY_TIMES");
+
+/** The modules that have been loaded to their end. */
+const reached = new Set();
+
+/** Package managers need not put it beside Jest. */
+function circus() {
+  const steps = ["jest", "jest-cli", "jest-config"];
+  const from = steps.reduce((outer, name) => createRequire(outer.resolve(`${name}/package.json`)), require);
+  const loaded = from("jest-circus/runner");
+  return loaded.default ?? loaded;
+}
+
+/**
+ * As Jest's -t sees it.
+ * @param {Node} node
+ * @returns {string[]}
+ */
+const titles = (node) => (node.parent ? [...titles(node.parent), node.name] : []);
+
+/**
+ * @param {string} module
+ * @param {Environment} environment
+ */
+function listener(module, environment) {
+  /** @type {InstanceType<typeof Tree<Node>> | undefined} */
+  let tree;
+  /**
+   * @param {import("@jest/types").Circus.Event} event
+   * @param {import("@jest/types").Circus.State} state
+   */
+  return (event, state) => {
+    if (event.name === "run_start") {
+      reached.add(module);
+      const top = /** @type {Node} */ (state.rootDescribeBlock);
+      tree = new Tree(module, top, (node) => (node.type === "describeBlock" ? node.children : undefined));
+      tree.prepare((test) => state.testNamePattern?.test(titles(test).join(" ")) ?? true);
+      if (!isWatching) {
+        Object.assign(state, { describeRetryOptions: new WeakMap() });
+        tree.tests.forEach((_, test) => Object.assign(test, { concurrent: false }));
+      }
+    } else if (event.name === "hook_start" && event.hook.type === "beforeAll") {
+      tree?.started(event.hook.parent);
+    } else if (event.name === "hook_failure" && event.hook.type === "afterAll") {
+      reportOutsideTests("shared_failure", module, event.error);
+    } else if (event.name === "test_start") {
+      tree?.started(event.test);
+    } else if (event.name === "test_skip" || event.name === "test_todo") {
+      tree?.finished(event.test, "skipped");
+    } else if (event.name === "test_done") {
+      const { errors } = event.test;
+      // An error may come with a second one, which only marks where the test is.
+      tree?.finished(event.test, errors.length > 0 ? "failed" : "passed", errors.flat()[0]);
+    }
+    if (!isWatching) {
+      Reflect.deleteProperty(environment.global, RETRY_TIMES);
+    }
+  };
+}
+
+/**
+ * @param {import("@jest/types").Config.GlobalConfig} globalConfig
+ * @param {import("@jest/types").Config.ProjectConfig} config
+ * @param {Environment} environment
+ * @param {unknown} runtime
+ * @param {string} path
+ * @param {unknown[]} rest
+ */
+function runFile(globalConfig, config, environment, runtime, path, ...rest) {
+  const own = environment.handleTestEvent?.bind(environment);
+  const listen = listener(moduleName(path, config.displayName?.name), environment);
+  /** @type {(...given: Parameters<typeof listen>) => unknown} */
+  const handleTestEvent = (event, state) => {
+    listen(event, state);
+    return Reflect.apply(own ?? (() => {}), undefined, [event, state]);
+  };
+  Object.assign(environment, { handleTestEvent });
+  const settings = isWatching ? globalConfig : { ...globalConfig, randomize: false };
+  return circus()(settings, config, environment, runtime, path, ...rest);
+}
+
+module.exports = Object.assign(runFile, { reached });

@@ -1,0 +1,209 @@
+"use strict";
+// What Jest and Vitest have in common: naming and ordering a file's tests, and telling the driver what happens.
+
+// Taken now, since tests may mock these.
+const { openSync, readFileSync, writeSync } = require("node:fs");
+const { relative } = require("node:path");
+const { inspect, stripVTControlCharacters } = require("node:util");
+const { stringify } = JSON;
+
+const MOST_MESSAGE_CHARACTERS = 4000;
+
+const root = (process.env.FLAKESIFT_ROOT ??= process.cwd());
+const pipe = openSync(process.env.FLAKESIFT_EVENTS ?? "", "w");
+const asked = process.env.FLAKESIFT_TESTS;
+
+/** Each test's place, by its id. Undefined when the tests are to be listed. */
+const order =
+  asked === undefined
+    ? undefined
+    : new Map(readFileSync(asked, "utf8").split("\n").map((id, place) => [id, place]));
+
+/** The tool's own command decides what runs, and how. */
+const isWatching = Boolean(process.env.FLAKESIFT_WATCH);
+
+/** @param {string} text */
+const wellFormed = (text) => Buffer.from(text).toString();
+
+/**
+ * @param {string} event
+ * @param {object} [fields]
+ */
+function send(event, fields) {
+  const bytes = Buffer.from(`${stringify({ event, ...fields })}\n`);
+  for (let written = 0; written < bytes.length; ) {
+    written += writeSync(pipe, bytes, written);
+  }
+}
+
+/**
+ * @param {string} path
+ * @param {string | undefined} project
+ */
+function moduleName(path, project) {
+  return relative(root, path) + (project ? `[${project}]` : "");
+}
+
+/**
+ * The files that have a wanted test, each where its last one is. For a listing, all of them by name.
+ * @template File
+ * @param {readonly File[]} files
+ * @param {(file: File) => string} nameOf
+ * @returns {File[]}
+ */
+function arrangeFiles(files, nameOf) {
+  const named = new Map(files.map((file) => [nameOf(file), file]));
+  const places = new Map([...(order ?? [])].map(([id, place]) => [id.split("::")[0], place]));
+  const wanted = [...places].sort((a, b) => a[1] - b[1]).map(([name]) => name);
+  return (order ? wanted : [...named.keys()].sort()).flatMap((name) => named.get(name) ?? []);
+}
+
+/**
+ * A file's blocks and tests, in the tool's own objects.
+ * @template {{ name: string }} Node
+ */
+class Tree {
+  /**
+   * @param {string} module
+   * @param {Node} top
+   * @param {(node: Node) => Node[] | undefined} childrenOf Undefined for a test. The list is changed in place.
+   */
+  constructor(module, top, childrenOf) {
+    this.module = module;
+    this.top = top;
+    this.childrenOf = childrenOf;
+    /** @type {Map<Node, { id: string, groups: string[] }>} */
+    this.tests = new Map();
+    /** @type {Set<Node>} */
+    this.ended = new Set();
+    this.name(top, module, [], new Set());
+  }
+
+  /**
+   * @param {Node} block
+   * @param {string} path
+   * @param {string[]} groups
+   * @param {Set<string>} taken
+   */
+  name(block, path, groups, taken) {
+    this.childrenOf(block)?.forEach((child, index) => {
+      const title = `${path}::${wellFormed(String(child.name)).replace(/\p{Cc}/gu, " ")}`;
+      if (this.childrenOf(child)) {
+        this.name(child, title, [...groups, `${groups.at(-1)}/${index}`], taken);
+        return;
+      }
+      let id = title;
+      for (let copy = 2; taken.has(id); copy++) {
+        id = `${title} #${copy}`;
+      }
+      taken.add(id);
+      this.tests.set(child, { id, groups });
+    });
+  }
+
+  /**
+   * Lists the selected tests and leaves none to run, or leaves the wanted ones in their order.
+   * @param {(test: Node) => boolean} isSelected
+   */
+  prepare(isSelected) {
+    for (const [test, { id, groups }] of order ? [] : this.tests) {
+      if (isSelected(test)) {
+        send("test", { id, groups, module: this.module });
+      }
+    }
+    if (!isWatching) {
+      this.arrange(this.top);
+    }
+  }
+
+  /**
+   * @param {Node} node
+   * @returns {number} The place of the last test inside, or -1.
+   */
+  arrange(node) {
+    const children = this.childrenOf(node);
+    if (!children) {
+      return this.placeOf(node) ?? -1;
+    }
+    const placed = children.splice(0).map((child) => ({ child, place: this.arrange(child) }));
+    const kept = placed.filter(({ place }) => place >= 0).sort((a, b) => a.place - b.place);
+    kept.forEach(({ child }) => children.push(child));
+    return kept.at(-1)?.place ?? -1;
+  }
+
+  /** @param {Node} test */
+  placeOf(test) {
+    return order?.get(this.tests.get(test)?.id ?? "\n");
+  }
+
+  /**
+   * The wanted tests inside that have not ended.
+   * @param {Node} node
+   * @returns {Node[]}
+   */
+  left(node) {
+    const isLeft = () => !this.ended.has(node) && this.placeOf(node) !== undefined;
+    return this.childrenOf(node)?.flatMap((child) => this.left(child)) ?? (isLeft() ? [node] : []);
+  }
+
+  /**
+   * A block is set up on behalf of its first test.
+   * @param {Node} node
+   */
+  started(node) {
+    const [first] = this.left(node);
+    if (first) {
+      send("start", { test: this.placeOf(first) });
+    }
+  }
+
+  /**
+   * @param {Node} test
+   * @param {"passed" | "failed" | "skipped"} status
+   * @param {unknown} [error]
+   */
+  finished(test, status, error) {
+    if (this.left(test).length > 0) {
+      this.started(test);
+      this.ended.add(test);
+      send("end", { status, ...(status === "failed" ? describe(error) : {}) });
+    } else if (status !== "skipped") {
+      // It was not asked for, or this is a retry.
+      send("start", { test: null });
+    }
+  }
+}
+
+/**
+ * Its name, its message, and the first place in the project.
+ * @param {unknown} thrown
+ */
+function describe(thrown) {
+  const error = /** @type {Partial<Error>} */ (Object(thrown));
+  const text = typeof error.message === "string" ? error.message : inspect(thrown);
+  const frames = String(error.stack).split("\n").filter((line) => /^\s+at /.test(line));
+  const frame = frames.find((line) => line.includes(`${root}/`) && !line.includes("node_modules"));
+  const place = frame ? `\nat ${frame.split(`${root}/`)[1].replace(/\)$/, "")}` : "";
+  const message = stripVTControlCharacters(text).slice(0, MOST_MESSAGE_CHARACTERS).trim() + place;
+  return { type: wellFormed(String(error.name ?? "")), message: wellFormed(message) };
+}
+
+/**
+ * @param {"uncollected" | "shared_failure"} event
+ * @param {string} module
+ * @param {unknown} error
+ */
+function reportOutsideTests(event, module, error) {
+  const { type, message } = describe(error);
+  send(event, { module, name: module, message: type ? `${type}: ${message}` : message });
+}
+
+/** Every failure has been reported by now, so the exit status says nothing. */
+function done() {
+  send("done");
+  process.on("exit", () => {
+    process.exitCode = 0;
+  });
+}
+
+module.exports = { Tree, arrangeFiles, done, isWatching, moduleName, reportOutsideTests, send };

@@ -1,0 +1,49 @@
+// Starts Vitest as its own command would, but with one file at a time, in our order and with our runner.
+
+import { fileURLToPath } from "node:url";
+import { createVitest, parseCLI } from "vitest/node";
+import { arrangeFiles, done, isWatching, moduleName, reportOutsideTests } from "./reporting.cjs";
+
+/** @typedef {import("vitest/node").TestSpecification} File */
+
+/** @param {File} file */
+const nameOf = (file) => moduleName(file.moduleId, file.project.name);
+
+class Sequencer {
+  /** @param {File[]} files */
+  async sort(files) {
+    return arrangeFiles(files, nameOf);
+  }
+
+  /** @param {File[]} files */
+  async shard(files) {
+    return files;
+  }
+}
+
+Object.assign(process.env, { TEST: "true", VITEST: "true", NODE_ENV: process.env.NODE_ENV ?? "test" });
+const { filter, options } = parseCLI(["vitest", ...process.argv.slice(2)]);
+/** @type {import("vitest/node").CliOptions} */
+const serial = { fileParallelism: false, bail: 0, coverage: { enabled: false }, typecheck: { enabled: false } };
+const quiet = { run: true, watch: false, passWithNoTests: true, reporters: [{}] };
+const vitest = await createVitest("test", { ...options, ...(isWatching ? {} : serial), ...quiet });
+
+for (const { config } of vitest.projects) {
+  if (config.runner || config.browser.enabled) {
+    console.error("flakesift cannot run Vitest in a browser, or with a runner of the project's own.");
+    process.exit(2);
+  }
+  config.runner = fileURLToPath(new URL("vitest-runner.mjs", import.meta.url));
+  if (!isWatching) {
+    config.sequence.shuffle = false;
+  }
+}
+vitest.config.sequence.sequencer = Sequencer;
+
+// Newer versions call it standalone.
+await (vitest.standalone ?? vitest.init).call(vitest);
+const files = arrangeFiles(await vitest.globTestSpecifications(filter), nameOf);
+const { unhandledErrors } = await vitest.runTestSpecifications(files, filter.length === 0);
+unhandledErrors.forEach((error) => reportOutsideTests("shared_failure", "an unhandled error", error));
+done();
+await vitest.exit(true);

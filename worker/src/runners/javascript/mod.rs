@@ -1,0 +1,222 @@
+//! Jest and Vitest. One process runs the files in turn, and each file is a module.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use flakesift_core::suite::{Abilities, Hosting, Reordering};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Habits, Kind, Runner, Sign, Site};
+use crate::driver::{self, Asked, Assignment, Framework, Lister, Profile, Relay, Workbench, list_injected, run_injected};
+
+pub const JEST: Kind = Kind {
+    name: "jest",
+    recognises: |project, _| Tool::Jest.recognises(project),
+    open: |site| Tool::Jest.open(site),
+    drive: Some(driver::drive::<Node>),
+};
+pub const VITEST: Kind = Kind {
+    name: "vitest",
+    recognises: |project, _| Tool::Vitest.recognises(project),
+    open: |site| Tool::Vitest.open(site),
+    drive: Some(driver::drive::<Node>),
+};
+
+macro_rules! js_files {
+    ($($name:literal),+) => { &[$(($name, include_str!(concat!("js/", $name)))),+] };
+}
+
+const INJECTED: &[(&str, &str)] = js_files![
+    "reporting.cjs",
+    "jest-adapter.cjs",
+    "jest-reporter.cjs",
+    "jest-sequencer.cjs",
+    "vitest-main.mjs",
+    "vitest-runner.mjs"
+];
+const CONFIG_ENDINGS: [&str; 7] = ["js", "ts", "mjs", "mts", "cjs", "cts", "json"];
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Tool {
+    Jest,
+    Vitest,
+}
+
+fn package_json(folder: &Path) -> Value {
+    let text = fs::read_to_string(folder.join("package.json")).unwrap_or_default();
+    serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default()
+}
+
+impl Tool {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Jest => "jest",
+            Self::Vitest => "vitest",
+        }
+    }
+
+    fn oldest_major(self) -> u32 {
+        match self {
+            Self::Jest => 27,
+            Self::Vitest => 3,
+        }
+    }
+
+    /// The words after its name in the project's `test` script.
+    fn scripted(self, package: &Value) -> Option<Vec<String>> {
+        let words = shlex::split(package["scripts"]["test"].as_str()?)?;
+        let is_tool = |word: &String| word.rsplit('/').next().is_some_and(|file| file.trim_end_matches(".js") == self.name());
+        let rest = words[words.iter().position(is_tool)? + 1..].iter();
+        Some(rest.take_while(|word| !["&&", "||", ";", "|"].contains(&word.as_str())).cloned().collect())
+    }
+
+    fn recognises(self, project: &Path) -> Option<Sign> {
+        let (package, name) = (package_json(project), self.name());
+        let other = if self == Self::Jest { Self::Vitest } else { Self::Jest };
+        let is_scripted = self.scripted(&package).is_some();
+        if !is_scripted && other.scripted(&package).is_some() {
+            return None;
+        }
+        let is_named = [&package, &package["devDependencies"], &package["dependencies"]].iter().any(|table| table.get(name).is_some());
+        let configs = CONFIG_ENDINGS.map(|ending| format!("{name}.config.{ending}"));
+        Sign::first_file(project, &configs.each_ref().map(String::as_str))
+            .or((is_scripted || is_named).then(|| Sign::File("package.json".into())))
+    }
+
+    fn open(self, site: &Site) -> Result<Box<dyn Runner>> {
+        let (node, name) = (site.tool("node", "Node.js")?, self.name());
+        let installed = site.project.ancestors().map(|folder| folder.join("node_modules")).find(|folder| folder.join(name).is_dir());
+        let installed = installed.with_context(|| {
+            format!("{name} is not in the project's node_modules. Install its packages first, with `npm install` or --setup")
+        })?;
+        let package = fs::canonicalize(installed.join(name))?;
+        let version = package_json(&package)["version"].as_str().unwrap_or_default().to_owned();
+        let (major, oldest) = (version.split('.').next().and_then(|major| major.parse().ok()), self.oldest_major());
+        ensure!(major >= Some(oldest), "flakesift needs {name} {oldest} or later, and the project has {version}");
+
+        // Neither tool transforms what is in a node_modules folder, and the link lets that code import the tool.
+        let injected = site.scratch().join("node_modules/flakesift");
+        fs::create_dir_all(&injected)?;
+        INJECTED.iter().try_for_each(|(file, source)| fs::write(injected.join(file), source))?;
+        std::os::unix::fs::symlink(&package, injected.with_file_name(name))?;
+        let cache = site.scratch().join("cache");
+        fs::create_dir(&cache)?;
+
+        let project = package_json(site.project);
+        let mut arguments = site.execution.runner_args.clone();
+        if config_option(&arguments).is_empty() {
+            // A flag with its value joined on takes none of the user's words for its own.
+            arguments.extend(config_option(&self.scripted(&project).unwrap_or_default()));
+        }
+        let needs_modules = project["scripts"]["test"].as_str().is_some_and(|script| script.contains(VM_MODULES));
+        let description = format!("{name} {version} on Node.js {}", site.ask(&node, &["--version"])?.trim_start_matches('v'));
+        let installed = fs::canonicalize(installed)?;
+        driver::runner(Node { tool: self, description, node, needs_modules, installed, package, injected, cache, arguments }, site)
+    }
+}
+
+const VM_MODULES: &str = "--experimental-vm-modules";
+
+/// `--config=FILE`, if the words have that option in any spelling.
+fn config_option(words: &[String]) -> Vec<String> {
+    let after = words.windows(2).find(|pair| ["--config", "-c"].contains(&&*pair[0])).map(|pair| &*pair[1]);
+    let file = after.or(words.iter().find_map(|word| word.strip_prefix("--config=")));
+    file.map(|file| format!("--config={file}")).into_iter().collect()
+}
+
+#[derive(Serialize, Deserialize)]
+struct Node {
+    tool: Tool,
+    description: String,
+    node: PathBuf,
+    /// The project runs Jest with native ES modules.
+    needs_modules: bool,
+    installed: PathBuf,
+    package: PathBuf,
+    injected: PathBuf,
+    /// Jest's transformed files, which it names by their content.
+    cache: PathBuf,
+    arguments: Vec<String>,
+}
+
+impl Node {
+    fn command(&self, arguments: &[String], is_plain: bool) -> Command {
+        let mut command = Command::new(&self.node);
+        command.args(self.needs_modules.then_some(VM_MODULES)).env("NO_COLOR", "1").env_remove("FORCE_COLOR");
+        command.env("FLAKESIFT_WATCH", if is_plain { "1" } else { "" });
+        if self.tool == Tool::Vitest {
+            command.arg(self.injected.join("vitest-main.mjs")).args(arguments);
+            return command;
+        }
+        let option = |name: &str, path: PathBuf| format!("--{name}={}", path.display());
+        command.arg(self.package.join("bin/jest.js")).args(arguments);
+        command.args(["--watchman=false", "--forceExit", "--passWithNoTests"]).args([
+            option("testRunner", self.injected.join("jest-adapter.cjs")),
+            option("reporters", self.injected.join("jest-reporter.cjs")),
+            option("cacheDirectory", self.cache.clone()),
+        ]);
+        if !is_plain {
+            command.args(["--runInBand", "--coverage=false", "--bail=0"]);
+            command.arg(option("testSequencer", self.injected.join("jest-sequencer.cjs")));
+        }
+        command
+    }
+
+    /// Nothing unless the tests are of one file.
+    fn plain_arguments(&self, tests: &[Asked]) -> Option<Vec<String>> {
+        let (file, _) = tests.first()?.id.split_once("::")?;
+        let pattern = |test: &Asked| {
+            let title = test.id.strip_prefix(file)?.strip_prefix("::")?.replace("::", " ");
+            let escaped = |letter| [r"\^$.|?*+()[]{}".contains(letter).then_some('\\'), Some(letter)];
+            Some(title.chars().flat_map(escaped).flatten().collect::<String>())
+        };
+        let titles = tests.iter().map(pattern).collect::<Option<Vec<_>>>()?.join("|");
+        let file = file.strip_suffix(']').and_then(|named| Some(named.rsplit_once('[')?.0)).unwrap_or(file);
+        let first = if self.tool == Tool::Jest { "--runTestsByPath" } else { "run" };
+        let words = vec![first.into(), file.into(), "-t".into(), format!("^({titles})$")];
+        Some([words, config_option(&self.arguments)].concat())
+    }
+}
+
+impl Framework for Node {
+    fn profile(&self) -> Profile {
+        Profile {
+            runner: self.tool.name(),
+            description: self.description.clone(),
+            abilities: Abilities { reordering: Reordering::WithinGroups, hosting: Hosting::InTurn, ..Abilities::default() },
+            habits: Habits { toolchain: vec![self.installed.clone()], caches: vec![self.cache.clone()], ..Habits::default() },
+            ..Profile::default()
+        }
+    }
+
+    fn list(&self, workbench: &Workbench, lister: &mut Lister) -> Result<()> {
+        let listed = match list_injected(self.command(&self.arguments, false), workbench)? {
+            Ok(listed) => listed,
+            Err(_) => bail!("{} ended before it had listed the tests", self.tool.name()),
+        };
+        listed.uncollected.into_iter().for_each(|(file, message)| lister.uncollected(&file, message));
+        listed.tests.into_iter().for_each(|test| lister.grouped_test(&test.module, test.id, &test.groups, None));
+        Ok(())
+    }
+
+    fn run(&self, assignment: &Assignment, workbench: &Workbench, relay: &mut Relay) -> Result<()> {
+        let (tests, mut arguments) = (assignment.tests(), self.arguments.clone());
+        if assignment.is_plain {
+            // Their own commands run a file's tests as they are written.
+            let Some(plain) = self.plain_arguments(&tests).filter(|_| assignment.is_in_original_order) else { return Ok(()) };
+            let start = if self.needs_modules { format!("NODE_OPTIONS={VM_MODULES} ") } else { String::new() };
+            relay.command(format!("{start}npx {} {}", self.tool.name(), shlex::try_join(plain.iter().map(String::as_str))?));
+            arguments = plain;
+        }
+        run_injected(self.command(&arguments, assignment.is_plain), self.tool.name(), &tests, workbench, relay).map(drop)
+    }
+
+    fn last_words(output: &str) -> String {
+        output.lines().rfind(|line| line.contains("FATAL ERROR") || line.contains("process.exit called")).unwrap_or_default().trim().to_owned()
+    }
+}

@@ -1,0 +1,70 @@
+//! Compiles the injected code against each module's own JUnit.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Module, maven::file_name};
+use crate::runners::{Site, site::Build};
+
+macro_rules! java_files {
+    ($($name:literal),+) => { &[$(($name, include_str!(concat!("java/flakesift/", $name)))),+] };
+}
+
+const COMMON: &[(&str, &str)] = java_files!["Main.java", "Framework.java", "Node.java", "Reporter.java", "Settings.java"];
+const JUNIT_4: &[(&str, &str)] = java_files!["Junit4.java"];
+const PLATFORM: &[(&str, &str)] = java_files!["Platform.java"];
+
+/// The version in the name of the jar `name`.
+fn version<'a>(module: &'a Module, name: &str) -> Option<&'a str> {
+    let versions = module.class_path.iter().filter_map(|jar| file_name(jar).strip_prefix(name)?.strip_suffix(".jar"));
+    versions.filter_map(|rest| rest.strip_prefix('-')).find(|version| version.starts_with(char::is_numeric))
+}
+
+/// Puts the injected classes on each module's class path, and gives the versions of JUnit and Java.
+pub fn add_launcher(site: &Site, modules: &mut [Module], folder: &Path) -> Result<String> {
+    let (mut compiled, mut versions) = (HashMap::<_, PathBuf>::new(), BTreeSet::new());
+    for module in modules.iter_mut() {
+        let (jupiter, junit_4) = (version(module, "junit-jupiter-engine"), version(module, "junit"));
+        let has_platform = version(module, "junit-platform-launcher").is_some();
+        let runs_junit_4 = junit_4.is_some() && (!has_platform || version(module, "junit-vintage-engine").is_some());
+        ensure!(
+            has_platform || junit_4.is_some_and(|version| !version.starts_with('3')),
+            "{} has tests, but neither JUnit 4 nor the JUnit Platform runs them. Leave it out with the build tool's \
+             arguments after `--`, or give --test-command",
+            if module.name.is_empty() { "the project" } else { &module.name }
+        );
+        versions.extend(jupiter.into_iter().chain(junit_4.filter(|_| runs_junit_4)).map(str::to_owned));
+
+        let sources = [COMMON, if runs_junit_4 { JUNIT_4 } else { &[] }, if has_platform { PLATFORM } else { &[] }].concat();
+        let is_needed = |jar: &&PathBuf| ["junit", "hamcrest", "opentest4j", "apiguardian"].iter().any(|name| file_name(jar).starts_with(name));
+        let jars = std::env::join_paths(module.class_path.iter().filter(is_needed))?.to_string_lossy().into_owned();
+        let key = (module.launcher.program.clone(), jars);
+        if !compiled.contains_key(&key) {
+            let classes = folder.join(compiled.len().to_string());
+            compile(site, &key.0, &key.1, &sources, &classes)?;
+            compiled.insert(key.clone(), classes);
+        }
+        module.class_path.push(compiled[&key].clone());
+    }
+    let java = site.ask(&modules.first().context("there is no module")?.launcher.program, &["-version"])?;
+    let junit = if versions.is_empty() { "Platform".into() } else { Vec::from_iter(versions).join(" and ") };
+    Ok(format!("JUnit {junit} on Java {}", java.split('"').nth(1).unwrap_or_default()))
+}
+
+fn compile(site: &Site, java: &Path, jars: &str, sources: &[(&str, &str)], classes: &Path) -> Result<()> {
+    let beside = fs::canonicalize(java)?.ancestors().skip(2).take(2).map(|home| home.join("bin/javac")).find(|javac| javac.exists());
+    let javac = beside.with_context(|| format!("{} is not part of a JDK. Point JAVA_HOME at one", java.display()))?;
+    fs::create_dir_all(classes)?;
+    let mut arguments = ["-nowarn", "-proc:none", "-classpath", jars, "-d", &classes.to_string_lossy()].map(String::from).to_vec();
+    for (name, source) in sources {
+        fs::write(classes.join(name), source)?;
+        arguments.push(classes.join(name).display().to_string());
+    }
+    site.build(Build { program: javac, arguments, ..Build::default() })
+        .context("this version of JUnit is not supported. Use 4.8 or later")
+}

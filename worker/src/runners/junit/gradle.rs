@@ -1,0 +1,71 @@
+//! Has Gradle build the tests, and records how each test task would start its JVM.
+
+use std::{collections::BTreeMap, fs, path::PathBuf};
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use super::{Module, Settings, build_tool};
+use crate::runners::{
+    Site,
+    recorder::{Launcher, added_variables},
+    site::Build,
+};
+
+/// Options of Gradle's that are commonly given their value as the next word.
+const WITH_VALUE: [&str; 8] = ["--tests", "-x", "--exclude-task", "-I", "--init-script", "-g", "--gradle-user-home", "-p"];
+
+#[derive(Deserialize)]
+struct Task {
+    folder: PathBuf,
+    task: String,
+    java: PathBuf,
+    options: Vec<String>,
+    working_folder: PathBuf,
+    variables: BTreeMap<String, String>,
+    class_path: Vec<PathBuf>,
+    forks_each_class: bool,
+    classes: Vec<String>,
+    included: Vec<String>,
+    excluded: Vec<String>,
+    included_groups: Vec<String>,
+    excluded_groups: Vec<String>,
+}
+
+pub fn build(site: &Site) -> Result<Vec<Module>> {
+    let gradle = build_tool(site, "gradlew", "gradle", "Gradle")?;
+    let (script, records) = (site.scratch().join("record.gradle"), site.scratch().join("records"));
+    fs::write(&script, include_str!("record.gradle"))?;
+    fs::create_dir(&records)?;
+    let given = &site.execution.runner_args;
+    let is_task = |at: usize| !given[at].starts_with('-') && !WITH_VALUE.iter().any(|flag| at > 0 && given[at - 1] == *flag);
+    let mut arguments = ["--quiet", "--no-daemon", "--no-configuration-cache", "--init-script"].map(String::from).to_vec();
+    arguments.extend([script.display().to_string(), format!("-Dflakesift.records={}", records.display())]);
+    arguments.extend((!(0..given.len()).any(is_task)).then(|| "test".to_owned()));
+    arguments.extend(given.iter().cloned());
+    site.build(Build { program: gradle, arguments, ..Build::default() })?;
+
+    let mut modules = Vec::new();
+    for record in fs::read_dir(&records)?.flatten() {
+        modules.push(module(site, serde_json::from_slice(&fs::read(record.path())?)?));
+        // It has every variable, secret or not.
+        fs::remove_file(record.path())?;
+    }
+    modules.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(modules)
+}
+
+fn module(site: &Site, task: Task) -> Module {
+    let Task { folder, java, options, working_folder, variables, class_path, classes, included, excluded, .. } = task;
+    let Task { included_groups, excluded_groups, forks_each_class, task: name, .. } = task;
+    let variables = added_variables(site, variables.into_iter());
+    Module {
+        name: site.relative(&folder) + &if name == "test" { String::new() } else { format!("[{name}]") },
+        launcher: Launcher { program: java, arguments: options, folder: working_folder, variables },
+        class_path,
+        forks_each_class,
+        included,
+        excluded,
+        settings: Settings { classes, included_groups, excluded_groups, ..Settings::default() },
+    }
+}

@@ -1,0 +1,59 @@
+package flakesift;
+
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+
+/** Lists a module's tests, or runs some in an order. The injected code keeps to Java 8. */
+public final class Main {
+    private Main() {}
+
+    public static void main(String[] arguments) throws IOException, ReflectiveOperationException {
+        Settings settings = new Settings(arguments[0]);
+        settings.applyToThisJvm();
+        Reporter reporter = new Reporter(System.getenv("FLAKESIFT_EVENTS"));
+        List<Class<?>> classes = load(settings, reporter);
+        Map<Integer, Runnable> turns = new TreeMap<>();
+        for (Framework framework : frameworks()) {
+            Node tests = framework.discover(classes, settings, reporter);
+            if (settings.order == null) {
+                reporter.list(tests);
+            } else if (tests.arrange(settings.order)) {
+                turns.put(tests.place, () -> framework.run(tests, reporter));
+            }
+        }
+        turns.values().forEach(Runnable::run);
+        reporter.done();
+        // A test may have left a thread running.
+        System.exit(0);
+    }
+
+    /** Loads without initialising, so that only a test's own turn can have an effect. */
+    private static List<Class<?>> load(Settings settings, Reporter reporter) {
+        List<Class<?>> classes = new ArrayList<>();
+        for (String name : settings.wantedClasses()) {
+            try {
+                Class<?> loaded = Class.forName(name, false, Main.class.getClassLoader());
+                if (!loaded.isAnonymousClass() && !loaded.isLocalClass() && loaded.getMethods().length > 0) {
+                    classes.add(loaded);
+                }
+            } catch (ClassNotFoundException | LinkageError error) {
+                reporter.uncollected(name, error);
+            }
+        }
+        return classes;
+    }
+
+    /** Each is compiled only if the module has its library. */
+    private static List<Framework> frameworks() throws ReflectiveOperationException {
+        List<Framework> found = new ArrayList<>();
+        for (String name : new String[] {"Platform", "Junit4"}) {
+            if (Main.class.getResource(name + ".class") != null) {
+                found.add((Framework) Class.forName("flakesift." + name).getDeclaredConstructor().newInstance());
+            }
+        }
+        return found;
+    }
+}

@@ -1,0 +1,135 @@
+//! Has Maven build the tests, and records how Surefire would start each module's JVM.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use walkdir::WalkDir;
+
+use super::{Module, Settings, build_tool};
+use crate::runners::{
+    Site, is_foreign,
+    recorder::{Launcher, Record, Recorder},
+    site::Build,
+};
+
+/// Surefire removes its files once the JVM has ended, and fails unless that says goodbye, in its version's words.
+const AS_SUREFIRE: &str = r#"
+for word in "$@"; do
+  for file in "$word" "$folder/$word"; do
+    case $file in */surefire*tmp) [ ! -f "$file" ] || cp "$file" "$files/" ;; esac
+  done
+  [ ! -d "$word" ] || folder=$word
+done
+printf 'Z,0,BYE!\n:maven-surefire-event:bye:\n:maven-surefire-event:\003:bye:\n'
+"#;
+/// What Surefire adds to a project's libraries that the tests need too.
+const FROM_SUREFIRE: [&str; 5] = ["junit-", "opentest4j-", "apiguardian-", "hamcrest-", "jspecify-"];
+
+type Properties = HashMap<String, String>;
+
+pub fn build(site: &Site) -> Result<Vec<Module>> {
+    let maven = build_tool(site, "mvnw", "mvn", "Maven")?;
+    refuse_tests_inside_maven(site.project)?;
+    let in_home = site.variables.get("JAVA_HOME").map(|home| Path::new(&home).join("bin/java")).filter(|java| java.exists());
+    let java = in_home.map_or_else(|| site.tool("java", "a JDK"), Ok)?;
+    let recorder = Recorder::create(site.scratch().join("jdk/bin/java"), site.scratch().join("records"), AS_SUREFIRE)?;
+    let jvm = format!("-Djvm={}", recorder.script.display());
+    let ours = [
+        "--batch-mode",
+        "--quiet",
+        "-Dstyle.color=never",
+        &jvm,
+        "-Dsurefire.useModulePath=false",
+        "-DfailIfNoTests=false",
+        "-Dsurefire.failIfNoSpecifiedTests=false",
+        "-Djacoco.skip=true",
+        "test",
+    ];
+    let arguments = [&site.execution.runner_args[..], &ours.map(String::from)].concat();
+    site.build(Build { program: maven, arguments, ..Build::default() })?;
+
+    let mut modules: Vec<Module> = Vec::new();
+    for record in recorder.records(site)? {
+        let mut module = module(site, record, &java)?;
+        // Surefire may start several JVMs for a module, or have several executions in it.
+        let same_folder = || modules.iter().filter(|known| known.launcher.folder == module.launcher.folder);
+        if same_folder().all(|known| known.settings.classes != module.settings.classes) {
+            let earlier = modules.iter().filter(|known| known.name.split('[').next() == Some(&module.name)).count();
+            module.name.extend((earlier > 0).then(|| format!("[{}]", earlier + 1)));
+            modules.push(module);
+        }
+    }
+    Ok(modules)
+}
+
+/// They would run during the build, outside any sandbox.
+fn refuse_tests_inside_maven(project: &Path) -> Result<()> {
+    let files = WalkDir::new(project).into_iter().filter_entry(|entry| {
+        entry.depth() == 0 || !(is_foreign(entry.path()) || entry.file_name() == "src")
+    });
+    for pom in files.flatten().filter(|file| file.file_name() == "pom.xml") {
+        let text: String = String::from_utf8_lossy(&fs::read(pom.path())?).split_whitespace().collect();
+        let live: String = text.split("<!--").map(|part| part.split_once("-->").map_or(part, |(_, after)| after)).collect();
+        if let Some(setting) = ["<forkCount>0<", "<forkMode>never<", "<jvm>"].iter().find(|setting| live.contains(**setting)) {
+            bail!(
+                "{} sets {}, which keeps flakesift from starting the tests itself. Leave it out, or give \
+                 --test-command 'mvn test' to judge the suite as a whole",
+                pom.path().display(),
+                setting.trim_end_matches('<')
+            );
+        }
+    }
+    Ok(())
+}
+
+fn module(site: &Site, Record { launcher, files }: Record, java: &Path) -> Result<Module> {
+    let (mut booter, mut system_properties) = (Properties::new(), BTreeMap::new());
+    for file in fs::read_dir(files)?.flatten() {
+        let properties = java_properties::read(fs::File::open(file.path())?).context("cannot read Surefire's settings")?;
+        if properties.contains_key("classPathUrl.0") {
+            booter = properties;
+        } else {
+            system_properties.extend(properties);
+        }
+    }
+    let numbered = |prefix: &str| -> Vec<String> { (0..).map_while(|at| booter.get(&format!("{prefix}.{at}")).cloned()).collect() };
+    let get = |name: &str| booter.get(name).map_or("", String::as_str);
+    let groups = |name| get(name).split(',').map(str::trim).filter(|group| !group.is_empty()).map(str::to_owned).collect();
+
+    let mut class_path: Vec<PathBuf> = numbered("classPathUrl").into_iter().map(Into::into).collect();
+    if class_path.is_empty() {
+        bail!("this version of Surefire is not supported. Use 2.12 or later");
+    }
+    let is_wanted = |jar: &PathBuf| FROM_SUREFIRE.iter().any(|start| file_name(jar).starts_with(start));
+    class_path.extend(numbered("surefireClassPathUrl").into_iter().map(Into::into).filter(is_wanted));
+    let mut classes = numbered("tc");
+    classes.sort();
+    let settings = Settings {
+        classes,
+        included_groups: groups("groups"),
+        excluded_groups: groups("excludegroups"),
+        platform_parameters: java_properties::read(get("configurationParameters").as_bytes())?.into_iter().collect(),
+        enables_assertions: get("enableAssertions") != "false",
+        system_properties,
+    };
+    let base = settings.system_properties.get("basedir").map_or(launcher.folder.clone(), Into::into);
+    let is_option = |word: &String| word != "-jar" && !word.ends_with("ForkedBooter");
+    let Launcher { arguments, folder, mut variables, .. } = launcher;
+    variables.retain(|name, _| name != "CLASSPATH");
+    Ok(Module {
+        name: site.relative(&base),
+        launcher: Launcher { program: java.into(), arguments: arguments.into_iter().take_while(is_option).collect(), folder, variables },
+        class_path,
+        forks_each_class: !get("forkTestSet").is_empty(),
+        settings,
+        ..Module::default()
+    })
+}
+
+pub fn file_name(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}

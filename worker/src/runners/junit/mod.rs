@@ -1,0 +1,212 @@
+//! JUnit 4, 5 and 6, as Maven or Gradle would start them. A module is one of theirs, and runs in one JVM.
+
+mod compile;
+mod gradle;
+mod maven;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Result, ensure};
+use flakesift_core::suite::{Abilities, Hosting, Reordering};
+use flakesift_proto::v1::Execution;
+use nix::sys::signal::Signal;
+use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
+
+use super::{Kind, Runner, Sign, Site, recorder::Launcher};
+use crate::driver::{
+    self, Assignment, Framework, Lister, Profile, Relay, Workbench, by_module, list_injected, run_injected,
+};
+
+pub const KIND: Kind = Kind { name: "junit", recognises, open, drive: Some(driver::drive::<Junit>) };
+
+const BUILD_FILES: [&str; 5] = ["pom.xml", "settings.gradle.kts", "settings.gradle", "build.gradle.kts", "build.gradle"];
+const ROOT: &str = ".";
+/// Linux allows an argument 128 KiB.
+const LONGEST_ARGUMENT: usize = 100_000;
+const MOST_FRAMES: usize = 6;
+
+fn recognises(project: &Path, _: &Execution) -> Option<Sign> {
+    Sign::first_file(project, &BUILD_FILES)
+}
+
+fn open(site: &Site) -> Result<Box<dyn Runner>> {
+    let build = |folder: &Path| {
+        let is_maven = site.project.join(BUILD_FILES[0]).is_file();
+        let (tool, mut modules) = if is_maven { ("Maven", maven::build(site)?) } else { ("Gradle", gradle::build(site)?) };
+        modules.retain(|module| !module.settings.classes.is_empty());
+        ensure!(!modules.is_empty(), "no tests were collected, because {tool} has no test classes to run");
+        let description = format!("{}, by {tool}", compile::add_launcher(site, &mut modules, folder)?);
+        Ok(Junit { description, modules })
+    };
+    driver::runner(site.build_once(KIND.name, build)?, site)
+}
+
+/// The project's own wrapper if it has one.
+fn build_tool(site: &Site, wrapper: &str, name: &str, install: &str) -> Result<PathBuf> {
+    site.variables.find_program(&format!("./{wrapper}"), site.project).map_or_else(|| site.tool(name, install), Ok)
+}
+
+#[derive(Serialize, Deserialize)]
+struct Junit {
+    description: String,
+    modules: Vec<Module>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Module {
+    /// Its folder, from the project's. Empty for that itself.
+    name: String,
+    /// The JVM and its options.
+    launcher: Launcher,
+    class_path: Vec<PathBuf>,
+    /// The build starts a JVM for each class.
+    forks_each_class: bool,
+    /// Patterns of Gradle's, over a test's class and method.
+    included: Vec<String>,
+    excluded: Vec<String>,
+    settings: Settings,
+}
+
+/// What the injected code is told.
+#[derive(Default, Serialize, Deserialize)]
+struct Settings {
+    classes: Vec<String>,
+    /// Tags or categories.
+    included_groups: Vec<String>,
+    excluded_groups: Vec<String>,
+    system_properties: BTreeMap<String, String>,
+    platform_parameters: BTreeMap<String, String>,
+    enables_assertions: bool,
+}
+
+impl Settings {
+    fn as_properties(&self) -> String {
+        let mut properties = BTreeMap::from([
+            ("classes".to_owned(), self.classes.join("\n")),
+            ("includedGroups".to_owned(), self.included_groups.join("\n")),
+            ("excludedGroups".to_owned(), self.excluded_groups.join("\n")),
+            ("enablesAssertions".to_owned(), self.enables_assertions.to_string()),
+        ]);
+        for (prefix, entries) in [("system", &self.system_properties), ("platform", &self.platform_parameters)] {
+            properties.extend(entries.iter().map(|(name, value)| (format!("{prefix}.{name}"), value.clone())));
+        }
+        let escaped = |text: &str| -> String {
+            let escape = |unit: u16| match char::from_u32(unit.into()).filter(char::is_ascii_alphanumeric) {
+                Some(plain) => plain.to_string(),
+                None => format!("\\u{unit:04x}"),
+            };
+            text.encode_utf16().map(escape).collect()
+        };
+        properties.iter().map(|(name, value)| format!("{}={}\n", escaped(name), escaped(value))).collect()
+    }
+}
+
+impl Module {
+    fn label(&self) -> &str {
+        if self.name.is_empty() { ROOT } else { &self.name }
+    }
+
+    /// What the injected code calls the test with this id, if it is of this module.
+    fn own<'a>(&self, id: &'a str) -> Option<&'a str> {
+        let own = if self.name.is_empty() { id } else { id.strip_prefix(&*self.name)?.strip_prefix("::")? };
+        // A parameter's name may hold anything, but only after the class.
+        own.split(['#', '[']).next().is_some_and(|class| !class.contains("::")).then_some(own)
+    }
+
+    fn selects(&self, id: &str) -> bool {
+        let whole = id.split(['[', '(']).next().unwrap_or(id).replace('#', ".");
+        let simple = id.split(['#', '$']).next().and_then(|class| class.rfind('.')).map_or(0, |dot| dot + 1);
+        let matches = |pattern: &String| {
+            let name = if pattern.starts_with(char::is_uppercase) { &whole[simple..] } else { &whole };
+            ["", ".*", "$*"].iter().any(|rest| WildMatch::new(&format!("{pattern}{rest}")).matches(name))
+        };
+        (self.included.is_empty() || self.included.iter().any(matches)) && !self.excluded.iter().any(matches)
+    }
+
+    fn command(&self, workbench: &Workbench) -> Result<Command> {
+        let class_path = std::env::join_paths(&self.class_path)?.to_string_lossy().into_owned();
+        let mut command = self.launcher.program();
+        command.args(&self.launcher.arguments).arg("-classpath");
+        if class_path.len() > LONGEST_ARGUMENT {
+            let quoted = format!("\"{}\"", class_path.replace('\\', "\\\\").replace('"', "\\\""));
+            command.arg(format!("@{}", workbench.file("class-path", [&*quoted])?.display()));
+        } else {
+            command.arg(class_path);
+        }
+        command.arg("flakesift.Main").arg(workbench.file("settings", [&*self.settings.as_properties()])?);
+        Ok(command)
+    }
+}
+
+impl Framework for Junit {
+    fn profile(&self) -> Profile {
+        let (reordering, hosting) = (Reordering::WithinGroups, Hosting::Apart);
+        Profile {
+            runner: KIND.name,
+            description: self.description.clone(),
+            abilities: Abilities { reordering, hosting, replay_only: true, ..Abilities::default() },
+            stack_signal: Some(Signal::SIGQUIT),
+            ..Profile::default()
+        }
+    }
+
+    fn list(&self, workbench: &Workbench, lister: &mut Lister) -> Result<()> {
+        for module in &self.modules {
+            lister.loading(0);
+            let listed = match list_injected(module.command(workbench)?, workbench)? {
+                Ok(listed) => listed,
+                Err(ended) => {
+                    lister.uncollected(module.label(), ended.explanation());
+                    continue;
+                }
+            };
+            listed.uncollected.into_iter().for_each(|(class, message)| lister.uncollected(&class, message));
+            for test in listed.tests.into_iter().filter(|test| module.selects(&test.id)) {
+                let id = if module.name.is_empty() { test.id } else { format!("{}::{}", module.name, test.id) };
+                lister.grouped_test(module.label(), id, &test.groups, test.pin);
+            }
+        }
+        Ok(())
+    }
+
+    fn run(&self, assignment: &Assignment, workbench: &Workbench, relay: &mut Relay) -> Result<()> {
+        let module_of = |id| self.modules.iter().position(|module| module.own(id).is_some());
+        for (module, mut tests) in by_module(&assignment.tests(), module_of) {
+            let module = &self.modules[module];
+            tests.iter_mut().for_each(|test| test.id = module.own(test.id).unwrap_or(test.id));
+            let jvm_of = |id| Some(str::split(id, ['#', '$', '/']).next().filter(|_| module.forks_each_class));
+            for (_, tests) in by_module(&tests, jvm_of) {
+                if !run_injected(module.command(workbench)?, module.label(), &tests, workbench, relay)? {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The main thread's own frames in a thread dump.
+    fn last_words(output: &str) -> String {
+        let Some((_, dump)) = output.rsplit_once("\"main\" #") else { return String::new() };
+        let frames = dump.lines().take_while(|line| !line.is_empty()).map(str::trim).filter(|line| line.starts_with("at "));
+        frames.take_while(|frame| !frame.contains(".reflect.")).take(MOST_FRAMES).collect::<Vec<_>>().join("\n")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gradles_patterns_select_by_package_class_or_method() {
+        let selects = |pattern: &str| {
+            Module { included: vec![pattern.into()], ..Module::default() }.selects("com.acme.CartTest$Empty#total[1.5]")
+        };
+        assert!(["com.acme", "CartTest", "*Test", "com.*.CartTest$Empty.total", "*.tot*"].into_iter().all(selects));
+        assert!(!["com.ac", "Cart", "acme", "*.other"].into_iter().any(selects));
+    }
+}

@@ -1,0 +1,63 @@
+//! A job's `--setup` command, and builds. What they write stays, but no process of theirs does.
+
+use std::{ffi::OsString, path::Path, time::Duration};
+
+use anyhow::{Result, anyhow};
+use flakesift_proto::v1::Execution;
+
+use super::{Exit, Process, Scratch, blueprint::Blueprint};
+use crate::{Trouble, tail::Tail};
+
+const TIME_LIMIT: Duration = Duration::from_secs(3600);
+/// To read what is left in its pipe.
+const DRAIN: Duration = Duration::from_secs(2);
+
+pub(crate) struct Failed {
+    /// In words that fit after "it".
+    pub how: String,
+    /// The end of what it printed.
+    pub output: String,
+}
+
+pub(crate) async fn run_setup(execution: &Execution, project: &Path) -> Result<(), Trouble> {
+    let scratch = Scratch::create().map_err(Trouble::Fault)?;
+    let command = ["/bin/sh", "-c", &execution.setup].map(OsString::from);
+    match run_unconfined(&command, &[], execution, project, &scratch).await.map_err(Trouble::Fault)? {
+        None => Ok(()),
+        Some(Failed { how, output }) => Err(Trouble::Refusal(anyhow!(
+            "the --setup command {how}. Check that it works in a fresh checkout.\n{output}"
+        ))),
+    }
+}
+
+/// It gets the job's variables, and `variables` over those. An error is a fault of ours.
+pub(crate) async fn run_unconfined(
+    command: &[OsString],
+    variables: &[(String, String)],
+    execution: &Execution,
+    project: &Path,
+    scratch: &Scratch,
+) -> Result<Option<Failed>> {
+    let blueprint = Blueprint { folder: project.to_owned(), ..Blueprint::default() };
+    let variables = execution.env.iter().chain(variables.iter().map(|(name, value)| (name, value)));
+    let variables = variables.map(|(name, value)| (name.as_str(), Some(value.into())));
+    let mut process = Process::start(&blueprint, command, variables.chain([("PWD", Some(project.into()))]), scratch)?;
+    let mut output = Tail::default();
+    let watch = async {
+        loop {
+            tokio::select! {
+                exit = process.helper.exit() => return exit,
+                () = output.read_from(&mut process.output), if !output.closed => {}
+            }
+        }
+    };
+    let how = match tokio::time::timeout(TIME_LIMIT, watch).await.ok().transpose()? {
+        Some(Exit::Code(0)) => return Ok(None),
+        Some(Exit::Code(code)) => format!("failed, with status {code}"),
+        Some(Exit::Signal(signal)) => format!("was killed by {signal}"),
+        Some(Exit::Failed(error)) => format!("could not run: {error}"),
+        None => "did not end within an hour".to_owned(),
+    };
+    tokio::time::timeout(DRAIN, output.read_to_end(&mut process.output)).await.ok();
+    Ok(Some(Failed { how, output: output.last_lines() }))
+}
