@@ -143,6 +143,8 @@ pub enum IncidentKind {
     SharedTeardown,
     /// The process ended outside any test.
     EndedEarly,
+    /// Something else failed outside any test, and the tests went on.
+    OutsideTests,
 }
 
 /// What a run did. Passes are implied: every position below `reached` without an exception passed.

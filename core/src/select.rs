@@ -92,7 +92,8 @@ pub fn matching<'a>(ids: impl Iterator<Item = &'a str> + Clone, pattern: &str) -
     let glob = WildMatch::new(pattern);
     let exact = |id: &str| id == pattern;
     let inside = |id: &str| {
-        id.strip_prefix(container).is_some_and(|rest| ["::", "/", "[", "#", "$"].iter().any(|start| rest.starts_with(start)))
+        id.strip_prefix(container)
+            .is_some_and(|rest| ["::", "/", "[", "#", "$"].iter().any(|start| rest.starts_with(start)))
     };
     let like = |id: &str| glob.matches(id);
     // In this order, because an id may itself hold `*` or `?`.

@@ -45,7 +45,8 @@ impl worker::Listing {
             tests: pin.tests.iter().map(|test| test.0).collect(),
             anchor: encode_anchor(pin.anchor),
         };
-        let Abilities { reordering, hosting, unseeded, replay_only, overlay, private_network, forks } = suite.abilities();
+        let Abilities { reordering, hosting, unseeded, replay_only, overlay, private_network, forks } =
+            suite.abilities();
         Self {
             tests: suite.tests().iter().map(test).collect(),
             modules: suite.modules().to_vec(),

@@ -23,7 +23,7 @@ paired_enums!(encode_pattern, decode_pattern, "pattern", Pattern, worker::Patter
     Original => Unspecified, Flat => Flat, Grouped => Grouped, FlatPairs => FlatPairs, GroupedPairs => GroupedPairs,
 });
 paired_enums!(encode_incident, decode_incident, "kind of incident", IncidentKind, worker::IncidentKind, {
-    Collection => Collection, SharedTeardown => SharedTeardown, EndedEarly => EndedEarly,
+    Collection => Collection, SharedTeardown => SharedTeardown, EndedEarly => EndedEarly, OutsideTests => OutsideTests,
 });
 
 fn positions(tests: &[TestIx]) -> worker::Positions {

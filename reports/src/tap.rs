@@ -17,10 +17,14 @@ impl Tap {
     pub fn read_line(&mut self, line: &str) {
         let line = line.trim_end();
         let result = |word| line.strip_prefix(word).filter(|rest: &&str| rest.is_empty() || rest.starts_with(' '));
-        if let Some((is_ok, rest)) = result("ok").map(|rest| (true, rest)).or(result("not ok").map(|rest| (false, rest))) {
+        if let Some((is_ok, rest)) =
+            result("ok").map(|rest| (true, rest)).or(result("not ok").map(|rest| (false, rest)))
+        {
             self.cases.push(case(is_ok, rest, self.cases.len() + 1));
             self.in_diagnostics = true;
-        } else if let Some(count) = line.strip_prefix("1..").and_then(|rest| rest.split([' ', '#']).next()?.parse().ok()) {
+        } else if let Some(count) =
+            line.strip_prefix("1..").and_then(|rest| rest.split([' ', '#']).next()?.parse().ok())
+        {
             (self.planned, self.in_diagnostics) = (Some(count), false);
         } else if line.starts_with("# Subtest") || line == "  ..." {
             self.in_diagnostics = false;
@@ -52,7 +56,8 @@ fn case(is_ok: bool, rest: &str, number: usize) -> Case {
     let directive = |word: &str| {
         let starts = |&at: &usize| {
             let text = rest[at + 1..].trim_start();
-            (at == 0 || rest[..at].ends_with(' ')) && text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(word))
+            (at == 0 || rest[..at].ends_with(' '))
+                && text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(word))
         };
         rest.match_indices('#').map(|(at, _)| at).find(starts)
     };

@@ -1,4 +1,4 @@
-//! Scenarios against the real binary, with real pytest processes.
+//! Scenarios against the real binary, with real test frameworks.
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
@@ -12,6 +12,7 @@ mod misbehaviour;
 mod plugins;
 mod project;
 mod python;
+mod runners;
 mod sandbox;
 mod stores;
 mod verdicts;

@@ -60,7 +60,7 @@ pub enum Event {
     SharedTeardownOver {
         error: Option<String>,
     },
-    /// Something that several tests share failed after the last of them.
+    /// Something failed that is no test's own, such as the teardown of a class.
     SharedFailure {
         name: String,
         message: String,

@@ -85,7 +85,8 @@ impl Executor {
             let scratch = Scratch::create()?;
             let (runner, notes) = runners::open(&Site::new(&execution, &project, &scratch, builds, abandoned))?;
             let sandbox = Sandbox::probe(&execution, &project, scratch, runner.habits())?;
-            let forks = (runner.abilities().forks && sandbox.can_undo() && !execution.no_fork).then(ForkServers::default);
+            let forks =
+                (runner.abilities().forks && sandbox.can_undo() && !execution.no_fork).then(ForkServers::default);
             let late_reports = runner.reports_late().then(LateReports::default);
             Ok(Self { forks, runner, sandbox: Arc::new(sandbox), project, notes, late_reports })
         };
@@ -111,8 +112,7 @@ impl Executor {
         let place =
             Place { slot, run: 0, isolation: Isolation { overlay, private_network: false }, loads_everything: true };
         let mut transcript = Transcript::new(0);
-        let (death, _) =
-            self.execute(place, None, None, None, &mut transcript).await.map_err(Trouble::Refusal)?;
+        let (death, _) = self.execute(place, None, None, None, &mut transcript).await.map_err(Trouble::Refusal)?;
         let hints = std::mem::take(&mut transcript.hints);
         let notes = [self.notes.clone(), std::mem::take(&mut transcript.notes), self.sandbox.notes()].concat();
         let name = self.runner.describe();
@@ -132,8 +132,7 @@ impl Executor {
             )));
         }
         let uncollected = uncollected.into_iter().map(Into::into).collect();
-        Ok(Listing { uncollected, notes, description: name, hints, ..Listing::default() }
-            .with_suite(&suite))
+        Ok(Listing { uncollected, notes, description: name, hints, ..Listing::default() }.with_suite(&suite))
     }
 
     pub async fn run(&self, request: &Request<'_>) -> Result<RunResult, Trouble> {

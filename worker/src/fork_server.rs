@@ -153,7 +153,14 @@ impl Server {
 
     /// Sends instructions that should leave the server parked at `depth`, and has the sandbox follow.
     async fn park(&mut self, fork: &Fork<'_>, instructions: String, depth: u8, undo: Undo) -> Result<()> {
-        let watch = Watch { runner: fork.runner, instructions, test_timeout: FIRST_TIMEOUT, loading_timeout: None, gate: None, is_fork: true };
+        let watch = Watch {
+            runner: fork.runner,
+            instructions,
+            test_timeout: FIRST_TIMEOUT,
+            loading_timeout: None,
+            gate: None,
+            is_fork: true,
+        };
         match supervise(&mut self.process, watch, &mut Transcript::new(0)).await?.0 {
             Supervised::Parked(Parked { obstacle: Some(obstacle), .. }) => bail!(obstacle),
             Supervised::Parked(parked) => ensure!(parked.depth == depth, "loading ended the process"),
@@ -166,8 +173,14 @@ impl Server {
     async fn run(&mut self, fork: &Fork<'_>, transcript: &mut Transcript) -> Result<(Death, bool)> {
         let step = ForkStep::Run { tests: &fork.plan.tests, seed: fork.plan.seeds.generator, run: fork.place.run };
         let instructions = serde_json::to_string(&step)?;
-        let watch =
-            Watch { runner: fork.runner, instructions, test_timeout: fork.test_timeout, loading_timeout: None, gate: None, is_fork: true };
+        let watch = Watch {
+            runner: fork.runner,
+            instructions,
+            test_timeout: fork.test_timeout,
+            loading_timeout: None,
+            gate: None,
+            is_fork: true,
+        };
         Ok(match supervise(&mut self.process, watch, transcript).await?.0 {
             Supervised::Ended(death) => (death, false),
             Supervised::Parked(Parked { depth, exit, .. }) => {

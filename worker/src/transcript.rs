@@ -137,7 +137,7 @@ impl Transcript {
                     self.started[test] = false;
                 }
             }
-            Event::SharedFailure { name, message } => self.incident(IncidentKind::SharedTeardown, name, message),
+            Event::SharedFailure { name, message } => self.incident(IncidentKind::OutsideTests, name, message),
             Event::Command { command } => self.result.command = Some(command),
             Event::Died { exit } => self.died = Some(exit),
             Event::Start { test } => {

@@ -64,7 +64,8 @@ impl Workspace {
 }
 
 fn mark_ready(folder: &Path) -> std::io::Result<()> {
-    let bytes = WalkDir::new(folder).into_iter().flatten().filter_map(|entry| Some(entry.metadata().ok()?.blocks() * 512));
+    let bytes =
+        WalkDir::new(folder).into_iter().flatten().filter_map(|entry| Some(entry.metadata().ok()?.blocks() * 512));
     fs::write(folder.join(READY), bytes.sum::<u64>().to_string())
 }
 

@@ -103,6 +103,9 @@ impl Expenses {
                 IncidentKind::SharedTeardown => Some(format!(
                     "The teardown of {subject} failed in {runs}. Tests share it, so none is blamed: {message}"
                 )),
+                IncidentKind::OutsideTests => {
+                    Some(format!("{subject} failed outside any test in {runs}, so none is blamed: {message}"))
+                }
                 IncidentKind::EndedEarly => {
                     Some(format!("The test process ended outside any test in {runs}: {message}"))
                 }

@@ -3,7 +3,7 @@
 mod access;
 mod api;
 mod faults;
-mod harness;
+pub mod harness;
 mod jobs;
 mod operations;
 mod proxy;

@@ -122,7 +122,8 @@ pub(super) fn watch(mut command: Command, named_pipe: Option<&Path>, mut hear: i
                 tail.add(&chunk[..length]);
                 io::stderr().write_all(&chunk[..length]).ok();
             }
-            source.split(&chunk[..length], |line| hear(if number == 0 { Line::Printed(line) } else { Line::Sent(line) }));
+            source
+                .split(&chunk[..length], |line| hear(if number == 0 { Line::Printed(line) } else { Line::Sent(line) }));
         }
     }
     if !sources[0].partial.is_empty() {
@@ -130,7 +131,10 @@ pub(super) fn watch(mut command: Command, named_pipe: Option<&Path>, mut hear: i
     }
     let status = waiter.join().map_err(|_| anyhow!("cannot wait for a test process"))??;
     let signal = || status.signal().and_then(|number| Signal::try_from(number).ok()).map_or("a signal", Signal::as_str);
-    Ok(Ended { exit: status.code().map_or_else(|| Exit::Signal(signal().into()), Exit::Code), output: tail.last_lines() })
+    Ok(Ended {
+        exit: status.code().map_or_else(|| Exit::Signal(signal().into()), Exit::Code),
+        output: tail.last_lines(),
+    })
 }
 
 struct Source {

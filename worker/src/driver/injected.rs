@@ -18,14 +18,22 @@ use crate::event::Ending;
 #[serde(tag = "event", rename_all = "snake_case")]
 enum Message {
     Test(Found),
-    Uncollected { module: String, message: String },
+    Uncollected {
+        module: String,
+        message: String,
+    },
     /// `test` is a line of the file, from 0, or null for a test that was not asked for. A set-up may send this for the
     /// first test that needs it.
-    Start { test: Option<usize> },
+    Start {
+        test: Option<usize>,
+    },
     /// Another module is being loaded.
     Loading,
     End(Ending),
-    SharedFailure { name: String, message: String },
+    SharedFailure {
+        name: String,
+        message: String,
+    },
     Done,
 }
 

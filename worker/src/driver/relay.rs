@@ -41,7 +41,14 @@ pub struct Relay<'a> {
 
 impl<'a> Relay<'a> {
     pub(super) fn new(channel: &'a mut Channel, tests: usize) -> Self {
-        Self { channel, has_ended: vec![false; tests], running: None, any_started: false, any_failed: false, is_cut_short: false }
+        Self {
+            channel,
+            has_ended: vec![false; tests],
+            running: None,
+            any_started: false,
+            any_failed: false,
+            is_cut_short: false,
+        }
     }
 
     /// A process is about to start, and may take this much longer than is usual to reach a test.

@@ -84,7 +84,8 @@ fn described(found: &[(&Kind, Sign)], folder: &Path) -> Vec<String> {
 /// The projects directly inside `project` that are not for the `chosen` runner.
 fn below(project: &Path, chosen: Option<&Kind>) -> String {
     let entries = std::fs::read_dir(project).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut folders: Vec<PathBuf> = entries.filter(|path| path.is_dir() && !is_foreign(path)).take(MOST_FOLDERS).collect();
+    let mut folders: Vec<PathBuf> =
+        entries.filter(|path| path.is_dir() && !is_foreign(path)).take(MOST_FOLDERS).collect();
     folders.sort();
     let inside = |folder: &PathBuf| {
         let mut found = signs(folder, &Execution::default());

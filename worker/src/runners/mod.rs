@@ -140,6 +140,14 @@ impl Variables {
     }
 }
 
+/// The words as a user would type them.
+fn shell_line(words: &[String]) -> Result<String> {
+    let is_plain =
+        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./:=,+@".contains(c));
+    let quoted = words.iter().map(|word| if is_plain(word) { Ok(word.into()) } else { shlex::try_quote(word) });
+    Ok(quoted.collect::<Result<Vec<_>, _>>()?.join(" "))
+}
+
 pub fn runner_names() -> impl Iterator<Item = &'static str> {
     KINDS.iter().map(|kind| kind.name)
 }

@@ -110,7 +110,9 @@ impl<'a> Site<'a> {
 
     /// `path` from the project's folder, as ids have it. Empty for that folder itself.
     pub fn relative(&self, path: &Path) -> String {
-        let shared = self.project.ancestors().enumerate().find_map(|(up, above)| Some((up, path.strip_prefix(above).ok()?)));
-        shared.map_or_else(|| path.display().to_string(), |(up, rest)| format!("{}{}", "../".repeat(up), rest.display()))
+        let shared =
+            self.project.ancestors().enumerate().find_map(|(up, above)| Some((up, path.strip_prefix(above).ok()?)));
+        shared
+            .map_or_else(|| path.display().to_string(), |(up, rest)| format!("{}{}", "../".repeat(up), rest.display()))
     }
 }

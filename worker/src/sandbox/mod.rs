@@ -113,7 +113,12 @@ impl Sandbox {
             known_sockets: passthrough::sockets_near_the_top_of(&temporary),
             home,
             temporary,
-            shared: execution.shared_paths.iter().map(share).chain(habits.caches.iter().cloned().map(Ok)).collect::<Result<_>>()?,
+            shared: execution
+                .shared_paths
+                .iter()
+                .map(share)
+                .chain(habits.caches.iter().cloned().map(Ok))
+                .collect::<Result<_>>()?,
             before_run: execution.before_run.clone(),
             after_run: execution.after_run.clone(),
             variables: execution.env.clone(),

@@ -65,7 +65,9 @@ impl Arguments {
                 "--ignored" | "--include-ignored" => parsed.ignored.push(word),
                 "--skip" => parsed.filter.extend([word].into_iter().chain(words.next())),
                 name if HARNESS_WITH_VALUE.contains(&name) => drop(words.next()),
-                name if !name.starts_with('-') || ["--exact", "--skip"].contains(&flag(name)) => parsed.filter.push(word),
+                name if !name.starts_with('-') || ["--exact", "--skip"].contains(&flag(name)) => {
+                    parsed.filter.push(word)
+                }
                 _ => {}
             }
         }

@@ -58,7 +58,10 @@ pub fn build(site: &Site, folder: &Path) -> Result<Cargo> {
 
     let recorder = Recorder::create(site.scratch().join("record"), site.scratch().join("records"), "")?;
     let script = recorder.script.display().to_string();
-    ensure!(!script.contains(char::is_whitespace), "cargo cannot start {script}. Point TMPDIR at a path without spaces");
+    ensure!(
+        !script.contains(char::is_whitespace),
+        "cargo cannot start {script}. Point TMPDIR at a path without spaces"
+    );
     let test = |more: &[&str]| -> Vec<String> {
         let own = arguments.build.iter().chain(&arguments.targets).map(String::as_str);
         ["test"].into_iter().chain(own).chain(more.iter().copied()).map(str::to_owned).collect()
@@ -69,8 +72,10 @@ pub fn build(site: &Site, folder: &Path) -> Result<Cargo> {
     site.build(Build { output_file: Some(&messages), ..compile })?;
     let messages = fs::read_to_string(messages)?;
     let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
-    let artifacts: HashMap<PathBuf, Artifact> =
-        artifacts.filter(|artifact| artifact.profile.test).map(|artifact| (artifact.executable.clone(), artifact)).collect();
+    let artifacts: HashMap<PathBuf, Artifact> = artifacts
+        .filter(|artifact| artifact.profile.test)
+        .map(|artifact| (artifact.executable.clone(), artifact))
+        .collect();
 
     // A project's own runner for the host would win over one for any target.
     let for_host = format!("CARGO_TARGET_{}_RUNNER", host.to_uppercase().replace(['-', '.'], "_"));
@@ -81,7 +86,8 @@ pub fn build(site: &Site, folder: &Path) -> Result<Cargo> {
     let variables = vec![(for_host.clone(), script)];
     site.build(Build { program: cargo, arguments: record, variables, output_file: None })?;
 
-    let (mut binaries, mut documented, mut target_folder) = (Vec::<Binary>::new(), Vec::new(), site.project.join("target"));
+    let (mut binaries, mut documented, mut target_folder) =
+        (Vec::<Binary>::new(), Vec::new(), site.project.join("target"));
     for record in recorder.records(site)? {
         let Launcher { arguments: words, folder, mut variables, .. } = record.launcher;
         let (program, words) = words.split_first().context("cargo started nothing")?;
@@ -97,7 +103,8 @@ pub fn build(site: &Site, folder: &Path) -> Result<Cargo> {
             documented.push(module.clone());
         }
         let is_target_folder = |folder: &&Path| folder.join("CACHEDIR.TAG").exists();
-        target_folder = artifact.executable.ancestors().filter(is_target_folder).last().map_or(target_folder, Path::to_owned);
+        target_folder =
+            artifact.executable.ancestors().filter(is_target_folder).last().map_or(target_folder, Path::to_owned);
         binaries.push(Binary {
             module,
             selection: kind.map_or(vec!["--lib".into()], |kind| vec![format!("--{kind}"), name.clone()]),

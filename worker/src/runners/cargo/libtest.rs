@@ -81,14 +81,16 @@ fn failure(Event { stdout, message, .. }: &Event) -> Ending {
 /// Its message and then its place, without the thread's number or a backtrace.
 fn last_panic(output: &str) -> Option<String> {
     let (place, rest) = output.rsplit_once(" panicked at ")?.1.split_once('\n')?;
-    let is_message = |line: &&str| !["note: run with `RUST_BACKTRACE", "stack backtrace:"].iter().any(|end| line.starts_with(end));
+    let is_message =
+        |line: &&str| !["note: run with `RUST_BACKTRACE", "stack backtrace:"].iter().any(|end| line.starts_with(end));
     let message = rest.lines().take_while(is_message).collect::<Vec<_>>().join("\n");
     Some(format!("{}\nat {}", message.trim_end(), place.trim_end_matches(':')))
 }
 
 /// What was printed past the harness's capture since the last event, such as the news of a stack overflow.
 pub fn last_words(output: &str) -> String {
-    let since = output.rsplit_once(EVENT_START).map_or(output, |(_, rest)| rest.split_once('\n').map_or("", |(_, rest)| rest));
+    let since =
+        output.rsplit_once(EVENT_START).map_or(output, |(_, rest)| rest.split_once('\n').map_or("", |(_, rest)| rest));
     let lines: Vec<&str> = since.trim().lines().collect();
     lines[lines.len().saturating_sub(MOST_LAST_WORDS)..].join("\n")
 }

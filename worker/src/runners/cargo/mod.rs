@@ -17,7 +17,7 @@ use flakesift_proto::v1::Execution;
 use serde::{Deserialize, Serialize};
 
 use self::{arguments::Arguments, libtest::Stream};
-use super::{Habits, Kind, Runner, Sign, Site, recorder::Launcher};
+use super::{Habits, Kind, Runner, Sign, Site, recorder::Launcher, shell_line};
 use crate::{
     driver::{self, Asked, Assignment, Framework, Lister, Profile, Relay, Workbench, by_module},
     event::{Ending, Reported},
@@ -108,7 +108,8 @@ impl Framework for Cargo {
         for (module, mut tests) in by_module(&assignment.tests(), module_of) {
             let binary = binaries[module];
             tests.iter_mut().for_each(|test| test.id = test.id.get(module.len() + 2..).unwrap_or_default());
-            let seed = shuffle::seed_for(&tests, assignment.is_drawn, |flags| binary.dry_run(&tests, flags, workbench))?;
+            let seed =
+                shuffle::seed_for(&tests, assignment.is_drawn, |flags| binary.dry_run(&tests, flags, workbench))?;
             // The names of a large binary would not fit on a command line.
             let is_whole = sizes.get(module) == Some(&tests.len()) && !assignment.is_plain;
             let mut flags = vec!["--test-threads=1".to_owned()];
@@ -119,7 +120,7 @@ impl Framework for Cargo {
             let mut command = binary.launcher.program();
             if assignment.is_plain {
                 let words = self.plain_words(binary, seed.is_some(), &flags);
-                typed.push(shlex::try_join(words.iter().map(String::as_str))?);
+                typed.push(shell_line(&words)?);
                 relay.command(typed.join("; "));
                 command = Command::new("cargo");
                 command.args(&self.plain_words(binary, true, &flags)[1..]);

@@ -35,7 +35,8 @@ pub fn seed_for(
         return Ok(Some(hash(&wanted)));
     }
     let model = Model::of(&wanted);
-    let seed = best_seed(first, MOST_SWAPS / wanted.len(), wanted.len(), |seed| Ok(common_end(&model.order(seed), &wanted)))?;
+    let seed =
+        best_seed(first, MOST_SWAPS / wanted.len(), wanted.len(), |seed| Ok(common_end(&model.order(seed), &wanted)))?;
     if is_drawn {
         return Ok(Some(seed));
     }
@@ -113,7 +114,11 @@ mod tests {
     fn the_model_predicts_the_harness_that_runs_this_test() {
         let harness = |flags: &[String], names: &[&str]| {
             let mut command = Command::new(std::env::current_exe().unwrap());
-            command.env(UNLOCK.0, UNLOCK.1).args(["--bench", "--test-threads=1", AS_JSON, "--exact"]).args(flags).args(names);
+            command
+                .env(UNLOCK.0, UNLOCK.1)
+                .args(["--bench", "--test-threads=1", AS_JSON, "--exact"])
+                .args(flags)
+                .args(names);
             String::from_utf8(command.output().unwrap().stdout).unwrap().lines().filter_map(started).collect::<Vec<_>>()
         };
         let all = harness(&[UNSTABLE.to_owned()], &[]);

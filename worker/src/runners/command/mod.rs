@@ -16,7 +16,7 @@ use flakesift_reports::Case;
 use serde::{Deserialize, Serialize};
 
 use self::report::{Report, ending, one_line};
-use super::{Kind, Runner, Sign, Site};
+use super::{Kind, Runner, Sign, Site, shell_line};
 use crate::{
     driver::{self, Assignment, Framework, Lister, Profile, Relay, Workbench},
     event::{Ending, Reported},
@@ -33,13 +33,16 @@ const TRIED_PAIRS: usize = 3;
 const MOST_LAST_WORDS: usize = 8;
 
 fn recognises(_: &Path, execution: &Execution) -> Option<Sign> {
-    ["test-command", "list-command"].iter().any(|name| execution.runner_options.contains_key(*name)).then_some(Sign::Asked)
+    ["test-command", "list-command"]
+        .iter()
+        .any(|name| execution.runner_options.contains_key(*name))
+        .then_some(Sign::Asked)
 }
 
 fn open(site: &Site) -> Result<Box<dyn Runner>> {
     let Execution { runner_options, runner_args, .. } = site.execution;
     let given = |name| runner_options.get(name).filter(|command: &&String| !command.trim().is_empty()).cloned();
-    let words = shlex::try_join(runner_args.iter().map(String::as_str))?;
+    let words = shell_line(runner_args)?;
     let test = [given("test-command").unwrap_or_default(), words].join(" ").trim().to_owned();
     ensure!(!test.is_empty(), "there is no command to run the tests. Give --test-command, or the command after `--`");
     driver::runner(Commands { test, list: given("list-command") }, site)
@@ -69,7 +72,9 @@ fn numbered(cases: &[Case]) -> Vec<String> {
     let mut taken = HashSet::new();
     let id = |case: &Case| {
         let name = one_line(&case.dotted_name());
-        (1..).map(|copy| if copy == 1 { name.clone() } else { format!("{name} #{copy}") }).find(|id| taken.insert(id.clone()))
+        (1..)
+            .map(|copy| if copy == 1 { name.clone() } else { format!("{name} #{copy}") })
+            .find(|id| taken.insert(id.clone()))
     };
     cases.iter().filter_map(id).collect()
 }
@@ -114,7 +119,9 @@ impl Commands {
                 )
             })?;
             if !places.is_sorted() {
-                lister.note("The --test-command did not keep the order that it was given, so OD tests can be missed.".into());
+                lister.note(
+                    "The --test-command did not keep the order that it was given, so OD tests can be missed.".into(),
+                );
             }
             return Ok(began.elapsed().as_secs_f64());
         }
@@ -153,7 +160,11 @@ impl Commands {
         match ended.exit {
             Exit::Code(0) => relay.end(Reported::Passed.into()),
             Exit::Code(code) => {
-                relay.end(Ending::new(Reported::Failed, "Exit", format!("status {code}\n{}", Self::last_words(&ended.output))));
+                relay.end(Ending::new(
+                    Reported::Failed,
+                    "Exit",
+                    format!("status {code}\n{}", Self::last_words(&ended.output)),
+                ));
             }
             Exit::Signal(_) | Exit::Failed(_) => relay.died(ended),
         }
@@ -168,7 +179,12 @@ impl Framework for Commands {
         Profile {
             runner: KIND.name,
             description: format!("`{}`", one_line(&self.test)),
-            abilities: Abilities { reordering, hosting: Hosting::InTurn, replay_only: has_orders, ..Abilities::default() },
+            abilities: Abilities {
+                reordering,
+                hosting: Hosting::InTurn,
+                replay_only: has_orders,
+                ..Abilities::default()
+            },
             reports_late: has_orders,
             ..Profile::default()
         }
@@ -186,7 +202,11 @@ impl Framework for Commands {
     fn run(&self, assignment: &Assignment, workbench: &Workbench, relay: &mut Relay) -> Result<()> {
         let ids: Vec<&str> = assignment.tests().iter().map(|test| test.id).collect();
         if assignment.is_plain {
-            let report = if self.test.contains("FLAKESIFT_REPORT") { "export FLAKESIFT_REPORT=$(mktemp -d)/report.xml; " } else { "" };
+            let report = if self.test.contains("FLAKESIFT_REPORT") {
+                "export FLAKESIFT_REPORT=$(mktemp -d)/report.xml; "
+            } else {
+                ""
+            };
             relay.command(format!("{report}{}", self.test));
         }
         if self.list.is_none() && ids == [one_line(&self.test)] {
@@ -213,7 +233,8 @@ impl Framework for Commands {
             (true, _) => {}
             (false, Some(_)) => relay.died(report.ended),
             // Nothing can tell which test was running, and the others cannot be run without it.
-            (false, None) => relay.shared_failure(&one_line(&self.test), format!("{}: {}", report.problem, report.ended.explanation())),
+            (false, None) => relay
+                .shared_failure(&one_line(&self.test), format!("{}: {}", report.problem, report.ended.explanation())),
         }
         Ok(())
     }

@@ -34,7 +34,8 @@ impl Report {
             }
         })?;
         let is_report = |entry: &walkdir::DirEntry| {
-            entry.file_type().is_file() && entry.path().extension().is_some_and(|ending| ending == "xml" || ending == "tap")
+            entry.file_type().is_file()
+                && entry.path().extension().is_some_and(|ending| ending == "xml" || ending == "tap")
         };
         let mut cases = Vec::new();
         let files: Vec<_> = WalkDir::new(&path).sort_by_file_name().into_iter().flatten().filter(is_report).collect();
@@ -42,7 +43,12 @@ impl Report {
             true => take_tap(&printed, &mut cases),
             false => files.iter().try_for_each(|file| take_file(file.path(), &mut cases)),
         };
-        Ok(Self { cases, is_complete: read.is_ok(), problem: read.err().map(|error| format!("{error:#}")).unwrap_or_default(), ended })
+        Ok(Self {
+            cases,
+            is_complete: read.is_ok(),
+            problem: read.err().map(|error| format!("{error:#}")).unwrap_or_default(),
+            ended,
+        })
     }
 }
 

@@ -35,7 +35,8 @@ impl Arguments {
         let mut words = words.iter().cloned();
         while let Some(word) = words.next() {
             let name = word.trim_start_matches('-').split('=').next().unwrap_or_default();
-            let takes_value = [&OVERRIDDEN[..], &SELECTING, &WITH_VALUE].concat().contains(&name) && !word.contains('=');
+            let takes_value =
+                [&OVERRIDDEN[..], &SELECTING, &WITH_VALUE].concat().contains(&name) && !word.contains('=');
             let list = match name {
                 _ if !word.starts_with('-') && (parsed.flags.is_empty() || word.contains(['.', '/'])) => {
                     parsed.packages.push(word);
@@ -59,7 +60,8 @@ impl Arguments {
 pub fn build(site: &Site, folder: &Path) -> Result<Go> {
     let go = site.tool("go", "Go")?;
     let version = site.ask(&go, &["env", "GOVERSION"])?;
-    let minor = version.split_once("go1.").and_then(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
+    let minor =
+        version.split_once("go1.").and_then(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
     ensure!(minor >= Some(OLDEST_MINOR), "flakesift needs Go 1.{OLDEST_MINOR} or later, and found {version:?}");
     let Arguments { mut packages, selection, flags } = Arguments::parse(&site.execution.runner_args);
     if packages.is_empty() {
@@ -101,7 +103,8 @@ pub fn build(site: &Site, folder: &Path) -> Result<Go> {
 fn write_overlay(site: &Site, folder: &Path) -> Result<String> {
     let is_seen_by_go = |entry: &DirEntry| {
         let name = entry.file_name().to_string_lossy();
-        entry.depth() == 0 || !(name.starts_with(['.', '_']) || ["testdata", "vendor", "node_modules"].contains(&&*name))
+        entry.depth() == 0
+            || !(name.starts_with(['.', '_']) || ["testdata", "vendor", "node_modules"].contains(&&*name))
     };
     fs::create_dir_all(folder)?;
     let mut replaced = BTreeMap::new();
@@ -132,7 +135,8 @@ fn package_of(source: &str) -> Option<String> {
         }
         rest = after.trim_start();
     }
-    let name = rest["package".len()..].trim_start().split(|letter: char| !letter.is_alphanumeric() && letter != '_').next()?;
+    let name =
+        rest["package".len()..].trim_start().split(|letter: char| !letter.is_alphanumeric() && letter != '_').next()?;
     Some(name.strip_suffix("_test").unwrap_or(name).to_owned())
 }
 
@@ -149,7 +153,8 @@ mod tests {
 
     #[test]
     fn packages_and_flags_are_told_apart() {
-        let parsed = Arguments::parse(&shlex::split("-tags a.b -count 5 ./cart/... -run A/b -v -short -args x.y").unwrap());
+        let parsed =
+            Arguments::parse(&shlex::split("-tags a.b -count 5 ./cart/... -run A/b -v -short -args x.y").unwrap());
         assert_eq!(parsed.packages, ["./cart/..."]);
         assert_eq!(parsed.selection, ["-run", "A/b"]);
         assert_eq!(parsed.flags, ["-tags", "a.b", "-short", "-args", "x.y"]);

@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 use self::stream::Stream;
-use super::{Kind, Runner, Sign, Site, recorder::Launcher};
+use super::{Kind, Runner, Sign, Site, recorder::Launcher, shell_line};
 use crate::driver::{self, Asked, Assignment, Framework, Lister, Profile, Relay, Workbench, by_module};
 
 pub const KIND: Kind = Kind { name: "go", recognises, open, drive: Some(driver::drive::<Go>) };
@@ -52,7 +52,11 @@ impl Framework for Go {
         Profile {
             runner: KIND.name,
             description: self.description.clone(),
-            abilities: Abilities { reordering: Reordering::WithinGroups, hosting: Hosting::Apart, ..Abilities::default() },
+            abilities: Abilities {
+                reordering: Reordering::WithinGroups,
+                hosting: Hosting::Apart,
+                ..Abilities::default()
+            },
             stack_signal: Some(Signal::SIGQUIT),
             ..Profile::default()
         }
@@ -76,14 +80,15 @@ impl Framework for Go {
     }
 
     fn run(&self, assignment: &Assignment, workbench: &Workbench, relay: &mut Relay) -> Result<()> {
-        let launchers: BTreeMap<&str, &Launcher> = self.packages.iter().map(|(name, launcher)| (&**name, launcher)).collect();
+        let launchers: BTreeMap<&str, &Launcher> =
+            self.packages.iter().map(|(name, launcher)| (&**name, launcher)).collect();
         let mut typed = Vec::new();
         for (package, tests) in by_module(&assignment.tests(), |id| Some(*launchers.get_key_value(split(id).0)?.0)) {
             let mut command = launchers[package].program();
             command.env("FLAKESIFT_TESTS", workbench.file("tests", tests.iter().map(|test| split(test.id).1))?);
             if assignment.is_plain {
                 let Some(words) = self.plain_words(package, &tests, command, workbench)? else { break };
-                typed.push(shlex::try_join(words.iter().map(String::as_str))?);
+                typed.push(shell_line(&words)?);
                 relay.command(typed.join("; "));
                 command = Command::new("go");
                 command.args(&words[1..2]).arg("-v").args(&words[2..]);
@@ -124,7 +129,8 @@ impl Go {
         let Some(seed) = seed else { return Ok(None) };
         let names = tests.iter().map(|test| name(test.id)).collect::<Vec<_>>().join("|");
         let folder = if package.starts_with('.') { package.to_owned() } else { format!("./{package}") };
-        let mut words = vec!["go".into(), "test".into(), folder, "-count=1".into(), "-run".into(), format!("^({names})$")];
+        let mut words =
+            vec!["go".into(), "test".into(), folder, "-count=1".into(), "-run".into(), format!("^({names})$")];
         words.extend((seed != "off").then(|| format!("-shuffle={seed}")));
         Ok(Some([words, self.flags.clone()].concat()))
     }

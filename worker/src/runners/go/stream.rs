@@ -85,7 +85,9 @@ impl<'a> Stream<'a> {
         match (&mut self.panic, &mut self.running) {
             (Some(panic), _) if panic.len() < MOST_LINES * MOST_LINE_BYTES => panic.extend([printed, "\n"]),
             // The framework indents what a test logs. An example's failure follows its result.
-            (None, Some(running)) if printed.starts_with("    ") || (running.status.is_some() && !printed.is_empty()) => {
+            (None, Some(running))
+                if printed.starts_with("    ") || (running.status.is_some() && !printed.is_empty()) =>
+            {
                 running.lines.push_back((running.speaker.clone(), printed.trim().to_owned()));
                 running.lines.drain(..running.lines.len().saturating_sub(MOST_LINES));
             }
@@ -95,7 +97,10 @@ impl<'a> Stream<'a> {
 
     fn switch(&mut self, action: &str, test: &str, relay: &mut Relay) {
         if action == "NAME" || test.contains('/') {
-            self.running.iter_mut().filter(|_| !test.is_empty()).for_each(|running| test.clone_into(&mut running.speaker));
+            self.running
+                .iter_mut()
+                .filter(|_| !test.is_empty())
+                .for_each(|running| test.clone_into(&mut running.speaker));
         } else if action == "PAUSE" {
             if let Some(running) = self.running.take() {
                 self.paused.entry(running.name).or_default().push_back(running.position);
@@ -158,7 +163,10 @@ impl<'a> Stream<'a> {
         match owner.filter(|_| running.status != Some(Reported::Failed) && !is_in(running.name)) {
             Some(owner) => {
                 relay.postpone();
-                relay.shared_failure(owner, format!("a goroutine that it left behind ended the process.\n{}", summary(&panic)));
+                relay.shared_failure(
+                    owner,
+                    format!("a goroutine that it left behind ended the process.\n{}", summary(&panic)),
+                );
             }
             None => relay.end(Ending::new(Reported::Panicked, "", summary(&panic))),
         }
@@ -180,7 +188,8 @@ fn summary(panic: &str) -> String {
 /// The places in a goroutine's stack, without those in the runtime or the framework.
 fn frames(stack: &str) -> String {
     let lines: Vec<&str> = stack.lines().take_while(|line| !line.is_empty()).collect();
-    let is_own = |call: &str| !["runtime", "testing.", "panic(", "created by "].iter().any(|start| call.starts_with(start));
+    let is_own =
+        |call: &str| !["runtime", "testing.", "panic(", "created by "].iter().any(|start| call.starts_with(start));
     let calls = lines.windows(2).filter(|pair| pair[1].starts_with('\t') && is_own(pair[0]));
     let place = |pair: &[&str]| format!("at {}", pair[1].trim().split(" +0x").next().unwrap_or_default());
     calls.map(place).take(MOST_FRAMES).collect::<Vec<_>>().join("\n")

@@ -11,8 +11,10 @@ use flakesift_core::suite::{Abilities, Hosting, Reordering};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Habits, Kind, Runner, Sign, Site};
-use crate::driver::{self, Asked, Assignment, Framework, Lister, Profile, Relay, Workbench, list_injected, run_injected};
+use super::{Habits, Kind, Runner, Sign, Site, shell_line};
+use crate::driver::{
+    self, Asked, Assignment, Framework, Lister, Profile, Relay, Workbench, list_injected, run_injected,
+};
 
 pub const JEST: Kind = Kind {
     name: "jest",
@@ -70,7 +72,8 @@ impl Tool {
     /// The words after its name in the project's `test` script.
     fn scripted(self, package: &Value) -> Option<Vec<String>> {
         let words = shlex::split(package["scripts"]["test"].as_str()?)?;
-        let is_tool = |word: &String| word.rsplit('/').next().is_some_and(|file| file.trim_end_matches(".js") == self.name());
+        let is_tool =
+            |word: &String| word.rsplit('/').next().is_some_and(|file| file.trim_end_matches(".js") == self.name());
         let rest = words[words.iter().position(is_tool)? + 1..].iter();
         Some(rest.take_while(|word| !["&&", "||", ";", "|"].contains(&word.as_str())).cloned().collect())
     }
@@ -82,7 +85,9 @@ impl Tool {
         if !is_scripted && other.scripted(&package).is_some() {
             return None;
         }
-        let is_named = [&package, &package["devDependencies"], &package["dependencies"]].iter().any(|table| table.get(name).is_some());
+        let is_named = [&package, &package["devDependencies"], &package["dependencies"]]
+            .iter()
+            .any(|table| table.get(name).is_some());
         let configs = CONFIG_ENDINGS.map(|ending| format!("{name}.config.{ending}"));
         Sign::first_file(project, &configs.each_ref().map(String::as_str))
             .or((is_scripted || is_named).then(|| Sign::File("package.json".into())))
@@ -90,9 +95,15 @@ impl Tool {
 
     fn open(self, site: &Site) -> Result<Box<dyn Runner>> {
         let (node, name) = (site.tool("node", "Node.js")?, self.name());
-        let installed = site.project.ancestors().map(|folder| folder.join("node_modules")).find(|folder| folder.join(name).is_dir());
+        let installed = site
+            .project
+            .ancestors()
+            .map(|folder| folder.join("node_modules"))
+            .find(|folder| folder.join(name).is_dir());
         let installed = installed.with_context(|| {
-            format!("{name} is not in the project's node_modules. Install its packages first, with `npm install` or --setup")
+            format!(
+                "{name} is not in the project's node_modules. Install its packages first, with `npm install` or --setup"
+            )
         })?;
         let package = fs::canonicalize(installed.join(name))?;
         let version = package_json(&package)["version"].as_str().unwrap_or_default().to_owned();
@@ -114,9 +125,13 @@ impl Tool {
             arguments.extend(config_option(&self.scripted(&project).unwrap_or_default()));
         }
         let needs_modules = project["scripts"]["test"].as_str().is_some_and(|script| script.contains(VM_MODULES));
-        let description = format!("{name} {version} on Node.js {}", site.ask(&node, &["--version"])?.trim_start_matches('v'));
+        let description =
+            format!("{name} {version} on Node.js {}", site.ask(&node, &["--version"])?.trim_start_matches('v'));
         let installed = fs::canonicalize(installed)?;
-        driver::runner(Node { tool: self, description, node, needs_modules, installed, package, injected, cache, arguments }, site)
+        driver::runner(
+            Node { tool: self, description, node, needs_modules, installed, package, injected, cache, arguments },
+            site,
+        )
     }
 }
 
@@ -188,8 +203,16 @@ impl Framework for Node {
         Profile {
             runner: self.tool.name(),
             description: self.description.clone(),
-            abilities: Abilities { reordering: Reordering::WithinGroups, hosting: Hosting::InTurn, ..Abilities::default() },
-            habits: Habits { toolchain: vec![self.installed.clone()], caches: vec![self.cache.clone()], ..Habits::default() },
+            abilities: Abilities {
+                reordering: Reordering::WithinGroups,
+                hosting: Hosting::InTurn,
+                ..Abilities::default()
+            },
+            habits: Habits {
+                toolchain: vec![self.installed.clone()],
+                caches: vec![self.cache.clone()],
+                ..Habits::default()
+            },
             ..Profile::default()
         }
     }
@@ -208,15 +231,23 @@ impl Framework for Node {
         let (tests, mut arguments) = (assignment.tests(), self.arguments.clone());
         if assignment.is_plain {
             // Their own commands run a file's tests as they are written.
-            let Some(plain) = self.plain_arguments(&tests).filter(|_| assignment.is_in_original_order) else { return Ok(()) };
+            let Some(plain) = self.plain_arguments(&tests).filter(|_| assignment.is_in_original_order) else {
+                return Ok(());
+            };
             let start = if self.needs_modules { format!("NODE_OPTIONS={VM_MODULES} ") } else { String::new() };
-            relay.command(format!("{start}npx {} {}", self.tool.name(), shlex::try_join(plain.iter().map(String::as_str))?));
+            relay.command(format!("{start}npx {} {}", self.tool.name(), shell_line(&plain)?));
             arguments = plain;
         }
-        run_injected(self.command(&arguments, assignment.is_plain), self.tool.name(), &tests, workbench, relay).map(drop)
+        run_injected(self.command(&arguments, assignment.is_plain), self.tool.name(), &tests, workbench, relay)
+            .map(drop)
     }
 
     fn last_words(output: &str) -> String {
-        output.lines().rfind(|line| line.contains("FATAL ERROR") || line.contains("process.exit called")).unwrap_or_default().trim().to_owned()
+        output
+            .lines()
+            .rfind(|line| line.contains("FATAL ERROR") || line.contains("process.exit called"))
+            .unwrap_or_default()
+            .trim()
+            .to_owned()
     }
 }

@@ -15,7 +15,8 @@ macro_rules! java_files {
     ($($name:literal),+) => { &[$(($name, include_str!(concat!("java/flakesift/", $name)))),+] };
 }
 
-const COMMON: &[(&str, &str)] = java_files!["Main.java", "Framework.java", "Node.java", "Reporter.java", "Settings.java"];
+const COMMON: &[(&str, &str)] =
+    java_files!["Main.java", "Framework.java", "Node.java", "Reporter.java", "Settings.java"];
 const JUNIT_4: &[(&str, &str)] = java_files!["Junit4.java"];
 const PLATFORM: &[(&str, &str)] = java_files!["Platform.java"];
 
@@ -40,8 +41,11 @@ pub fn add_launcher(site: &Site, modules: &mut [Module], folder: &Path) -> Resul
         );
         versions.extend(jupiter.into_iter().chain(junit_4.filter(|_| runs_junit_4)).map(str::to_owned));
 
-        let sources = [COMMON, if runs_junit_4 { JUNIT_4 } else { &[] }, if has_platform { PLATFORM } else { &[] }].concat();
-        let is_needed = |jar: &&PathBuf| ["junit", "hamcrest", "opentest4j", "apiguardian"].iter().any(|name| file_name(jar).starts_with(name));
+        let sources =
+            [COMMON, if runs_junit_4 { JUNIT_4 } else { &[] }, if has_platform { PLATFORM } else { &[] }].concat();
+        let is_needed = |jar: &&PathBuf| {
+            ["junit", "hamcrest", "opentest4j", "apiguardian"].iter().any(|name| file_name(jar).starts_with(name))
+        };
         let jars = std::env::join_paths(module.class_path.iter().filter(is_needed))?.to_string_lossy().into_owned();
         let key = (module.launcher.program.clone(), jars);
         if !compiled.contains_key(&key) {
@@ -57,10 +61,16 @@ pub fn add_launcher(site: &Site, modules: &mut [Module], folder: &Path) -> Resul
 }
 
 fn compile(site: &Site, java: &Path, jars: &str, sources: &[(&str, &str)], classes: &Path) -> Result<()> {
-    let beside = fs::canonicalize(java)?.ancestors().skip(2).take(2).map(|home| home.join("bin/javac")).find(|javac| javac.exists());
+    let beside = fs::canonicalize(java)?
+        .ancestors()
+        .skip(2)
+        .take(2)
+        .map(|home| home.join("bin/javac"))
+        .find(|javac| javac.exists());
     let javac = beside.with_context(|| format!("{} is not part of a JDK. Point JAVA_HOME at one", java.display()))?;
     fs::create_dir_all(classes)?;
-    let mut arguments = ["-nowarn", "-proc:none", "-classpath", jars, "-d", &classes.to_string_lossy()].map(String::from).to_vec();
+    let mut arguments =
+        ["-nowarn", "-proc:none", "-classpath", jars, "-d", &classes.to_string_lossy()].map(String::from).to_vec();
     for (name, source) in sources {
         fs::write(classes.join(name), source)?;
         arguments.push(classes.join(name).display().to_string());

@@ -13,7 +13,8 @@ use crate::runners::{
 };
 
 /// Options of Gradle's that are commonly given their value as the next word.
-const WITH_VALUE: [&str; 8] = ["--tests", "-x", "--exclude-task", "-I", "--init-script", "-g", "--gradle-user-home", "-p"];
+const WITH_VALUE: [&str; 8] =
+    ["--tests", "-x", "--exclude-task", "-I", "--init-script", "-g", "--gradle-user-home", "-p"];
 
 #[derive(Deserialize)]
 struct Task {
@@ -38,8 +39,10 @@ pub fn build(site: &Site) -> Result<Vec<Module>> {
     fs::write(&script, include_str!("record.gradle"))?;
     fs::create_dir(&records)?;
     let given = &site.execution.runner_args;
-    let is_task = |at: usize| !given[at].starts_with('-') && !WITH_VALUE.iter().any(|flag| at > 0 && given[at - 1] == *flag);
-    let mut arguments = ["--quiet", "--no-daemon", "--no-configuration-cache", "--init-script"].map(String::from).to_vec();
+    let is_task =
+        |at: usize| !given[at].starts_with('-') && !WITH_VALUE.iter().any(|flag| at > 0 && given[at - 1] == *flag);
+    let mut arguments =
+        ["--quiet", "--no-daemon", "--no-configuration-cache", "--init-script"].map(String::from).to_vec();
     arguments.extend([script.display().to_string(), format!("-Dflakesift.records={}", records.display())]);
     arguments.extend((!(0..given.len()).any(is_task)).then(|| "test".to_owned()));
     arguments.extend(given.iter().cloned());

@@ -34,7 +34,8 @@ type Properties = HashMap<String, String>;
 pub fn build(site: &Site) -> Result<Vec<Module>> {
     let maven = build_tool(site, "mvnw", "mvn", "Maven")?;
     refuse_tests_inside_maven(site.project)?;
-    let in_home = site.variables.get("JAVA_HOME").map(|home| Path::new(&home).join("bin/java")).filter(|java| java.exists());
+    let in_home =
+        site.variables.get("JAVA_HOME").map(|home| Path::new(&home).join("bin/java")).filter(|java| java.exists());
     let java = in_home.map_or_else(|| site.tool("java", "a JDK"), Ok)?;
     let recorder = Recorder::create(site.scratch().join("jdk/bin/java"), site.scratch().join("records"), AS_SUREFIRE)?;
     let jvm = format!("-Djvm={}", recorder.script.display());
@@ -68,13 +69,16 @@ pub fn build(site: &Site) -> Result<Vec<Module>> {
 
 /// They would run during the build, outside any sandbox.
 fn refuse_tests_inside_maven(project: &Path) -> Result<()> {
-    let files = WalkDir::new(project).into_iter().filter_entry(|entry| {
-        entry.depth() == 0 || !(is_foreign(entry.path()) || entry.file_name() == "src")
-    });
+    let files = WalkDir::new(project)
+        .into_iter()
+        .filter_entry(|entry| entry.depth() == 0 || !(is_foreign(entry.path()) || entry.file_name() == "src"));
     for pom in files.flatten().filter(|file| file.file_name() == "pom.xml") {
         let text: String = String::from_utf8_lossy(&fs::read(pom.path())?).split_whitespace().collect();
-        let live: String = text.split("<!--").map(|part| part.split_once("-->").map_or(part, |(_, after)| after)).collect();
-        if let Some(setting) = ["<forkCount>0<", "<forkMode>never<", "<jvm>"].iter().find(|setting| live.contains(**setting)) {
+        let live: String =
+            text.split("<!--").map(|part| part.split_once("-->").map_or(part, |(_, after)| after)).collect();
+        if let Some(setting) =
+            ["<forkCount>0<", "<forkMode>never<", "<jvm>"].iter().find(|setting| live.contains(**setting))
+        {
             bail!(
                 "{} sets {}, which keeps flakesift from starting the tests itself. Leave it out, or give \
                  --test-command 'mvn test' to judge the suite as a whole",
@@ -89,16 +93,20 @@ fn refuse_tests_inside_maven(project: &Path) -> Result<()> {
 fn module(site: &Site, Record { launcher, files }: Record, java: &Path) -> Result<Module> {
     let (mut booter, mut system_properties) = (Properties::new(), BTreeMap::new());
     for file in fs::read_dir(files)?.flatten() {
-        let properties = java_properties::read(fs::File::open(file.path())?).context("cannot read Surefire's settings")?;
+        let properties =
+            java_properties::read(fs::File::open(file.path())?).context("cannot read Surefire's settings")?;
         if properties.contains_key("classPathUrl.0") {
             booter = properties;
         } else {
             system_properties.extend(properties);
         }
     }
-    let numbered = |prefix: &str| -> Vec<String> { (0..).map_while(|at| booter.get(&format!("{prefix}.{at}")).cloned()).collect() };
+    let numbered = |prefix: &str| -> Vec<String> {
+        (0..).map_while(|at| booter.get(&format!("{prefix}.{at}")).cloned()).collect()
+    };
     let get = |name: &str| booter.get(name).map_or("", String::as_str);
-    let groups = |name| get(name).split(',').map(str::trim).filter(|group| !group.is_empty()).map(str::to_owned).collect();
+    let groups =
+        |name| get(name).split(',').map(str::trim).filter(|group| !group.is_empty()).map(str::to_owned).collect();
 
     let mut class_path: Vec<PathBuf> = numbered("classPathUrl").into_iter().map(Into::into).collect();
     if class_path.is_empty() {
@@ -122,7 +130,12 @@ fn module(site: &Site, Record { launcher, files }: Record, java: &Path) -> Resul
     variables.retain(|name, _| name != "CLASSPATH");
     Ok(Module {
         name: site.relative(&base),
-        launcher: Launcher { program: java.into(), arguments: arguments.into_iter().take_while(is_option).collect(), folder, variables },
+        launcher: Launcher {
+            program: java.into(),
+            arguments: arguments.into_iter().take_while(is_option).collect(),
+            folder,
+            variables,
+        },
         class_path,
         forks_each_class: !get("forkTestSet").is_empty(),
         settings,

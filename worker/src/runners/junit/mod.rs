@@ -24,7 +24,8 @@ use crate::driver::{
 
 pub const KIND: Kind = Kind { name: "junit", recognises, open, drive: Some(driver::drive::<Junit>) };
 
-const BUILD_FILES: [&str; 5] = ["pom.xml", "settings.gradle.kts", "settings.gradle", "build.gradle.kts", "build.gradle"];
+const BUILD_FILES: [&str; 5] =
+    ["pom.xml", "settings.gradle.kts", "settings.gradle", "build.gradle.kts", "build.gradle"];
 const ROOT: &str = ".";
 /// Linux allows an argument 128 KiB.
 const LONGEST_ARGUMENT: usize = 100_000;
@@ -37,7 +38,8 @@ fn recognises(project: &Path, _: &Execution) -> Option<Sign> {
 fn open(site: &Site) -> Result<Box<dyn Runner>> {
     let build = |folder: &Path| {
         let is_maven = site.project.join(BUILD_FILES[0]).is_file();
-        let (tool, mut modules) = if is_maven { ("Maven", maven::build(site)?) } else { ("Gradle", gradle::build(site)?) };
+        let (tool, mut modules) =
+            if is_maven { ("Maven", maven::build(site)?) } else { ("Gradle", gradle::build(site)?) };
         modules.retain(|module| !module.settings.classes.is_empty());
         ensure!(!modules.is_empty(), "no tests were collected, because {tool} has no test classes to run");
         let description = format!("{}, by {tool}", compile::add_launcher(site, &mut modules, folder)?);
@@ -192,7 +194,8 @@ impl Framework for Junit {
     /// The main thread's own frames in a thread dump.
     fn last_words(output: &str) -> String {
         let Some((_, dump)) = output.rsplit_once("\"main\" #") else { return String::new() };
-        let frames = dump.lines().take_while(|line| !line.is_empty()).map(str::trim).filter(|line| line.starts_with("at "));
+        let frames =
+            dump.lines().take_while(|line| !line.is_empty()).map(str::trim).filter(|line| line.starts_with("at "));
         frames.take_while(|frame| !frame.contains(".reflect.")).take(MOST_FRAMES).collect::<Vec<_>>().join("\n")
     }
 }

@@ -138,7 +138,10 @@ impl Runner for Pytest {
             "slot": stage.slot,
             "copy_of": (stage.folder != stage.project).then(|| stage.project.to_string_lossy()),
         });
-        Ok((Command { arguments, environment, stack_signal: Some(Signal::SIGUSR2), is_driver: false }, instructions.to_string()))
+        Ok((
+            Command { arguments, environment, stack_signal: Some(Signal::SIGUSR2), is_driver: false },
+            instructions.to_string(),
+        ))
     }
 
     fn plain_command(&self, plan: &Plan, with_hash_seed: bool) -> Option<String> {

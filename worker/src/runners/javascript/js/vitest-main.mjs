@@ -2,7 +2,7 @@
 
 import { fileURLToPath } from "node:url";
 import { createVitest, parseCLI } from "vitest/node";
-import { arrangeFiles, done, isWatching, moduleName, reportOutsideTests } from "./reporting.cjs";
+import { arrangeFiles, done, isWatching, moduleName, reportOutsideTests, send } from "./reporting.cjs";
 
 /** @typedef {import("vitest/node").TestSpecification} File */
 
@@ -44,6 +44,8 @@ vitest.config.sequence.sequencer = Sequencer;
 await (vitest.standalone ?? vitest.init).call(vitest);
 const files = arrangeFiles(await vitest.globTestSpecifications(filter), nameOf);
 const { unhandledErrors } = await vitest.runTestSpecifications(files, filter.length === 0);
-unhandledErrors.forEach((error) => reportOutsideTests("shared_failure", "an unhandled error", error));
+// First, in case a test has ended its worker.
+send("loading");
+unhandledErrors.forEach((error) => reportOutsideTests("shared_failure", "Vitest", error));
 done();
 await vitest.exit(true);

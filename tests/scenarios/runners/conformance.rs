@@ -1,0 +1,166 @@
+//! One scenario for every runner. A fixture's tests say what they are by their names.
+
+use flakesift_core::report::{Kind, TestReport, Verdict};
+
+use super::fixture::Fixture;
+use crate::project::Judged;
+
+/// What differs between runners.
+#[derive(Default)]
+struct Expected<'a> {
+    arguments: &'a [&'a str],
+    tests: usize,
+    /// Ids that are hard to pass on, or to keep apart.
+    awkward: &'a [&'a str],
+    /// How the commands for the victim and for the brittle test start.
+    commands: [&'a str; 2],
+    /// In the failures of the crash and of the hang.
+    last_words: [&'a str; 2],
+    notes: &'a [&'a str],
+}
+
+fn is(test: &TestReport, role: &str) -> bool {
+    test.id.rsplit([':', '#', ' ']).next().unwrap().to_lowercase().contains(role)
+}
+
+fn the<'a>(judged: &'a Judged, role: &str) -> &'a TestReport {
+    judged.report.tests.iter().find(|test| is(test, role)).unwrap_or_else(|| panic!("no {role} in:\n{}", judged.text))
+}
+
+fn conforms(fixture: &Fixture, expected: &Expected) {
+    let judged = fixture.run(&[&["--test-timeout", "6s"], expected.arguments].concat());
+    let roles = [
+        ("skipped", Verdict::Skipped),
+        ("broken", Verdict::Broken),
+        ("crash", Verdict::Broken),
+        ("hang", Verdict::Broken),
+        ("nod", Verdict::Nod),
+        ("victim", Verdict::Od),
+        ("brittle", Verdict::Od),
+    ];
+    let with_role = |(role, verdict)| {
+        the(&judged, role);
+        judged.report.tests.iter().filter(move |test| is(test, role)).map(move |test| (test.id.as_str(), verdict))
+    };
+    judged.assert_verdicts(expected.tests, &roles.into_iter().flat_map(with_role).collect::<Vec<_>>());
+    assert_eq!(judged.status, 1, "{}", judged.text);
+    expected.notes.iter().for_each(|note| judged.assert_says(note));
+
+    let healthy = ["healthy", "cleaner", "survivor"].map(|role| the(&judged, role));
+    for test in healthy.into_iter().chain(expected.awkward.iter().map(|id| judged.test(id))) {
+        let outcomes = &test.outcomes;
+        assert!(outcomes.len() == 3 && outcomes.values().all(|mode| mode.tally.passed > 0), "{test:?}");
+    }
+    let [crash, hang] = expected.last_words;
+    for (role, words) in [("broken", "it is broken"), ("victim", "it is dirty"), ("crash", crash), ("hang", hang)] {
+        let failures = &the(&judged, role).failures;
+        assert!(failures.iter().any(|failure| failure.message.contains(words)), "{words:?} is not in {failures:?}");
+    }
+    assert_eq!(the(&judged, "hang").failures[0].error_type, "Timeout");
+
+    let dependent = [("victim", Kind::Victim, "polluter"), ("brittle", Kind::Brittle, "setter")];
+    for ((role, kind, culprit), start) in dependent.into_iter().zip(expected.commands) {
+        let test = the(&judged, role);
+        assert_eq!((test.kind, &test.culprits), (Some(kind), &vec![vec![the(&judged, culprit).id.clone()]]));
+        let command = &test.reproduce.as_ref().unwrap().command;
+        assert!(command.contains(start), "{command}");
+        let ran = fixture.shell(command);
+        let output = (ran.stdout + &ran.stderr).to_lowercase();
+        assert!(ran.status != 0 && output.contains(role) && output.contains("fail"), "{command}\n{output}");
+    }
+}
+
+#[test]
+fn cargo() {
+    let Some(fixture) = Fixture::needing(&["cargo"]) else { return };
+    let expected = Expected {
+        arguments: &["--", "--features", "extra"],
+        tests: 16,
+        awkward: &[
+            "member/tests/kinds.rs::größe::r#type",
+            "member/tests/kinds.rs::panics",
+            "src/lib.rs::with_feature",
+            "tests/own_harness.rs",
+        ],
+        commands: ["--shuffle-seed=", "cargo test --features extra --workspace --lib -- "],
+        last_words: ["status 0", "did not end"],
+        notes: &["The doctests of src/lib.rs are left out"],
+    };
+    conforms(&fixture.with("cargo"), &expected);
+}
+
+#[test]
+fn go() {
+    let Some(fixture) = Fixture::needing(&["go"]) else { return };
+    let expected = Expected {
+        tests: 17,
+        awkward: &[
+            "state_test.go::TestTwice",
+            "external_test.go::TestTwice",
+            "external_test.go::FuzzSeeds",
+            "external_test.go::Example",
+            "kinds/kinds_test.go::TestGröße",
+        ],
+        commands: ["'^(TestPolluter|TestVictim)$' -shuffle=", "go test . -count=1 -run"],
+        last_words: ["panic: boom\nat ", "deadly_test.go:10"],
+        ..Expected::default()
+    };
+    conforms(&fixture.with("go"), &expected);
+}
+
+#[test]
+fn junit() {
+    let Some(fixture) = Fixture::needing(&["mvn", "javac"]) else { return };
+    let expected = Expected {
+        tests: 23,
+        awkward: &[
+            "four::shop.ParametersTest#named[größe \"a\"::b #$(c)]",
+            "four::shop.OldTest#testHealthy",
+            "four::shop.StepsTest#second",
+            "jupiter::shop.StepsTest#later",
+            "jupiter::shop.KindsTest#größe()",
+            "jupiter::shop.KindsTest#größe(java.lang.String)",
+        ],
+        commands: ["replay"; 2],
+        last_words: ["status 0", "ZDeadlyTest.java:13"],
+        notes: &["shop.StepsTest failed outside any test"],
+        ..Expected::default()
+    };
+    conforms(&fixture.with("maven").with_folder("tests/fixtures/jupiter", "jupiter"), &expected);
+}
+
+fn javascript(tool: &str, crash: &str) {
+    let Some(fixture) = Fixture::needing(&["node", "npm"]) else { return };
+    let expected = Expected {
+        tests: 14,
+        awkward: &["kinds.test.js::größe \"a\"::b $(c)::twice", "kinds.test.js::größe \"a\"::b $(c)::twice #2"],
+        commands: ["replay", &format!("npx {tool} ")],
+        last_words: [crash, "did not end"],
+        notes: &["kinds.test.js failed outside any test"],
+        ..Expected::default()
+    };
+    conforms(&fixture.with("javascript").with(tool).with_node_modules(), &expected);
+}
+
+#[test]
+fn jest() {
+    javascript("jest", "SIGSEGV");
+}
+
+#[test]
+fn vitest() {
+    javascript("vitest", "worker");
+}
+
+#[test]
+fn command() {
+    let Some(fixture) = Fixture::needing(&["rspec"]) else { return };
+    let expected = Expected {
+        tests: 13,
+        awkward: &["spec/shop_spec.rb::Shop größe \"a\" # SKIP \\ $(c)"],
+        commands: ["replay"; 2],
+        last_words: ["status 0", "did not end"],
+        ..Expected::default()
+    };
+    conforms(&fixture.with("rspec").with_folder("example/rspec", ""), &expected);
+}
