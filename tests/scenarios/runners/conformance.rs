@@ -1,6 +1,6 @@
 //! One scenario for every runner. A fixture's tests say what they are by their names.
 
-use flakesift_core::report::{Kind, TestReport, Verdict};
+use flakesift_core::report::{Kind, Outcomes, TestReport, Verdict};
 
 use super::fixture::Fixture;
 use crate::project::Judged;
@@ -48,8 +48,8 @@ fn conforms(fixture: &Fixture, expected: &Expected) {
 
     let healthy = ["healthy", "cleaner", "survivor"].map(|role| the(&judged, role));
     for test in healthy.into_iter().chain(expected.awkward.iter().map(|id| judged.test(id))) {
-        let outcomes = &test.outcomes;
-        assert!(outcomes.len() == 3 && outcomes.values().all(|mode| mode.tally.passed > 0), "{test:?}");
+        let Outcomes { original, shuffled, isolated, .. } = &test.outcomes;
+        assert!([original, shuffled, isolated].iter().all(|mode| mode.passed > 0), "{test:?}");
     }
     let [crash, hang] = expected.last_words;
     for (role, words) in [("broken", "it is broken"), ("victim", "it is dirty"), ("crash", crash), ("hang", hang)] {

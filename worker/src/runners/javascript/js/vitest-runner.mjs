@@ -64,7 +64,8 @@ export default class Runner extends Base {
       reportOutsideTests("uncollected", module, error);
       file.tasks.length = 0;
     }
-    this.#tree = new Tree(module, /** @type {Task} */ (file), (task) => (task.type === "suite" ? task.tasks : undefined));
+    const top = /** @type {Task} */ (file);
+    this.#tree = new Tree(module, top, (task) => (task.type === "suite" ? task.tasks : undefined));
     const pattern = this.config.testNamePattern;
     this.#tree.prepare((test) => !pattern || pattern.test(titles(test).join(" ")));
     if (!isWatching) {

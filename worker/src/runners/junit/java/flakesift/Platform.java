@@ -4,7 +4,6 @@ import java.lang.annotation.Annotation;
 import java.lang.reflect.AnnotatedElement;
 import java.util.ArrayList;
 import java.util.Arrays;
-import java.util.Collections;
 import java.util.Comparator;
 import java.util.HashMap;
 import java.util.HashSet;
@@ -57,8 +56,9 @@ final class Platform implements Framework {
         };
         Set<Node> selected = new HashSet<>();
         TestPlan plan = launcher.discover(request(describing));
-        plan.getRoots().forEach(engine -> plan.getDescendants(engine).forEach(
-                found -> selected.add(nodes.get(found.getUniqueId()))));
+        for (TestIdentifier engine : plan.getRoots()) {
+            plan.getDescendants(engine).forEach(found -> selected.add(nodes.get(found.getUniqueId())));
+        }
         nodes.values().forEach(node -> node.isTest &= selected.contains(node));
         return root;
     }
@@ -129,8 +129,8 @@ final class Platform implements Framework {
     }
 
     private static boolean declaresOrder(Class<?> type) {
-        boolean ordersMethods = Arrays.stream(type.getDeclaredMethods()).anyMatch(method -> isAnnotated(method, "Order"));
-        return ordersMethods || isAnnotated(type, "TestMethodOrder") || isAnnotated(type, "TestClassOrder");
+        return isAnnotated(type, "TestMethodOrder") || isAnnotated(type, "TestClassOrder")
+                || Arrays.stream(type.getDeclaredMethods()).anyMatch(method -> isAnnotated(method, "Order"));
     }
 
     /** By name, as early versions lack these. An order that is random is not deliberate. */
@@ -169,7 +169,10 @@ final class Platform implements Framework {
 
     private void sort(TestDescriptor descriptor) {
         Node node = nodeOf(descriptor);
-        List<TestDescriptor> children = node.isTest ? Collections.emptyList() : new ArrayList<>(descriptor.getChildren());
+        if (node.isTest) {
+            return;
+        }
+        List<TestDescriptor> children = new ArrayList<>(descriptor.getChildren());
         Map<Node, Integer> places = new HashMap<>();
         node.children.forEach(child -> places.put(child, places.size()));
         children.sort(Comparator.comparing(child -> places.getOrDefault(nodeOf(child), -1)));
