@@ -1,6 +1,11 @@
 //! Executes the tasks of one job on this machine.
 
-use std::{ops::Range, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    ops::Range,
+    path::PathBuf,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
 use anyhow::{Context, anyhow};
 use flakesift_core::{
@@ -202,14 +207,16 @@ impl Executor {
         plan: &Plan<'_>,
         gate: Option<Gate>,
     ) -> anyhow::Result<Attempt> {
-        let attempt = |plan, gate, loading_timeout| self.attempt(request, place, plan, gate, loading_timeout);
-        let Some(late) = &self.late_reports else { return attempt(plan.clone(), gate, None).await };
-        let first = attempt(plan.clone(), gate, Some(late.timeout(request.test_timeout))).await?;
-        let part = |part: Range<usize>| {
-            let plan = Plan { tests: plan.tests[part].to_vec(), gated: false, ..plan.clone() };
-            attempt(plan, None, Some(late.timeout(request.test_timeout)))
+        let Some(late) = &self.late_reports else {
+            return self.attempt(request, place, plan.clone(), gate, None).await;
         };
-        late.settle(&plan.tests, first, part).await
+        let gate = Mutex::new(gate);
+        let part = |part: Range<usize>| {
+            let gate = gate.lock().unwrap_or_else(PoisonError::into_inner).take();
+            let plan = Plan { tests: plan.tests[part].to_vec(), gated: gate.is_some(), ..plan.clone() };
+            self.attempt(request, place, plan, gate, Some(late.timeout(request.test_timeout)))
+        };
+        late.settle(&plan.tests, part).await
     }
 
     async fn attempt(

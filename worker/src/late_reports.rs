@@ -36,6 +36,8 @@ struct Known {
     longest_run: Duration,
     /// Tests that have been charged before.
     fatal: HashSet<String>,
+    /// Those of them that did it alone, and have not survived since.
+    always_fatal: HashSet<String>,
 }
 
 #[derive(Default)]
@@ -51,13 +53,20 @@ impl LateReports {
         test_timeout.saturating_add(self.known().longest_run.saturating_mul(2))
     }
 
-    /// `first` ran all of `tests`. If it died, this gives a run as far as the test that is to blame, if one is.
+    /// Runs `tests`, by parts of them. If that dies, this gives a run as far as the test that is to blame, if one is.
     pub async fn settle<F: Future<Output = Result<Attempt>>>(
         &self,
         tests: &[&str],
-        first: Attempt,
         run: impl Fn(Range<usize>) -> F,
     ) -> Result<Attempt> {
+        // Ending at a test that will hang saves waiting for it twice.
+        let doomed = tests.iter().position(|&test| self.known().always_fatal.contains(test));
+        let mut died = doomed.map_or(tests.len(), |at| at + 1);
+        let mut first = run(0..died).await?;
+        if let Some(at) = doomed.filter(|_| first.is_complete()) {
+            self.known().always_fatal.remove(tests[at]);
+            (died, first) = (tests.len(), run(0..tests.len()).await?);
+        }
         if self.note(&first) {
             return Ok(first);
         }
@@ -68,7 +77,7 @@ impl LateReports {
         let mut nothing = Transcript::new(tests.len());
         nothing.hear(Event::Ready, Duration::ZERO);
         let (mut survived, mut transcript, mut wall) = (0, nothing, Duration::ZERO);
-        let (mut died, mut death) = (tests.len(), first.death);
+        let mut death = first.death;
         while died - survived > 1 {
             let guess = guesses.iter().copied().find(|&length| survived < length && length < died);
             let length = guess.unwrap_or(survived.midpoint(died));
@@ -80,8 +89,9 @@ impl LateReports {
             }
         }
 
-        let is_plain = survived == 0 || known.contains(&survived) || !self.note(&run(survived..died).await?);
-        for _ in 0..if is_plain { 0 } else { REPEATS } {
+        let is_known = known.contains(&survived);
+        let dies_alone = survived == 0 || (!is_known && !self.note(&run(survived..died).await?));
+        for _ in 0..if is_known || dies_alone { 0 } else { REPEATS } {
             let again = run(0..died).await?;
             if self.note(&again) || !self.note(&run(0..survived).await?) {
                 // The run then ends outside any test, and the rest of its tests get another.
@@ -89,7 +99,9 @@ impl LateReports {
                 return Ok(Attempt { transcript, death, wall });
             }
         }
-        self.known().fatal.extend(tests.get(survived).map(|&test| test.to_owned()));
+        let culprit = tests.get(survived).map(|&test| test.to_owned());
+        self.known().always_fatal.extend(culprit.clone().filter(|_| dies_alone));
+        self.known().fatal.extend(culprit);
         transcript.hear(Event::Start { test: Some(survived) }, wall);
         Ok(Attempt { transcript, death, wall })
     }

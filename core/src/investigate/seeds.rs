@@ -47,13 +47,15 @@ pub(crate) async fn explain(subject: &Subject) -> (Option<Cause>, Reproduction) 
 
 /// With no seed to hold, a command can only be tried until it fails: the test alone, or else where it did fail.
 async fn by_chance(subject: &Subject, steps: &[Step]) -> Reproduction {
-    let attempts = Attempts::until_seen(Side::Fail);
-    let try_in = async |steps: &[Step]| match plain(subject, steps, attempts).await {
+    let try_in = async |steps: &[Step], attempts| match plain(subject, steps, attempts).await {
         Some(found) => found,
         None => attempt(subject, steps, Launch::Fresh, attempts).await,
     };
-    let alone = try_in(&subject.control).await;
-    if alone.outcomes.failed > 0 || steps == subject.control { alone } else { try_in(steps).await }
+    // A context can be most of the suite, so it gets few attempts.
+    let few = Attempts { at_least: 1, at_most: 3, ..Attempts::until_seen(Side::Fail) };
+    let is_whole = subject.suite().has_fixed_order();
+    let alone = try_in(&subject.control, if is_whole { few } else { Attempts::until_seen(Side::Fail) }).await;
+    if alone.outcomes.failed > 0 || steps == subject.control { alone } else { try_in(steps, few).await }
 }
 
 /// One of the failure's seeds against fresh ones.

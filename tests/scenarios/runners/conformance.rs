@@ -28,7 +28,7 @@ fn the<'a>(judged: &'a Judged, role: &str) -> &'a TestReport {
 }
 
 fn conforms(fixture: &Fixture, expected: &Expected) {
-    let judged = fixture.run(&[&["--test-timeout", "6s"], expected.arguments].concat());
+    let judged = fixture.run(&[&["--test-timeout", "5s"], expected.arguments].concat());
     let roles = [
         ("skipped", Verdict::Skipped),
         ("broken", Verdict::Broken),

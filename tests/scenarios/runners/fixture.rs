@@ -84,7 +84,7 @@ impl Fixture {
     /// `flakesift run`, with quick settings. Also checks that it changed no file but those of the build.
     #[track_caller]
     pub fn ask(&self, arguments: &[&str]) -> Ran {
-        let mut command = self.project.flakesift(&["run", "--json", "-", "--seed", "1", "-j", "3", "--share"]);
+        let mut command = self.project.flakesift(&["run", "--json", "-", "--seed", "1", "-j", "1", "--share"]);
         command.arg(self.project.beside("shared"));
         command.args(["--confidence", QUICK].iter().filter(|_| !arguments.contains(&"--confidence"))).args(arguments);
         let before = self.files();

@@ -12,6 +12,7 @@ use crate::runners::{
     site::Build,
 };
 
+pub const INJECTED_NAME: &str = "zz_flakesift_test.go";
 const INJECTED: &str = include_str!("inject/flakesift_test.go");
 /// The first with `-test.v=test2json`.
 const OLDEST_MINOR: u32 = 20;
@@ -109,7 +110,7 @@ fn write_overlay(site: &Site, folder: &Path) -> Result<String> {
     fs::create_dir_all(folder)?;
     let mut replaced = BTreeMap::new();
     for file in WalkDir::new(site.project).sort_by_file_name().into_iter().filter_entry(is_seen_by_go).flatten() {
-        let added = file.path().with_file_name("zz_flakesift_test.go");
+        let added = file.path().with_file_name(INJECTED_NAME);
         if file.file_name().to_string_lossy().ends_with("_test.go")
             && !replaced.contains_key(&added)
             && let Some(package) = package_of(&String::from_utf8_lossy(&fs::read(file.path()).unwrap_or_default()))

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use super::name;
+use super::{build::INJECTED_NAME, name};
 use crate::{
     driver::{Asked, Ended, Relay},
     event::{Ending, Reported},
@@ -190,13 +190,16 @@ fn frames(stack: &str) -> String {
     let lines: Vec<&str> = stack.lines().take_while(|line| !line.is_empty()).collect();
     let is_own =
         |call: &str| !["runtime", "testing.", "panic(", "created by "].iter().any(|start| call.starts_with(start));
-    let calls = lines.windows(2).filter(|pair| pair[1].starts_with('\t') && is_own(pair[0]));
+    let calls = lines
+        .windows(2)
+        .filter(|pair| pair[1].starts_with('\t') && is_own(pair[0]) && !pair[1].contains(INJECTED_NAME));
     let place = |pair: &[&str]| format!("at {}", pair[1].trim().split(" +0x").next().unwrap_or_default());
     calls.map(place).take(MOST_FRAMES).collect::<Vec<_>>().join("\n")
 }
 
 /// Where the test was, from the dump of all goroutines.
 pub fn last_words(output: &str) -> String {
-    let is_test = |stack: &&str| stack.contains("_test.go:") && !stack.contains("flakesift_test.go");
-    output.split("\n\n").filter(|stack| stack.starts_with("goroutine ")).find(is_test).map(frames).unwrap_or_default()
+    let is_running = |stack: &&str| stack.contains("testing.tRunner(") && !stack.contains("testing.(*T).Parallel(");
+    // The latest is the innermost subtest.
+    output.rsplit("\n\n").filter(is_running).map(frames).find(|frames| !frames.is_empty()).unwrap_or_default()
 }
