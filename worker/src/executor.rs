@@ -132,7 +132,8 @@ impl Executor {
         let (suite, uncollected) = listed.map_err(|error| Trouble::Refusal(error.into()))?;
         if suite.is_empty() && uncollected.is_empty() {
             return Err(Trouble::Refusal(anyhow!(
-                "no tests were collected in {} by {name}. Give the project's folder, or the path of its tests after `--`.",
+                "no tests were collected in {} by {name}. Give the project's folder, the path of its tests after \
+                 `--`, or another --runner.",
                 self.project.display()
             )));
         }

@@ -51,10 +51,10 @@ async fn by_chance(subject: &Subject, steps: &[Step]) -> Reproduction {
         Some(found) => found,
         None => attempt(subject, steps, Launch::Fresh, attempts).await,
     };
-    // A context can be most of the suite, so it gets few attempts.
+    // Many attempts are worth it only where they are short, and the test has failed often enough to do so again.
     let few = Attempts { at_least: 1, at_most: 3, ..Attempts::until_seen(Side::Fail) };
-    let is_whole = subject.suite().has_fixed_order();
-    let alone = try_in(&subject.control, if is_whole { few } else { Attempts::until_seen(Side::Fail) }).await;
+    let is_promising = subject.seen().failed > 1 && !subject.suite().has_fixed_order();
+    let alone = try_in(&subject.control, if is_promising { Attempts::until_seen(Side::Fail) } else { few }).await;
     if alone.outcomes.failed > 0 || steps == subject.control { alone } else { try_in(steps, few).await }
 }
 

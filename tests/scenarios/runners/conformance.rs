@@ -1,4 +1,5 @@
-//! One scenario for every runner. A fixture's tests say what they are by their names.
+//! One scenario for every runner. A fixture's tests say what they are by their names, and its NOD test fails on its
+//! fifth turn only.
 
 use flakesift_core::report::{Kind, Outcomes, TestReport, Verdict};
 
