@@ -6,6 +6,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 const KEPT_BYTES: usize = 32 << 10;
 const SHOWN_LINES: usize = 40;
+const SHOWN_FRAMES: usize = 3;
 
 #[derive(Default)]
 pub struct Tail {
@@ -39,7 +40,13 @@ impl Tail {
 
     pub fn last_lines(&mut self) -> String {
         let text = self.text();
-        let lines: Vec<&str> = text.trim().lines().collect();
+        // A long stack would push out the message above it.
+        let mut frames = 0;
+        let is_shown = |line: &&str| {
+            frames = if line.contains("\tat ") { frames + 1 } else { 0 };
+            frames <= SHOWN_FRAMES
+        };
+        let lines: Vec<&str> = text.trim().lines().filter(is_shown).collect();
         lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n")
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Module, maven::file_name};
+use super::{Module, file_name};
 use crate::runners::{Site, site::Build};
 
 macro_rules! java_files {

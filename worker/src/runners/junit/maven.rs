@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use walkdir::WalkDir;
 
-use super::{Module, Settings, build_tool};
+use super::{Module, Settings, build_tool, file_name};
 use crate::runners::{
     Site, is_foreign,
     recorder::{Launcher, Record, Recorder},
@@ -17,7 +17,9 @@ use crate::runners::{
 };
 
 /// Surefire removes its files once the JVM has ended, and fails unless that says goodbye, in its version's words.
+/// Most versions then answer, and fail if nobody listens. Some also start a JVM for a question of their own.
 const AS_SUREFIRE: &str = r#"
+case $* in *surefire*tmp*) ;; *) exec "$java" "$@" ;; esac
 for word in "$@"; do
   for file in "$word" "$folder/$word"; do
     case $file in */surefire*tmp) [ ! -f "$file" ] || cp "$file" "$files/" ;; esac
@@ -25,6 +27,15 @@ for word in "$@"; do
   [ ! -d "$word" ] || folder=$word
 done
 printf 'Z,0,BYE!\n:maven-surefire-event:bye:\n:maven-surefire-event:\003:bye:\n'
+exec 9<&0
+while answer=$(dd bs=4096 count=1 <&9 2>/dev/null | tr '\000\005' '.!') && [ -n "$answer" ]; do
+  case $answer in *bye-ack* | *...!*) break ;; esac
+done >/dev/null 2>&1 &
+reader=$!
+(sleep 2 && kill "$reader") </dev/null >/dev/null 2>&1 &
+timer=$!
+wait "$reader" || :
+kill "$timer" 2>/dev/null || :
 "#;
 /// What Surefire adds to a project's libraries that the tests need too.
 const FROM_SUREFIRE: [&str; 5] = ["junit-", "opentest4j-", "apiguardian-", "hamcrest-", "jspecify-"];
@@ -37,7 +48,8 @@ pub fn build(site: &Site) -> Result<Vec<Module>> {
     let in_home =
         site.variables.get("JAVA_HOME").map(|home| Path::new(&home).join("bin/java")).filter(|java| java.exists());
     let java = in_home.map_or_else(|| site.tool("java", "a JDK"), Ok)?;
-    let recorder = Recorder::create(site.scratch().join("jdk/bin/java"), site.scratch().join("records"), AS_SUREFIRE)?;
+    let script = format!("java={}{AS_SUREFIRE}", shlex::try_quote(&java.to_string_lossy())?);
+    let recorder = Recorder::create(site.scratch().join("jdk/bin/java"), site.scratch().join("records"), &script)?;
     let jvm = format!("-Djvm={}", recorder.script.display());
     let ours = [
         "--batch-mode",
@@ -55,7 +67,7 @@ pub fn build(site: &Site) -> Result<Vec<Module>> {
 
     let mut modules: Vec<Module> = Vec::new();
     for record in recorder.records(site)? {
-        let mut module = module(site, record, &java)?;
+        let Some(mut module) = module(site, record, &java)? else { continue };
         // Surefire may start several JVMs for a module, or have several executions in it.
         let same_folder = || modules.iter().filter(|known| known.launcher.folder == module.launcher.folder);
         if same_folder().all(|known| known.settings.classes != module.settings.classes) {
@@ -90,7 +102,8 @@ fn refuse_tests_inside_maven(project: &Path) -> Result<()> {
     Ok(())
 }
 
-fn module(site: &Site, Record { launcher, files }: Record, java: &Path) -> Result<Module> {
+/// Nothing for a JVM that was not for tests.
+fn module(site: &Site, Record { launcher, files }: Record, java: &Path) -> Result<Option<Module>> {
     let (mut booter, mut system_properties) = (Properties::new(), BTreeMap::new());
     for file in fs::read_dir(files)?.flatten() {
         let properties =
@@ -100,6 +113,9 @@ fn module(site: &Site, Record { launcher, files }: Record, java: &Path) -> Resul
         } else {
             system_properties.extend(properties);
         }
+    }
+    if booter.is_empty() && system_properties.is_empty() {
+        return Ok(None);
     }
     let numbered = |prefix: &str| -> Vec<String> {
         (0..).map_while(|at| booter.get(&format!("{prefix}.{at}")).cloned()).collect()
@@ -128,7 +144,7 @@ fn module(site: &Site, Record { launcher, files }: Record, java: &Path) -> Resul
     let is_option = |word: &String| word != "-jar" && !word.ends_with("ForkedBooter");
     let Launcher { arguments, folder, mut variables, .. } = launcher;
     variables.retain(|name, _| name != "CLASSPATH");
-    Ok(Module {
+    Ok(Some(Module {
         name: site.relative(&base),
         launcher: Launcher {
             program: java.into(),
@@ -140,9 +156,5 @@ fn module(site: &Site, Record { launcher, files }: Record, java: &Path) -> Resul
         forks_each_class: !get("forkTestSet").is_empty(),
         settings,
         ..Module::default()
-    })
-}
-
-pub fn file_name(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }))
 }

@@ -53,6 +53,10 @@ fn build_tool(site: &Site, wrapper: &str, name: &str, install: &str) -> Result<P
     site.variables.find_program(&format!("./{wrapper}"), site.project).map_or_else(|| site.tool(name, install), Ok)
 }
 
+fn file_name(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
 #[derive(Serialize, Deserialize)]
 struct Junit {
     description: String,
@@ -167,6 +171,12 @@ impl Framework for Junit {
                     continue;
                 }
             };
+            if listed.tests.is_empty() {
+                let place = if module.name.is_empty() { "The project" } else { &module.name };
+                lister.note(format!(
+                    "{place} has test classes, but JUnit finds no test in them. Check that its build runs any."
+                ));
+            }
             listed.uncollected.into_iter().for_each(|(class, message)| lister.uncollected(&class, message));
             for test in listed.tests.into_iter().filter(|test| module.selects(&test.id)) {
                 let id = if module.name.is_empty() { test.id } else { format!("{}::{}", module.name, test.id) };
