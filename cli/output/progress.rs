@@ -33,7 +33,7 @@ impl Display {
             (&bar, ProgressStyle::with_template("{spinner:.cyan} {bar:20.cyan/dim} {wide_msg}"))
         {
             bar.set_style(style.progress_chars("━╸─"));
-            bar.set_message("collecting tests");
+            bar.set_message("building and collecting tests");
             bar.enable_steady_tick(Duration::from_millis(120));
         }
         let now = Instant::now();

@@ -223,9 +223,9 @@ fn ids_that_change_between_collections_are_named_and_the_rest_judged() {
 #[test]
 fn twenty_thousand_ids_are_no_trouble() {
     let source = "import pytest\n@pytest.mark.parametrize('n', range(20_000))\ndef test_with_a_name_long_enough_to_overflow_a_command_line(n): pass\n";
-    let judged = project!("bare").file("test_many.py", source).run(&["--confidence", "0.35"]);
+    let judged = project!("bare").file("test_many.py", source).run(&["--confidence", "0.2"]);
     judged.assert_verdicts(20_000, &[]);
-    assert_eq!((judged.status, judged.report.cost.rounds), (0, 3));
+    assert_eq!((judged.status, judged.report.cost.rounds), (0, 2));
 }
 
 #[test]

@@ -250,6 +250,7 @@ impl Executor {
         let (test_timeout, loading_timeout) = timeouts.unwrap_or((FIRST_TIMEOUT, None));
         let watch = Watch { runner: &*self.runner, instructions, test_timeout, loading_timeout, gate, is_fork: false };
         let ended = supervise(&mut process, watch, transcript).await;
+        transcript.leave_copy(room.folder(), &self.project);
         room.clear(process).await;
         match ended? {
             (Supervised::Ended(death), wall) => Ok((death, wall)),

@@ -1,6 +1,6 @@
 //! Turns a process's events, and the way that it ended, into a listing or a run's result.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use flakesift_core::{
     outcome::{Failure, Status},
@@ -96,6 +96,12 @@ impl Transcript {
 
     pub fn phase(&self) -> Phase {
         self.phase
+    }
+
+    /// Makes the command for the user name the project, where the process named a copy of it.
+    pub fn leave_copy(&mut self, copy: &Path, project: &Path) {
+        let [copy, project] = [copy, project].map(Path::to_string_lossy);
+        self.result.command.iter_mut().for_each(|command| *command = command.replace(&*copy, &project));
     }
 
     /// How many tests have an outcome.

@@ -14,7 +14,7 @@ fn fixture() -> Fixture {
 #[test]
 fn a_plain_command_is_one_test() {
     let judged = fixture().run(&["--test-command", SOMETIMES]);
-    judged.assert_verdicts(1, &[(SOMETIMES, Verdict::Nod)]);
+    judged.assert_verdicts(1, &[("(whole suite)", Verdict::Nod)]);
     judged.assert_says("Order dependence was not examined");
     assert_eq!(judged.report.tests[0].reproduce.as_ref().unwrap().command, SOMETIMES);
 }

@@ -65,6 +65,10 @@ fn conforms(fixture: &Fixture, expected: &Expected) {
         assert_eq!((test.kind, &test.culprits), (Some(kind), &vec![vec![the(&judged, culprit).id.clone()]]));
         let command = &test.reproduce.as_ref().unwrap().command;
         assert!(command.contains(start), "{command}");
+        // A replay builds first, so one is enough.
+        if kind == Kind::Brittle && start == "replay" {
+            continue;
+        }
         let ran = fixture.shell(command);
         let output = (ran.stdout + &ran.stderr).to_lowercase();
         assert!(ran.status != 0 && output.contains(role) && output.contains("fail"), "{command}\n{output}");

@@ -26,6 +26,8 @@ use crate::{
 pub const KIND: Kind = Kind { name: "command", recognises, open, drive: Some(driver::drive::<Commands>) };
 
 const ONLY_MODULE: &str = ".";
+/// The id of a command that gives no report.
+const WHOLE_SUITE: &str = "(whole suite)";
 /// A whole suite runs once to be listed, and nothing is known of it yet.
 const LONGEST_SUITE_SECONDS: u64 = 6 * 3600;
 /// Pairs of tests that are tried for a report, as some may crash.
@@ -144,7 +146,7 @@ impl Commands {
         if report.is_complete {
             numbered(&report.cases).into_iter().for_each(|id| lister.test(ONLY_MODULE, id));
         } else {
-            lister.test(ONLY_MODULE, one_line(&self.test));
+            lister.test(ONLY_MODULE, WHOLE_SUITE.into());
             lister.note(
                 "The command is judged as one test, by its exit status. To judge each of its tests, have it print TAP, \
                  or write JUnit XML to $FLAKESIFT_REPORT."
@@ -209,7 +211,7 @@ impl Framework for Commands {
             };
             relay.command(format!("{report}{}", self.test));
         }
-        if self.list.is_none() && ids == [one_line(&self.test)] {
+        if self.list.is_none() && ids == [WHOLE_SUITE] {
             return self.run_as_one_test(workbench, relay);
         }
         relay.loading(assignment.hints.parse().unwrap_or(0));
@@ -233,8 +235,9 @@ impl Framework for Commands {
             (true, _) => {}
             (false, Some(_)) => relay.died(report.ended),
             // Nothing can tell which test was running, and the others cannot be run without it.
-            (false, None) => relay
-                .shared_failure(&one_line(&self.test), format!("{}: {}", report.problem, report.ended.explanation())),
+            (false, None) => {
+                relay.shared_failure("The test command", format!("{}: {}", report.problem, report.ended.explanation()))
+            }
         }
         Ok(())
     }

@@ -162,7 +162,7 @@ struct Node {
 impl Node {
     fn command(&self, arguments: &[String], is_plain: bool) -> Command {
         let mut command = Command::new(&self.node);
-        command.args(self.needs_modules.then_some(VM_MODULES)).env("NO_COLOR", "1").env_remove("FORCE_COLOR");
+        command.args(self.needs_modules.then_some(VM_MODULES)).env_remove("FLAKESIFT_ROOT");
         command.env("FLAKESIFT_WATCH", if is_plain { "1" } else { "" });
         if self.tool == Tool::Vitest {
             command.arg(self.injected.join("vitest-main.mjs")).args(arguments);
