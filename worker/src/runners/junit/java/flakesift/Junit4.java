@@ -5,9 +5,11 @@ import java.lang.reflect.Method;
 import java.lang.reflect.Modifier;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Collections;
 import java.util.Comparator;
 import java.util.HashMap;
 import java.util.HashSet;
+import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
@@ -28,7 +30,8 @@ import org.junit.runner.notification.RunListener;
 /** JUnit 3 and 4, through their own runners, since the Vintage engine cannot order methods. */
 final class Junit4 implements Framework {
     private final Map<Node, Found> classes = new HashMap<>();
-    private Settings settings;
+    private List<String> included;
+    private List<String> excluded;
 
     /** A class that the build tool would run. */
     private static final class Found {
@@ -38,8 +41,9 @@ final class Junit4 implements Framework {
     }
 
     @Override
-    public Node discover(List<Class<?>> candidates, Settings given, Reporter reporter) {
-        settings = given;
+    public Node discover(List<Class<?>> candidates, Settings settings, Reporter reporter) {
+        included = settings.list("includedGroups");
+        excluded = settings.list("excludedGroups");
         Node root = new Node("JUnit 4");
         for (Class<?> type : candidates) {
             if (isTestClass(type)) {
@@ -48,6 +52,8 @@ final class Junit4 implements Framework {
                 found.runner = Request.aClass(type).getRunner();
                 Node node = root.add(type.getName());
                 describe(found.runner.getDescription(), node, found, new ArrayList<>());
+                // A class with a suite method chooses its order itself, and may not let tests be left out.
+                node.isPinned |= hasSuiteMethod(type);
                 classes.put(node, found);
             }
         }
@@ -59,9 +65,13 @@ final class Junit4 implements Framework {
         if (Modifier.isAbstract(type.getModifiers()) || (outer != null && runsWith(outer, "Enclosed"))) {
             return false;
         }
-        boolean hasTests = Arrays.stream(type.getMethods()).anyMatch(method -> method.isAnnotationPresent(Test.class));
+        for (Method method : type.getMethods()) {
+            if (method.isAnnotationPresent(Test.class)) {
+                return true;
+            }
+        }
         boolean hasRunner = type.isAnnotationPresent(RunWith.class) && !runsWith(type, "JUnitPlatform");
-        return hasTests || hasRunner || TestCase.class.isAssignableFrom(type) || hasSuiteMethod(type);
+        return hasRunner || TestCase.class.isAssignableFrom(type) || hasSuiteMethod(type);
     }
 
     private static boolean runsWith(Class<?> type, String runner) {
@@ -83,13 +93,12 @@ final class Junit4 implements Framework {
         List<Class<?>> categories = new ArrayList<>(around);
         for (Annotation annotation : description.getAnnotations()) {
             // By name, as early versions lack them.
-            node.isPinned |= annotation.annotationType().getSimpleName().matches("FixMethodOrder|OrderWith");
+            String name = annotation.annotationType().getName();
+            node.isPinned |= name.equals("org.junit.FixMethodOrder") || name.equals("org.junit.runner.OrderWith");
             if (annotation instanceof Category) {
                 categories.addAll(Arrays.asList(((Category) annotation).value()));
             }
         }
-        // A class with a suite method chooses its order itself, and may not let tests be left out.
-        node.isPinned |= hasSuiteMethod(found.type);
         node.isTest = description.isTest() && isSelected(categories);
         for (Description child : description.getChildren()) {
             if (!found.nodes.containsKey(child)) {
@@ -109,16 +118,16 @@ final class Junit4 implements Framework {
 
     private boolean isSelected(List<Class<?>> categories) {
         Set<String> names = new HashSet<>();
-        categories.forEach(category -> addWithParents(category, names));
-        List<String> included = settings.list("includedGroups");
-        return (included.isEmpty() || included.stream().anyMatch(names::contains))
-                && settings.list("excludedGroups").stream().noneMatch(names::contains);
+        addWithParents(categories, names);
+        return (included.isEmpty() || !Collections.disjoint(included, names)) && Collections.disjoint(excluded, names);
     }
 
-    private static void addWithParents(Class<?> type, Set<String> names) {
-        if (type != null && names.add(type.getName())) {
-            addWithParents(type.getSuperclass(), names);
-            Arrays.stream(type.getInterfaces()).forEach(parent -> addWithParents(parent, names));
+    private static void addWithParents(List<Class<?>> types, Set<String> names) {
+        for (Class<?> type : types) {
+            if (type != null && names.add(type.getName())) {
+                addWithParents(Collections.singletonList(type.getSuperclass()), names);
+                addWithParents(Arrays.asList(type.getInterfaces()), names);
+            }
         }
     }
 
@@ -126,7 +135,11 @@ final class Junit4 implements Framework {
     public void run(Node arranged, Reporter reporter) {
         for (Node node : arranged.children) {
             Found found = classes.get(node);
-            found.nodes.values().removeIf(other -> other.place < 0);
+            for (Iterator<Node> all = found.nodes.values().iterator(); all.hasNext();) {
+                if (all.next().place < 0) {
+                    all.remove();
+                }
+            }
             JUnitCore core = new JUnitCore();
             core.addListener(new Listener(found.nodes, node, reporter));
             reporter.started(node);
@@ -138,7 +151,9 @@ final class Junit4 implements Framework {
     private static Request request(Node node, Found found) {
         if (found.runner.getClass() == JUnit38ClassRunner.class) {
             TestSuite suite = new TestSuite(node.name);
-            node.eachTest(test -> suite.addTest(TestSuite.createTest(found.type, test.name.split("#", 2)[1])));
+            for (Node test : node.testsLeft()) {
+                suite.addTest(TestSuite.createTest(found.type, test.name.split("#", 2)[1]));
+            }
             return Request.runner(new JUnit38ClassRunner(suite));
         }
         Filter wanted = new Filter() {
@@ -153,8 +168,12 @@ final class Junit4 implements Framework {
             }
         };
         Request filtered = Request.runner(found.runner).filterWith(wanted);
-        return node.isPinned ? filtered : filtered.sortWith(
-                Comparator.comparing(description -> found.nodes.getOrDefault(description, node).place));
+        return node.isPinned ? filtered : filtered.sortWith(new Comparator<Description>() {
+            @Override
+            public int compare(Description one, Description other) {
+                return found.nodes.getOrDefault(one, node).compareTo(found.nodes.getOrDefault(other, node));
+            }
+        });
     }
 
     private static final class Listener extends RunListener {

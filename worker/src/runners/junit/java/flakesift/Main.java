@@ -6,7 +6,12 @@ import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 
-/** Lists a module's tests, or runs some in an order. The injected code keeps to Java 8. */
+/**
+ * Lists a module's tests, or runs some in an order.
+ *
+ * <p>The injected code keeps to Java 8. It avoids lambdas and streams on the way to JUnit 4, which needs none: they
+ * take a new JVM a tenth of a second to set up.
+ */
 public final class Main {
     private Main() {}
 
@@ -15,16 +20,18 @@ public final class Main {
         settings.applyToThisJvm();
         Reporter reporter = new Reporter(System.getenv("FLAKESIFT_EVENTS"));
         List<Class<?>> classes = load(settings, reporter);
-        Map<Integer, Runnable> turns = new TreeMap<>();
+        Map<Node, Framework> turns = new TreeMap<>();
         for (Framework framework : frameworks()) {
             Node tests = framework.discover(classes, settings, reporter);
             if (settings.order == null) {
                 reporter.list(tests);
             } else if (tests.arrange(settings.order)) {
-                turns.put(tests.place, () -> framework.run(tests, reporter));
+                turns.put(tests, framework);
             }
         }
-        turns.values().forEach(Runnable::run);
+        for (Map.Entry<Node, Framework> turn : turns.entrySet()) {
+            turn.getValue().run(turn.getKey(), reporter);
+        }
         reporter.done();
         // A test may have left a thread running.
         System.exit(0);

@@ -1,13 +1,14 @@
 package flakesift;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.util.ArrayList;
-import java.util.Comparator;
+import java.util.Collections;
 import java.util.List;
 import java.util.Map;
-import java.util.function.Consumer;
 
 /** A test, or something that holds tests. What a test makes while it runs, such as its invocations, is part of it. */
-final class Node {
+final class Node implements Comparable<Node> {
     /** A test's id, or the start of the ids inside. */
     final String name;
     final List<Node> children = new ArrayList<>();
@@ -22,7 +23,11 @@ final class Node {
 
     Node(String name) {
         // An id is one line, and UTF-8.
-        this.name = name.replaceAll("[\\p{Cntrl}\\p{Cs}]", " ");
+        char[] letters = new String(name.getBytes(UTF_8), UTF_8).toCharArray();
+        for (int at = 0; at < letters.length; at++) {
+            letters[at] = letters[at] < ' ' ? ' ' : letters[at];
+        }
+        this.name = new String(letters);
     }
 
     Node add(String childName) {
@@ -38,24 +43,33 @@ final class Node {
             Integer wanted = order.remove(name);
             place = wanted == null ? -1 : wanted;
         } else {
-            children.removeIf(child -> !child.arrange(order));
-            children.sort(Comparator.comparing((Node child) -> child.comesLate).thenComparing(child -> child.place));
-            place = children.stream().mapToInt(child -> child.place).max().orElse(-1);
+            List<Node> all = new ArrayList<>(children);
+            children.clear();
+            place = -1;
+            for (Node child : all) {
+                if (child.arrange(order)) {
+                    children.add(child);
+                    place = Math.max(place, child.place);
+                }
+            }
+            Collections.sort(children);
         }
         return place >= 0;
     }
 
-    void eachTest(Consumer<Node> action) {
-        if (isTest) {
-            action.accept(this);
-        }
-        children.forEach(child -> child.eachTest(action));
+    @Override
+    public int compareTo(Node other) {
+        return comesLate == other.comesLate ? Integer.compare(place, other.place) : comesLate ? 1 : -1;
     }
 
     List<Node> testsLeft() {
         List<Node> left = new ArrayList<>();
-        eachTest(left::add);
-        left.removeIf(test -> test.hasEnded);
+        if (isTest && !hasEnded) {
+            left.add(this);
+        }
+        for (Node child : children) {
+            left.addAll(child.testsLeft());
+        }
         return left;
     }
 }

@@ -16,6 +16,7 @@ final class Reporter {
 
     private final OutputStream pipe;
     private final Set<String> listed = new HashSet<>();
+    private Node running;
     private String failingPart = "";
 
     Reporter(String path) throws IOException {
@@ -44,7 +45,11 @@ final class Reporter {
 
     /** A class is set up on behalf of its first test. */
     void started(Node node) {
-        node.testsLeft().stream().limit(1).forEach(test -> send("start", "\"test\":" + test.place));
+        List<Node> left = node.testsLeft();
+        if (!left.isEmpty() && left.get(0) != running) {
+            running = left.get(0);
+            send("start", "\"test\":" + running.place);
+        }
     }
 
     /** Names the invocation that the running test's failure is from. */

@@ -27,12 +27,14 @@ final class Settings {
         String tests = System.getenv("FLAKESIFT_TESTS");
         order = tests == null ? null : new HashMap<>();
         if (tests != null) {
-            Files.readAllLines(Paths.get(tests)).forEach(id -> order.put(id, order.size()));
+            for (String id : Files.readAllLines(Paths.get(tests))) {
+                order.put(id, order.size());
+            }
         }
     }
 
     void applyToThisJvm() {
-        withPrefix("system.").forEach(System::setProperty);
+        System.getProperties().putAll(withPrefix("system."));
         if (Boolean.parseBoolean(properties.getProperty("enablesAssertions"))) {
             Main.class.getClassLoader().setDefaultAssertionStatus(true);
         }
