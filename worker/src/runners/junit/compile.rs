@@ -53,7 +53,11 @@ pub fn add_launcher(site: &Site, modules: &mut [Module], folder: &Path) -> Resul
             compile(site, &key.0, &key.1, &sources, &classes)?;
             compiled.insert(key.clone(), classes);
         }
-        module.class_path.push(compiled[&key].clone());
+        // Tests may expect their own folder to come first, and any later would have the JVM open every jar.
+        let first_jar = module.class_path.iter().take_while(|entry| entry.is_dir()).count();
+        module.class_path.insert(first_jar, compiled[&key].clone());
+        let frameworks = [("Platform", has_platform), ("Junit4", runs_junit_4)].into_iter();
+        module.settings.frameworks = frameworks.filter(|(_, is_used)| *is_used).map(|(name, _)| name.into()).collect();
     }
     let java = site.ask(&modules.first().context("there is no module")?.launcher.program, &["-version"])?;
     let junit = if versions.is_empty() { "Platform".into() } else { Vec::from_iter(versions).join(" and ") };

@@ -139,6 +139,7 @@ fn module(site: &Site, Record { launcher, files }: Record, java: &Path) -> Resul
         platform_parameters: java_properties::read(get("configurationParameters").as_bytes())?.into_iter().collect(),
         enables_assertions: get("enableAssertions") != "false",
         system_properties,
+        ..Settings::default()
     };
     let base = settings.system_properties.get("basedir").map_or(launcher.folder.clone(), Into::into);
     let is_option = |word: &String| word != "-jar" && !word.ends_with("ForkedBooter");

@@ -81,6 +81,8 @@ struct Module {
 /// What the injected code is told.
 #[derive(Default, Serialize, Deserialize)]
 struct Settings {
+    /// The injected classes that run its tests.
+    frameworks: Vec<String>,
     classes: Vec<String>,
     /// Tags or categories.
     included_groups: Vec<String>,
@@ -93,6 +95,7 @@ struct Settings {
 impl Settings {
     fn as_properties(&self) -> String {
         let mut properties = BTreeMap::from([
+            ("frameworks".to_owned(), self.frameworks.join("\n")),
             ("classes".to_owned(), self.classes.join("\n")),
             ("includedGroups".to_owned(), self.included_groups.join("\n")),
             ("excludedGroups".to_owned(), self.excluded_groups.join("\n")),

@@ -21,7 +21,7 @@ public final class Main {
         Reporter reporter = new Reporter(System.getenv("FLAKESIFT_EVENTS"));
         List<Class<?>> classes = load(settings, reporter);
         Map<Node, Framework> turns = new TreeMap<>();
-        for (Framework framework : frameworks()) {
+        for (Framework framework : frameworks(settings)) {
             Node tests = framework.discover(classes, settings, reporter);
             if (settings.order == null) {
                 reporter.list(tests);
@@ -54,12 +54,10 @@ public final class Main {
     }
 
     /** Each is compiled only if the module has its library. */
-    private static List<Framework> frameworks() throws ReflectiveOperationException {
+    private static List<Framework> frameworks(Settings settings) throws ReflectiveOperationException {
         List<Framework> found = new ArrayList<>();
-        for (String name : new String[] {"Platform", "Junit4"}) {
-            if (Main.class.getResource(name + ".class") != null) {
-                found.add((Framework) Class.forName("flakesift." + name).getDeclaredConstructor().newInstance());
-            }
+        for (String name : settings.list("frameworks")) {
+            found.add((Framework) Class.forName("flakesift." + name).getDeclaredConstructor().newInstance());
         }
         return found;
     }
