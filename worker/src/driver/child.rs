@@ -25,6 +25,9 @@ use crate::{event::MAX_LINE_BYTES, sandbox::Exit, tail::Tail};
 
 /// More than a pipe holds, so one read takes all that a process has left in it.
 const CHUNK_BYTES: usize = 1 << 20;
+/// Waking for every line would cost more than a quick test does. A process that writes a lot is not kept waiting.
+const PAUSE_MILLIS: u8 = 10;
+const A_LOT_BYTES: usize = 32 << 10;
 
 pub struct Ended {
     pub exit: Exit,
@@ -116,14 +119,19 @@ pub(super) fn watch(mut command: Command, named_pipe: Option<&Path>, mut hear: i
             Ok(_) | Err(Errno::EINTR) => is_gone = polled.last().and_then(PollFd::any) == Some(true),
             Err(error) => return Err(error.into()),
         }
+        let mut longest = 0;
         for (number, source) in sources.iter_mut().enumerate() {
             let length = source.pipe.read(&mut chunk).unwrap_or(0);
+            longest = longest.max(length);
             if number == 0 {
                 tail.add(&chunk[..length]);
                 io::stderr().write_all(&chunk[..length]).ok();
             }
             source
                 .split(&chunk[..length], |line| hear(if number == 0 { Line::Printed(line) } else { Line::Sent(line) }));
+        }
+        if longest < A_LOT_BYTES {
+            poll(&mut [PollFd::new(gone.as_fd(), PollFlags::POLLIN)], PAUSE_MILLIS).ok();
         }
     }
     if !sources[0].partial.is_empty() {
