@@ -7,7 +7,7 @@ use super::{follow, interruption, run::resume_command, runtime};
 use crate::{
     arguments::{Cancel, Drain, Watch},
     exit::Exit,
-    output::{self, Destination},
+    output::{self, Destination, progress::Display},
     remote::Remote,
     settings::Settings,
 };
@@ -23,7 +23,7 @@ pub fn watch(Watch { job, remote, output: wanted }: &Watch) -> Result<Exit> {
         let interrupted = interruption()?;
         let watch = async {
             let client = located(remote)?.client().await?;
-            let report = follow::watch(&client, &job).await?;
+            let report = follow::watch(&client, &job, Display::remote()).await?;
             follow::fetch_replays(&client, &report, ".".as_ref()).await;
             destination.deliver(&report, Some(&resume_command(remote.command("submit"), ".".as_ref(), &job)))?;
             Ok(Exit::of(&report, &wanted.fail_on))

@@ -11,7 +11,12 @@ use super::interruption;
 use crate::output::{self, progress::Display};
 
 /// Shows the job's progress until it ends. `interrupted` cancels it, and a second interruption stops waiting for that.
-pub async fn follow(client: &Client, job: &str, interrupted: impl Future<Output = ()>) -> Result<Report> {
+pub async fn follow(
+    client: &Client,
+    job: &str,
+    display: Display,
+    interrupted: impl Future<Output = ()>,
+) -> Result<Report> {
     let cancel = async {
         interrupted.await;
         tokio::select! {
@@ -21,13 +26,12 @@ pub async fn follow(client: &Client, job: &str, interrupted: impl Future<Output 
         std::future::pending().await
     };
     tokio::select! {
-        report = watch(client, job) => report,
+        report = watch(client, job, display) => report,
         failed = cancel => failed,
     }
 }
 
-pub async fn watch(client: &Client, job: &str) -> Result<Report> {
-    let mut display = Display::new();
+pub async fn watch(client: &Client, job: &str, mut display: Display) -> Result<Report> {
     let watched = client.watch(job, |update| display.update(update)).await;
     drop(display);
     if let Err(error @ Error::Unreachable { .. }) = watched {

@@ -14,7 +14,7 @@ use crate::{
     arguments::Run,
     embedded::with_cluster,
     exit::Exit,
-    output::{self, Destination},
+    output::{self, Destination, progress::Display},
     settings::{DEFAULT_STORE, Settings},
 };
 
@@ -60,7 +60,7 @@ pub fn run(run: &Run) -> Result<Exit> {
                 None => client.submit(spec, Some(String::new())).await?,
                 Some(job) => client.resume(&job.to_string(), settings.limits()).await?,
             };
-            follow(client, &job.id, interrupted).await
+            follow(client, &job.id, Display::local(), interrupted).await
         })
         .await
     })?;

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     arguments::Submit,
     exit::Exit,
-    output::{self, Destination},
+    output::{self, Destination, progress::Display},
 };
 
 pub fn submit(Submit { run, remote: remote_flags, cluster, detach, idempotency_key }: Submit) -> Result<Exit> {
@@ -54,7 +54,7 @@ pub fn submit(Submit { run, remote: remote_flags, cluster, detach, idempotency_k
             output::print(&format!("{id}\n"))?;
             return Ok(Exit::Success);
         }
-        let report = follow(&client, &id, interrupted).await?;
+        let report = follow(&client, &id, Display::remote(), interrupted).await?;
         fetch_replays(&client, &report, &project).await;
         destination.deliver(&report, Some(&resume_command(remote_flags.command("submit"), &run.dir, &id)))?;
         Ok(Exit::of(&report, &settings.fail_on))

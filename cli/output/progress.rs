@@ -24,10 +24,18 @@ pub struct Display {
     estimated: bool,
     /// What it last said that the job is held up by.
     hold_up: Option<String>,
+    /// This process is also the job's worker, so the job never lacks one for long.
+    is_local: bool,
 }
 
 impl Display {
-    pub fn new() -> Self {
+    pub fn local() -> Self {
+        let mut display = Self::remote();
+        display.is_local = true;
+        display
+    }
+
+    pub fn remote() -> Self {
         let bar = Some(ProgressBar::new(BAR_STEPS)).filter(|bar| !bar.is_hidden());
         if let (Some(bar), Ok(style)) =
             (&bar, ProgressStyle::with_template("{spinner:.cyan} {bar:20.cyan/dim} {wide_msg}"))
@@ -37,7 +45,7 @@ impl Display {
             bar.enable_steady_tick(Duration::from_millis(120));
         }
         let now = Instant::now();
-        Self { bar, began: now, last_line: now, introduced: false, estimated: false, hold_up: None }
+        Self { bar, began: now, last_line: now, introduced: false, estimated: false, hold_up: None, is_local: false }
     }
 
     pub fn update(&mut self, update: Update) {
@@ -59,7 +67,7 @@ impl Display {
     fn show(&mut self, job: &Job, findings: Vec<Finding>) {
         let Some(progress) = &job.progress else { return };
         let is_running = job.state() == JobState::Running;
-        let lacks_workers = is_running && progress.slots == 0 && progress.runs_going == 0;
+        let lacks_workers = is_running && !self.is_local && progress.slots == 0 && progress.runs_going == 0;
         let wanted = if job.require.is_empty() { String::new() } else { format!(" with {}", labels(&job.require)) };
         self.hold_up(
             lacks_workers.then(|| format!("Job {} waits for a worker{wanted}. `flakesift workers` lists them", job.id)),
