@@ -15,6 +15,7 @@ pub struct Tap {
 
 impl Tap {
     pub fn read_line(&mut self, line: &str) {
+        let line = console::strip_ansi_codes(line);
         let line = line.trim_end();
         let result = |word| line.strip_prefix(word).filter(|rest: &&str| rest.is_empty() || rest.starts_with(' '));
         if let Some((is_ok, rest)) =
@@ -86,7 +87,7 @@ mod tests {
     fn results_directives_and_diagnostics_are_read() {
         let tap = read(
             "TAP version 14\nokay then\nok 1 - a \\# SKIP b\r\n    not ok 1 - inner\nnot ok 2 Cart#total\n  ---\n  got: 1\n  ...\n\
-             # later\nok 3 - c # skip slow\nnot ok 4 - d # TODO soon\nok\n1..5\n",
+             # later\n\x1b[32mok\x1b[0m 3 - c # skip slow\nnot ok 4 - d # TODO soon\nok\n1..5\n",
         );
         let failed = Outcome::Failed { error_type: String::new(), message: "got: 1".into() };
         let found: Vec<_> = tap.cases().iter().map(|case| (&*case.name, case.outcome.clone())).collect();

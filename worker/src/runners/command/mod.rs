@@ -147,11 +147,11 @@ impl Commands {
             numbered(&report.cases).into_iter().for_each(|id| lister.test(ONLY_MODULE, id));
         } else {
             lister.test(ONLY_MODULE, WHOLE_SUITE.into());
-            lister.note(
-                "The command is judged as one test, by its exit status. To judge each of its tests, have it print TAP, \
-                 or write JUnit XML to $FLAKESIFT_REPORT."
-                    .into(),
-            );
+            lister.note(format!(
+                "The command is judged as one test, by its exit status, because it gave no whole report: {}. To judge \
+                 each of its tests, have it print TAP, or write JUnit XML to $FLAKESIFT_REPORT.",
+                report.problem
+            ));
         }
         Ok(began.elapsed().as_secs_f64())
     }
