@@ -18,7 +18,7 @@ use crate::runners::{
 };
 
 pub const ANY_RUNNER: &str = r#"target."cfg(all())".runner"#;
-/// The first whose harness shuffles by seed is 1.57, but older ones than this have not been tried.
+/// Well after 1.57, the first whose harness shuffles by seed.
 const OLDEST_MINOR: u32 = 70;
 
 #[derive(Deserialize)]
