@@ -6,6 +6,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 const KEPT_BYTES: usize = 32 << 10;
 const SHOWN_LINES: usize = 40;
+const FEW_LINES: usize = 8;
 const SHOWN_FRAMES: usize = 3;
 
 #[derive(Default)]
@@ -46,7 +47,16 @@ impl Tail {
             frames = if line.contains("\tat ") { frames + 1 } else { 0 };
             frames <= SHOWN_FRAMES
         };
-        let lines: Vec<&str> = text.trim().lines().filter(is_shown).collect();
-        lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n")
+        last_of(text.trim().lines().filter(is_shown), SHOWN_LINES)
     }
+}
+
+/// The last words of a process whose framework prints no stack.
+pub fn few_last_lines(output: &str) -> String {
+    last_of(output.trim().lines(), FEW_LINES)
+}
+
+fn last_of<'a>(lines: impl Iterator<Item = &'a str>, most: usize) -> String {
+    let lines: Vec<&str> = lines.collect();
+    lines[lines.len().saturating_sub(most)..].join("\n")
 }

@@ -17,7 +17,7 @@ use crate::{
 const MAX_INCIDENTS: usize = 200;
 
 /// How the process ended, in words that fit after "it".
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Death {
     pub timed_out: bool,
     /// Such as "SIGSEGV".

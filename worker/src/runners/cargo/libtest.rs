@@ -7,11 +7,11 @@ use serde::Deserialize;
 use crate::{
     driver::{Asked, Relay},
     event::{Ending, Reported},
+    tail::few_last_lines,
 };
 
 /// A test can write to the same output, so an event may start anywhere in a line.
 const EVENT_START: &str = r#"{ "type": ""#;
-const MOST_LAST_WORDS: usize = 8;
 
 #[derive(Deserialize)]
 struct Event {
@@ -91,6 +91,5 @@ fn last_panic(output: &str) -> Option<String> {
 pub fn last_words(output: &str) -> String {
     let since =
         output.rsplit_once(EVENT_START).map_or(output, |(_, rest)| rest.split_once('\n').map_or("", |(_, rest)| rest));
-    let lines: Vec<&str> = since.trim().lines().collect();
-    lines[lines.len().saturating_sub(MOST_LAST_WORDS)..].join("\n")
+    few_last_lines(since)
 }

@@ -21,6 +21,7 @@ use crate::{
     driver::{self, Assignment, Framework, Lister, Profile, Relay, Workbench},
     event::{Ending, Reported},
     sandbox::Exit,
+    tail::few_last_lines,
 };
 
 pub const KIND: Kind = Kind { name: "command", recognises, open, drive: Some(driver::drive::<Commands>) };
@@ -32,7 +33,6 @@ const WHOLE_SUITE: &str = "(whole suite)";
 const LONGEST_SUITE_SECONDS: u64 = 6 * 3600;
 /// Pairs of tests that are tried for a report, as some may crash.
 const TRIED_PAIRS: usize = 3;
-const MOST_LAST_WORDS: usize = 8;
 
 fn recognises(_: &Path, execution: &Execution) -> Option<Sign> {
     ["test-command", "list-command"]
@@ -107,8 +107,8 @@ impl Commands {
             let (asked, began) = (pair.iter().rev().copied().collect::<Vec<_>>(), Instant::now());
             lister.loading(0);
             let report = self.execute(&asked, workbench)?;
-            if !report.is_complete {
-                problem = Some(report);
+            if report.problem.is_some() {
+                problem = report.problem;
                 continue;
             }
             let place = |case| spellings(case).iter().find_map(|id| asked.iter().position(|asked| asked == id));
@@ -128,10 +128,9 @@ impl Commands {
             return Ok(began.elapsed().as_secs_f64());
         }
         match problem {
-            Some(report) => bail!(
-                "the --test-command gave no whole report: {}. It must print TAP with a plan, or write that or JUnit \
-                 XML to $FLAKESIFT_REPORT",
-                report.problem
+            Some(problem) => bail!(
+                "the --test-command gave no whole report: {problem}. It must print TAP with a plan, or write that or JUnit \
+                 XML to $FLAKESIFT_REPORT"
             ),
             None => Ok(0.0),
         }
@@ -143,15 +142,14 @@ impl Commands {
         let report = self.execute(&[], workbench)?;
         // The shell's statuses for a program that it cannot find or start.
         ensure!(!matches!(report.ended.exit, Exit::Code(126 | 127)), "the test command could not be started");
-        if report.is_complete {
-            numbered(&report.cases).into_iter().for_each(|id| lister.test(ONLY_MODULE, id));
-        } else {
+        if let Some(problem) = &report.problem {
             lister.test(ONLY_MODULE, WHOLE_SUITE.into());
             lister.note(format!(
-                "The command is judged as one test, by its exit status, because it gave no whole report: {}. To judge \
-                 each of its tests, have it print TAP, or write JUnit XML to $FLAKESIFT_REPORT.",
-                report.problem
+                "The command is judged as one test, by its exit status, because it gave no whole report: {problem}. To \
+                 judge each of its tests, have it print TAP, or write JUnit XML to $FLAKESIFT_REPORT."
             ));
+        } else {
+            numbered(&report.cases).into_iter().for_each(|id| lister.test(ONLY_MODULE, id));
         }
         Ok(began.elapsed().as_secs_f64())
     }
@@ -231,19 +229,18 @@ impl Framework for Commands {
                 None => {}
             }
         }
-        match (report.is_complete, &self.list) {
-            (true, _) => {}
-            (false, Some(_)) => relay.died(report.ended),
+        match (report.problem, &self.list) {
+            (None, _) => {}
+            (Some(_), Some(_)) => relay.died(report.ended),
             // Nothing can tell which test was running, and the others cannot be run without it.
-            (false, None) => {
-                relay.shared_failure("The test command", format!("{}: {}", report.problem, report.ended.explanation()))
+            (Some(problem), None) => {
+                relay.shared_failure("The test command", format!("{problem}: {}", report.ended.explanation()))
             }
         }
         Ok(())
     }
 
     fn last_words(output: &str) -> String {
-        let lines: Vec<&str> = output.trim().lines().collect();
-        lines[lines.len().saturating_sub(MOST_LAST_WORDS)..].join("\n")
+        few_last_lines(output)
     }
 }

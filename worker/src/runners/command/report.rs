@@ -17,9 +17,8 @@ const MOST_BYTES: u64 = 256 << 20;
 pub struct Report {
     /// As far as it goes.
     pub cases: Vec<Case>,
-    pub is_complete: bool,
-    /// Why it is not.
-    pub problem: String,
+    /// Why it is not whole, if it is not.
+    pub problem: Option<String>,
     pub ended: Ended,
 }
 
@@ -43,12 +42,7 @@ impl Report {
             true => take_tap(&printed, &mut cases),
             false => files.iter().try_for_each(|file| take_file(file.path(), &mut cases)),
         };
-        Ok(Self {
-            cases,
-            is_complete: read.is_ok(),
-            problem: read.err().map(|error| format!("{error:#}")).unwrap_or_default(),
-            ended,
-        })
+        Ok(Self { cases, problem: read.err().map(|error| format!("{error:#}")), ended })
     }
 }
 
