@@ -152,7 +152,7 @@ final class Junit4 implements Framework {
         if (found.runner.getClass() == JUnit38ClassRunner.class) {
             TestSuite suite = new TestSuite(node.name);
             for (Node test : node.testsLeft()) {
-                suite.addTest(TestSuite.createTest(found.type, test.name.split("#", 2)[1]));
+                suite.addTest(TestSuite.createTest(found.type.asSubclass(TestCase.class), test.name.split("#", 2)[1]));
             }
             return Request.runner(new JUnit38ClassRunner(suite));
         }

@@ -20,17 +20,14 @@ public final class Main {
         settings.applyToThisJvm();
         Reporter reporter = new Reporter(System.getenv("FLAKESIFT_EVENTS"));
         List<Class<?>> classes = load(settings, reporter);
-        Map<Node, Framework> turns = new TreeMap<>();
-        for (Framework framework : frameworks(settings)) {
-            Node tests = framework.discover(classes, settings, reporter);
-            if (settings.order == null) {
-                reporter.list(tests);
-            } else if (tests.arrange(settings.order)) {
-                turns.put(tests, framework);
+        if (settings.order == null) {
+            for (String name : settings.list("frameworks")) {
+                reporter.list(framework(name).discover(classes, settings, reporter));
             }
-        }
-        for (Map.Entry<Node, Framework> turn : turns.entrySet()) {
-            turn.getValue().run(turn.getKey(), reporter);
+        } else {
+            for (Map.Entry<Node, Framework> turn : turns(classes, settings, reporter).entrySet()) {
+                turn.getValue().run(turn.getKey(), reporter);
+            }
         }
         reporter.done();
         // A test may have left a thread running.
@@ -53,12 +50,23 @@ public final class Main {
         return classes;
     }
 
-    /** Each is compiled only if the module has its library. */
-    private static List<Framework> frameworks(Settings settings) throws ReflectiveOperationException {
-        List<Framework> found = new ArrayList<>();
-        for (String name : settings.list("frameworks")) {
-            found.add((Framework) Class.forName("flakesift." + name).getDeclaredConstructor().newInstance());
+    /** The Platform is asked last, and only for tests that are left: it is slow to start. */
+    private static Map<Node, Framework> turns(List<Class<?>> classes, Settings settings, Reporter reporter)
+            throws ReflectiveOperationException {
+        Map<Node, Framework> turns = new TreeMap<>();
+        List<String> names = settings.list("frameworks");
+        for (int at = names.size() - 1; at >= 0 && !settings.order.isEmpty(); at--) {
+            Framework framework = framework(names.get(at));
+            Node tests = framework.discover(classes, settings, reporter);
+            if (tests.arrange(settings.order)) {
+                turns.put(tests, framework);
+            }
         }
-        return found;
+        return turns;
+    }
+
+    /** Each is compiled only if the module has its library. */
+    private static Framework framework(String name) throws ReflectiveOperationException {
+        return (Framework) Class.forName("flakesift." + name).getDeclaredConstructor().newInstance();
     }
 }
