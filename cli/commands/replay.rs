@@ -40,9 +40,8 @@ pub fn replay(arguments: &arguments::Replay) -> Result<Exit> {
     }
     runtime()?.block_on(async {
         let interrupted = interruption()?;
-        let executor = Executor::prepare(replay.execution(), None).await.map_err(cause)?;
         tokio::select! {
-            exit = repeat(&executor, &replay, arguments.repeat) => exit,
+            exit = repeat(&replay, arguments.repeat) => exit,
             () = interrupted => Ok(Exit::Interrupted),
         }
     })
@@ -53,7 +52,8 @@ fn cause(trouble: Trouble) -> anyhow::Error {
     error
 }
 
-async fn repeat(executor: &Executor, replay: &Replay, times: u32) -> Result<Exit> {
+async fn repeat(replay: &Replay, times: u32) -> Result<Exit> {
+    let executor = Executor::prepare(replay.execution(), None).await.map_err(cause)?;
     let test = clean(&replay.test);
     output::say(&format!("Replaying {test} after {}.", counted(replay.order.len() - 1, "other test")));
     for run in 1..=times {
