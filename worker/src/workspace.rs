@@ -16,7 +16,7 @@ use flakesift_snapshot::{Blobs, Limits, Manifest, Receiver, digest_of};
 use tokio::task::spawn_blocking;
 use walkdir::WalkDir;
 
-use crate::{Trouble, sandbox};
+use crate::{Trouble, runners::NEWLY_BUILT, sandbox};
 
 /// In a workspace once its setup has succeeded. It holds the workspace's size, and its time is that of the last use.
 const READY: &str = "ready";
@@ -54,10 +54,10 @@ impl Workspace {
         self.folder.join("built")
     }
 
-    /// Counts what has been built since it was prepared.
+    /// Counts what has been built since it was last measured.
     pub fn measure_again(&self) {
-        if self.builds().exists() {
-            let folder = self.folder.clone();
+        let folder = self.folder.clone();
+        if fs::remove_file(self.builds().join(NEWLY_BUILT)).is_ok() {
             spawn_blocking(move || mark_ready(&folder));
         }
     }

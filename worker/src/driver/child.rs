@@ -111,7 +111,7 @@ pub(super) fn watch(mut command: Command, named_pipe: Option<&Path>, mut hear: i
     let (gone, alive) = io::pipe()?;
     let waiter = std::thread::spawn(move || (child.wait(), drop(alive)).0);
 
-    let (mut tail, mut chunk, mut is_gone) = (Tail::default(), vec![0; CHUNK_BYTES], false);
+    let (mut tail, mut chunk, mut is_gone) = (Tail::default(), Vec::new(), false);
     while !is_gone {
         let descriptors = sources.iter().map(|source| source.pipe.as_fd()).chain([gone.as_fd()]);
         let mut polled: Vec<PollFd> = descriptors.map(|pipe| PollFd::new(pipe, PollFlags::POLLIN)).collect();
@@ -121,14 +121,15 @@ pub(super) fn watch(mut command: Command, named_pipe: Option<&Path>, mut hear: i
         }
         let mut longest = 0;
         for (number, source) in sources.iter_mut().enumerate() {
-            let length = source.pipe.read(&mut chunk).unwrap_or(0);
-            longest = longest.max(length);
+            chunk.clear();
+            // This ends with an error once the pipe is empty.
+            (&source.pipe).take(CHUNK_BYTES as u64).read_to_end(&mut chunk).ok();
+            longest = longest.max(chunk.len());
             if number == 0 {
-                tail.add(&chunk[..length]);
-                io::stderr().write_all(&chunk[..length]).ok();
+                tail.add(&chunk);
+                io::stderr().write_all(&chunk).ok();
             }
-            source
-                .split(&chunk[..length], |line| hear(if number == 0 { Line::Printed(line) } else { Line::Sent(line) }));
+            source.split(&chunk, |line| hear(if number == 0 { Line::Printed(line) } else { Line::Sent(line) }));
         }
         if longest < A_LOT_BYTES {
             poll(&mut [PollFd::new(gone.as_fd(), PollFlags::POLLIN)], PAUSE_MILLIS).ok();

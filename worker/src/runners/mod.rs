@@ -22,7 +22,7 @@ use flakesift_core::{random::Seeds, run::Launch, suite::Abilities};
 use flakesift_proto::v1::Execution;
 
 use self::detect::{Sign, is_foreign};
-pub use self::site::Site;
+pub use self::site::{NEWLY_BUILT, Site};
 use crate::driver::Drive;
 
 /// Every runner. Adding one means adding its folder and a line here.

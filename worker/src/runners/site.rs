@@ -15,6 +15,9 @@ use tokio_util::sync::CancellationToken;
 use super::Variables;
 use crate::sandbox::{Scratch, remove_tree, run_unconfined};
 
+/// A file among the builds, from when one starts until their size has been counted.
+pub const NEWLY_BUILT: &str = "new";
+
 pub struct Site<'a> {
     pub execution: &'a Execution,
     pub project: &'a Path,
@@ -103,6 +106,7 @@ impl<'a> Site<'a> {
         }
         remove_tree(&folder);
         fs::create_dir(&folder)?;
+        File::create(builds.join(NEWLY_BUILT))?;
         let built = build(&folder)?;
         fs::write(result, serde_json::to_vec(&built)?)?;
         Ok(built)

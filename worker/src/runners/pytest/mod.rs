@@ -147,7 +147,7 @@ impl Runner for Pytest {
     fn plain_command(&self, plan: &Plan, with_hash_seed: bool) -> Option<String> {
         let start = [self.typed_python.clone(), "-m".into(), "pytest".into()];
         let words: Vec<String> = start.into_iter().chain(Self::plain_arguments(plan)).collect();
-        let command = shlex::try_join(words.iter().map(String::as_str)).ok()?;
+        let command = super::shell_line(&words).ok()?;
         Some(if with_hash_seed { format!("PYTHONHASHSEED={} {command}", plan.seeds.hash) } else { command })
     }
 
