@@ -8,6 +8,8 @@ use flakesift_coordinator::store::JobId;
 use crate::{
     commands::{coordinator, worker},
     exit::FailOn,
+    history,
+    provenance::Stamp,
     remote::Remote,
     settings::{CLUSTER, ClusterSettings, Settings},
     values::PriorWeights,
@@ -50,6 +52,26 @@ pub enum Command {
     /// Classify tests from outcomes that another tool recorded
     #[command(after_help = EXIT_STATUSES)]
     Classify(Classify),
+    /// Add JUnit XML reports to the project's history
+    #[command(after_help = "Exit status: 2 a file could not be imported, though the others were; 0.")]
+    Import(Box<history::import::Arguments>),
+    /// Show a test's results along the commits, or list the unstable tests
+    History(Box<history::show::History>),
+    /// Tell whether each failure of a CI run is a known flake or a regression
+    #[command(after_help = "Exit status, the first that applies: 130 interrupted; 2 a report could not be read, or \
+    something failed outside any test; 1 a regression; 3 an unknown failure; 0 every failure is a known flake.")]
+    Triage(Box<history::triage::Arguments>),
+    /// Repeat the suite at each commit of a range, and say where tests changed
+    #[command(after_help = "Exit status, the first that applies: 130 interrupted; 2 could not run; 1 a flaky or \
+    consistently failing test; 3 a limit ended the sweep; 0.")]
+    Sweep(Box<history::sweep::Arguments>),
+    /// Find the commit that made a test flaky
+    #[command(after_help = "Exit status: 130 interrupted; 2 could not run; 3 no one commit was found; 0.")]
+    Bisect(Box<history::bisect::Arguments>),
+    /// Write the history as CSV or JSON Lines
+    Export(Box<history::export::Arguments>),
+    /// List the projects that have a history, or change one's settings
+    Project(Box<history::show::Project>),
     /// Take jobs, and share workers among them
     Coordinator(Box<coordinator::Arguments>),
     /// Execute a coordinator's runs
@@ -149,6 +171,9 @@ pub struct Run {
 
     #[command(flatten)]
     pub settings: Settings,
+
+    #[command(flatten)]
+    pub stamp: Stamp,
 }
 
 #[derive(Args)]

@@ -13,19 +13,27 @@ use tonic::transport::{Endpoint, Server};
 
 /// Gives `work` a client of them. When this returns, no test process is left and the store is closed.
 pub async fn with_cluster<T>(store: Store, slots: u32, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
+    with_coordinator(store, async |client| {
+        let (connection, stop) = (client.connection().clone(), Stop::default());
+        let options =
+            Options { name: host_name(), slots, labels: Default::default(), workspaces: None, status_file: None };
+        let mut worker = std::pin::pin!(flakesift_worker::serve(connection, options, stop.clone()));
+        tokio::select! {
+            outcome = async { worker_joined(client).await?; work(client).await } => {
+                stop.at_once.cancel();
+                worker.await.and(outcome)
+            }
+            failed = &mut worker => failed.and(Err(anyhow!("the worker stopped"))),
+        }
+    })
+    .await
+}
+
+/// Without a worker.
+pub async fn with_coordinator<T>(store: Store, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
     let (coordinator, engine) =
         Coordinator::start(store, Config::new(Workers::InThisProcess { program: program_name() }))?;
-    let (connection, stop) = (connect(&coordinator).await?, Stop::default());
-    let options = Options { name: host_name(), slots, labels: Default::default(), workspaces: None, status_file: None };
-    let mut worker = std::pin::pin!(flakesift_worker::serve(connection.clone(), options, stop.clone()));
-    let client = Client::new(connection);
-    let outcome = tokio::select! {
-        outcome = async { worker_joined(&client).await?; work(&client).await } => {
-            stop.at_once.cancel();
-            worker.await.and(outcome)
-        }
-        failed = &mut worker => failed.and(Err(anyhow!("the worker stopped"))),
-    };
+    let outcome = work(&Client::new(connect(&coordinator).await?)).await;
     coordinator.stop().await;
     engine.join().map_err(|_| {
         anyhow!("the coordinator crashed. The job's finished runs are kept, and --resume goes on from them")

@@ -4,11 +4,15 @@ mod arguments;
 mod commands;
 mod embedded;
 mod exit;
+mod git;
+mod history;
 mod input;
 mod output;
+mod provenance;
 mod remote;
 mod settings;
 mod values;
+mod venue;
 
 use std::process::ExitCode;
 
@@ -40,6 +44,13 @@ fn main() -> ExitCode {
         Command::Explain(explain) => commands::stored::explain(&explain),
         Command::Replay(replay) => commands::replay::replay(&replay),
         Command::Classify(classify) => commands::classify::classify(&classify),
+        Command::Import(import) => history::import::import(*import),
+        Command::History(history) => history::show::history(*history),
+        Command::Triage(triage) => history::triage::triage(*triage),
+        Command::Sweep(sweep) => history::sweep::sweep(*sweep),
+        Command::Bisect(bisect) => history::bisect::bisect(*bisect),
+        Command::Export(export) => history::export::export(&export),
+        Command::Project(project) => history::show::project(&project),
         Command::Coordinator(coordinator) => commands::coordinator::coordinator(&coordinator),
         Command::Worker(worker) => commands::worker::worker(*worker),
         Command::Workers(remote) => commands::cluster::workers(&remote),

@@ -55,7 +55,7 @@ pub struct Settings {
     /// A test without a failure is non-flaky when its interval is at most 1 - C wide: 34 runs at 0.9, 71 at 0.95,
     /// 364 at 0.99 [default: 0.95]
     #[arg(long, value_name = "C", help_heading = STOP)]
-    confidence: Option<f64>,
+    pub confidence: Option<f64>,
 
     /// Rerun a test that has failed until its interval is at most this wide
     #[arg(long, value_name = "W", help_heading = STOP)]
@@ -100,7 +100,7 @@ pub struct Settings {
 
     /// Decides every order and seed [default: random]
     #[arg(long, value_name = "N", help_heading = HOW)]
-    seed: Option<u64>,
+    pub seed: Option<u64>,
 
     /// Whether runs get namespaces and overlays. Without, each slot works in a copy of the project [default: auto]
     #[arg(long, value_name = "WHEN", help_heading = HOW)]
@@ -150,7 +150,13 @@ pub struct Settings {
     #[serde(deserialize_with = "words")]
     runner_args: Vec<String>,
 
-    // The rest are flags only of the commands that use a coordinator.
+    // The rest are flags only of some commands.
+    #[arg(skip)]
+    pub project: Option<String>,
+    #[arg(skip)]
+    pub stability_window: Option<u32>,
+    #[arg(skip)]
+    pub stability_threshold: Option<f64>,
     #[arg(skip)]
     setup: Option<String>,
     #[arg(skip)]
@@ -169,7 +175,7 @@ pub struct Settings {
 }
 
 /// What a job needs of remote workers.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct ClusterSettings {
     /// A shell command that each worker runs once in its copy of the project, such as one that makes .venv
     #[arg(long, value_name = "CMD", help_heading = CLUSTER)]
@@ -196,6 +202,9 @@ fn list<T>(own: Vec<T>, fallback: Vec<T>) -> Vec<T> {
 }
 
 impl Settings {
+    /// The flags that [`Self::chooses_orders`] is about.
+    pub const ORDER_FLAGS: [&str; 5] = ["order", "modes", "pin", "rate_width", "shard_time"];
+
     /// The project's file, with its paths made absolute. Empty if there is none.
     pub fn of_project(project: &Path) -> Result<Self> {
         let path = project.join(FILE_NAME);
@@ -299,6 +308,11 @@ impl Settings {
         adjustable != Self::default()
     }
 
+    pub fn chooses_orders(&self) -> bool {
+        let has_lists = !(self.modes.is_empty() && self.pin.is_empty());
+        has_lists || self.order.is_some() || self.rate_width.is_some() || self.shard_time.is_some()
+    }
+
     pub fn job_spec(&self, project: &Path) -> Result<JobSpec> {
         let policy = Policy {
             rate_width: self.rate_width,
@@ -333,14 +347,14 @@ impl Settings {
             ..Execution::default()
         };
         let order = self.order.as_deref().map(input::order::read).transpose()?.unwrap_or_default();
-        let selection = Selection { targets: self.target.clone(), pins: self.pin.clone(), order };
+        let selection = Selection { targets: self.target.clone(), pins: self.pin.clone(), order, may_be_absent: false };
         let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
         Ok(JobSpec {
             seed,
             execution: Some(execution),
             selection: Some(selection),
             policy: Some((&policy).into()),
-            require: Default::default(),
+            ..JobSpec::default()
         })
     }
 }

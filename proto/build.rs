@@ -1,21 +1,36 @@
 use protox::prost::Message;
 
-const PUBLIC: [&str; 4] = [
+const PUBLIC: [&str; 5] = [
     "flakesift/v1/analysis_service.proto",
     "flakesift/v1/cluster_service.proto",
+    "flakesift/v1/history_service.proto",
     "flakesift/v1/job_service.proto",
     "flakesift/v1/snapshot.proto",
 ];
+/// Its messages are also the commands' JSON, and so are the others that are named here.
+const AS_JSON: &str = "flakesift/v1/history.proto";
+const ALSO_AS_JSON: [&str; 3] = ["BisectResponse", "FailureCount", "Revision"];
+const TYPE_ENUM: i32 = 14;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=flakesift");
     let out = std::path::PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(out.join("public.bin"), protox::compile(PUBLIC, ["."])?.encode_to_vec())?;
     let all = protox::compile(PUBLIC.iter().chain(&["flakesift/worker/v1/worker.proto"]), ["."])?;
-    tonic_prost_build::configure()
-        .btree_map(".")
-        .bytes(".")
-        .boxed(".flakesift.v1.Finding.kind.concluded")
-        .compile_fds(all)?;
-    Ok(())
+    let mut builder =
+        tonic_prost_build::configure().btree_map(".").bytes(".").boxed(".flakesift.v1.Finding.kind.concluded");
+    for (file, message) in all.file.iter().flat_map(|file| file.message_type.iter().map(move |message| (file, message)))
+    {
+        if file.name() != AS_JSON && !ALSO_AS_JSON.contains(&message.name()) {
+            continue;
+        }
+        let path = format!(".{}.{}", file.package(), message.name());
+        builder = builder.message_attribute(&path, "#[derive(serde::Serialize)]");
+        for field in message.field.iter().filter(|field| field.r#type == Some(TYPE_ENUM)) {
+            let name = field.type_name().rsplit('.').next().unwrap_or_default();
+            let as_word = format!("#[serde(serialize_with = \"crate::as_word::<{name}, _>\")]");
+            builder = builder.field_attribute(format!("{path}.{}", field.name()), as_word);
+        }
+    }
+    Ok(builder.compile_fds(all)?)
 }

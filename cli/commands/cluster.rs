@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The flags, over the settings of the project that this folder is in.
-pub fn located(flags: &Remote) -> Result<Remote> {
+fn located(flags: &Remote) -> Result<Remote> {
     Ok(flags.clone().or(Settings::nearest()?.remote()))
 }
 

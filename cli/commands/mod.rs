@@ -13,12 +13,12 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// One thread is plenty: the tests need the cores.
-fn runtime() -> Result<tokio::runtime::Runtime> {
+pub fn runtime() -> Result<tokio::runtime::Runtime> {
     Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
 }
 
 /// Ends at Ctrl-C, or when the terminal closes or the system asks the process to stop.
-fn interruption() -> Result<impl Future<Output = ()>> {
+pub fn interruption() -> Result<impl Future<Output = ()>> {
     let [mut interrupt, mut terminate, mut hang_up] =
         [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
     Ok(async move {

@@ -25,7 +25,7 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn of(Run { dir, settings: flags, .. }: &Run) -> Result<Self> {
+    pub fn new(dir: &Path, flags: &Settings) -> Result<Self> {
         let project =
             dir.canonicalize().with_context(|| format!("cannot open the project folder {}", dir.display()))?;
         if !project.is_dir() {
@@ -40,11 +40,15 @@ impl Request {
 }
 
 pub fn run(run: &Run) -> Result<Exit> {
-    let Request { project, settings } = Request::of(run)?;
+    let Request { project, settings } = Request::new(&run.dir, &run.settings)?;
     let (slots, destination) = (settings.slots()?, Destination::check(settings.json.clone())?);
     let store_path = settings.store.clone().unwrap_or_else(|| project.join(DEFAULT_STORE));
     let (spec, store) = match run.resume {
-        None => (settings.job_spec(&project)?, Store::open_or_create(&store_path)?),
+        None => {
+            let (mut spec, store) = (settings.job_spec(&project)?, Store::open_or_create(&store_path)?);
+            spec.provenance = Some(run.stamp.of_job(settings.project.as_deref(), &project, &store.projects()?)?);
+            (spec, store)
+        }
         Some(job) => {
             let store = Store::open(&store_path)?;
             let stored = store.job(job)?;

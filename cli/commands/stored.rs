@@ -1,24 +1,22 @@
 //! The commands that read a store, here or on a coordinator: `jobs`, `report`, `explain` and `backup`.
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result, bail};
 use flakesift_client::Client;
 use flakesift_coordinator::{
     report_of,
-    store::{JobId, Store, StoreError},
+    store::{JobId, Store},
 };
 use flakesift_core::{report::Report, select::matching};
 use flakesift_proto::v1::Job;
 use tokio::runtime::Runtime;
 
-use super::{cluster::located, follow::fetch_replays, run::resume_command, runtime};
+use super::{follow::fetch_replays, run::resume_command, runtime};
 use crate::{
     arguments::{self, Backup, Explain, StoreLocation},
     embedded::program_name,
     exit::Exit,
     output::{self, Destination},
-    settings::{DEFAULT_STORE, Settings},
+    venue::{IfMissing, Venue, store_path},
 };
 
 /// Tests that one `explain` may cover.
@@ -32,17 +30,15 @@ enum Source {
 }
 
 impl Source {
-    /// `--store`, a coordinator that a flag or a variable names, the project's store, and then the project's coordinator.
-    fn find(StoreLocation { store, remote: flags }: &StoreLocation) -> Result<Self> {
-        if store.is_some() || flags.coordinator.is_none() {
-            match Store::open(&store_path(store)?) {
-                Err(StoreError::Missing(_)) if store.is_none() && located(flags)?.coordinator.is_some() => {}
-                opened => return Ok(Self::Store(opened?)),
+    fn find(location: &StoreLocation) -> Result<Self> {
+        Ok(match Venue::near(location, IfMissing::Refuse)? {
+            Venue::Store(store) => Self::Store(store),
+            Venue::Coordinator(remote) => {
+                let runtime = runtime()?;
+                let client = runtime.block_on(remote.client())?;
+                Self::Coordinator(runtime, client.into())
             }
-        }
-        let runtime = runtime()?;
-        let client = runtime.block_on(located(flags)?.client())?;
-        Ok(Self::Coordinator(runtime, client.into()))
+        })
     }
 
     /// Newest first.
@@ -126,18 +122,4 @@ pub fn explain(Explain { test: pattern, job, location }: &Explain) -> Result<Exi
         return Ok(Exit::Success);
     }
     bail!("no test that was judged matches {pattern:?}. `flakesift report --json -` lists the ids")
-}
-
-fn store_path(given: &Option<PathBuf>) -> Result<PathBuf> {
-    if let Some(store) = given {
-        return Ok(store.clone());
-    }
-    let here = std::env::current_dir()?;
-    for folder in here.ancestors() {
-        let store = Settings::of_project(folder)?.store.unwrap_or_else(|| folder.join(DEFAULT_STORE));
-        if store.exists() {
-            return Ok(store);
-        }
-    }
-    Ok(here.join(DEFAULT_STORE))
 }

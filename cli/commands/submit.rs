@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use flakesift_client::Client;
+use flakesift_client::{Client, Uploaded};
 use flakesift_core::report::counted;
 use flakesift_proto::v1::{self, JobSpec};
 
@@ -22,7 +22,7 @@ use crate::{
 
 pub fn submit(Submit { run, remote: remote_flags, cluster, detach, idempotency_key }: Submit) -> Result<Exit> {
     ensure!(run.settings.store.is_none(), "the coordinator keeps a submitted job. Leave out --store");
-    let Request { project, settings } = Request::of(&run)?;
+    let Request { project, settings } = Request::new(&run.dir, &run.settings)?;
     if run.settings.slots.is_some() {
         output::remark("-j has no effect here: a job gets its share of the workers' slots.");
     }
@@ -34,6 +34,7 @@ pub fn submit(Submit { run, remote: remote_flags, cluster, detach, idempotency_k
             let Some(job) = run.resume else {
                 let mut spec = settings.job_spec(&project)?;
                 settings.cluster().overridden_by(cluster).apply(&mut spec);
+                spec.provenance = Some(run.stamp.of_job(settings.project.as_deref(), &project, &[])?);
                 let client = remote.client().await?;
                 upload(&client, &project, &mut spec).await?;
                 return anyhow::Ok((client, Ok(spec)));
@@ -74,6 +75,12 @@ async fn upload(client: &Client, project: &Path, spec: &mut JobSpec) -> Result<(
         ByteSize(uploaded.bytes_sent),
         client.connection().address()
     ));
+    move_to_workers(spec, project, uploaded);
+    Ok(())
+}
+
+/// Makes it a job on the snapshot of `project`.
+pub fn move_to_workers(spec: &mut JobSpec, project: &Path, uploaded: Uploaded) {
     let execution = spec.execution.get_or_insert_default();
     execution.snapshot = Some(uploaded.snapshot);
     // The project is somewhere else on a worker.
@@ -84,5 +91,4 @@ async fn upload(client: &Client, project: &Path, spec: &mut JobSpec) -> Result<(
             *path = Path::new(".").join(inside).to_string_lossy().into_owned();
         }
     }
-    Ok(())
 }

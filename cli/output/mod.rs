@@ -1,6 +1,7 @@
 //! What the commands print. Reports go to standard output, and everything else to standard error.
 
 pub mod explanation;
+pub mod history;
 pub mod progress;
 mod summary;
 pub mod tables;
@@ -15,6 +16,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use console::style;
 use flakesift_core::report::Report;
+use serde::Serialize;
 
 /// Where a report goes, besides the summary.
 pub struct Destination(Option<PathBuf>);
@@ -25,21 +27,24 @@ impl Destination {
         if let Some(path) = json.as_deref().filter(|path| *path != Path::new("-")) {
             let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
             ensure!(folder.is_dir(), "cannot write {}: its folder does not exist. Create that first", path.display());
-            ensure!(!path.is_dir(), "cannot write {}: it is a folder. Give --json the name of a file", path.display());
+            ensure!(!path.is_dir(), "cannot write {}: it is a folder. Give the name of a file", path.display());
         }
         Ok(Self(json))
     }
 
     /// `resume` is the command that would go on with the job.
     pub fn deliver(&self, report: &Report, resume: Option<&str>) -> Result<()> {
-        let summary = summary::of(report, resume);
+        self.deliver_with(&summary::of(report, resume), &report.errors, report)
+    }
+
+    pub fn deliver_with(&self, summary: &str, errors: &[String], report: &impl Serialize) -> Result<()> {
         let to_standard_output = self.0.as_deref() == Some(Path::new("-"));
         if to_standard_output {
-            say(summary.trim_end());
+            summary.lines().for_each(say);
         } else {
-            print(&summary)?;
+            print(summary)?;
         }
-        report.errors.iter().for_each(|error| complain(error));
+        errors.iter().for_each(|error| complain(error));
         match &self.0 {
             Some(_) if to_standard_output => unless_closed(write_json(io::stdout().lock(), report)),
             Some(path) => File::create(path)
@@ -50,7 +55,15 @@ impl Destination {
     }
 }
 
-fn write_json(out: impl Write, report: &Report) -> io::Result<()> {
+/// The fields of `head`, and then the tests.
+#[derive(Serialize)]
+pub struct WithTests<T> {
+    #[serde(flatten)]
+    pub head: serde_json::Value,
+    pub tests: Vec<T>,
+}
+
+fn write_json(out: impl Write, report: &impl Serialize) -> io::Result<()> {
     let mut out = BufWriter::new(out);
     serde_json::to_writer_pretty(&mut out, report)?;
     writeln!(out)?;
@@ -61,14 +74,16 @@ pub fn print(text: &str) -> Result<()> {
     unless_closed(io::stdout().write_all(text.as_bytes()))
 }
 
-/// A reader such as `head` may leave early.
 fn unless_closed(written: io::Result<()>) -> Result<()> {
-    match written {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(error).context("cannot write to standard output")
-        }
-        _ => Ok(()),
-    }
+    unless_reader_left(written.context("cannot write to standard output"))
+}
+
+/// A reader such as `head` may leave early.
+pub fn unless_reader_left(written: Result<()>) -> Result<()> {
+    let has_left = |error: &anyhow::Error| {
+        error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
+    };
+    written.or_else(|error| if has_left(&error) { Ok(()) } else { Err(error) })
 }
 
 pub fn say(line: &str) {

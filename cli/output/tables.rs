@@ -1,16 +1,20 @@
-//! The tables of `flakesift jobs` and `flakesift workers`.
+//! Tables of jobs, workers and projects.
 
 use std::time::{Duration, UNIX_EPOCH};
 
 use console::{Alignment, measure_text_width, pad_str};
-use flakesift_proto::v1::{Job, Worker};
+use flakesift_proto::v1::{Job, Project, Worker};
 
 use super::text::{clean, duration, labels};
 
 /// The last moment that has a date of four digits.
 const END_OF_TIME: Duration = Duration::from_secs(253_402_300_799);
 
-fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub(super) fn date(unix_millis: u64) -> String {
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(unix_millis).min(END_OF_TIME)).to_string()
+}
+
+pub(super) fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let rows: Vec<[String; N]> = [headings.map(String::from)].into_iter().chain(rows).collect();
     let width = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
     let widths: [usize; N] = std::array::from_fn(width);
@@ -28,7 +32,6 @@ fn last_word(name: &str) -> String {
 /// They are given newest first, and shown newest last.
 pub fn jobs(jobs: &[Job]) -> String {
     let cells = |job: &Job| {
-        let created = UNIX_EPOCH + Duration::from_millis(job.create_unix_millis).min(END_OF_TIME);
         let progress = job.progress.as_ref().filter(|progress| progress.tests > 0);
         let numbers = match job.counts {
             Some(counts) => [counts.tests, counts.flaky, counts.broken, counts.undecided, counts.runs].map(Some),
@@ -43,12 +46,16 @@ pub fn jobs(jobs: &[Job]) -> String {
         let [tests, flaky, broken, undecided, runs] =
             numbers.map(|count| count.map_or("-".into(), |count| count.to_string()));
         let time = job.counts.map_or("-".into(), |counts| duration(counts.wall_seconds));
-        let (started, state) =
-            (humantime::format_rfc3339_seconds(created).to_string(), last_word(job.state().as_str_name()));
-        [clean(&job.id), started, state, tests, flaky, broken, undecided, runs, time, clean(&job.project)]
+        let (started, state) = (date(job.create_unix_millis), last_word(job.state().as_str_name()));
+        let commit = job
+            .revision
+            .as_ref()
+            .filter(|revision| !revision.commit.is_empty())
+            .map_or("-".into(), |revision| clean(&revision.name()));
+        [clean(&job.id), started, state, tests, flaky, broken, undecided, runs, time, commit, clean(&job.project)]
     };
     table(
-        ["JOB", "STARTED", "STATE", "TESTS", "FLAKY", "BROKEN", "UNDECIDED", "RUNS", "TIME", "PROJECT"],
+        ["JOB", "STARTED", "STATE", "TESTS", "FLAKY", "BROKEN", "UNDECIDED", "RUNS", "TIME", "COMMIT", "PROJECT"],
         jobs.iter().rev().map(cells),
     )
 }
@@ -66,4 +73,16 @@ pub fn workers(workers: &[Worker]) -> String {
         ]
     };
     table(["WORKER", "STATE", "BUSY", "RUNS", "SILENT", "VERSION", "LABELS"], workers.iter().map(cells))
+}
+
+pub fn projects(projects: &[Project]) -> String {
+    let cells = |project: &Project| {
+        [
+            clean(&project.name),
+            project.stability_window.to_string(),
+            project.stability_threshold.to_string(),
+            clean(&project.url),
+        ]
+    };
+    table(["PROJECT", "STABILITY WINDOW", "THRESHOLD", "URL"], projects.iter().map(cells))
 }

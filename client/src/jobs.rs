@@ -83,10 +83,18 @@ impl Client {
         }
     }
 
+    /// Its report without the tests.
+    pub async fn summary(&self, job: &str) -> Result<v1::Summary, Error> {
+        Ok(self.get_job(job).await?.summary.unwrap_or_default())
+    }
+
+    async fn get_job(&self, job: &str) -> Result<v1::GetJobResponse, Error> {
+        self.call(|| async { self.job_service().get_job(v1::GetJobRequest { job: job.into() }).await }).await
+    }
+
     /// The whole report, or what is known so far of a job that is running.
     pub async fn report(&self, job: &str) -> Result<Report, Error> {
-        let found =
-            self.call(|| async { self.job_service().get_job(v1::GetJobRequest { job: job.into() }).await }).await?;
+        let found = self.get_job(job).await?;
         let state = decode_state(found.job.unwrap_or_default().state)?;
         let mut report = found.summary.unwrap_or_default().into_report(job.into(), state)?;
         let mut request = v1::ListResultsRequest { job: job.into(), ..Default::default() };

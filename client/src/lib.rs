@@ -18,6 +18,7 @@
 
 mod analysis;
 mod connection;
+mod history;
 mod jobs;
 mod retry;
 mod upload;
@@ -29,6 +30,7 @@ use tonic::{Code, Status};
 
 pub use self::{
     connection::{Authorized, Connection, Tls},
+    history::Answers,
     jobs::Update,
     retry::{Backoff, is_transient},
     upload::Uploaded,

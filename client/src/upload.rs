@@ -11,6 +11,8 @@ use tonic::Code;
 
 use crate::{Client, Error, stub, v1};
 
+type Capturing = fn(&Path, Limits) -> Result<Capture, flakesift_snapshot::Error>;
+
 #[derive(Clone, Debug)]
 pub struct Uploaded {
     /// For a job's `Execution`.
@@ -24,10 +26,19 @@ pub struct Uploaded {
 impl Client {
     /// Takes a snapshot of `project`, by git's ignore rules, and uploads what is new of it.
     pub async fn upload(&self, project: &Path) -> Result<Uploaded, Error> {
+        self.upload_by(Capture::of, project).await
+    }
+
+    /// As [`Self::upload`], for a folder that has only what git tracks.
+    pub async fn upload_checkout(&self, checkout: &Path) -> Result<Uploaded, Error> {
+        self.upload_by(Capture::of_checkout, checkout).await
+    }
+
+    async fn upload_by(&self, capture: Capturing, project: &Path) -> Result<Uploaded, Error> {
         let limits = self.limits().await?;
         let (folder, limits) =
             (project.to_owned(), Limits { bytes: limits.snapshot_bytes, entries: limits.snapshot_entries });
-        let capture = tokio::task::spawn_blocking(move || Capture::of(&folder, limits)).await;
+        let capture = tokio::task::spawn_blocking(move || capture(&folder, limits)).await;
         let capture = capture.map_err(|error| flakesift_snapshot::Error::Io(project.to_owned(), error.into()))??;
 
         let stub = stub!(self, snapshot_service_client::SnapshotServiceClient);

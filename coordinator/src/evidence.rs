@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flakesift_core::{
-    plan::{Cut, Planner},
+    plan::{Chronicler, Cut, Planner},
     policy::Policy,
     report::{JobState, Report, TestReport, with_commas},
     run::{Incident, RunSpec},
@@ -16,7 +16,7 @@ use prost::bytes::Bytes;
 use crate::{
     Error, invalid,
     replay::Replay,
-    store::{JobId, Store},
+    store::{Chronicle, JobId, Store, StoreError},
 };
 
 pub struct Evidence {
@@ -100,6 +100,18 @@ impl Evidence {
         let mut report = Report::empty(id, cut.job_state(), Some(self.spec.seed), &self.policy);
         report.errors.extend(if let Cut::Error(error) = cut { Some(error.clone()) } else { None });
         report
+    }
+
+    /// Its runs must be stored first.
+    pub fn chronicle<'a>(&self, store: &Store, planner: &'a Planner, report: &Report) -> Result<Chronicle<'a>, Error> {
+        let mut chronicler = Chronicler::new(planner, store.job(self.id)?.create_unix_millis);
+        store.each_run(self.id, |record| {
+            chronicler.add(record);
+            Ok::<_, StoreError>(())
+        })?;
+        let folder = self.spec.execution.as_ref().map_or("", |execution| &execution.project_dir);
+        let provenance = crate::history::provenance(self.spec.provenance.clone(), folder)?;
+        Ok(Chronicle { provenance, suite: planner.suite(), recording: chronicler.finish(&report.tests) })
     }
 
     /// What is known of a test while the job runs.

@@ -2,6 +2,7 @@
 
 mod engine;
 mod evidence;
+mod history;
 mod job;
 pub mod replay;
 pub mod server;
@@ -24,6 +25,8 @@ use self::{
 const INBOX: usize = 1024;
 /// Each may hold a matrix of a gigabyte or more.
 const MOST_CLASSIFICATIONS: usize = 4;
+/// Imports and questions about history at once. Further ones wait.
+const MOST_HISTORY_CALLS: usize = 16;
 /// Time for a client to go from uploading a blob to submitting the job that pins it.
 const BLOB_GRACE: Duration = Duration::from_secs(600);
 
@@ -35,6 +38,11 @@ pub enum Error {
     Snapshot(#[from] flakesift_snapshot::Error),
     #[error("{0}")]
     Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    /// The stream to or from the caller.
+    #[error("{}", .0.message())]
+    Broken(tonic::Status),
     #[error("that idempotency key was used for job {0}, which has other settings or files. Use a new key")]
     KeyTaken(store::JobId),
     #[error(
@@ -110,6 +118,7 @@ pub struct Coordinator {
     /// Only for remote workers.
     blobs: Option<Arc<Blobs>>,
     classifications: Arc<Semaphore>,
+    history_turns: Arc<Semaphore>,
 }
 
 impl Coordinator {
@@ -125,6 +134,7 @@ impl Coordinator {
             store: store.into(),
             blobs: blobs.map(Arc::new),
             classifications: Semaphore::new(MOST_CLASSIFICATIONS).into(),
+            history_turns: Semaphore::new(MOST_HISTORY_CALLS).into(),
         };
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_time().build().map_err(Error::CannotStart)?;

@@ -5,6 +5,7 @@
 
 pub mod cluster;
 pub mod evidence;
+pub mod history;
 mod investigate;
 pub mod observed;
 pub mod order;

@@ -92,7 +92,7 @@ impl<T> std::ops::IndexMut<Mode> for PerMode<T> {
 }
 
 /// What a test said when it failed.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Failure {
     pub error_type: String,
     pub message: String,

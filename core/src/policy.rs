@@ -9,6 +9,7 @@ pub const DEFAULT_CONFIDENCE: f64 = 0.95;
 const MAX_CONFIDENCE: f64 = 0.9999;
 /// At this width a test that fails half the time needs about 38,000 runs.
 const MIN_RATE_WIDTH: f64 = 0.01;
+const MOST_REPEATS: u32 = 40_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
@@ -23,6 +24,8 @@ pub struct Policy {
     pub test_timeout: Option<Duration>,
     /// Split a shuffled round into shards whose tests take about this long.
     pub shard_time: Option<Duration>,
+    /// Make just this many rounds, in the original order, and do not look for causes.
+    pub repeats: Option<u32>,
     pub limits: Limits,
 }
 
@@ -40,6 +43,8 @@ pub enum InvalidPolicy {
     Confidence(f64),
     #[error("the rate width must be from {MIN_RATE_WIDTH} to 1, such as 0.1, but it is {0}")]
     RateWidth(f64),
+    #[error("the repeats must be from 2 to {MOST_REPEATS}, but they are {0}")]
+    Repeats(u32),
     #[error("the modes are original, shuffled and isolated")]
     Modes,
     #[error("the {0} must be more than zero")]
@@ -53,6 +58,9 @@ impl Policy {
         }
         if let Some(width) = self.rate_width.filter(|width| !(MIN_RATE_WIDTH..=1.0).contains(width)) {
             return Err(InvalidPolicy::RateWidth(width));
+        }
+        if let Some(repeats) = self.repeats.filter(|repeats| !(2..=MOST_REPEATS).contains(repeats)) {
+            return Err(InvalidPolicy::Repeats(repeats));
         }
         if self.modes.contains(&Mode::Probe) {
             return Err(InvalidPolicy::Modes);
@@ -71,7 +79,7 @@ impl Policy {
     }
 
     pub fn passes_needed(&self) -> u32 {
-        self.prior.passes_needed(self.confidence)
+        self.repeats.unwrap_or_else(|| self.prior.passes_needed(self.confidence))
     }
 }
 
@@ -84,6 +92,7 @@ impl Default for Policy {
             modes: Vec::new(),
             test_timeout: None,
             shard_time: None,
+            repeats: None,
             limits: Limits::default(),
         }
     }

@@ -17,6 +17,8 @@ pub(crate) enum Stream {
     ForkSeeds = 6,
     Seating = 7,
     Pairs = 8,
+    Fisher = 9,
+    Sample = 10,
 }
 
 pub(crate) struct Generator(ChaCha8Rng);

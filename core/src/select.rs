@@ -13,6 +13,8 @@ pub struct Selection {
     pub pins: Vec<String>,
     /// Ids, or the dotted names that JUnit XML has for them.
     pub order: Vec<String>,
+    /// A target or a pin may match nothing, as at a commit before its test was written.
+    pub may_be_absent: bool,
 }
 
 /// A suite with a [`Selection`] applied.
@@ -38,9 +40,14 @@ pub enum SelectionError {
 
 impl Selection {
     pub fn apply(&self, suite: Suite) -> Result<Question, SelectionError> {
+        let names = std::cell::LazyCell::new(|| Names::new(&suite));
         let find = |role, pattern: &String| {
-            let found = matching(suite.tests().iter().map(|test| test.id.as_str()), pattern);
-            if found.is_empty() {
+            let mut found = matching(suite.tests().iter().map(|test| test.id.as_str()), pattern);
+            if found.is_empty() && self.may_be_absent {
+                // History may know the test only by the name that reports give it.
+                found
+                    .extend(names.find(pattern).or_else(|| names.find(pattern.rsplit_once('(')?.0)).map(TestIx::index));
+            } else if found.is_empty() {
                 return Err(SelectionError::NoMatch {
                     role,
                     pattern: pattern.clone(),
@@ -61,6 +68,7 @@ impl Selection {
         let pins = self.pins.iter().map(|pattern| Ok(Pin { tests: find("pin", pattern)?, anchor: Anchor::Anywhere }));
         let pins = pins.collect::<Result<_, _>>()?;
         let (order, notes) = self.resolve_order(&suite)?;
+        drop(names);
         Ok(Question { suite: suite.with_pins(pins), targets, order, notes })
     }
 

@@ -22,6 +22,7 @@ impl From<&Policy> for v1::Policy {
             rate_width: policy.rate_width,
             modes: policy.modes.iter().copied().map(encode_mode).collect(),
             test_timeout_millis: policy.test_timeout.map(millis),
+            repeats: policy.repeats,
             shard_time_millis: policy.shard_time.map(millis),
             max_runs: policy.limits.max_runs,
             budget_millis: policy.limits.budget.map(millis),
@@ -47,6 +48,7 @@ impl TryFrom<v1::Policy> for Policy {
             rate_width: wire.rate_width,
             modes: wire.modes.into_iter().map(decode_mode).collect::<Result<_, _>>()?,
             test_timeout: wire.test_timeout_millis.map(Duration::from_millis),
+            repeats: wire.repeats,
             shard_time: wire.shard_time_millis.map(Duration::from_millis),
             limits: Limits { max_runs: wire.max_runs, budget: wire.budget_millis.map(Duration::from_millis) },
         };
@@ -56,7 +58,7 @@ impl TryFrom<v1::Policy> for Policy {
 }
 
 impl From<v1::Selection> for Selection {
-    fn from(v1::Selection { targets, pins, order }: v1::Selection) -> Self {
-        Self { targets, pins, order }
+    fn from(v1::Selection { targets, pins, order, may_be_absent }: v1::Selection) -> Self {
+        Self { targets, pins, order, may_be_absent }
     }
 }

@@ -1,5 +1,6 @@
 //! The gRPC protocols of flakesift, and conversions between their messages and the types of `flakesift-core`.
 
+mod history;
 mod job;
 mod listing;
 mod report;
@@ -28,9 +29,10 @@ use flate2::{
 
 pub use self::{
     generated::{v1, worker::v1 as worker},
-    job::decode_mode,
-    report::{decode_state, encode_state},
-    run::decode_status,
+    history::{decode_level, encode_level},
+    job::{decode_mode, encode_mode},
+    report::{decode_kind, decode_state, decode_verdict, encode_kind, encode_state, encode_verdict},
+    run::{decode_status, encode_status},
 };
 
 /// The encoded `FileDescriptorSet` of `flakesift.v1`, for reflection.
@@ -73,6 +75,18 @@ macro_rules! paired_enums {
     };
 }
 use paired_enums;
+
+/// A value of an enum as the commands spell it, such as `known-flake`.
+pub fn word(value: impl std::fmt::Debug) -> String {
+    heck::AsKebabCase(format!("{value:?}")).to_string()
+}
+
+fn as_word<E: TryFrom<i32> + std::fmt::Debug, S: serde::Serializer>(
+    number: &i32,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serde::Serialize::serialize(&E::try_from(*number).ok().filter(|_| *number != 0).map(word), serializer)
+}
 
 /// Rounds up, so that a short time does not become none. Durations of more than half a million years are cut short.
 pub fn millis(duration: std::time::Duration) -> u64 {

@@ -1,7 +1,9 @@
 //! Reads the test reports of other tools: JUnit XML and TAP.
 
+pub mod identity;
 pub mod junit;
 pub mod tap;
+pub mod text;
 
 /// One execution of a test, as a report tells it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,6 +24,16 @@ pub enum Outcome {
         message: String,
     },
     Skipped,
+}
+
+impl Outcome {
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Failed { .. })
+    }
+
+    fn unexplained_failure() -> Self {
+        Self::Failed { error_type: String::new(), message: String::new() }
+    }
 }
 
 impl Case {

@@ -30,9 +30,18 @@ pub struct Capture {
 impl Capture {
     /// A project over the limits is refused before any file is read.
     pub fn of(project: &Path, limits: Limits) -> Result<Self, Error> {
+        Self::new(project, limits, true)
+    }
+
+    /// For a folder that has only what git tracks, to which no ignore rule applies.
+    pub fn of_checkout(checkout: &Path, limits: Limits) -> Result<Self, Error> {
+        Self::new(checkout, limits, false)
+    }
+
+    fn new(project: &Path, limits: Limits, ignores: bool) -> Result<Self, Error> {
         let project = &fs::canonicalize(project).map_err(at(project))?;
         let (mut sources, mut entries, mut files) = (HashMap::new(), Vec::new(), 0);
-        for (path, found) in list(project, limits)? {
+        for (path, found) in list(project, limits, ignores)? {
             let relative = text(path.strip_prefix(project).unwrap_or(&path))?;
             let content = if found.is_symlink() {
                 Some(Content::Link(link_target(project, &path, &relative)?))
@@ -64,8 +73,8 @@ impl Capture {
     }
 }
 
-fn list(project: &Path, limits: Limits) -> Result<BTreeMap<PathBuf, Metadata>, Error> {
-    let is_in_git = project.ancestors().any(|folder| folder.join(".git").exists());
+fn list(project: &Path, limits: Limits, ignores: bool) -> Result<BTreeMap<PathBuf, Metadata>, Error> {
+    let is_in_git = ignores && project.ancestors().any(|folder| folder.join(".git").exists());
     let is_wanted = |entry: &ignore::DirEntry| {
         let is_generated =
             || ["pyvenv.cfg", "conda-meta", "store.redb"].iter().any(|mark| entry.path().join(mark).exists());
@@ -73,7 +82,12 @@ fn list(project: &Path, limits: Limits) -> Result<BTreeMap<PathBuf, Metadata>, E
         !(LEFT_OUT.iter().any(|name| entry.file_name() == *name) || (is_folder && is_generated()))
     };
     let mut walk = WalkBuilder::new(project);
-    walk.hidden(false).ignore(false).parents(is_in_git).require_git(is_in_git).filter_entry(is_wanted);
+    walk.standard_filters(ignores)
+        .hidden(false)
+        .ignore(false)
+        .parents(is_in_git)
+        .require_git(is_in_git)
+        .filter_entry(is_wanted);
     let walked = walk.build().skip(1).map(|entry| entry.map(ignore::DirEntry::into_path));
 
     let (mut listed, mut bytes) = (BTreeMap::new(), 0_u64);

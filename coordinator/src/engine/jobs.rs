@@ -27,7 +27,8 @@ const MOST_UNSTORED: usize = 8;
 impl Engine {
     pub fn submit(&mut self, spec: JobSpec, idempotency_key: &str) -> Result<v1::Job, Error> {
         if let Some(id) = self.store.job_with_key(idempotency_key)? {
-            let is_same = JobSpec { seed: spec.seed, ..self.store.spec(id)? } == spec;
+            let is_same =
+                JobSpec { seed: spec.seed, provenance: spec.provenance.clone(), ..self.store.spec(id)? } == spec;
             return if is_same { Ok(self.store.job(id)?) } else { Err(Error::KeyTaken(id)) };
         }
         self.check_room()?;
@@ -108,9 +109,10 @@ impl Engine {
             );
             let cut = job.store_failure.take().map_or(cut, Cut::Error);
             let mut report = job.evidence.report(&self.store, planner.as_ref(), &cut);
-            drop(planner);
             report.notes.extend(notes);
-            let stored = self.store.end_job(id, &report);
+            let chronicle = planner.as_ref().map(|planner| job.evidence.chronicle(&self.store, planner, &report));
+            let stored = chronicle.transpose().and_then(|chronicle| Ok(self.store.end_job(id, &report, chronicle)?));
+            drop(planner);
             if let Err(error) = &stored {
                 self.store_failures += 1;
                 report.errors.extend((report.state != JobState::Failed).then(|| error.to_string()));

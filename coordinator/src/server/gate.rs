@@ -20,11 +20,20 @@ use super::connections::Admission;
 pub(super) const HEALTH_PATH: &str = "/healthz";
 const SHORTEST_TOKEN: usize = 16;
 /// All that the read token allows. Whatever else is added to the API needs the submit token until it is named here.
-const READING: [&str; 10] = [
+const READING: [&str; 19] = [
     "/flakesift.v1.AnalysisService/Classify",
     "/flakesift.v1.AnalysisService/Score",
     "/flakesift.v1.ClusterService/GetLimits",
     "/flakesift.v1.ClusterService/ListWorkers",
+    "/flakesift.v1.HistoryService/Bisect",
+    "/flakesift.v1.HistoryService/CompareCommits",
+    "/flakesift.v1.HistoryService/ExportResults",
+    "/flakesift.v1.HistoryService/GetHistory",
+    "/flakesift.v1.HistoryService/ListFlakyTests",
+    "/flakesift.v1.HistoryService/ListProjects",
+    "/flakesift.v1.HistoryService/ListUnstableTests",
+    "/flakesift.v1.HistoryService/SampleHistories",
+    "/flakesift.v1.HistoryService/Triage",
     "/flakesift.v1.JobService/GetJob",
     "/flakesift.v1.JobService/GetReplay",
     "/flakesift.v1.JobService/ListJobs",

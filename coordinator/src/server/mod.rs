@@ -9,7 +9,8 @@ use flakesift_proto::{
     MAX_MESSAGE_BYTES, MAX_WORKER_MESSAGE_BYTES, PUBLIC_DESCRIPTORS,
     v1::{
         analysis_service_server::AnalysisServiceServer, cluster_service_server::ClusterServiceServer,
-        job_service_server::JobServiceServer, snapshot_service_server::SnapshotServiceServer,
+        history_service_server::HistoryServiceServer, job_service_server::JobServiceServer,
+        snapshot_service_server::SnapshotServiceServer,
     },
     worker::worker_service_server::WorkerServiceServer,
 };
@@ -26,10 +27,11 @@ use crate::Coordinator;
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
 /// A worker of the most slots has a lease and a few results going for each.
 const MOST_CALLS_PER_CONNECTION: u32 = 8192;
-const HEALTH_NAMES: [&str; 5] = [
+const HEALTH_NAMES: [&str; 6] = [
     "",
     "flakesift.v1.AnalysisService",
     "flakesift.v1.ClusterService",
+    "flakesift.v1.HistoryService",
     "flakesift.v1.JobService",
     "flakesift.v1.SnapshotService",
 ];
@@ -51,6 +53,7 @@ pub fn services(coordinator: &Coordinator) -> Routes {
         .add_service(SnapshotServiceServer::new(handle()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(ClusterServiceServer::new(handle()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(AnalysisServiceServer::new(handle()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(HistoryServiceServer::new(handle()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(WorkerServiceServer::new(handle()).max_decoding_message_size(MAX_WORKER_MESSAGE_BYTES))
 }
 

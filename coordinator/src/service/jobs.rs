@@ -28,6 +28,7 @@ fn check(spec: &v1::JobSpec) -> Result<(), Error> {
     spec.stopping_policy().map_err(invalid)?;
     check_labels(&spec.require)?;
     let Some(execution) = &spec.execution else { return Err(invalid("the spec has no execution")) };
+    crate::history::provenance(spec.provenance.clone(), "")?;
     if execution.project_dir.len() > 4096 {
         return Err(invalid("the project's path is longer than 4,096 bytes"));
     }

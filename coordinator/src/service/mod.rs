@@ -2,6 +2,7 @@
 
 mod analysis;
 mod cluster;
+mod history;
 mod jobs;
 mod snapshots;
 mod workers;
@@ -19,7 +20,7 @@ use crate::{
 };
 
 /// Under the 4 MiB that clients take by default.
-const PAGE_BYTES: usize = 3 << 20;
+pub(crate) const PAGE_BYTES: usize = 3 << 20;
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 const MOST_LABELS: usize = 64;
 const LONGEST_NAME: usize = 253;
@@ -31,10 +32,13 @@ impl From<Error> for Status {
     fn from(error: Error) -> Self {
         use flakesift_snapshot::Error as Snapshot;
         let status: fn(String) -> Self = match error {
-            Error::Invalid(_) | Error::Snapshot(Snapshot::Invalid(_)) => Self::invalid_argument,
+            Error::Broken(status) => return status,
+            Error::Invalid(_) | Error::Snapshot(Snapshot::Invalid(_)) | Error::Store(StoreError::TooManyTests(..)) => {
+                Self::invalid_argument
+            }
             Error::KeyTaken(_) => Self::already_exists,
             Error::TooManyJobs(_) | Error::Snapshot(Snapshot::Full(_)) => Self::resource_exhausted,
-            Error::Store(StoreError::NoSuchJob(_)) => Self::not_found,
+            Error::NotFound(_) | Error::Store(StoreError::NoSuchJob(_)) => Self::not_found,
             Error::Store(StoreError::JobBusy(..)) | Error::Snapshot(Snapshot::Missing(_)) => Self::failed_precondition,
             Error::Store(_) | Error::Snapshot(Snapshot::Io(..)) => Self::internal,
             Error::CannotStart(_) | Error::Stopped => Self::unavailable,
@@ -65,7 +69,7 @@ fn without_silences<T>(requests: Streaming<T>) -> impl Stream<Item = Result<T, S
         .map(|next| next.unwrap_or_else(|_| Err(Status::deadline_exceeded("nothing was sent for a minute"))))
 }
 
-fn check_name(what: &str, name: &str) -> Result<(), Error> {
+pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Error> {
     let is_fit = name.len() <= LONGEST_NAME && !name.contains(char::is_control);
     is_fit.then_some(()).ok_or_else(|| invalid(format!("{what} must be one line of at most {LONGEST_NAME} bytes")))
 }

@@ -2,6 +2,7 @@
 
 mod database;
 mod folder;
+mod history;
 mod records;
 mod upkeep;
 
@@ -11,7 +12,7 @@ use std::{
 };
 
 pub use flakesift_core::cluster::JobId;
-use flakesift_core::{report::Report, run::RunRecord};
+use flakesift_core::{history::recording::Recording, report::Report, run::RunRecord, suite::Suite};
 use flakesift_proto::{
     v1::{self, JobSpec},
     worker::Listing,
@@ -21,6 +22,10 @@ use redb::{ReadableTable, TableDefinition, WriteTransaction};
 
 pub use self::folder::Claim;
 use self::{database::Database, folder::Folder, records::JobRecord};
+pub(crate) use self::{
+    history::{Import, Name, Reader, ReportKey},
+    records::now_unix_millis,
+};
 
 // Keys are integers and values are our own bytes, so no change in how redb encodes types can affect a store.
 type ByJob = TableDefinition<'static, u64, &'static [u8]>;
@@ -68,9 +73,20 @@ pub enum StoreError {
     Unusable(PathBuf, String),
     #[error("cannot back up to {0}: {1}")]
     NoBackup(PathBuf, String),
+    #[error(
+        "the project {0:?} would have more than {1} tests. Give its tests names that do not change, or use another --project"
+    )]
+    TooManyTests(String, usize),
 }
 
 type Fallible<T> = Result<T, Box<dyn std::error::Error>>;
+
+/// What a job adds to its project's history.
+pub(crate) struct Chronicle<'a> {
+    pub provenance: v1::Provenance,
+    pub suite: &'a Suite,
+    pub recording: Recording,
+}
 
 pub struct Store {
     folder: Folder,
@@ -88,10 +104,10 @@ impl Store {
 
     fn in_folder(folder: Folder) -> Result<Self, StoreError> {
         let store = Self { database: Database::new(folder.clone()), folder };
-        if store.database.read(|read| Ok(read.open_table(JOBS).is_err()))? {
+        if store.database.read(|read| Ok(history::TABLES.into_iter().any(|table| read.open_table(table).is_err())))? {
             store.database.write(|write| {
                 BY_JOB.into_iter().try_for_each(|table| write.open_table(table).map(drop))?;
-                BY_PART.into_iter().try_for_each(|table| write.open_table(table).map(drop))?;
+                BY_PART.into_iter().chain(history::TABLES).try_for_each(|table| write.open_table(table).map(drop))?;
                 Ok(write.open_table(NUMBERS).map(drop)?)
             })?;
         }
@@ -184,8 +200,9 @@ impl Store {
     }
 
     /// The report is kept as it was, so that a later release, which may plan otherwise, still shows the same verdicts.
-    pub(crate) fn end_job(&self, id: JobId, report: &Report) -> Result<(), StoreError> {
+    pub(crate) fn end_job(&self, id: JobId, report: &Report, chronicle: Option<Chronicle>) -> Result<(), StoreError> {
         self.database.write(|write| {
+            chronicle.iter().try_for_each(|chronicle| history::record_job(write, id, chronicle))?;
             write.open_table(SUMMARIES)?.insert(id.0, &*v1::Summary::from(report).encode_to_vec())?;
             let mut pages = write.open_table(RESULTS)?;
             for (page, tests) in report.tests.chunks(RESULTS_PER_PAGE).enumerate() {

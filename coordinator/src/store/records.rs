@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Fallible, JobId};
 
-pub(super) fn now_unix_millis() -> u64 {
+pub(crate) fn now_unix_millis() -> u64 {
     millis(UNIX_EPOCH.elapsed().unwrap_or_default())
 }
 
@@ -44,7 +44,8 @@ impl JobRecord {
         let job = v1::Job {
             id: id.to_string(),
             state: v1::JobState::Running.into(),
-            project: execution.project_dir,
+            project: if execution.work_tree.is_empty() { execution.project_dir } else { execution.work_tree },
+            revision: spec.provenance.clone().and_then(|provenance| provenance.revision),
             create_unix_millis: now_unix_millis(),
             require: spec.require.clone(),
             ..v1::Job::default()

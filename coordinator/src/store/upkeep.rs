@@ -64,7 +64,10 @@ impl Store {
         self.database.read(|read| {
             Ok(copy.database.write(|write| {
                 BY_JOB.into_iter().try_for_each(|table| copy_table(read, write, table))?;
-                BY_PART.into_iter().try_for_each(|table| copy_table(read, write, table))?;
+                BY_PART
+                    .into_iter()
+                    .chain(super::history::TABLES)
+                    .try_for_each(|table| copy_table(read, write, table))?;
                 copy_table(read, write, NUMBERS)
             })?)
         })?;

@@ -31,6 +31,7 @@ use crate::{
         finished::{Origin, Sighting},
         lab::Lab,
         ledger::History,
+        needs::need,
     },
     report::{Cause, Experiment, Kind, OrderEffect},
     run::{Isolation, Load, RunSpec},
@@ -134,7 +135,11 @@ pub(crate) fn open_cases(lab: &Lab) -> bool {
 async fn investigate(lab: Lab, test: TestIx) {
     let mut conclusion = None;
     while lab.state().ledger[test].has_failed() {
-        if let Ok(reached) = Inquiry::new(Subject::prepare(&lab, test).await).conclude().await {
+        let reached = match lab.job.policy.repeats {
+            Some(_) => only_count(&lab, test).await,
+            None => Inquiry::new(Subject::prepare(&lab, test).await).conclude().await,
+        };
+        if let Ok(reached) = reached {
             conclusion = reached;
             break;
         }
@@ -145,6 +150,23 @@ async fn investigate(lab: Lab, test: TestIx) {
         case.investigating = false;
         case.conclusion = conclusion;
     });
+}
+
+/// For a job that only repeats. A test that both passed and failed is still checked for failing by our own doing.
+async fn only_count(lab: &Lab, test: TestIx) -> Result<Option<Conclusion>, EvidenceSetAside> {
+    let seen =
+        lab.until(|state| need(&lab.job, state, test).is_none().then(|| state.ledger[test].counts().in_rounds())).await;
+    if !seen.is_mixed() {
+        return Ok(None);
+    }
+    Inquiry::new(Subject::prepare(lab, test).await).check_crowding().await?;
+    let Some(failure) = lab.state().ledger.sightings(test, Side::Fail).into_iter().next() else { return Ok(None) };
+    let spec = RunSpec { order: failure.run.slice(0, failure.position + 1), ..failure.run.spec.clone() };
+    let failing = Reproduction { spec, command: None, outcomes: seen };
+    let (order_effect, reproduced) = (OrderEffect::Untested, seen.failed > 1);
+    Ok(Some(Conclusion::NotOrderDependent(
+        Unexplained { order_effect, reproduced, cause: None, failing, blame: None }.into(),
+    )))
 }
 
 /// Outcomes that the inquiry rested on were our own doing, so it must start again.

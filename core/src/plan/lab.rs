@@ -170,7 +170,9 @@ pub(crate) struct Lab {
 impl Lab {
     pub fn new(question: Question, mut policy: Policy, seed: u64, spawner: LocalSpawner) -> Self {
         let Question { suite, targets, order: mut given_order, mut notes } = question;
-        if suite.has_fixed_order() {
+        if policy.repeats.is_some() {
+            (policy.modes, given_order) = (vec![Mode::Original], Vec::new());
+        } else if suite.has_fixed_order() {
             (policy.modes, given_order) = (vec![Mode::Original], Vec::new());
             notes.push("Order dependence was not examined, because the suite can only be run as a whole.".into());
         }

@@ -1,6 +1,6 @@
 //! What has been seen of each test.
 
-use std::rc::Rc;
+use std::{collections::BTreeSet, rc::Rc};
 
 use super::finished::{Origin, Run, Sighting};
 use crate::{
@@ -67,6 +67,8 @@ struct Trouble {
     passing: Vec<Sighting>,
     disputes: Vec<(Sighting, Failure)>,
     failed_on: Vec<Rc<Origin>>,
+    /// The numbers of the runs whose failure was counted.
+    failed_in: BTreeSet<u64>,
 }
 
 #[derive(Default)]
@@ -113,6 +115,10 @@ impl History {
     /// Everywhere that it has failed, unless that is too many places.
     pub fn failed_on(&self) -> Option<&[Rc<Origin>]> {
         self.trouble.as_deref().map(|trouble| &trouble.failed_on[..]).filter(|origins| origins.len() <= KEPT_ORIGINS)
+    }
+
+    pub fn failed_in(&self, run: u64) -> bool {
+        self.trouble.as_deref().is_some_and(|trouble| trouble.failed_in.contains(&run))
     }
 
     pub fn failures(&self) -> FailureLog {
@@ -162,6 +168,7 @@ impl History {
             }
         }
         let trouble = self.trouble.get_or_insert_default();
+        trouble.failed_in.insert(run.number);
         if trouble.failed_on.len() <= KEPT_ORIGINS && !trouble.failed_on.contains(&run.origin) {
             trouble.failed_on.push(run.origin.clone());
         }
@@ -173,6 +180,8 @@ impl History {
 pub(crate) struct Ledger {
     histories: Vec<History>,
     rounds: Vec<Rc<Run>>,
+    /// By number: whether each run that was entered had others beside it.
+    entered: Vec<Option<bool>>,
 }
 
 impl std::ops::Index<TestIx> for Ledger {
@@ -185,11 +194,19 @@ impl std::ops::Index<TestIx> for Ledger {
 
 impl Ledger {
     pub fn new(tests: usize) -> Self {
-        Self { histories: std::iter::repeat_with(History::default).take(tests).collect(), rounds: Vec::new() }
+        let histories = std::iter::repeat_with(History::default).take(tests).collect();
+        Self { histories, rounds: Vec::new(), entered: Vec::new() }
+    }
+
+    /// Whether a run was crowded. Nothing if it is no part of the evidence.
+    pub fn entered(&self, run: u64) -> Option<bool> {
+        *self.entered.get(run as usize)?
     }
 
     /// Enters a run, and returns the tests of which it says something that is worth a look.
     pub fn add(&mut self, run: &Rc<Run>, exceptions: &[Exception], suite: &Suite) -> Vec<TestIx> {
+        self.entered.resize(self.entered.len().max(run.number as usize + 1), None);
+        self.entered[run.number as usize] = Some(run.crowded());
         let mode = run.spec.mode;
         let in_round = matches!(mode, Mode::Original | Mode::Shuffled);
         if in_round && self.rounds.len() < KEPT_ROUNDS {

@@ -4,6 +4,7 @@
 //! is offered next.
 
 mod baseline;
+mod chronicle;
 mod draws;
 mod expenses;
 pub(crate) mod finished;
@@ -18,6 +19,7 @@ mod verdicts;
 
 use std::{collections::HashSet, rc::Rc, time::Duration};
 
+pub use chronicle::Chronicler;
 use futures::executor::LocalPool;
 pub use timing::FIRST_TIMEOUT;
 pub use verdicts::{Cut, ReplayCommand};

@@ -59,7 +59,10 @@ impl Planner {
     pub fn report(&self, job_id: &str, cut: &Cut, uncollected: &[Incident], replay: ReplayCommand) -> Report {
         let mut report = self.report_without_tests(job_id, cut, uncollected);
         report.tests = self.targets().iter().map(|&test| self.test_report(test, cut, replay)).collect();
-        if *cut == Cut::None && report.with_verdict(Verdict::NonFlaky).next().is_some() {
+        if *cut == Cut::None
+            && self.lab.job.policy.repeats.is_none()
+            && report.with_verdict(Verdict::NonFlaky).next().is_some()
+        {
             report.cost.deeper = self.deeper_job(report.cost.wall_seconds);
         }
         report
@@ -133,6 +136,9 @@ impl Planner {
             let message = "Its id is missing from other collections of the suite, so it cannot be rerun. \
                            Give it an id that does not change.";
             undecided(StopCode::Unaddressable, message.into())
+        } else if job.policy.repeats.is_some() && scored.failed >= job.passes_needed {
+            let message = format!("It failed all {}, and no other order was tried.", counted(scored.failed, "run"));
+            undecided(StopCode::AlwaysFails, message)
         } else if scored.total() > 0 || history.has_failed() {
             let message = format!(
                 "Only {} of its runs gave a pass or a failure, and it needs {}.",

@@ -54,6 +54,11 @@ impl<'a> Site<'a> {
         self.scratch.visible()
     }
 
+    /// The user's own folder, if the project is a checkout of another commit.
+    pub fn work_tree(&self) -> Option<&Path> {
+        Some(Path::new(&self.execution.work_tree)).filter(|folder| folder.is_absolute())
+    }
+
     pub fn tool(&self, name: &str, install: &str) -> Result<PathBuf> {
         let found = self.variables.find_program(name, self.project);
         found.with_context(|| format!("`{name}` is not on PATH. Install {install}, or choose another --runner"))

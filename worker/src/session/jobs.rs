@@ -210,6 +210,8 @@ async fn prepare(
         let workspaces = workspaces.context("this worker has no folder for snapshots").map_err(Trouble::Refusal)?;
         let ready = workspace.insert(workspaces.prepare(snapshot, &execution, &stub).await?);
         execution.project_dir = ready.project.to_string_lossy().into_owned();
+    } else if !execution.setup.is_empty() {
+        crate::sandbox::run_setup(&execution, execution.project_dir.as_ref()).await?;
     }
     let executor = Executor::prepare(execution, workspace.as_ref().map(Workspace::builds)).await;
     workspace.iter().for_each(Workspace::measure_again);

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use flakesift_reports::junit::rust_panic;
 use serde::Deserialize;
 
 use crate::{
@@ -69,22 +70,13 @@ impl<'a> Stream<'a> {
 }
 
 fn failure(Event { stdout, message, .. }: &Event) -> Ending {
-    match last_panic(stdout) {
+    match rust_panic(stdout) {
         Some(panic) => Ending::new(Reported::Panicked, "panic", format!("{panic}\n{message}").trim_end().to_owned()),
         None => {
             let said = stdout.rfind("Error: ").map_or(stdout.trim(), |at| stdout[at..].trim());
             Ending::new(Reported::Failed, "", format!("{said}\n{message}").trim().to_owned())
         }
     }
-}
-
-/// Its message and then its place, without the thread's number or a backtrace.
-fn last_panic(output: &str) -> Option<String> {
-    let (place, rest) = output.rsplit_once(" panicked at ")?.1.split_once('\n')?;
-    let is_message =
-        |line: &&str| !["note: run with `RUST_BACKTRACE", "stack backtrace:"].iter().any(|end| line.starts_with(end));
-    let message = rest.lines().take_while(is_message).collect::<Vec<_>>().join("\n");
-    Some(format!("{}\nat {}", message.trim_end(), place.trim_end_matches(':')))
 }
 
 /// What was printed past the harness's capture since the last event, such as the news of a stack overflow.

@@ -1,10 +1,10 @@
 //! Runs the user's test command, and reads its report.
 
-use std::{fs::File, io::Read, path::Path, process::Command};
+use std::{fs::File, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use flakesift_core::suite::MAX_TESTS;
-use flakesift_reports::{Case, Outcome, junit, tap::Tap};
+use flakesift_reports::{Case, Outcome, junit, tap::Tap, text};
 use walkdir::WalkDir;
 
 use crate::{
@@ -63,12 +63,8 @@ fn take_tap(tap: &Tap, cases: &mut Vec<Case>) -> Result<()> {
     Ok(())
 }
 
-/// UTF-8, or UTF-16 with its mark.
 pub fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MOST_BYTES, "it is over {} MiB", MOST_BYTES >> 20);
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Ok(text::read_whole(File::open(path)?, MOST_BYTES)?)
 }
 
 pub fn one_line(text: &str) -> String {

@@ -113,6 +113,10 @@ impl Interpreter {
     }
 }
 
+pub fn has_environment(folder: &Path) -> bool {
+    !environments_in(folder).is_empty()
+}
+
 /// The interpreters of the environments directly in `folder`, those with the usual names first.
 fn environments_in(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());

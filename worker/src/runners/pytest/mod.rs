@@ -64,15 +64,25 @@ fn open(site: &Site) -> Result<Box<dyn Runner>> {
         fs::write(plugin.join(path), source).context("cannot write the pytest plugin to the temporary folder")?;
     }
     let (python, variables) = (execution.runner_options.get("python").map(Path::new), Variables::of(execution));
-    let interpreter = Interpreter::find(python, project, &plugin, &variables)?;
+    let work_tree = site.work_tree().filter(|_| !interpreter::has_environment(project)).map(Path::to_owned);
+    let interpreter = Interpreter::find(python, work_tree.as_deref().unwrap_or(project), &plugin, &variables)?;
     let typed_python = interpreter.as_typed_in(project, execution.snapshot.is_some());
-    Ok(Box::new(Pytest { interpreter, typed_python, plugin, variables, arguments: execution.runner_args.clone() }))
+    Ok(Box::new(Pytest {
+        interpreter,
+        typed_python,
+        plugin,
+        work_tree,
+        variables,
+        arguments: execution.runner_args.clone(),
+    }))
 }
 
 struct Pytest {
     interpreter: Interpreter,
     typed_python: String,
     plugin: PathBuf,
+    /// Where an editable install leads, if not to the project.
+    work_tree: Option<PathBuf>,
     variables: Variables,
     arguments: Vec<String>,
 }
@@ -136,7 +146,7 @@ impl Runner for Pytest {
             "seed": plan.map(|plan| plan.seeds.generator),
             "gated": plan.is_some_and(|plan| plan.gated),
             "slot": stage.slot,
-            "copy_of": (stage.folder != stage.project).then(|| stage.project.to_string_lossy()),
+            "copy_of": Some(self.work_tree.as_deref().unwrap_or(stage.project)).filter(|&original| original != stage.folder),
         });
         Ok((
             Command { arguments, environment, stack_signal: Some(Signal::SIGUSR2), is_driver: false },

@@ -1,0 +1,159 @@
+//! `flakesift bisect`.
+
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+use flakesift_core::{outcome::Tally, report::SCHEMA};
+use flakesift_proto::v1::{self, BisectState};
+use serde_json::json;
+
+use super::lab::{Lab, Rerunning, Site, Visit, Visited};
+use crate::{
+    exit::Exit,
+    git::Commit,
+    output::{self, Destination, history::bisect},
+    provenance::ProjectFlag,
+};
+
+const MOST_COMMITS: usize = 99_999;
+/// Enough to learn the test's id, and to see a frequent flake.
+const FIRST_RUNS: u32 = 10;
+/// Without `--max-runs`. A flake of 1% among 1,000 commits takes about this many.
+const MOST_RUNS: u64 = 10_000;
+
+#[derive(Args)]
+#[command(mut_args = |flag| if ["target", "confidence", "prior", "fail_on"].contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag })]
+pub struct Arguments {
+    /// The test's id
+    test: String,
+
+    /// A commit at which it is not flaky
+    #[arg(long, value_name = "A")]
+    good: String,
+
+    /// A later one at which it is
+    #[arg(long, value_name = "B", default_value = "HEAD")]
+    bad: String,
+
+    /// Stop when one commit has this probability
+    #[arg(long, value_name = "P", default_value_t = 0.99, conflicts_with_all = ["target", "confidence"])]
+    certainty: f64,
+
+    /// Count the history's earlier runs too
+    #[arg(long)]
+    reuse: bool,
+
+    #[command(flatten)]
+    rerunning: Rerunning,
+
+    #[command(flatten)]
+    project: ProjectFlag,
+}
+
+struct Search {
+    /// From the good one.
+    commits: Vec<Commit>,
+    branch: String,
+    request: v1::BisectRequest,
+    /// None to use the whole history.
+    jobs: Option<Vec<String>>,
+    most_runs: u64,
+}
+
+pub fn bisect(Arguments { test, good, bad, certainty, reuse, rerunning, project }: Arguments) -> Result<Exit> {
+    ensure!(
+        (0.5..1.0).contains(&certainty),
+        "--certainty must be from 0.5 to below 1, such as 0.99, but it is {certainty}"
+    );
+    let Site { venue, destination, plan } = Site::of(rerunning, &project)?;
+    let (first, last) = (plan.repository.resolve(&good)?, plan.repository.resolve(&bad)?);
+    ensure!(first != last, "--good and --bad are the same commit. Give an earlier one as --good");
+    ensure!(
+        plan.repository.merge_base(&first, &last)? == first,
+        "--good must be an ancestor of --bad. Check that they are not swapped"
+    );
+    let mut commits = plan.repository.commits(&format!("{first}..{last}"), MOST_COMMITS)?;
+    commits.insert(0, Commit { hash: first, subject: String::new() });
+    let hashes = commits.iter().map(|commit| commit.hash.clone()).collect();
+    let request =
+        v1::BisectRequest { test, commits: hashes, certainty: Some(certainty), ..v1::BisectRequest::default() };
+    let most_runs = plan.settings.limits().max_runs.unwrap_or(MOST_RUNS);
+    let mut search =
+        Search { commits, branch: plan.repository.branch(&bad), request, jobs: (!reuse).then(Vec::new), most_runs };
+    plan.carry_out(venue, async |lab| search.run(lab, &destination, &plan.provenance.project).await)
+}
+
+impl Search {
+    async fn run(&mut self, lab: &Lab<'_>, destination: &Destination, project: &str) -> Result<Exit> {
+        self.begin(lab).await?;
+        let answer = loop {
+            let answer = lab
+                .client
+                .bisect(v1::BisectRequest { scope: lab.scope(self.jobs.clone()), ..self.request.clone() })
+                .await?;
+            if answer.state() != BisectState::Searching || lab.runs() >= self.most_runs {
+                break answer;
+            }
+            let Some((visited, tests)) = self.visit(lab, &answer.next_commit, answer.next_runs).await? else {
+                break answer;
+            };
+            let seen = tests.into_iter().find(|(id, _)| *id == self.request.test).map(|(_, tally)| tally);
+            output::say(&bisect::progress(&answer.next_commit, seen, visited.errors.first()));
+            match seen {
+                Some(tally) if tally.total() > 0 => {}
+                None if visited.errors.is_empty() => self.request.absent.push(answer.next_commit),
+                _ if lab.is_spent() => {}
+                _ => self.request.untestable.push(answer.next_commit),
+            }
+        };
+        let text = bisect::summary(&answer, &self.commits, lab.runs());
+        let exit = if answer.state() == BisectState::Found && answer.commits.len() == 1 {
+            Exit::Success
+        } else {
+            Exit::Undecided
+        };
+        let mut whole =
+            json!({"schema": SCHEMA, "project": project, "runs": lab.runs(), "untestable": self.request.untestable});
+        if let (Some(whole), serde_json::Value::Object(answer)) = (whole.as_object_mut(), json!(answer)) {
+            whole.extend(answer.into_iter().filter(|(name, _)| !name.starts_with("next_")));
+        }
+        destination.deliver_with(&text, &[], &whole)?;
+        Ok(exit)
+    }
+
+    /// Runs the test at the bad commit, and takes its whole id from there.
+    async fn begin(&mut self, lab: &Lab<'_>) -> Result<()> {
+        let (bad, pattern) = (self.request.commits.last().cloned().unwrap_or_default(), self.request.test.clone());
+        let Some((visited, tests)) = self.visit(lab, &bad, FIRST_RUNS).await? else {
+            bail!("the limits leave no room for a run")
+        };
+        match &tests[..] {
+            [(id, tally)] if tally.total() > 0 => {
+                output::say(&bisect::progress(&bad, Some(*tally), None));
+                self.request.test.clone_from(id);
+                Ok(())
+            }
+            [(id, _)] => bail!("{id} is skipped at the bad commit, or was not reached. Give one at which it runs"),
+            [] if visited.does_not_build() => bail!("the bad commit does not build: {}", visited.errors.join("\n")),
+            [] => bail!("{pattern:?} matches no test at the bad commit. Give the id that `flakesift run` shows"),
+            [(id, _), ..] => bail!("{pattern:?} matches {} tests, such as {id:?}. Give one test's id", tests.len()),
+        }
+    }
+
+    /// With the ordinary outcomes of each test that was run. Nothing if a limit has been reached.
+    async fn visit(
+        &mut self,
+        lab: &Lab<'_>,
+        commit: &str,
+        runs: u32,
+    ) -> Result<Option<(Visited, Vec<(String, Tally)>)>> {
+        let targets = std::slice::from_ref(&self.request.test);
+        let visit =
+            Visit { revision: lab.revision(commit, &self.branch)?, in_work_tree: false, repeats: Some(runs), targets };
+        let Some(visited) = lab.visit(visit).await? else { return Ok(None) };
+        let Some(job) = &visited.job else { return Ok(Some((visited, Vec::new()))) };
+        self.jobs.iter_mut().for_each(|jobs| jobs.push(job.clone()));
+        let tests =
+            lab.client.report(job).await?.tests.into_iter().map(|test| (test.id, test.outcomes.original)).collect();
+        Ok(Some((visited, tests)))
+    }
+}

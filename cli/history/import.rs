@@ -1,0 +1,79 @@
+//! `flakesift import`.
+
+use std::{path::PathBuf, time::UNIX_EPOCH};
+
+use anyhow::Result;
+use clap::Args;
+use flakesift_core::report::SCHEMA;
+use flakesift_proto::{millis, v1};
+use serde_json::json;
+use tokio_stream::StreamExt;
+
+use super::Home;
+use crate::{
+    arguments::StoreLocation,
+    commands::runtime,
+    exit::Exit,
+    input::reports::Reports,
+    output::{self, Destination},
+    provenance::{HEADING, Stamp},
+    venue::IfMissing,
+};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// JUnit XML reports of one commit: files, folders or globs; - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// Write the tests and their outcomes as JSON; - for standard output
+    #[arg(long, value_name = "FILE|-")]
+    json: Option<PathBuf>,
+
+    #[command(flatten)]
+    location: StoreLocation,
+
+    #[command(flatten)]
+    stamp: Stamp,
+
+    /// When the tests ran, such as 2026-05-01T12:00:00Z [default: as each report says, or now]
+    #[arg(long, value_name = "TIME", help_heading = HEADING)]
+    time: Option<humantime::Timestamp>,
+
+    /// The machine that they ran on [default: as each report says]
+    #[arg(long, value_name = "NAME", help_heading = HEADING)]
+    worker: Option<String>,
+}
+
+pub fn import(Arguments { files, json, location, stamp, time, worker }: Arguments) -> Result<Exit> {
+    let (reports, all_tests, destination) = (Reports::named(&files)?, json.is_some(), Destination::check(json)?);
+    let Home { venue, repository, provenance, .. } = Home::find(&location, &stamp.project, IfMissing::Create)?;
+    let provenance = v1::Provenance { revision: Some(stamp.revision(repository.as_ref())?), ..provenance };
+    let first = v1::ImportRequest {
+        provenance: Some(provenance.clone()),
+        unix_millis: time.map(|time| millis(time.duration_since(UNIX_EPOCH).unwrap_or_default())),
+        worker: worker.unwrap_or_default(),
+        commit_is_guessed: stamp.commit.is_none(),
+        all_tests,
+        chunks: Vec::new(),
+    };
+    let v1::ImportResponse { files, tests } = runtime()?.block_on(venue.with_client(None, async |client| {
+        let rest = reports.chunks().map(|chunks| v1::ImportRequest { chunks, ..v1::ImportRequest::default() });
+        Ok(client.import(tokio_stream::once(first).chain(rest)).await?)
+    }))?;
+    let files = reports.account(files)?;
+    let errors = errors_of(&files, "import");
+    let summary = output::history::import::summary(&provenance, &files, &tests);
+    let v1::Provenance { project, revision, .. } = provenance;
+    let head = json!({"schema": SCHEMA, "project": project, "revision": revision, "errors": errors, "files": files});
+    destination.deliver_with(&summary, &errors, &output::WithTests { head, tests })?;
+    Ok(if errors.is_empty() { Exit::Success } else { Exit::CouldNotRun })
+}
+
+pub fn errors_of(files: &[v1::ImportedFile], verb: &str) -> Vec<String> {
+    files
+        .iter()
+        .filter(|file| !file.error.is_empty())
+        .map(|file| format!("cannot {verb} {}: {}", file.name, file.error))
+        .collect()
+}

@@ -1,0 +1,214 @@
+//! `flakesift triage`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use flakesift_client::Client;
+use flakesift_core::report::{SCHEMA, counted};
+use flakesift_proto::v1::{self, Judgement};
+use serde_json::json;
+use tokio_stream::StreamExt;
+
+use super::{
+    Home,
+    import::errors_of,
+    lab::{Lab, Rerunning, Site, Visit},
+};
+use crate::{
+    arguments::StoreLocation,
+    commands::runtime,
+    exit::Exit,
+    git::Repository,
+    input::reports::Reports,
+    output::{self, Destination, WithTests, history::triage, text::failure},
+    provenance::{HEADING, Stamp},
+    venue::IfMissing,
+};
+
+/// Runs at the head and at the base, for the failures that are not yet settled. One pass settles a known flake.
+const STAGES: [[u32; 2]; 4] = [[4, 0], [4, 8], [22, 22], [30, 30]];
+/// Each names the branch or the commit that a pull request is for.
+const BASE_VARIABLES: [(&str, &str); 2] = [("GITHUB_BASE_REF", "origin/"), ("CI_MERGE_REQUEST_DIFF_BASE_SHA", "")];
+
+#[derive(Args)]
+#[command(mut_args = |flag| if ["target", "confidence", "prior", "fail_on"].contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag })]
+pub struct Arguments {
+    /// The JUnit XML reports of one CI run: files, folders or globs; - for standard input
+    #[arg(required = true, value_name = "REPORT")]
+    files: Vec<PathBuf>,
+
+    /// Settle the failures by running their tests at this commit and at the base. The flags of `run` say how
+    #[arg(long)]
+    rerun: bool,
+
+    #[command(flatten)]
+    stamp: Stamp,
+
+    /// Compare with where the commit left this branch or commit [default: the target of CI's pull request, or the
+    /// commit before]
+    #[arg(long, value_name = "REF", help_heading = HEADING)]
+    base: Option<String>,
+
+    #[command(flatten)]
+    rerunning: Rerunning,
+}
+
+struct Triage {
+    reports: Reports,
+    /// Without chunks.
+    request: v1::TriageRequest,
+    notes: Vec<String>,
+}
+
+pub fn triage(Arguments { files, rerun, stamp, base, rerunning }: Arguments) -> Result<Exit> {
+    let reports = Reports::named(&files)?;
+    if !rerun {
+        let destination = Destination::check(rerunning.settings.json)?;
+        std::env::set_current_dir(&rerunning.dir)
+            .with_context(|| format!("cannot open {}", rerunning.dir.display()))?;
+        let location = StoreLocation { store: rerunning.settings.store, remote: rerunning.remote };
+        let Home { venue, repository, provenance, .. } = Home::find(&location, &stamp.project, IfMissing::Create)?;
+        let head = stamp.revision(repository.as_ref())?;
+        let triage = Triage::new(reports, provenance, base_of(repository.as_ref(), &head, base)?, head);
+        let answer = runtime()?.block_on(venue.with_client(None, async |client| triage.ask(client).await))?;
+        return triage.deliver(answer, &destination, false);
+    }
+    let Site { venue, destination, plan } = Site::of(rerunning, &stamp.project)?;
+    let (repository, head) = (&plan.repository, stamp.revision(Some(&plan.repository))?);
+    repository.resolve(&head.commit).context("--rerun needs the commit that the tests ran on")?;
+    let before = if head.changes.is_empty() { format!("{}^", head.commit) } else { head.commit.clone() };
+    let base = base_of(Some(repository), &head, base)?.or_else(|| repository.revision(&before).ok());
+    let present = repository.present()?;
+    let in_work_tree = (&present.commit, &present.changes) == (&head.commit, &head.changes);
+    let mut triage = Triage::new(reports, plan.provenance.clone(), base, head);
+    plan.carry_out(venue, async |lab| {
+        let answer = triage.settle(lab, in_work_tree).await?;
+        triage.deliver(answer, &destination, true)
+    })
+}
+
+/// Nothing unless it is asked for, or CI names it.
+fn base_of(
+    repository: Option<&Repository>,
+    head: &v1::Revision,
+    given: Option<String>,
+) -> Result<Option<v1::Revision>> {
+    let known = repository.filter(|_| head.commit_unix_millis.is_some());
+    let left_at =
+        |repository: &Repository, name: &str| repository.revision(&repository.merge_base(name, &head.commit)?);
+    let in_ci = |(variable, start): &(&str, &str)| {
+        let name = std::env::var(variable).ok().filter(|name| !name.is_empty())?;
+        left_at(known?, &format!("{start}{name}")).ok()
+    };
+    let base = match (given, known) {
+        (Some(name), Some(repository)) => Some(left_at(repository, &name)?),
+        (Some(commit), None) => Some(v1::Revision { commit, ..v1::Revision::default() }),
+        (None, _) => BASE_VARIABLES.iter().find_map(in_ci),
+    };
+    // On the base's own branch, the commit before is the base.
+    Ok(base.filter(|base| base.commit != head.commit || !head.changes.is_empty()))
+}
+
+impl Triage {
+    fn new(reports: Reports, provenance: v1::Provenance, base: Option<v1::Revision>, head: v1::Revision) -> Self {
+        let provenance = Some(v1::Provenance { revision: Some(head), ..provenance });
+        Self {
+            reports,
+            request: v1::TriageRequest { provenance, base, ..v1::TriageRequest::default() },
+            notes: Vec::new(),
+        }
+    }
+
+    fn head(&self) -> v1::Revision {
+        self.request.provenance.clone().and_then(|provenance| provenance.revision).unwrap_or_default()
+    }
+
+    async fn ask(&self, client: &Client) -> Result<v1::TriageResponse> {
+        let rest = self.reports.chunks().map(|chunks| v1::TriageRequest { chunks, ..v1::TriageRequest::default() });
+        let answer = client.triage(tokio_stream::once(self.request.clone()).chain(rest)).await?;
+        Ok(v1::TriageResponse { files: self.reports.account(answer.files)?, ..answer })
+    }
+
+    async fn settle(&mut self, lab: &Lab<'_>, in_work_tree: bool) -> Result<v1::TriageResponse> {
+        let (mut answer, mut base) = (self.ask(lab.client).await?, self.request.base.clone());
+        self.notes.extend(
+            base.is_none().then(|| "There is no base to rerun at. Fetch more of the history, or give --base.".into()),
+        );
+        for [at_head, at_base] in STAGES {
+            let open = answer.failures.iter().filter(|failure| !failure.settled && failure.part_of.is_empty());
+            let targets: Vec<String> = open.map(|failure| failure.id.clone()).collect();
+            if targets.is_empty() {
+                break;
+            }
+            let Some(found) = self
+                .rerun(lab, Visit { revision: self.head(), in_work_tree, repeats: Some(at_head), targets: &targets })
+                .await?
+            else {
+                break;
+            };
+            if found.is_empty() {
+                self.notes.push("The runner has no test of the names that failed, so they were not rerun.".into());
+                break;
+            }
+            if let Some(revision) = base.clone().filter(|_| at_base > 0) {
+                match self
+                    .rerun(lab, Visit { revision, in_work_tree: false, repeats: Some(at_base), targets: &found })
+                    .await?
+                {
+                    Some(older) => self.request.new_tests.extend(found.into_iter().filter(|id| !older.contains(id))),
+                    None => base = None,
+                }
+            }
+            answer = self.ask(lab.client).await?;
+        }
+        Ok(answer)
+    }
+
+    /// The ids of the tests that the commit has. Nothing if there is no telling.
+    async fn rerun(&mut self, lab: &Lab<'_>, visit: Visit<'_>) -> Result<Option<Vec<String>>> {
+        let (name, times) = (visit.revision.name(), counted(visit.repeats.unwrap_or(0), "time"));
+        output::say(&format!("Running {} {times} at {name}", counted(visit.targets.len(), "test")));
+        let Some(visited) = lab.visit(visit).await? else {
+            self.notes.push("A limit ended the reruns.".into());
+            return Ok(None);
+        };
+        let Some(job) = visited.job.clone().filter(|_| !visited.does_not_build()) else {
+            self.notes.push(format!("{name} does not build: {}", failure("", &visited.errors.join("\n"), 8)));
+            return Ok(None);
+        };
+        let ids = lab.client.report(&job).await?.tests.into_iter().map(|test| test.id).collect();
+        self.request.rerun_jobs.push(job);
+        Ok(Some(ids))
+    }
+
+    fn deliver(
+        &self,
+        v1::TriageResponse { files, failures }: v1::TriageResponse,
+        destination: &Destination,
+        has_rerun: bool,
+    ) -> Result<Exit> {
+        let mut errors = errors_of(&files, "read");
+        errors.extend(
+            files.iter().flat_map(|file| file.problems.iter().map(|problem| format!("{}: {problem}", file.name))),
+        );
+        let tests: u32 = files.iter().map(|file| file.tests).sum();
+        errors.extend(
+            (tests == 0 && errors.is_empty()).then(|| "the reports have no test. Check that the tests ran".into()),
+        );
+        let has = |judgement| failures.iter().any(|failure| failure.judgement() == judgement);
+        let exit = match () {
+            () if !errors.is_empty() => Exit::CouldNotRun,
+            () if has(Judgement::Regression) => Exit::Found,
+            () if failures.iter().all(|failure| failure.judgement() == Judgement::KnownFlake) => Exit::Success,
+            () => Exit::Undecided,
+        };
+        let text = triage::summary(&self.head(), tests, &failures, &self.notes, has_rerun);
+        let project = self.request.provenance.as_ref().map(|provenance| &provenance.project);
+        let head = json!({
+            "schema": SCHEMA, "project": project, "revision": self.head(), "base": self.request.base, "errors": errors, "notes": self.notes,
+        });
+        destination.deliver_with(&text, &errors, &WithTests { head, tests: failures })?;
+        Ok(exit)
+    }
+}

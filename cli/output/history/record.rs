@@ -1,0 +1,118 @@
+//! What `flakesift history` shows.
+
+use console::style;
+use flakesift_core::report::counted;
+use flakesift_proto::v1;
+
+use super::{change, failed_of, labelled, listed, name_of, signature, words};
+use crate::output::{
+    tables::{date, table},
+    text::clean,
+};
+
+const MOST_CHANGES: usize = 10;
+const MOST_SIGNATURES: usize = 8;
+
+/// With this many of its latest commits.
+pub fn of(test: &v1::TestRecord, commits: usize) -> String {
+    let mut text = format!("{}\n", style(clean(&test.id)).bold());
+    if !test.reported_as.is_empty() {
+        text += &labelled("in reports", &clean(&test.reported_as));
+    }
+    text += &match &test.stability {
+        Some(stability) => {
+            let unstable = if stability.unstable { ", unstable" } else { "" };
+            let score = format!(
+                "{:.2}: {}{unstable} (last runs: {})",
+                stability.score,
+                words(stability.grade()),
+                clean(&stability.recent)
+            );
+            labelled("stability", &format!("{score}\n{}", clean(&stability.sentence)))
+        }
+        None => labelled("stability", "unknown, as no ordinary run has passed or failed"),
+    };
+    let flaky = if test.flaky { ", and has passed and failed at the same commit" } else { "" };
+    text += &labelled(
+        "failed",
+        &format!("{} at {}{flaky}", failed_of(test.ordinary), counted(test.total_commits, "commit")),
+    );
+    text += &listed("changes", test.changes[test.changes.len().saturating_sub(MOST_CHANGES)..].iter().map(change));
+    text += &listed("failures", test.signatures.iter().take(MOST_SIGNATURES).map(signature));
+
+    let shown = &test.commits[test.commits.len().saturating_sub(commits)..];
+    let headings = ["COMMIT", "BRANCH", "LAST RUN", "PASSED", "FAILED", "RESULTS", "OTHER ORDERS"];
+    text += &format!("\n{}", table(headings, shown.iter().map(cells)));
+    if shown.len() < test.total_commits as usize {
+        text += &format!(
+            "These are the latest {} of {} commits. --commits N shows more.\n",
+            shown.len(),
+            test.total_commits
+        );
+    }
+    text
+}
+
+fn cells(results: &v1::CommitResults) -> [String; 7] {
+    let (ordinary, distinct) = (results.ordinary.unwrap_or_default(), results.distinct.unwrap_or_default());
+    let levels = [
+        ("verdict", distinct.verdict),
+        ("type", distinct.r#type),
+        ("signature", distinct.signature),
+        ("message", distinct.message),
+    ];
+    let mut varying: Vec<_> = levels.into_iter().filter(|(_, count)| *count > 1).collect();
+    varying.dedup_by_key(|(_, count)| *count);
+    let varying: Vec<String> = varying.into_iter().map(|(level, count)| format!("{count} by {level}")).collect();
+    let variety = match distinct.verdict {
+        0 if results.skipped > 0 => "skipped".to_owned(),
+        0 => "-".to_owned(),
+        _ if varying.is_empty() => "1".to_owned(),
+        _ => varying.join(", "),
+    };
+    let add = |sum: v1::Tally, more: v1::Tally| v1::Tally {
+        passed: sum.passed.saturating_add(more.passed),
+        failed: sum.failed.saturating_add(more.failed),
+    };
+    let apart = [results.shuffled, results.isolated, results.probe].into_iter().flatten().reduce(add);
+    let apart =
+        apart.filter(|apart| *apart != v1::Tally::default()).map(|apart| format!("failed {}", failed_of(Some(apart))));
+    let found = if results.verdict() == v1::Verdict::Od { ", OD" } else { "" };
+    let branch = results.revision.as_ref().map(|revision| clean(&revision.branch)).filter(|branch| !branch.is_empty());
+    [
+        name_of(&results.revision),
+        branch.unwrap_or("-".into()),
+        date(results.unix_millis),
+        ordinary.passed.to_string(),
+        ordinary.failed.to_string(),
+        variety,
+        apart.map_or("-".into(), |apart| apart + found),
+    ]
+}
+
+pub fn unstable(project: &v1::Project, tests: &[v1::UnstableTest]) -> String {
+    let cells = |test: &v1::UnstableTest| {
+        let stability = test.stability.clone().unwrap_or_default();
+        [
+            format!("{:.2}", stability.score),
+            words(stability.grade()),
+            clean(&stability.recent),
+            clean(&test.id),
+            clean(&stability.sentence),
+        ]
+    };
+    let rows = if tests.is_empty() {
+        String::new()
+    } else {
+        table(["STABILITY", "GRADE", "LAST RUNS", "TEST", "PATTERN"], tests.iter().map(cells))
+    };
+    let unstable =
+        tests.iter().filter(|test| test.stability.as_ref().is_some_and(|stability| stability.unstable)).count();
+    format!(
+        "{rows}{} has {}: below {} in the last {}.\n",
+        clean(&project.name),
+        counted(unstable, "unstable test"),
+        project.stability_threshold,
+        counted(project.stability_window, "ordinary run")
+    )
+}

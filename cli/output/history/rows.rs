@@ -1,0 +1,192 @@
+//! The files that `flakesift export` writes.
+
+use std::{
+    borrow::Cow,
+    fs::File,
+    io::{self, BufWriter, Write},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use flakesift_proto::{v1, word};
+use serde::Serialize;
+
+use crate::output::{Destination, tables::date};
+
+const COLUMNS: [&str; 15] = [
+    "history",
+    "flaky",
+    "test",
+    "commit",
+    "changes",
+    "branch",
+    "commit_time",
+    "time",
+    "job",
+    "mode",
+    "worker",
+    "outcome",
+    "type",
+    "message",
+    "signature",
+];
+/// The first of those are a sample's only.
+const SAMPLE_COLUMNS: usize = 2;
+const JAVA_TEST: [&str; 2] = ["Module Path", "Fully-Qualified Test Name (packageName.ClassName.methodName)"];
+const PYTHON_TEST: [&str; 1] = ["Pytest Test Name (PathToFile::TestClass::TestMethod or PathToFile::TestMethod)"];
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    /// A row for each result
+    Csv,
+    /// A JSON object for each result
+    Jsonl,
+    /// The flaky tests, in the columns of the International Dataset of Flaky Tests
+    Idoft,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    history: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    flaky: Option<bool>,
+    test: &'a str,
+    commit: &'a str,
+    changes: &'a str,
+    branch: &'a str,
+    commit_time: String,
+    time: String,
+    job: &'a str,
+    mode: String,
+    worker: &'a str,
+    outcome: String,
+    r#type: &'a str,
+    message: &'a str,
+    signature: &'a str,
+}
+
+pub struct Rows {
+    path: Option<PathBuf>,
+    format: Format,
+    is_sample: bool,
+    /// Opened once there is an answer, so that an error leaves an earlier file as it was.
+    out: Option<BufWriter<Box<dyn Write>>>,
+}
+
+impl Rows {
+    pub fn new(path: Option<PathBuf>, format: Format, is_sample: bool) -> Result<Self> {
+        Destination::check(path.clone())?;
+        Ok(Self { path, format, is_sample, out: None })
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        let open = || -> io::Result<Box<dyn Write>> {
+            Ok(if let Some(path) = &self.path { Box::new(File::create(path)?) } else { Box::new(io::stdout()) })
+        };
+        let out = match self.out.take() {
+            Some(out) => out,
+            None => BufWriter::new(open().with_context(|| self.complaint())?),
+        };
+        self.out.insert(out).write_all(bytes).with_context(|| self.complaint())
+    }
+
+    fn complaint(&self) -> String {
+        self.path
+            .as_ref()
+            .map_or("cannot write to standard output".into(), |path| format!("cannot write {}", path.display()))
+    }
+
+    pub fn results(&mut self, results: &[v1::RecordedResult]) -> Result<()> {
+        let (skipped, unknown) = (if self.is_sample { 0 } else { SAMPLE_COLUMNS }, v1::Revision::default());
+        let (mut csv, mut lines) = (csv::Writer::from_writer(Vec::new()), Vec::new());
+        if self.out.is_none() && self.format == Format::Csv {
+            csv.write_record(&COLUMNS[skipped..])?;
+        }
+        for result in results {
+            let revision = result.revision.as_ref().unwrap_or(&unknown);
+            let row = Row {
+                history: self.is_sample.then_some(result.history),
+                flaky: self.is_sample.then_some(result.flaky),
+                test: &result.test,
+                commit: &revision.commit,
+                changes: &revision.changes,
+                branch: &revision.branch,
+                commit_time: revision.commit_unix_millis.map(date).unwrap_or_default(),
+                time: date(result.unix_millis),
+                job: &result.job,
+                mode: if result.job.is_empty() { "imported".into() } else { word(result.mode()) },
+                worker: &result.worker,
+                outcome: word(result.status()),
+                r#type: &result.r#type,
+                message: &result.message,
+                signature: &result.signature,
+            };
+            for _ in 0..result.count {
+                if self.format == Format::Jsonl {
+                    serde_json::to_writer(&mut lines, &row)?;
+                    lines.push(b'\n');
+                    continue;
+                }
+                let Row { test, commit, changes, branch, job, worker, r#type, message, signature, .. } = row;
+                let (history, flaky) = (result.history.to_string(), result.flaky.to_string());
+                let (commit_time, time, mode, outcome) = (&*row.commit_time, &*row.time, &*row.mode, &*row.outcome);
+                let cells = [
+                    &*history,
+                    &flaky,
+                    test,
+                    commit,
+                    changes,
+                    branch,
+                    commit_time,
+                    time,
+                    job,
+                    mode,
+                    worker,
+                    outcome,
+                    r#type,
+                    message,
+                    signature,
+                ];
+                csv.write_record(cells[skipped..].iter().map(|cell| inert(cell)))?;
+            }
+        }
+        self.write(&[csv.into_inner()?, lines].concat())
+    }
+
+    /// In the columns for Python if the tests are pytest's, and otherwise in those for Java.
+    pub fn idoft(&mut self, project: &v1::Project, tests: Vec<v1::FlakyTest>) -> Result<()> {
+        let is_python = !tests.is_empty() && tests.iter().all(|test| test.id.contains(".py::"));
+        let row = |test: v1::FlakyTest| {
+            let commit = test.revision.filter(|revision| revision.changes.is_empty()).unwrap_or_default().commit;
+            let in_module = test
+                .id
+                .split_once("::")
+                .filter(|(module, name)| !module.contains('#') && name.contains('#') && !name.contains(" #"));
+            let (module, name) = in_module.unwrap_or((".", &test.id));
+            let name = if name.contains(" #") { name.to_owned() } else { name.replacen('#', ".", 1) };
+            let named = if is_python { vec![test.id.clone()] } else { vec![module.to_owned(), name] };
+            [vec![project.url.clone(), commit], named, vec![test.category], vec![String::new(); 3]].concat()
+        };
+        let mut rows: Vec<Vec<String>> = tests.into_iter().map(row).collect();
+        rows.sort_by_cached_key(|row| row[row.len() - 5].to_uppercase());
+        let mut csv = csv::Writer::from_writer(Vec::new());
+        let named = if is_python { &PYTHON_TEST[..] } else { &JAVA_TEST };
+        csv.write_record(
+            [&["Project URL", "SHA Detected"], named, &["Category", "Status", "PR Link", "Notes"]].concat(),
+        )?;
+        rows.iter().try_for_each(|row| csv.write_record(row.iter().map(|cell| inert(cell))))?;
+        self.write(&csv.into_inner()?)
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        self.out.as_mut().map_or(Ok(()), Write::flush).with_context(|| self.complaint())
+    }
+}
+
+/// A spreadsheet takes a cell with one of these starts for a formula, and with an apostrophe before it for text.
+fn inert(cell: &str) -> Cow<'_, [u8]> {
+    let is_formula = cell.starts_with(['\t', '\r', '\n']) || cell.trim_start().starts_with(['=', '+', '-', '@']);
+    if is_formula { [b"'", cell.as_bytes()].concat().into() } else { cell.as_bytes().into() }
+}

@@ -1,0 +1,215 @@
+//! The questions that only read.
+
+use flakesift_core::{
+    history::{
+        History, Level,
+        bisect::{Bisection, Evidence, Standing},
+        sample::{MOST_HISTORIES, Sampler, Wanted},
+        stability::{Criteria, Stability},
+        sweep::Totals,
+    },
+    outcome::Tally,
+};
+use flakesift_proto::{decode_level, v1};
+
+use super::{Pages, Sink, existing, scoped};
+use crate::{
+    Error, invalid,
+    store::{Reader, Store},
+};
+
+const MOST_MATCHES: usize = 10;
+const MOST_BISECTED: usize = 100_000;
+const CERTAINTY: f64 = 0.99;
+const LEAST_PROBABILITY: f64 = 1e-4;
+
+fn criteria(reader: &Reader, asked: Option<v1::StabilityCriteria>) -> Result<(Criteria, Option<v1::Project>), Error> {
+    let (v1::StabilityCriteria { window, threshold }, project) = (asked.unwrap_or_default(), reader.project.as_ref());
+    let criteria =
+        project.map(|project| project.criteria()).unwrap_or_default().with(window, threshold).map_err(invalid)?;
+    Ok((criteria, project.map(|project| project.describe(criteria))))
+}
+
+fn too_many(reader: &Reader, pattern: &str, found: &[u32]) -> Error {
+    let example = reader.names.all[found[0] as usize].shown();
+    invalid(format!("{pattern:.200?} matches {} tests, such as {example:.200?}. Give more of the id", found.len()))
+}
+
+pub fn history(
+    store: &Store,
+    request: &v1::GetHistoryRequest,
+    send: Sink<v1::GetHistoryResponse>,
+) -> Result<(), Error> {
+    let reader = existing(store, &request.scope)?;
+    let ((criteria, project), found) = (criteria(&reader, request.criteria)?, reader.names.find(&request.test));
+    match found.len() {
+        0 => Err(Error::NotFound(format!(
+            "no test in the history matches {:.200?}. Try a part of its name",
+            request.test
+        ))),
+        1..=MOST_MATCHES => reader.each(&found, None, |_, history| {
+            let test = Some(v1::TestRecord::of(&history, criteria, request.latest_commits));
+            send(v1::GetHistoryResponse { project: project.clone(), test })
+        }),
+        _ => Err(too_many(&reader, &request.test, &found)),
+    }
+}
+
+pub fn unstable(
+    store: &Store,
+    request: &v1::ListUnstableTestsRequest,
+    send: Sink<v1::ListUnstableTestsResponse>,
+) -> Result<(), Error> {
+    let reader = existing(store, &request.scope)?;
+    let ((criteria, mut project), mut tests) = (criteria(&reader, request.criteria)?, Vec::new());
+    reader.each(&reader.all_tests(), Some(criteria.window), |_, history| {
+        let stability =
+            Stability::of(&history, criteria).filter(|stability| stability.is_unstable || request.all_failing);
+        tests.extend(stability.map(|stability| (stability, history.id)));
+        Ok::<_, Error>(())
+    })?;
+    tests.sort_by(|a, b| a.0.score.total_cmp(&b.0.score).then_with(|| a.1.cmp(&b.1)));
+    let tests = tests.into_iter().map(|(stability, id)| v1::UnstableTest { id, stability: Some(stability.into()) });
+    Pages::new(&mut |tests| v1::ListUnstableTestsResponse { project: project.take(), tests }, send).send_all(tests)
+}
+
+pub fn compare(
+    store: &Store,
+    request: &v1::CompareCommitsRequest,
+    send: Sink<v1::CompareCommitsResponse>,
+) -> Result<(), Error> {
+    let mut reader = existing(store, &request.scope)?;
+    if !request.commits.is_empty() {
+        reader.along(&request.commits);
+    }
+    let (tests, mut totals) = (reader.all_tests(), Totals::default());
+    reader.each(&tests, None, |_, history| {
+        totals.add(&history.tested_commits());
+        Ok::<_, Error>(())
+    })?;
+    let mut summary = Some((&totals).into());
+    let page = &mut |tests| v1::CompareCommitsResponse { summary: summary.take(), tests };
+    let mut pages = Pages::new(page, send);
+    reader.each(&tests, None, |_, history| {
+        v1::SweptTest::of(&history, &totals, request.seed).map_or(Ok(()), |test| pages.add(test))
+    })?;
+    pages.flush()
+}
+
+pub fn bisect(store: &Store, request: &v1::BisectRequest) -> Result<v1::BisectResponse, Error> {
+    let (commits, certainty) = (&request.commits, request.certainty.unwrap_or(CERTAINTY));
+    if !(2..=MOST_BISECTED).contains(&commits.len()) {
+        return Err(invalid(format!("a search needs from 2 to {MOST_BISECTED} commits, the good one included")));
+    }
+    if !(0.5..1.0).contains(&certainty) {
+        return Err(invalid(format!(
+            "the certainty must be from 0.5 to below 1, such as {CERTAINTY}, but it is {certainty}"
+        )));
+    }
+    let mut reader = scoped(store, &request.scope)?;
+    reader.along(commits);
+    let (mut tested, mut tallies) = (Vec::new(), vec![Tally::default(); commits.len()]);
+    let mut response = v1::BisectResponse::default();
+    reader.each(&reader.names.find(&request.test), None, |test, history: History| {
+        let commits = history.tested_commits();
+        commits.iter().for_each(|commit| tallies[commit.place() as usize] = commit.tally());
+        if !commits.is_empty() {
+            tested.push(test);
+            response.test.clone_from(&history.id);
+        }
+        Ok::<_, Error>(())
+    })?;
+    if tested.len() > 1 {
+        return Err(too_many(&reader, &request.test, &tested));
+    }
+    let [untestable, absent] = [&request.untestable, &request.absent].map(std::collections::HashSet::<_>::from_iter);
+    let evidence = |(commit, &tally): (&String, &Tally)| match (untestable.contains(commit), absent.contains(commit)) {
+        (true, _) => Evidence::Untestable,
+        (_, true) => Evidence::Absent,
+        _ => Evidence::Runs(tally),
+    };
+    let Bisection { posterior, rate, likeliest, standing } =
+        Bisection::of(&commits.iter().zip(&tallies).map(evidence).collect::<Vec<_>>(), certainty);
+    response.set_state(match standing {
+        Standing::Searching { .. } => v1::BisectState::Searching,
+        Standing::Found => v1::BisectState::Found,
+        Standing::AlreadyFlaky => v1::BisectState::AlreadyFlaky,
+        Standing::NeverFails => v1::BisectState::NeverFails,
+    });
+    if let Standing::Searching { commit, runs } = standing {
+        (response.next_commit, response.next_runs) = (commits[commit].clone(), runs);
+    }
+    let probability = posterior[likeliest.clone()].iter().sum();
+    let weighed = commits
+        .iter()
+        .zip(posterior)
+        .zip(tallies)
+        .filter(|((_, chance), tally)| *chance >= LEAST_PROBABILITY || tally.total() > 0);
+    let posterior = weighed.map(|((commit, probability), tally)| v1::BisectedCommit {
+        commit: commit.clone(),
+        probability,
+        ordinary: Some(tally.into()),
+    });
+    Ok(v1::BisectResponse {
+        commits: commits[likeliest].to_vec(),
+        probability,
+        failure_rate: rate,
+        posterior: posterior.collect(),
+        ..response
+    })
+}
+
+pub fn export(
+    store: &Store,
+    request: &v1::ExportResultsRequest,
+    send: Sink<v1::ExportResultsResponse>,
+) -> Result<(), Error> {
+    let (reader, page) = (existing(store, &request.scope)?, &mut |results| v1::ExportResultsResponse { results });
+    let mut pages = Pages::new(page, send);
+    reader.each(&reader.all_tests(), None, |_, history| {
+        history.entries.iter().try_for_each(|entry| pages.add(v1::RecordedResult::of(&history.id, entry)))
+    })?;
+    pages.flush()
+}
+
+pub fn sample(
+    store: &Store,
+    request: &v1::SampleHistoriesRequest,
+    send: Sink<v1::SampleHistoriesResponse>,
+) -> Result<(), Error> {
+    let v1::SampleHistoriesRequest { histories, flaky_results, failures, least_commits, seed, .. } = *request;
+    if histories > MOST_HISTORIES {
+        return Err(invalid(format!("a sample has at most {MOST_HISTORIES} histories")));
+    }
+    let (reader, level) = (existing(store, &request.scope)?, decode_level(request.level).unwrap_or(Level::Verdict));
+    let mut sampler = Sampler::new(Wanted { histories, flaky_results, failures, least_commits, level, seed });
+    reader.each(&reader.all_tests(), None, |_, history| {
+        sampler.add(&history);
+        Ok::<_, Error>(())
+    })?;
+    let results = (1..).zip(sampler.finish()).flat_map(|(history, sampled)| {
+        let result = move |(entry, flaky)| v1::RecordedResult {
+            history,
+            flaky,
+            ..v1::RecordedResult::of(&sampled.test, &entry)
+        };
+        sampled.results.into_iter().map(result)
+    });
+    Pages::new(&mut |results| v1::SampleHistoriesResponse { results }, send).send_all(results)
+}
+
+pub fn flaky(
+    store: &Store,
+    request: &v1::ListFlakyTestsRequest,
+    send: Sink<v1::ListFlakyTestsResponse>,
+) -> Result<(), Error> {
+    let reader = existing(store, &request.scope)?;
+    let (_, mut project) = criteria(&reader, None)?;
+    let page = &mut |tests| v1::ListFlakyTestsResponse { project: project.take(), tests };
+    let mut pages = Pages::new(page, send);
+    reader.each(&reader.all_tests(), None, |_, history| {
+        let Some((revision, category)) = history.flakiness() else { return Ok(()) };
+        pages.add(v1::FlakyTest { id: history.id.clone(), revision: Some(revision.into()), category: category.into() })
+    })?;
+    pages.flush()
+}

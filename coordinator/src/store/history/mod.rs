@@ -1,0 +1,107 @@
+//! Each project's history. It outlives the jobs that it came from.
+//!
+//! A project's tests have numbers, and are kept in blocks of [`BLOCK`]. A recording has one value for each block that
+//! it touches, so one test's history is one range of keys, and a pass is one bit.
+
+mod names;
+mod reading;
+mod records;
+mod writing;
+
+use std::ops::RangeInclusive;
+
+use flakesift_core::history::stability::Criteria;
+use flakesift_proto::v1;
+use prost::Message;
+use redb::{ReadableTable, TableDefinition, WriteTransaction};
+
+use self::records::ProjectRecord;
+pub(super) use self::writing::record_job;
+pub(crate) use self::{
+    names::{Name, Names},
+    reading::Reader,
+    writing::{Import, ReportKey},
+};
+use super::{ByPart, Fallible, Store, StoreError};
+
+/// By [`key`], with only the project.
+const PROJECTS: ByPart = TableDefinition::new("projects");
+/// By project and block.
+const NAMES: ByPart = TableDefinition::new("test names");
+/// By project and recording.
+const RECORDINGS: ByPart = TableDefinition::new("recordings");
+/// By project, block and recording.
+const OUTCOMES: ByPart = TableDefinition::new("outcomes");
+/// By their hash.
+const FAILURES: ByPart = TableDefinition::new("failures");
+/// Where each job and report is recorded, by a hash of what identifies it.
+const SOURCES: ByPart = TableDefinition::new("sources");
+pub(super) const TABLES: [ByPart; 6] = [PROJECTS, NAMES, RECORDINGS, OUTCOMES, FAILURES, SOURCES];
+
+const BLOCK: u32 = 256;
+
+fn key(project: u32, block: u32, recording: u64) -> u128 {
+    u128::from(project) << 96 | u128::from(block) << 64 | u128::from(recording)
+}
+
+fn keys_of(project: u32) -> RangeInclusive<u128> {
+    key(project, 0, 0)..=key(project, u32::MAX, u64::MAX)
+}
+
+/// With their numbers.
+fn projects(table: &impl ReadableTable<u128, &'static [u8]>) -> Fallible<Vec<(u32, ProjectRecord)>> {
+    let mut projects = Vec::new();
+    for entry in table.iter()? {
+        let (key, bytes) = entry?;
+        projects.push(((key.value() >> 96) as u32, ProjectRecord::decode(bytes.value())?));
+    }
+    Ok(projects)
+}
+
+/// Makes the project if it is new, and gives its number.
+fn update_project(
+    write: &WriteTransaction,
+    name: &str,
+    change: impl FnOnce(&mut ProjectRecord),
+) -> Fallible<(u32, ProjectRecord)> {
+    let mut table = write.open_table(PROJECTS)?;
+    let all = projects(&table)?;
+    let new = (all.len() as u32, ProjectRecord { name: name.to_owned(), ..ProjectRecord::default() });
+    let (number, mut project) = all.into_iter().find(|(_, project)| project.name == name).unwrap_or(new);
+    change(&mut project);
+    table.insert(key(number, 0, 0), &*project.encode_to_vec())?;
+    Ok((number, project))
+}
+
+impl Store {
+    /// Oldest first.
+    pub fn projects(&self) -> Result<Vec<v1::Project>, StoreError> {
+        let all = self.database.read(|read| projects(&read.open_table(PROJECTS)?))?;
+        Ok(all.iter().map(|(_, project)| project.describe(project.criteria())).collect())
+    }
+
+    /// The values must have passed [`Criteria::with`].
+    pub(crate) fn set_criteria(&self, name: &str, criteria: v1::StabilityCriteria) -> Result<v1::Project, StoreError> {
+        let change = |project: &mut ProjectRecord| {
+            project.window = criteria.window.or(project.window);
+            project.threshold = criteria.threshold.or(project.threshold);
+        };
+        let (_, project) = self.database.write(|write| update_project(write, name, change))?;
+        Ok(project.describe(project.criteria()))
+    }
+}
+
+impl ProjectRecord {
+    pub fn criteria(&self) -> Criteria {
+        Criteria::default().with(self.window, self.threshold).unwrap_or_default()
+    }
+
+    pub fn describe(&self, Criteria { window, threshold }: Criteria) -> v1::Project {
+        v1::Project {
+            name: self.name.clone(),
+            url: self.url.clone(),
+            stability_window: window,
+            stability_threshold: threshold,
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Reads a project's history as it is at one moment, a block of tests at a time.
+
+use std::{collections::HashMap, rc::Rc};
+
+use flakesift_core::{
+    history::{
+        Entry, Fault, History, Occasion, Source,
+        recording::Judged,
+        timeline::{self, Revision, Stamp},
+    },
+    outcome::{Failure, Mode, Status},
+};
+use flakesift_proto::{decode_kind, decode_mode, decode_status, decode_verdict};
+use prost::Message;
+use redb::{ReadOnlyTable, ReadTransaction, ReadableTable};
+
+use super::{
+    BLOCK, FAILURES, NAMES, Names, OUTCOMES, PROJECTS, RECORDINGS, ReportKey, SOURCES, key, keys_of, projects,
+    records::{BlockRecord, FailureRecord, LayerRecord, ProjectRecord, RecordingRecord},
+};
+use crate::store::{Fallible, Store, StoreError};
+
+type Table = ReadOnlyTable<u128, &'static [u8]>;
+
+pub(crate) struct Recorded {
+    pub id: u64,
+    pub revision: Rc<Revision>,
+    pub job: Option<u64>,
+    pub place: u32,
+    unix_millis: u64,
+    batch: u64,
+}
+
+pub(crate) struct Reader<'a> {
+    /// Nothing if it has no history.
+    pub project: Option<ProjectRecord>,
+    pub names: Names,
+    /// By id. Only these are read, so removing some narrows a question.
+    pub recordings: Vec<Recorded>,
+    store: &'a Store,
+    number: u32,
+    outcomes: Table,
+    failures: Table,
+    sources: Table,
+}
+
+/// One layer of a block.
+struct Sheet {
+    occasion: Rc<Occasion>,
+    layer: LayerRecord,
+}
+
+impl Store {
+    pub(crate) fn history(&self, project: &str) -> Result<Reader<'_>, StoreError> {
+        let mut reader = self.database.read(|read| Reader::open(self, read, project))?;
+        reader.place(&[]);
+        Ok(reader)
+    }
+}
+
+impl<'a> Reader<'a> {
+    fn open(store: &'a Store, read: &ReadTransaction, name: &str) -> Fallible<Self> {
+        let (number, project) =
+            projects(&read.open_table(PROJECTS)?)?.into_iter().find(|(_, project)| project.name == name).unzip();
+        let (number, mut recordings) = (number.unwrap_or(u32::MAX), Vec::new());
+        for entry in read.open_table(RECORDINGS)?.range(keys_of(number))? {
+            let (key, bytes) = entry?;
+            let RecordingRecord { revision, unix_millis, job, batch } = RecordingRecord::decode(bytes.value())?;
+            let revision = Rc::new(revision.unwrap_or_default().into());
+            recordings.push(Recorded { id: key.value() as u64, revision, job, place: 0, unix_millis, batch });
+        }
+        let names = Names::read(&read.open_table(NAMES)?, number)?;
+        let (outcomes, failures, sources) =
+            (read.open_table(OUTCOMES)?, read.open_table(FAILURES)?, read.open_table(SOURCES)?);
+        Ok(Self { project, names, recordings, store, number, outcomes, failures, sources })
+    }
+
+    /// Ranks the recordings' revisions together with `others`, and gives the places of those.
+    pub fn place(&mut self, others: &[Stamp]) -> Vec<u32> {
+        let own = self.recordings.iter().map(|recorded| Stamp {
+            revision: &recorded.revision,
+            unix_millis: recorded.unix_millis,
+            batch: recorded.batch,
+        });
+        let mut places =
+            timeline::places(&own.chain(others.iter().map(|other| Stamp { ..*other })).collect::<Vec<_>>());
+        let of_others = places.split_off(self.recordings.len());
+        self.recordings.iter_mut().zip(places).for_each(|(recorded, place)| recorded.place = place);
+        of_others
+    }
+
+    /// Keeps the recordings of these commits without changes, and gives each its commit's position as its place.
+    pub fn along(&mut self, commits: &[String]) {
+        let places: HashMap<&str, u32> = commits.iter().map(String::as_str).zip(0..).collect();
+        self.recordings.retain_mut(|recorded| {
+            let place = places.get(&*recorded.revision.commit).filter(|_| recorded.revision.changes.is_empty());
+            place.inspect(|&&place| recorded.place = place).is_some()
+        });
+    }
+
+    /// Where a report is stored, with the batch of that recording.
+    pub fn source_of(&self, report: &ReportKey) -> Result<Option<(Source, u64)>, StoreError> {
+        let found = report.find(&self.sources, true).map_err(|error| self.store.folder.unusable(&error))?;
+        Ok(found.and_then(|found| {
+            Some((
+                Source::Import { recording: found.recording, report: found.report },
+                self.recorded(found.recording)?.batch,
+            ))
+        }))
+    }
+
+    fn recorded(&self, id: u64) -> Option<&Recorded> {
+        self.recordings.binary_search_by_key(&id, |recorded| recorded.id).ok().map(|at| &self.recordings[at])
+    }
+
+    pub fn all_tests(&self) -> Vec<u32> {
+        (0..self.names.all.len() as u32).collect()
+    }
+
+    /// Visits each of `tests`, which rise, with its history. With `failed_within`, that is only those with a failure
+    /// among so many of their last ordinary runs.
+    pub fn each<E: From<StoreError>>(
+        &self,
+        tests: &[u32],
+        failed_within: Option<u32>,
+        mut visit: impl FnMut(u32, History) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let unusable = |error: Box<dyn std::error::Error>| self.store.folder.unusable(&error);
+        for tests in tests.chunk_by(|a, b| a / BLOCK == b / BLOCK) {
+            let (sheets, findings) = self.block(tests[0] / BLOCK).map_err(unusable)?;
+            let mut faults = HashMap::new();
+            for &test in
+                tests.iter().filter(|&test| failed_within.is_none_or(|runs| has_failed(&sheets, test % BLOCK, runs)))
+            {
+                let entries = self.entries(&sheets, test % BLOCK, &mut faults).map_err(unusable)?;
+                let findings =
+                    findings.iter().filter(|(own, _)| *own == test % BLOCK).map(|(_, found)| found.clone()).collect();
+                let name = self.names.all.get(test as usize).cloned().unwrap_or_default();
+                let id = name.shown().to_owned();
+                let reported_as = if name.reported == id { String::new() } else { name.reported };
+                visit(test, History { id, reported_as, entries, findings })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Both are in the order of history. A finding comes with its test.
+    #[expect(clippy::type_complexity, reason = "it is taken apart at once")]
+    fn block(&self, block: u32) -> Fallible<(Vec<Sheet>, Vec<(u32, (Rc<Occasion>, Judged))>)> {
+        let (mut sheets, mut findings) = (Vec::new(), Vec::new());
+        let Some((first, last)) = self.recordings.first().zip(self.recordings.last()) else {
+            return Ok((sheets, findings));
+        };
+        for entry in self.outcomes.range(key(self.number, block, first.id)..=key(self.number, block, last.id))? {
+            let (key, bytes) = entry?;
+            let Some(recorded) = self.recorded(key.value() as u64) else { continue };
+            let occasion = |unix_millis, worker, mode, report| {
+                let source = recorded.job.map_or(Source::Import { recording: recorded.id, report }, Source::Job);
+                Rc::new(Occasion {
+                    revision: recorded.revision.clone(),
+                    place: recorded.place,
+                    source,
+                    unix_millis,
+                    worker,
+                    mode,
+                })
+            };
+            let record = BlockRecord::decode(bytes.value())?;
+            for mut layer in record.layers {
+                let occasion = occasion(
+                    layer.unix_millis,
+                    std::mem::take(&mut layer.worker),
+                    decode_mode(layer.mode)?,
+                    layer.report,
+                );
+                layer.others.sort_by_key(|other| other.test);
+                sheets.push(Sheet { occasion, layer });
+            }
+            for found in record.findings {
+                let (verdict, kind) = (decode_verdict(found.verdict)?, decode_kind(found.kind).ok());
+                let judged = Judged { verdict, kind, is_deterministic: found.is_deterministic };
+                findings.push((found.test, (occasion(recorded.unix_millis, String::new(), Mode::Original, 0), judged)));
+            }
+        }
+        sheets.sort_by_key(|sheet| (sheet.occasion.place, sheet.occasion.unix_millis));
+        findings.sort_by_key(|(_, (occasion, _))| (occasion.place, occasion.unix_millis));
+        Ok((sheets, findings))
+    }
+
+    fn entries(&self, sheets: &[Sheet], test: u32, faults: &mut HashMap<u128, Rc<Fault>>) -> Fallible<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for Sheet { occasion, layer } in sheets {
+            let entry = |status, fault| Entry { occasion: occasion.clone(), status, fault, count: layer.count };
+            entries.extend(layer.has_passed(test).then(|| entry(Status::Passed, None)));
+            for other in layer.others_of(test) {
+                let fault = other.failure[..].try_into().ok().map(|key| self.fault(u128::from_le_bytes(key), faults));
+                entries.push(entry(decode_status(other.status)?, fault.transpose()?));
+            }
+        }
+        Ok(entries)
+    }
+
+    fn fault(&self, key: u128, known: &mut HashMap<u128, Rc<Fault>>) -> Fallible<Rc<Fault>> {
+        if let Some(fault) = known.get(&key) {
+            return Ok(fault.clone());
+        }
+        let FailureRecord { error_type, message } =
+            FailureRecord::decode(self.failures.get(key)?.ok_or("a failure has vanished")?.value())?;
+        Ok(known.entry(key).or_insert(Fault::new(Failure { error_type, message })).clone())
+    }
+}
+
+fn has_failed(sheets: &[Sheet], test: u32, within_runs: u32) -> bool {
+    let ordinary = sheets.iter().rev().filter(|sheet| sheet.occasion.mode == Mode::Original);
+    let is_failure = |Sheet { layer, .. }: &Sheet| match layer.others_of(test).first() {
+        Some(other) => (!other.failure.is_empty()).then_some(true),
+        None => layer.has_passed(test).then_some(false),
+    };
+    ordinary.filter_map(is_failure).take(within_runs as usize).any(|is_failure| is_failure)
+}

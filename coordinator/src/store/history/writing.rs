@@ -1,0 +1,246 @@
+//! Adds jobs and imported reports to a project's history.
+
+use std::collections::{BTreeMap, HashMap};
+
+use flakesift_core::{
+    history::recording::{Layer, Recording},
+    outcome::{Failure, Mode, Status},
+};
+use flakesift_proto::{encode_kind, encode_mode, encode_status, encode_verdict, v1};
+use flakesift_reports::{Outcome, junit::Report};
+use prost::{Message, bytes::Bytes};
+use redb::{ReadableTable, WriteTransaction};
+
+use super::{
+    BLOCK, FAILURES, NAMES, Name, Names, OUTCOMES, RECORDINGS, SOURCES, key, keys_of,
+    records::{
+        BlockRecord, FailureRecord, FindingRecord, LayerRecord, OtherRecord, RecordingRecord, SourceRecord, hash,
+    },
+    update_project,
+};
+use crate::store::{Chronicle, Fallible, JobId, Store, StoreError, now_unix_millis};
+
+const MOST_TESTS: usize = 2_000_000;
+
+/// What makes two reports the same one.
+pub(crate) struct ReportKey {
+    at_commit: u128,
+    /// For a report with a time, which no other run can have written.
+    anywhere: Option<u128>,
+}
+
+impl ReportKey {
+    pub fn of(report: &Report, provenance: &v1::Provenance) -> Self {
+        let (project, revision) = (provenance.project.as_bytes(), provenance.revision.clone().unwrap_or_default());
+        Self {
+            at_commit: hash(&[b"report", project, &report.digest, revision.commit.as_bytes()]),
+            anywhere: report.unix_millis.map(|_| hash(&[b"report", project, &report.digest])),
+        }
+    }
+
+    pub(super) fn find(
+        &self,
+        sources: &impl ReadableTable<u128, &'static [u8]>,
+        anywhere: bool,
+    ) -> Fallible<Option<SourceRecord>> {
+        for key in [self.at_commit].into_iter().chain(self.anywhere.filter(|_| anywhere)) {
+            if let Some(bytes) = sources.get(key)? {
+                return Ok(Some(SourceRecord::decode(bytes.value())?));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// One call's reports, which may be stored in several recordings.
+#[derive(Default)]
+pub(crate) struct Import {
+    pub provenance: v1::Provenance,
+    pub unix_millis: Option<u64>,
+    pub worker: String,
+    pub commit_is_guessed: bool,
+    /// The first of its own.
+    pub batch: Option<u64>,
+    /// Where its reports are, be they duplicates or not.
+    pub recordings: std::collections::HashSet<u64>,
+    /// By number: whether its reports have the test.
+    pub tests: Vec<bool>,
+}
+
+struct Writer<'a> {
+    write: &'a WriteTransaction,
+    project: u32,
+    names: Names,
+}
+
+impl<'a> Writer<'a> {
+    fn open(write: &'a WriteTransaction, provenance: &v1::Provenance) -> Fallible<Self> {
+        let (project, _) = update_project(write, &provenance.project, |project| {
+            if !provenance.project_url.is_empty() {
+                project.url.clone_from(&provenance.project_url);
+            }
+        })?;
+        Ok(Self { write, project, names: Names::read(&write.open_table(NAMES)?, project)? })
+    }
+
+    fn next_recording(&self) -> Fallible<u64> {
+        let table = self.write.open_table(RECORDINGS)?;
+        Ok(table.range(keys_of(self.project))?.next_back().transpose()?.map_or(1, |(last, _)| last.value() as u64 + 1))
+    }
+
+    /// `numbers` has the project's number for each of the recording's own.
+    fn add(&self, id: u64, record: &RecordingRecord, recording: &Recording, numbers: &[u32]) -> Fallible<()> {
+        self.names.write(self.write, self.project)?;
+        self.write.open_table(RECORDINGS)?.insert(key(self.project, 0, id), &*record.encode_to_vec())?;
+        let (mut table, mut failures) = (self.write.open_table(FAILURES)?, Vec::new());
+        for Failure { error_type, message } in recording.failures.in_order() {
+            let bytes = FailureRecord { error_type: error_type.clone(), message: message.clone() }.encode_to_vec();
+            let key = hash(&[&bytes]);
+            if table.get(key)?.is_none() {
+                table.insert(key, &*bytes)?;
+            }
+            failures.push(Bytes::copy_from_slice(&key.to_le_bytes()));
+        }
+        let mut table = self.write.open_table(OUTCOMES)?;
+        for (block, outcomes) in blocks(recording, numbers, &failures) {
+            table.insert(key(self.project, block, id), &*outcomes.encode_to_vec())?;
+        }
+        Ok(())
+    }
+}
+
+fn blocks(recording: &Recording, numbers: &[u32], failures: &[Bytes]) -> BTreeMap<u32, BlockRecord> {
+    let place = |test: u32| (numbers[test as usize] / BLOCK, numbers[test as usize] % BLOCK);
+    let mut blocks: BTreeMap<u32, BlockRecord> = BTreeMap::new();
+    for Layer { unix_millis, worker, mode, report, count, passed, others } in &recording.layers {
+        let new = || LayerRecord {
+            unix_millis: *unix_millis,
+            worker: worker.clone(),
+            mode: encode_mode(*mode),
+            report: *report,
+            count: *count,
+            ..LayerRecord::default()
+        };
+        let mut parts = BTreeMap::new();
+        for (block, test) in passed.iter().copied().map(place) {
+            parts.entry(block).or_insert_with(new).add_pass(test);
+        }
+        for &(test, status, failure) in others {
+            let ((block, test), failure) = (place(test), failure.map(|at| failures[at as usize].clone()));
+            let other = OtherRecord { test, status: encode_status(status), failure: failure.unwrap_or_default() };
+            parts.entry(block).or_insert_with(new).others.push(other);
+        }
+        parts.into_iter().for_each(|(block, part)| blocks.entry(block).or_default().layers.push(part));
+    }
+    for (test, judged) in &recording.findings {
+        let ((block, test), verdict) = (place(*test), encode_verdict(judged.verdict));
+        let finding = FindingRecord {
+            test,
+            verdict,
+            kind: judged.kind.map_or(0, encode_kind),
+            is_deterministic: judged.is_deterministic,
+        };
+        blocks.entry(block).or_default().findings.push(finding);
+    }
+    blocks
+}
+
+/// Replaces what the job recorded when it last ended.
+pub(in crate::store) fn record_job(
+    write: &WriteTransaction,
+    job: JobId,
+    Chronicle { provenance, suite, recording }: &Chronicle,
+) -> Fallible<()> {
+    let Some(unix_millis) = recording.layers.iter().map(|layer| layer.unix_millis).min() else { return Ok(()) };
+    let mut writer = Writer::open(write, provenance)?;
+    let numbers =
+        writer.names.number(suite.tests().iter().map(|test| Name { id: test.id.clone(), ..Name::default() }).collect());
+    let (mut sources, source) = (write.open_table(SOURCES)?, hash(&[b"job", &job.0.to_le_bytes()]));
+    let earlier = sources.get(source)?.map(|bytes| SourceRecord::decode(bytes.value())).transpose()?;
+    let id = earlier.map_or_else(|| writer.next_recording(), |earlier| Ok(earlier.recording))?;
+    sources.insert(source, &*SourceRecord { recording: id, report: 0 }.encode_to_vec())?;
+    for block in (0..=writer.names.all.len() as u32 / BLOCK).filter(|_| earlier.is_some()) {
+        write.open_table(OUTCOMES)?.remove(key(writer.project, block, id))?;
+    }
+    let record = RecordingRecord { revision: provenance.revision.clone(), unix_millis, job: Some(job.0), batch: id };
+    writer.add(id, &record, recording, &numbers)
+}
+
+impl Store {
+    /// All of them, or none. Says of each whether it was stored already.
+    pub(crate) fn import(&self, import: &mut Import, reports: Vec<Report>) -> Result<Vec<bool>, StoreError> {
+        let duplicates = self.database.write(|write| {
+            let mut writer = Writer::open(write, &import.provenance)?;
+            let (names, tests) = distinct_tests(&reports);
+            let numbers = writer.names.number(names);
+            if writer.names.all.len() > MOST_TESTS {
+                return Ok(None);
+            }
+            import.tests.resize(writer.names.all.len(), false);
+            numbers.iter().for_each(|&number| import.tests[number as usize] = true);
+
+            let (id, mut sources) = (writer.next_recording()?, write.open_table(SOURCES)?);
+            let (mut recording, mut duplicates, now) = (Recording::default(), Vec::new(), now_unix_millis());
+            for ((number, report), tests) in (0..).zip(reports).zip(tests) {
+                let (key, own) =
+                    (ReportKey::of(&report, &import.provenance), SourceRecord { recording: id, report: number });
+                let earlier = key.find(&sources, import.commit_is_guessed)?;
+                duplicates.push(earlier.is_some());
+                import.recordings.insert(earlier.unwrap_or(own).recording);
+                if earlier.is_none() {
+                    for key in [key.at_commit].into_iter().chain(key.anywhere) {
+                        sources.insert(key, &*own.encode_to_vec())?;
+                    }
+                    let unix_millis = import.unix_millis.or(report.unix_millis).unwrap_or(now);
+                    let model = Layer { report: number, ..Layer::new(unix_millis, &import.worker, Mode::Original) };
+                    add_report(&mut recording, &model, report, tests);
+                }
+            }
+            if duplicates.contains(&false) {
+                let unix_millis = recording.layers.iter().map(|layer| layer.unix_millis).min().unwrap_or(now);
+                let (revision, batch) = (import.provenance.revision.clone(), *import.batch.get_or_insert(id));
+                writer.add(id, &RecordingRecord { revision, unix_millis, job: None, batch }, &recording, &numbers)?;
+            }
+            Ok(Some(duplicates))
+        })?;
+        duplicates.ok_or_else(|| StoreError::TooManyTests(import.provenance.project.clone(), MOST_TESTS))
+    }
+}
+
+/// Their names, and for each report the positions of its tests among those.
+fn distinct_tests(reports: &[Report]) -> (Vec<Name>, Vec<Vec<u32>>) {
+    let (mut names, mut positions) = (Vec::new(), HashMap::new());
+    let mut tests = Vec::new();
+    for report in reports {
+        let positions = report.tests.iter().map(|test| {
+            *positions.entry(&*test.id).or_insert_with(|| {
+                names.push(Name { id: String::new(), reported: test.id.clone(), file: test.file.clone() });
+                names.len() as u32 - 1
+            })
+        });
+        tests.push(positions.collect());
+    }
+    (names, tests)
+}
+
+/// Each attempt on each host is a layer like `model`.
+fn add_report(recording: &mut Recording, model: &Layer, Report { tests, hosts, .. }: Report, numbers: Vec<u32>) {
+    let mut layers = BTreeMap::new();
+    for (test, number) in tests.into_iter().zip(numbers) {
+        for (serial, attempt) in test.attempts.into_iter().enumerate() {
+            let layer = layers.entry((serial, attempt.host)).or_insert_with(|| {
+                let worker = if model.worker.is_empty() { &hosts[attempt.host] } else { &model.worker };
+                Layer { report: model.report, ..Layer::new(model.unix_millis, worker, model.mode) }
+            });
+            match attempt.outcome {
+                Outcome::Passed => layer.passed.push(number),
+                Outcome::Skipped => layer.others.push((number, Status::Skipped, None)),
+                Outcome::Failed { error_type, message } => {
+                    let failure = recording.failures.position_of(Failure { error_type, message });
+                    layer.others.push((number, Status::Failed, Some(failure)));
+                }
+            }
+        }
+    }
+    recording.layers.extend(layers.into_values());
+}

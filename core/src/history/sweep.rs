@@ -1,0 +1,121 @@
+//! What repeated runs at each commit of a range show: of each test, and in all.
+
+use std::collections::BTreeMap;
+
+use num_bigint::BigUint;
+
+use super::{
+    AtCommit, Level,
+    changes::{self, Change},
+    fisher::{self, Method},
+};
+
+/// The chance that any test of a sweep is wrongly said to depend on the commit.
+const SIGNIFICANCE: f64 = 0.05;
+
+/// How a test's results vary, at one [`Level`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Variety {
+    /// It has several results at some commit.
+    pub is_flaky: bool,
+    /// At some commit, it has one result, which is a failure.
+    pub fails_consistently: bool,
+    /// The product over commits of its distinct results.
+    pub histories: BigUint,
+}
+
+impl Variety {
+    pub fn of(commits: &[AtCommit], level: Level) -> Self {
+        let mut variety = Self { is_flaky: false, fails_consistently: false, histories: 1_u8.into() };
+        for commit in commits.iter().filter(|commit| commit.tally().failed > 0) {
+            let results = commit.results(level).len();
+            variety.is_flaky |= results > 1;
+            variety.fails_consistently |= results == 1;
+            variety.histories *= results;
+        }
+        variety
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LevelTotals {
+    pub flaky_tests: u64,
+    pub consistently_failing_tests: u64,
+    pub histories: BigUint,
+}
+
+#[derive(Clone, Debug)]
+struct CommitTotals {
+    commit: String,
+    tests: u64,
+    runs: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Totals {
+    pub tests: u64,
+    /// Those with a failure.
+    pub failing_tests: u64,
+    test_commits: u64,
+    /// By place.
+    commits: BTreeMap<u32, CommitTotals>,
+    /// In the order of [`Level::ALL`].
+    pub levels: [LevelTotals; 4],
+}
+
+impl Totals {
+    /// Takes one test's commits.
+    pub fn add(&mut self, commits: &[AtCommit]) {
+        if commits.is_empty() {
+            return;
+        }
+        self.tests += 1;
+        self.failing_tests += u64::from(commits.iter().any(|commit| commit.tally().failed > 0));
+        self.test_commits += commits.len() as u64;
+        for commit in commits {
+            let new = || CommitTotals { commit: commit.revision().commit.clone(), tests: 0, runs: 0 };
+            let totals = self.commits.entry(commit.place()).or_insert_with(new);
+            (totals.tests, totals.runs) = (totals.tests + 1, totals.runs + u64::from(commit.tally().total()));
+        }
+        for (totals, level) in self.levels.iter_mut().zip(Level::ALL) {
+            let variety = Variety::of(commits, level);
+            totals.flaky_tests += u64::from(variety.is_flaky);
+            totals.consistently_failing_tests += u64::from(variety.fails_consistently);
+            totals.histories += variety.histories;
+        }
+    }
+
+    pub fn commits(&self) -> usize {
+        self.commits.len()
+    }
+
+    /// The runs that a test has at each commit, on average.
+    pub fn runs_by_commit(&self) -> impl Iterator<Item = (&str, u32)> {
+        self.commits.values().map(|totals| (&*totals.commit, (totals.runs as f64 / totals.tests as f64).round() as u32))
+    }
+
+    pub fn mean_commits_per_test(&self) -> f64 {
+        self.test_commits as f64 / self.tests.max(1) as f64
+    }
+}
+
+/// Whether a test's results depend on the commit, and where they change.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dependence {
+    pub p_value: f64,
+    pub method: Method,
+    /// By Bonferroni, for the number of tests.
+    pub corrected_p_value: f64,
+    pub is_shown: bool,
+    pub changes: Vec<Change>,
+}
+
+impl Dependence {
+    pub fn of(commits: &[AtCommit], among: &Totals, seed: u64) -> Self {
+        let (table, tests) = (changes::table(commits), among.tests.max(1) as f64);
+        let (p_value, method) = fisher::p_value(&table, SIGNIFICANCE / tests, seed);
+        let corrected_p_value = (p_value * tests).min(1.0);
+        let changes = changes::changes(&table, among.failing_tests as usize);
+        Self { p_value, method, corrected_p_value, is_shown: corrected_p_value <= SIGNIFICANCE, changes }
+    }
+}

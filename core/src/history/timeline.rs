@@ -1,0 +1,105 @@
+//! Puts a project's recordings in the order of their commits, whenever they were made.
+
+use std::collections::HashMap;
+
+const SHORT_COMMIT: usize = 10;
+
+/// The code that tests ran on.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Revision {
+    /// Empty if it is not known.
+    pub commit: String,
+    /// Names the uncommitted changes, if there were any.
+    pub changes: String,
+    pub branch: String,
+    pub commit_unix_millis: Option<u64>,
+    /// Orders commits of the same second.
+    pub depth: u32,
+}
+
+impl Revision {
+    /// For a sentence.
+    pub fn name(&self) -> String {
+        let is_hash = self.commit.len() >= 40 && self.commit.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let commit = if is_hash { &self.commit[..SHORT_COMMIT] } else { &self.commit };
+        match (commit, self.changes.is_empty()) {
+            ("", _) => "an unknown commit".into(),
+            (_, true) => commit.into(),
+            (_, false) => format!("{commit} with changes"),
+        }
+    }
+}
+
+pub struct Stamp<'a> {
+    pub revision: &'a Revision,
+    /// Of its first run.
+    pub unix_millis: u64,
+    /// Without a commit, only recordings of one batch are known to be of the same code.
+    pub batch: u64,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Code<'a> {
+    Commit(&'a str),
+    Batch(u64),
+}
+
+/// A rank for each, from 0, which is equal for the same code. `stamps` are in the order that they were recorded.
+///
+/// A commit whose own time is not known stands where it was first tested.
+pub fn places(stamps: &[Stamp]) -> Vec<u32> {
+    let code = |at: usize| match &*stamps[at].revision.commit {
+        "" => Code::Batch(stamps[at].batch),
+        commit => Code::Commit(commit),
+    };
+    let (mut commits, mut revisions) = (HashMap::new(), HashMap::new());
+    for (at, &Stamp { revision, unix_millis, .. }) in stamps.iter().enumerate() {
+        let own = (
+            revision.commit_unix_millis.is_none(),
+            revision.commit_unix_millis.unwrap_or(unix_millis),
+            revision.depth,
+            at,
+        );
+        commits.entry(code(at)).and_modify(|best| *best = own.min(*best)).or_insert(own);
+        revisions.entry((code(at), &revision.changes)).or_insert(at);
+    }
+    let key = |at: usize| {
+        let ((_, time, depth, first), changes) = (commits[&code(at)], &stamps[at].revision.changes);
+        (time, depth, first, !changes.is_empty(), revisions[&(code(at), changes)])
+    };
+    let keys: Vec<_> = (0..stamps.len()).map(key).collect();
+    let mut ranked = keys.clone();
+    ranked.sort_unstable();
+    ranked.dedup();
+    keys.iter().map(|key| ranked.partition_point(|earlier| earlier < key) as u32).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commits_keep_their_order_whenever_they_are_tested() {
+        let at = |commit: &str, changes: &str, commit_unix_millis, depth| Revision {
+            commit: commit.into(),
+            changes: changes.into(),
+            commit_unix_millis,
+            depth,
+            ..Revision::default()
+        };
+        let revisions = [
+            at("c", "edited", Some(20), 2),
+            at("c", "", Some(20), 2),
+            at("b", "", None, 0),
+            at("b", "", Some(20), 1),
+            at("a", "", Some(10), 1),
+            at("", "", None, 0),
+            at("", "", None, 0),
+        ];
+        let stamps: Vec<_> = (100..)
+            .zip(&revisions)
+            .map(|(number, revision)| Stamp { revision, unix_millis: number, batch: number })
+            .collect();
+        assert_eq!(places(&stamps), [3, 2, 1, 1, 0, 4, 5]);
+    }
+}

@@ -1,0 +1,281 @@
+//! What `core` makes of a history, as the messages that tell it.
+
+use flakesift_core::{
+    history::{
+        AtCommit, Entry, History, Level, Source,
+        changes::{self, Change, ChangeKind},
+        fisher::Method,
+        stability::{Criteria, Grade, Pattern, Stability},
+        sweep::{Dependence, Totals, Variety},
+        timeline::Revision,
+        triage::{Judgement, Triage},
+    },
+    outcome::{Mode, Side, Status, Tally},
+};
+
+use crate::{encode_mode, encode_status, encode_verdict, paired_enums, v1};
+
+// These keep one test's message under the 4 MiB that clients take by default.
+const MOST_FAILURES: usize = 8;
+const MOST_SIGNATURES: usize = 20;
+const MOST_CHANGES: usize = 200;
+const MOST_COMMITS: usize = 1000;
+const MOST_SWEPT_COMMITS: usize = 10_000;
+/// Of a test's latest commits. Earlier ones come without their failures.
+const COMMITS_WITH_FAILURES: usize = 50;
+
+paired_enums!(encode_level, decode_level, "level", Level, v1::Level, {
+    Verdict => Verdict, Type => Type, Signature => Signature, Message => Message,
+});
+
+impl From<&Revision> for v1::Revision {
+    fn from(revision: &Revision) -> Self {
+        let Revision { commit, changes, branch, commit_unix_millis, depth } = revision.clone();
+        Self { commit, changes, branch, commit_unix_millis, depth }
+    }
+}
+
+impl From<v1::Revision> for Revision {
+    fn from(v1::Revision { commit, changes, branch, commit_unix_millis, depth }: v1::Revision) -> Self {
+        Self { commit, changes, branch, commit_unix_millis, depth }
+    }
+}
+
+impl v1::Revision {
+    /// For a sentence.
+    pub fn name(&self) -> String {
+        Revision::from(self.clone()).name()
+    }
+}
+
+impl From<Tally> for v1::Tally {
+    fn from(Tally { passed, failed }: Tally) -> Self {
+        Self { passed, failed }
+    }
+}
+
+impl From<Stability> for v1::Stability {
+    fn from(Stability { score, grade, is_unstable, recent, pattern, sentence }: Stability) -> Self {
+        let grade = match grade {
+            Grade::Stable => v1::StabilityGrade::Stable,
+            Grade::MildlyFlaky => v1::StabilityGrade::MildlyFlaky,
+            Grade::SignificantlyFlaky => v1::StabilityGrade::SignificantlyFlaky,
+        };
+        let pattern = match pattern {
+            Pattern::None => v1::FailurePattern::None,
+            Pattern::Alternating => v1::FailurePattern::Alternating,
+            Pattern::Streak => v1::FailurePattern::Streak,
+            Pattern::OneWorker => v1::FailurePattern::OneWorker,
+            Pattern::TimeOfDay => v1::FailurePattern::TimeOfDay,
+        };
+        let recent = recent.into_iter().map(|side| if side == Side::Pass { 'P' } else { 'F' }).collect();
+        Self { score, grade: grade.into(), unstable: is_unstable, recent, pattern: pattern.into(), sentence }
+    }
+}
+
+impl v1::CommitResults {
+    fn of(commit: AtCommit, history: &History, with_failures: bool) -> Self {
+        let [verdict, r#type, signature, message] = Level::ALL.map(|level| commit.results(level).len() as u32);
+        let [ordinary, shuffled, isolated, probe] = [Mode::Original, Mode::Shuffled, Mode::Isolated, Mode::Probe]
+            .map(|mode| Some(commit.tally_in(mode).into()));
+        let found = history.findings.iter().rfind(|(occasion, _)| occasion.place == commit.place());
+        Self {
+            revision: Some(commit.revision().into()),
+            unix_millis: commit.entries().iter().map(|entry| entry.occasion.unix_millis).max().unwrap_or(0),
+            ordinary,
+            skipped: commit.entries().iter().filter(|entry| entry.status == Status::Skipped).count() as u32,
+            distinct: Some(v1::DistinctResults { verdict, r#type, signature, message }),
+            shuffled,
+            isolated,
+            probe,
+            verdict: found.map_or(0, |(_, judged)| encode_verdict(judged.verdict)),
+            failures: if with_failures { failures(commit) } else { Vec::new() },
+        }
+    }
+}
+
+fn failures(commit: AtCommit) -> Vec<v1::FailureCount> {
+    let mut results = commit.results(Level::Message);
+    results.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    let failure = |(entry, count): (&Entry, u32)| {
+        let raw = entry.fault.as_ref()?.raw.clone();
+        Some(v1::FailureCount { r#type: raw.error_type, message: raw.message, count })
+    };
+    results.into_iter().filter_map(failure).take(MOST_FAILURES).collect()
+}
+
+fn signatures(history: &History) -> Vec<v1::Signature> {
+    let groups = history.signatures().into_iter().take(MOST_SIGNATURES);
+    groups
+        .map(|group| v1::Signature {
+            r#type: group.latest.signature().error_type.clone(),
+            pattern: group.latest.signature().pattern.clone(),
+            ordinary_failures: group.ordinary,
+            other_failures: group.apart,
+            distinct_messages: group.messages,
+            latest_message: group.latest.raw.message.clone(),
+            first: Some(group.first.into()),
+            last: Some(group.last.into()),
+        })
+        .collect()
+}
+
+fn latest<T>(all: &[T], most: usize) -> &[T] {
+    &all[all.len().saturating_sub(most)..]
+}
+
+fn changes(found: &[Change], commits: &[AtCommit]) -> Vec<v1::Change> {
+    let revision = |at: usize| Some(commits[at].revision().into());
+    let change = |Change { kind, before, after, between: [earliest, last] }: &Change| {
+        let kind = match kind {
+            ChangeKind::RegressionIntroduced => v1::ChangeKind::RegressionIntroduced,
+            ChangeKind::Fixed => v1::ChangeKind::Fixed,
+            ChangeKind::FlakinessIntroduced => v1::ChangeKind::FlakinessIntroduced,
+            ChangeKind::RateChanged => v1::ChangeKind::RateChanged,
+            ChangeKind::FailureChanged => v1::ChangeKind::FailureChanged,
+        };
+        v1::Change {
+            kind: kind.into(),
+            revision: revision(after.commits.start),
+            certainly_after: revision(earliest - 1),
+            at_the_latest: revision(*last),
+            before: Some(before.tally.into()),
+            after: Some(after.tally.into()),
+        }
+    };
+    latest(found, MOST_CHANGES).iter().map(change).collect()
+}
+
+impl v1::TestRecord {
+    /// With its latest commits, or as many as it may have for 0.
+    pub fn of(history: &History, criteria: Criteria, latest_commits: u32) -> Self {
+        let (all, tested): (Vec<_>, _) = (history.commits().collect(), history.tested_commits());
+        let shown =
+            latest(&all, if latest_commits == 0 { MOST_COMMITS } else { MOST_COMMITS.min(latest_commits as usize) });
+        let results = |(at, commit): (usize, &AtCommit)| {
+            v1::CommitResults::of(*commit, history, shown.len() - at <= COMMITS_WITH_FAILURES)
+        };
+        Self {
+            id: history.id.clone(),
+            reported_as: history.reported_as.clone(),
+            flaky: tested.iter().any(|commit| commit.tally().is_mixed()),
+            stability: Stability::of(history, criteria).map(Into::into),
+            ordinary: Some(tested.iter().map(|commit| commit.tally()).sum::<Tally>().into()),
+            total_commits: all.len() as u32,
+            commits: shown.iter().enumerate().map(results).collect(),
+            signatures: signatures(history),
+            changes: changes(&changes::changes(&changes::table(&tested), 1), &tested),
+        }
+    }
+}
+
+impl v1::ImportedTest {
+    /// `history` has just the results in question. Nothing if there are none.
+    pub fn of(history: &History) -> Option<Self> {
+        let results = v1::CommitResults::of(history.as_one_commit()?, history, true);
+        let v1::CommitResults { ordinary, skipped, distinct, failures, .. } = results;
+        Some(Self {
+            id: history.id.clone(),
+            flaky: ordinary.is_some_and(|tally| tally.passed > 0 && tally.failed > 0),
+            outcomes: Some(v1::ImportedOutcomes { imported: ordinary }),
+            skipped,
+            distinct,
+            failures,
+        })
+    }
+}
+
+impl From<&Totals> for v1::SweepSummary {
+    fn from(totals: &Totals) -> Self {
+        let levels = totals.levels.iter().zip(Level::ALL).map(|(counts, level)| v1::LevelSummary {
+            level: encode_level(level),
+            flaky_tests: counts.flaky_tests,
+            consistently_failing_tests: counts.consistently_failing_tests,
+            distinct_histories: counts.histories.to_string(),
+        });
+        let [by_verdict, .., by_message] = &totals.levels;
+        Self {
+            tests: totals.tests,
+            commits: totals.commits() as u32,
+            mean_commits_per_test: totals.mean_commits_per_test(),
+            flaky_tests: by_verdict.flaky_tests,
+            consistently_failing_tests: by_verdict.consistently_failing_tests,
+            distinct_histories: by_message.histories.to_string(),
+            levels: levels.collect(),
+            runs_by_commit: totals.runs_by_commit().map(|(commit, runs)| (commit.to_owned(), runs)).collect(),
+        }
+    }
+}
+
+impl v1::SweptTest {
+    /// Nothing for a test without an ordinary pass or failure.
+    pub fn of(history: &History, among: &Totals, seed: u64) -> Option<Self> {
+        let commits = Some(history.tested_commits()).filter(|commits| !commits.is_empty())?;
+        let (variety, dependence) = (Variety::of(&commits, Level::Verdict), Dependence::of(&commits, among, seed));
+        let method = match dependence.method {
+            Method::Exact => v1::PValueMethod::Exact,
+            Method::Bound => v1::PValueMethod::Bound,
+            Method::MonteCarlo => v1::PValueMethod::MonteCarlo,
+        };
+        let shown =
+            latest(&commits, if variety.is_flaky || variety.fails_consistently { MOST_SWEPT_COMMITS } else { 0 });
+        Some(Self {
+            id: history.id.clone(),
+            total_commits: commits.len() as u32,
+            flaky: variety.is_flaky,
+            fails_consistently: variety.fails_consistently,
+            distinct_histories: Variety::of(&commits, Level::Message).histories.to_string(),
+            p_value: dependence.p_value,
+            p_value_method: method.into(),
+            corrected_p_value: dependence.corrected_p_value,
+            depends_on_commit: dependence.is_shown,
+            changes: changes(&dependence.changes, &commits),
+            commits: shown.iter().map(|&commit| v1::CommitResults::of(commit, history, false)).collect(),
+            signatures: if shown.is_empty() { Vec::new() } else { signatures(history) },
+        })
+    }
+}
+
+impl v1::TriagedFailure {
+    pub fn of(id: &str, triage: Triage) -> Self {
+        let judgement = match triage.judgement {
+            Judgement::KnownFlake => v1::Judgement::KnownFlake,
+            Judgement::Regression => v1::Judgement::Regression,
+            Judgement::Unknown => v1::Judgement::Unknown,
+        };
+        Self {
+            id: id.to_owned(),
+            judgement: judgement.into(),
+            flake_probability: triage.flake_probability,
+            reason: triage.reason,
+            since: triage.since.map(Into::into),
+            r#type: triage.fault.raw.error_type.clone(),
+            message: triage.fault.raw.message.clone(),
+            signature: triage.fault.signature().pattern.clone(),
+            head: Some(triage.head.into()),
+            before: Some(triage.before.into()),
+            settled: triage.is_settled,
+            part_of: String::new(),
+        }
+    }
+}
+
+impl v1::RecordedResult {
+    pub fn of(test: &str, Entry { occasion, status, fault, count }: &Entry) -> Self {
+        let raw = fault.as_ref().map(|fault| fault.raw.clone()).unwrap_or_default();
+        Self {
+            test: test.to_owned(),
+            revision: Some((&*occasion.revision).into()),
+            unix_millis: occasion.unix_millis,
+            job: if let Source::Job(job) = occasion.source { job.to_string() } else { String::new() },
+            mode: encode_mode(occasion.mode),
+            worker: occasion.worker.clone(),
+            status: encode_status(*status),
+            r#type: raw.error_type,
+            message: raw.message,
+            signature: fault.as_ref().map(|fault| fault.signature().pattern.clone()).unwrap_or_default(),
+            count: *count,
+            ..Self::default()
+        }
+    }
+}

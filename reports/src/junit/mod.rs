@@ -1,0 +1,78 @@
+//! JUnit XML, in the dialects of the tools that write it.
+
+mod attempts;
+mod document;
+mod failure;
+mod kinds;
+
+use std::io::Read;
+
+use self::document::Document;
+pub use self::failure::rust_panic;
+use crate::{Case, Outcome, text::Place};
+
+pub const MOST_BYTES: u64 = 1 << 30;
+/// For one tag, or one stretch of text.
+const MOST_BYTES_AT_ONCE: u64 = 128 << 20;
+const MOST_DEPTH: usize = 200;
+const MOST_CASES: usize = 2_000_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidXml {
+    #[error("at {0}: {1}. Check the tool that wrote it")]
+    Malformed(Place, String),
+    #[error("the XML ends early, at {0}. Get the whole report")]
+    Truncated(Place),
+    #[error("at {0}: it has {1}, which is the limit. Split the report, or leave the tests' output out of it")]
+    TooLarge(Place, String),
+    #[error("it is empty. Check that the tests ran to their end")]
+    Empty,
+    #[error("it is not JUnit XML, as it has no <testsuite> or <testcase>. Have the test framework write that format")]
+    Foreign,
+    #[error(transparent)]
+    Unreadable(#[from] std::io::Error),
+}
+
+/// What one report says of its tests.
+#[derive(Debug, Default, PartialEq)]
+pub struct Report {
+    pub tests: Vec<Test>,
+    /// Failures that are no test's, such as that of a build.
+    pub problems: Vec<String>,
+    /// The machines that attempts refer to. The first is the unknown one.
+    pub hosts: Vec<String>,
+    pub unix_millis: Option<u64>,
+    /// Of its content, whatever the encoding.
+    pub digest: [u8; 32],
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Test {
+    /// Unique in the report.
+    pub id: String,
+    /// Empty unless the report gives it.
+    pub file: String,
+    /// For a subtest: the position of its test, which fails with it.
+    pub part_of: Option<usize>,
+    /// Oldest first, and never none.
+    pub attempts: Vec<Attempt>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attempt {
+    pub outcome: Outcome,
+    pub host: usize,
+}
+
+pub fn read(source: impl Read) -> Result<Report, InvalidXml> {
+    Ok(attempts::gather(Document::read(source)?))
+}
+
+/// Each `testcase` as it stands. A failed attempt is a failure, even where a retry then passed.
+pub fn parse(text: &str) -> Result<Vec<Case>, InvalidXml> {
+    let case = |mut case: document::Case| {
+        let failed = case.attempts.iter().position(Outcome::is_failure).unwrap_or(0);
+        Case { outcome: case.attempts.swap_remove(failed), class: case.class, name: case.name, seconds: case.seconds }
+    };
+    Ok(Document::read(text.as_bytes())?.cases.into_iter().map(case).collect())
+}
