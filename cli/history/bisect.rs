@@ -2,7 +2,11 @@
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use flakesift_core::{outcome::Tally, report::SCHEMA};
+use flakesift_core::{
+    history::bisect::{CERTAINTY, FIRST_RUNS},
+    outcome::Tally,
+    report::SCHEMA,
+};
 use flakesift_proto::v1::{self, BisectState};
 use serde_json::json;
 
@@ -15,8 +19,6 @@ use crate::{
 };
 
 const MOST_COMMITS: usize = 99_999;
-/// Enough to learn the test's id, and to see a frequent flake.
-const FIRST_RUNS: u32 = 10;
 /// Without `--max-runs`. A flake of 1% among 1,000 commits takes about this many.
 const MOST_RUNS: u64 = 10_000;
 
@@ -35,7 +37,7 @@ pub struct Arguments {
     bad: String,
 
     /// Stop when one commit has this probability
-    #[arg(long, value_name = "P", default_value_t = 0.99, conflicts_with_all = ["target", "confidence"])]
+    #[arg(long, value_name = "P", default_value_t = CERTAINTY, conflicts_with_all = ["target", "confidence"])]
     certainty: f64,
 
     /// Count the history's earlier runs too

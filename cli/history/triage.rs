@@ -33,6 +33,7 @@ const BASE_VARIABLES: [(&str, &str); 2] = [("GITHUB_BASE_REF", "origin/"), ("CI_
 
 #[derive(Args)]
 #[command(mut_args = |flag| if ["target", "confidence", "prior", "fail_on"].contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag })]
+#[command(mut_arg("dir", |flag| flag.requires("rerun")))]
 pub struct Arguments {
     /// The JUnit XML reports of one CI run: files, folders or globs; - for standard input
     #[arg(required = true, value_name = "REPORT")]
@@ -65,8 +66,6 @@ pub fn triage(Arguments { files, rerun, stamp, base, rerunning }: Arguments) -> 
     let reports = Reports::named(&files)?;
     if !rerun {
         let destination = Destination::check(rerunning.settings.json)?;
-        std::env::set_current_dir(&rerunning.dir)
-            .with_context(|| format!("cannot open {}", rerunning.dir.display()))?;
         let location = StoreLocation { store: rerunning.settings.store, remote: rerunning.remote };
         let Home { venue, repository, provenance, .. } = Home::find(&location, &stamp.project, IfMissing::Create)?;
         let head = stamp.revision(repository.as_ref())?;
@@ -138,7 +137,11 @@ impl Triage {
         for [at_head, at_base] in STAGES {
             let open = answer.failures.iter().filter(|failure| !failure.settled && failure.part_of.is_empty());
             let targets: Vec<String> = open.map(|failure| failure.id.clone()).collect();
-            if targets.is_empty() {
+            // Without a base, more runs cannot show a flake to be new.
+            let are_flakes = answer.failures.iter().all(|failure| {
+                failure.judgement() == Judgement::KnownFlake && failure.head.is_some_and(|head| head.passed > 0)
+            });
+            if targets.is_empty() || (base.is_none() && are_flakes) {
                 break;
             }
             let Some(found) = self

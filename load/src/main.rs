@@ -2,6 +2,7 @@
 
 mod classify;
 mod coordinator;
+mod history;
 mod jobs;
 mod workers;
 
@@ -14,6 +15,7 @@ enum Part {
     Throughput,
     Busy,
     Classify,
+    History,
 }
 
 /// Measures a coordinator, which it starts on loopback.
@@ -36,6 +38,7 @@ async fn main() -> anyhow::Result<()> {
             Part::Throughput => jobs::throughput(&flakesift).await?,
             Part::Busy => jobs::busy_slots(&flakesift).await?,
             Part::Classify => classify::classify(&flakesift).await?,
+            Part::History => history::history(&flakesift)?,
         }
         println!();
     }

@@ -1,5 +1,6 @@
 //! Drives the planner and the scheduler that ship against model suites, whose truth is known, on a simulated clock.
 
+pub mod bisection;
 pub mod cluster;
 pub mod datasets;
 pub mod job;

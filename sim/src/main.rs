@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use flakesift_core::order::Pattern;
-use flakesift_sim::{datasets, job::Job, marking::Marks, plot::Plot, study::Study};
+use flakesift_sim::{bisection::Range, datasets, job::Job, marking::Marks, plot::Plot, study::Study};
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 
@@ -37,6 +37,7 @@ enum Part {
     Victims,
     Orders,
     Shards,
+    Bisect,
 }
 
 struct Simulation {
@@ -57,6 +58,7 @@ fn main() -> Result<()> {
             Part::Victims => simulation.victims()?,
             Part::Orders => simulation.orders()?,
             Part::Shards => simulation.shards()?,
+            Part::Bisect => simulation.bisect(),
         }
         println!();
     }
@@ -72,6 +74,31 @@ fn header(titles: &[&str]) {
 }
 
 impl Simulation {
+    fn bisect(&self) {
+        header(&["Among 500 commits", "Right", "Runs", "Fewer than 30 at each commit", "Visits to a commit"]);
+        let flake = |rate| Range::with_flake(500, rate);
+        let ranges = [
+            ("A flake of 20%", flake(0.2)),
+            ("Of 5%", flake(0.05)),
+            ("Of 50%", flake(0.5)),
+            ("A regression", flake(1.0)),
+            ("From 1% to 20%", Range { rates: [0.01, 0.2], ..flake(0.2) }),
+            (
+                "Of 20%, where 2% of commits are broken and 5% do not build",
+                Range { broken: 0.02, unbuilt: 0.05, ..flake(0.2) },
+            ),
+        ];
+        for (name, range) in ranges {
+            let searches = range.search((1000.0 * self.arguments.scale).ceil() as u64, self.arguments.seed);
+            let [runs, visits] = [searches.runs, searches.visits].map(|sum| sum as f64 / f64::from(searches.count));
+            let fewer = 30.0 * range.commits as f64 / runs;
+            println!(
+                "| {name} | {} of {} | {runs:.0} | {fewer:.0} times | {visits:.0} |",
+                searches.right, searches.count
+            );
+        }
+    }
+
     fn study(&self, jobs: usize, sizes: std::ops::RangeInclusive<usize>) -> Study {
         let jobs = (jobs as f64 * self.arguments.scale).ceil() as usize;
         Study { job: Job::with_seed(self.arguments.seed), jobs, sizes }

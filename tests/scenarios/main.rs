@@ -7,6 +7,7 @@ mod cluster;
 mod commands;
 mod errors;
 mod forks;
+mod history;
 mod interruption;
 mod misbehaviour;
 mod plugins;

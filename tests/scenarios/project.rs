@@ -93,6 +93,9 @@ impl Project {
             "FLAKESIFT_COORDINATOR",
             "FLAKESIFT_TOKEN",
             "FLAKESIFT_LOG",
+            "FLAKESIFT_PROJECT",
+            "GITHUB_BASE_REF",
+            "CI_MERGE_REQUEST_DIFF_BASE_SHA",
             "XDG_CACHE_HOME",
         ] {
             command.env_remove(inherited);

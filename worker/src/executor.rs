@@ -72,6 +72,8 @@ pub struct Executor {
     runner: Box<dyn Runner>,
     sandbox: Arc<Sandbox>,
     project: PathBuf,
+    /// The user's own folder, if the project is a checkout of another commit.
+    work_tree: String,
     /// For the user.
     notes: Vec<String>,
     late_reports: Option<LateReports>,
@@ -93,7 +95,15 @@ impl Executor {
             let forks =
                 (runner.abilities().forks && sandbox.can_undo() && !execution.no_fork).then(ForkServers::default);
             let late_reports = runner.reports_late().then(LateReports::default);
-            Ok(Self { forks, runner, sandbox: Arc::new(sandbox), project, notes, late_reports })
+            Ok(Self {
+                forks,
+                runner,
+                sandbox: Arc::new(sandbox),
+                project,
+                work_tree: execution.work_tree,
+                notes,
+                late_reports,
+            })
         };
         tokio::task::spawn_blocking(prepare)
             .await
@@ -129,7 +139,8 @@ impl Executor {
                  Check that the suite starts without flakesift, with the same arguments."
             )));
         };
-        let (suite, uncollected) = listed.map_err(|error| Trouble::Refusal(error.into()))?;
+        let (suite, mut uncollected) = listed.map_err(|error| Trouble::Refusal(error.into()))?;
+        uncollected.iter_mut().for_each(|module| self.as_in_work_tree(&mut module.message));
         if suite.is_empty() && uncollected.is_empty() {
             return Err(Trouble::Refusal(anyhow!(
                 "no tests were collected in {} by {name}. Give the project's folder, the path of its tests after \
@@ -142,6 +153,19 @@ impl Executor {
     }
 
     pub async fn run(&self, request: &Request<'_>) -> Result<RunResult, Trouble> {
+        let mut result = self.run_as_asked(request).await?;
+        result.exceptions.iter_mut().for_each(|exception| self.as_in_work_tree(&mut exception.failure.message));
+        Ok(result)
+    }
+
+    /// A checkout is gone by the time that its messages are read, and its path would make them differ from CI's.
+    fn as_in_work_tree(&self, message: &mut String) {
+        if !self.work_tree.is_empty() {
+            *message = message.replace(&*self.project.to_string_lossy(), &self.work_tree);
+        }
+    }
+
+    async fn run_as_asked(&self, request: &Request<'_>) -> Result<RunResult, Trouble> {
         let asked: Vec<TestIx> = request.tests.iter().map(|(test, _)| *test).collect();
         let mut plan = Plan {
             tests: request.tests.iter().map(|(_, id)| *id).collect(),

@@ -41,7 +41,7 @@ pub fn of(test: &v1::TestRecord, commits: usize) -> String {
     text += &listed("failures", test.signatures.iter().take(MOST_SIGNATURES).map(signature));
 
     let shown = &test.commits[test.commits.len().saturating_sub(commits)..];
-    let headings = ["COMMIT", "BRANCH", "LAST RUN", "PASSED", "FAILED", "RESULTS", "OTHER ORDERS"];
+    let headings = ["COMMIT", "BRANCH", "LAST RUN", "PASSED", "FAILED", "RESULTS", "SHUFFLED OR ALONE"];
     text += &format!("\n{}", table(headings, shown.iter().map(cells)));
     if shown.len() < test.total_commits as usize {
         text += &format!(

@@ -118,7 +118,9 @@ fn of_test(test: &v1::SweptTest, commits: &[SweptCommit]) -> String {
         Some(v1::Tally { passed: 0, .. }) => 'X',
         Some(_) => '~',
     };
-    let position = |revision: &Option<v1::Revision>| commits.iter().position(|commit| commit.commit == hash(revision)).unwrap_or(0);
+    let position = |revision: &Option<v1::Revision>| {
+        commits.iter().position(|commit| commit.commit == hash(revision)).unwrap_or(0)
+    };
     let described = |found: &v1::Change| {
         let [first, last] = [position(&found.certainly_after) + 1, position(&found.at_the_latest)];
         let doubt = commits.get(first).filter(|_| first < last).map(|first| {

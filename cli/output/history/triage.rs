@@ -46,6 +46,10 @@ fn of_failure(triaged: &v1::TriagedFailure) -> String {
     let flake = triaged.flake_probability;
     let (label, odds) = match triaged.judgement() {
         Judgement::KnownFlake => (style("known flake").yellow(), format!("{} that it is a flake", chance(flake))),
+        Judgement::Regression if triaged.before.unwrap_or_default() == v1::Tally::default() => (
+            style("regression").red(),
+            format!("{} that {} or an earlier commit caused it", chance(1.0 - flake), name_of(&triaged.since)),
+        ),
         Judgement::Regression => {
             (style("regression").red(), format!("{} that {} caused it", chance(1.0 - flake), name_of(&triaged.since)))
         }

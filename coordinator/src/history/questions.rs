@@ -3,7 +3,7 @@
 use flakesift_core::{
     history::{
         History, Level,
-        bisect::{Bisection, Evidence, Standing},
+        bisect::{Bisection, CERTAINTY, Evidence, Standing},
         sample::{MOST_HISTORIES, Sampler, Wanted},
         stability::{Criteria, Stability},
         sweep::Totals,
@@ -20,7 +20,6 @@ use crate::{
 
 const MOST_MATCHES: usize = 10;
 const MOST_BISECTED: usize = 100_000;
-const CERTAINTY: f64 = 0.99;
 const LEAST_PROBABILITY: f64 = 1e-4;
 
 fn criteria(reader: &Reader, asked: Option<v1::StabilityCriteria>) -> Result<(Criteria, Option<v1::Project>), Error> {

@@ -8,6 +8,10 @@ use std::ops::RangeInclusive;
 use super::ln_sum;
 use crate::outcome::Tally;
 
+pub const CERTAINTY: f64 = 0.99;
+/// At the bad commit, before anything is known.
+pub const FIRST_RUNS: u32 = 10;
+
 const RATES: [f64; 12] = [0.01, 0.02, 0.035, 0.06, 0.1, 0.15, 0.22, 0.32, 0.45, 0.65, 0.85, 0.995];
 /// The rate before the commit as a share of that after it, and the prior chance of each.
 const EARLIER: [(f64, f64); 3] = [(0.0, 0.9), (0.05, 0.07), (0.2, 0.03)];
@@ -125,6 +129,10 @@ fn models(commits: &[Evidence]) -> Vec<Model> {
         for (at, weight) in weights.iter_mut().enumerate().rev() {
             sum += commits.get(at).map_or(0.0, |evidence| ln_chance(evidence, after, true));
             *weight += sum + if at == 0 || at == commits.len() { WRONG_END.ln() } else { inside };
+        }
+        // One rate at every commit is the case of a good commit that is flaky too.
+        if share > 0.0 {
+            weights[commits.len()] = f64::NEG_INFINITY;
         }
         models.push(Model { rates, weights });
     }

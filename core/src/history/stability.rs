@@ -86,7 +86,8 @@ impl Stability {
     /// Nothing for a test without an ordinary pass or failure.
     pub fn of(history: &History, Criteria { window, threshold }: Criteria) -> Option<Self> {
         let ordinary = history.entries.iter().rev().filter(|entry| entry.ordinary_side().is_some());
-        let newest_first: Vec<&Entry> = ordinary.take(PATTERN_RUNS).collect();
+        let all: Vec<&Entry> = ordinary.collect();
+        let newest_first = &all[..all.len().min(PATTERN_RUNS)];
         let mut recent: Vec<Side> =
             newest_first.iter().take(window as usize).filter_map(|entry| entry.ordinary_side()).collect();
         recent.reverse();
@@ -94,9 +95,9 @@ impl Stability {
         let (pattern, sentence) = match (tally.total(), tally.failed) {
             (0, _) => return None,
             (runs, 0) => (Pattern::None, format!("It passed its last {}.", amount(runs, "run"))),
-            _ => (one_worker(&newest_first).or_else(|| streak(&newest_first)))
-                .or_else(|| time_of_day(&newest_first))
-                .or_else(|| alternating(&newest_first, recent.len()))
+            _ => (one_worker(newest_first).or_else(|| streak(&all)))
+                .or_else(|| time_of_day(newest_first))
+                .or_else(|| alternating(newest_first, recent.len()))
                 .unwrap_or((Pattern::None, "Its failures show no pattern.".into())),
         };
         let factor = if pattern == Pattern::None { 1.0 } else { PATTERN_FACTOR };
@@ -125,11 +126,9 @@ fn streak(runs: &[&Entry]) -> Option<(Pattern, String)> {
     let commits = runs.chunk_by(|a, b| a.occasion.place == b.occasion.place);
     let length: usize = commits.take_while(|commit| commit.iter().all(|entry| has_failed(entry))).map(<[_]>::len).sum();
     // A test that fails now and then does so twice in a row by chance.
-    let shortest = if runs[length..].iter().any(|entry| has_failed(entry)) { 3 } else { 2 };
+    let shortest = if runs[length..].iter().take(PATTERN_RUNS).any(|entry| has_failed(entry)) { 3 } else { 2 };
     let since = runs[..length].last().filter(|_| length >= shortest)?.occasion.revision.name();
-    let start = if length == PATTERN_RUNS { "or an earlier commit" } else { "" };
-    let sentence = format!("It has failed {length} runs in a row, since {}.", [&*since, start].join(" ").trim_end());
-    Some((Pattern::Streak, sentence))
+    Some((Pattern::Streak, format!("It has failed {length} runs in a row, since {since}.")))
 }
 
 /// The tally inside and the p-value, if nearly all failures are inside, and there was a pass outside after the first.

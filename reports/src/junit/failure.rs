@@ -82,7 +82,9 @@ impl Told {
             None if PLACEHOLDERS.contains(&&*message.to_ascii_lowercase()) && !text.is_empty() => {
                 typed(&self.error_type, past_traceback(&text), producer)
             }
-            None if producer == Producer::Pytest && message.contains("\nE   ") => typed("", &marked_by_pytest(&message), producer),
+            None if producer == Producer::Pytest && message.contains("\nE   ") => {
+                typed("", &marked_by_pytest(&message), producer)
+            }
             None => match in_phase(&message) {
                 Some((phase, inner)) => {
                     let (error_type, inner) = typed(&self.error_type, inner, Producer::Pytest);

@@ -105,6 +105,19 @@ impl Interpreter {
         Ok(Self { executable, version, pytest, environment })
     }
 
+    /// Whether its environment has a copy of the package in `folder`, rather than a link to it.
+    pub fn has_copy_of(&self, folder: &Path) -> bool {
+        let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let versions = self.environment.iter().flat_map(|environment| entries(environment.join("lib")));
+        let packages = versions.flat_map(|version| entries(version.join("site-packages")));
+        let origin = |package: PathBuf| serde_json::from_slice(&fs::read(package.join("direct_url.json")).ok()?).ok();
+        packages.filter_map(origin).any(|origin: serde_json::Value| {
+            let source = origin["url"].as_str().and_then(|url| url.strip_prefix("file://"));
+            source.is_some_and(|source| Path::new(&source.replace("%20", " ")) == folder)
+                && origin["dir_info"]["editable"] != true
+        })
+    }
+
     /// Its path as a user would type it in `project`. On another machine, only its name can be of use.
     pub fn as_typed_in(&self, project: &Path, is_remote: bool) -> String {
         let inside = self.executable.strip_prefix(project).ok().filter(|path| path.components().count() > 1);

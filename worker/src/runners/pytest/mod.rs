@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use flakesift_core::{run::Launch, suite::Abilities};
 use flakesift_proto::v1::Execution;
 use nix::sys::signal::Signal;
@@ -66,6 +66,12 @@ fn open(site: &Site) -> Result<Box<dyn Runner>> {
     let (python, variables) = (execution.runner_options.get("python").map(Path::new), Variables::of(execution));
     let work_tree = site.work_tree().filter(|_| !interpreter::has_environment(project)).map(Path::to_owned);
     let interpreter = Interpreter::find(python, work_tree.as_deref().unwrap_or(project), &plugin, &variables)?;
+    // Without a `src` folder, the checkout's own files come first on the search path.
+    ensure!(
+        !work_tree.as_ref().is_some_and(|folder| project.join("src").is_dir() && interpreter.has_copy_of(folder)),
+        "the project is installed in its environment as a copy, which every commit would test. Install it with \
+         `pip install -e`, or give a --setup that makes an environment"
+    );
     let typed_python = interpreter.as_typed_in(project, execution.snapshot.is_some());
     Ok(Box::new(Pytest {
         interpreter,

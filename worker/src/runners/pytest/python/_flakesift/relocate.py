@@ -22,19 +22,25 @@ def import_from_copy(original: str, copy: str) -> None:
     sys.meta_path.insert(1, finder)
 
 
+def _is_inside(path: str, folder: str) -> bool:
+    return (path + os.sep).startswith(folder + os.sep)
+
+
 class _Relocator:
     """Redirects what the finders of editable installs find in the original project."""
 
     def __init__(self, original: str, copy: str) -> None:
         self._original = original
         self._copy = copy
+        environment = os.path.realpath(sys.prefix)
+        self._installed = [] if _is_inside(original, environment) else [environment]
 
     def moved(self, path: str) -> str:
         real = os.path.realpath(path)
-        if not (real + os.sep).startswith(self._original + os.sep):
+        if not _is_inside(real, self._original) or any(_is_inside(real, folder) for folder in self._installed):
             return path
         moved = self._copy + real[len(self._original) :]
-        # The copy only links to a virtualenv in the project.
+        # The copy only links to what is shared.
         return path if os.path.realpath(moved) == real else moved
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
