@@ -1,6 +1,7 @@
 //! The `flakesift` command.
 
 mod arguments;
+mod ci;
 mod commands;
 mod embedded;
 mod exit;

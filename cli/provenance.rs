@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use flakesift_proto::v1::{Project, Provenance, Revision};
 
-use crate::git::{Repository, branch_in_ci};
+use crate::{ci, git::Repository};
 
 pub const HEADING: &str = "History";
 const LONGEST_NAME: usize = 253;
@@ -71,10 +71,11 @@ impl Stamp {
                     .map_or(Revision { commit: commit.to_owned(), ..Revision::default() }, |(_, revision)| revision);
                 Revision { branch: branch.unwrap_or_default(), ..revision }
             }
-            // A new repository has no commit yet.
-            None => repository.and_then(|repository| repository.present().ok()).unwrap_or_default(),
+            None => repository
+                .and_then(|repository| repository.present().ok())
+                .unwrap_or_else(|| Revision { commit: ci::commit().unwrap_or_default(), ..Revision::default() }),
         };
-        let in_ci = || branch_in_ci().filter(|_| revision.branch.is_empty() && revision.commit_unix_millis.is_none());
+        let in_ci = || ci::branch().filter(|_| revision.branch.is_empty() && revision.commit_unix_millis.is_none());
         revision.branch = self.branch.clone().or_else(in_ci).unwrap_or(revision.branch);
         Ok(revision)
     }

@@ -18,9 +18,6 @@ const SOURCE_ENDINGS: [&str; 22] = [
     "c", "cc", "cjs", "cpp", "cs", "ex", "exs", "go", "h", "java", "js", "jsx", "kt", "mjs", "mts", "php", "py", "rb",
     "rs", "scala", "ts", "tsx",
 ];
-/// CI checks a commit out by its hash, and names the branch in one of these.
-const BRANCH_VARIABLES: [&str; 6] =
-    ["GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME", "BUILDKITE_BRANCH", "CIRCLE_BRANCH", "BRANCH_NAME"];
 const LONGEST_BRANCH: usize = 253;
 
 #[derive(Clone)]
@@ -94,7 +91,7 @@ impl Repository {
         let full =
             self.ask(&["rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", name]).unwrap_or_default();
         let own = full.strip_prefix("refs/heads/").or(full.strip_prefix("refs/remotes/origin/")).map(str::to_owned);
-        own.or_else(|| branch_in_ci().filter(|_| name == "HEAD"))
+        own.or_else(|| crate::ci::branch().filter(|_| name == "HEAD"))
             .filter(|own| own.len() <= LONGEST_BRANCH)
             .unwrap_or_default()
     }
@@ -158,8 +155,4 @@ impl Repository {
             format!("{other} has no history in common with {commit}. In a shallow clone, fetch more of it")
         })
     }
-}
-
-pub fn branch_in_ci() -> Option<String> {
-    BRANCH_VARIABLES.iter().find_map(|name| std::env::var(name).ok().filter(|branch| !branch.is_empty()))
 }

@@ -28,8 +28,6 @@ use crate::{
 
 /// Runs at the head and at the base, for the failures that are not yet settled. One pass settles a known flake.
 const STAGES: [[u32; 2]; 4] = [[4, 0], [4, 8], [22, 22], [30, 30]];
-/// Each names the branch or the commit that a pull request is for.
-const BASE_VARIABLES: [(&str, &str); 2] = [("GITHUB_BASE_REF", "origin/"), ("CI_MERGE_REQUEST_DIFF_BASE_SHA", "")];
 
 #[derive(Args)]
 #[command(mut_args = |flag| if ["target", "confidence", "prior", "fail_on"].contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag })]
@@ -96,14 +94,10 @@ fn base_of(
     let known = repository.filter(|_| head.commit_unix_millis.is_some());
     let left_at =
         |repository: &Repository, name: &str| repository.revision(&repository.merge_base(name, &head.commit)?);
-    let in_ci = |(variable, start): &(&str, &str)| {
-        let name = std::env::var(variable).ok().filter(|name| !name.is_empty())?;
-        left_at(known?, &format!("{start}{name}")).ok()
-    };
     let base = match (given, known) {
         (Some(name), Some(repository)) => Some(left_at(repository, &name)?),
         (Some(commit), None) => Some(v1::Revision { commit, ..v1::Revision::default() }),
-        (None, _) => BASE_VARIABLES.iter().find_map(in_ci),
+        (None, _) => known.zip(crate::ci::base()).and_then(|(repository, name)| left_at(repository, &name).ok()),
     };
     // On the base's own branch, the commit before is the base.
     Ok(base.filter(|base| base.commit != head.commit || !head.changes.is_empty()))

@@ -24,7 +24,7 @@ pub struct Range {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Searches {
     pub count: u32,
-    /// The true commit was the answer, or among the untestable ones that it was.
+    /// The true commit was the answer, or among the few that it was.
     pub right: u32,
     pub runs: u64,
     pub visits: u64,

@@ -23,3 +23,9 @@ fn a_wrong_good_or_bad_commit_is_told() {
     let standing = |passed, failed| Bisection::of(&[Evidence::Runs(Tally { passed, failed }); 4], CERTAINTY).standing;
     assert_eq!([standing(80, 20), standing(500, 0)], [Standing::AlreadyFlaky, Standing::NeverFails]);
 }
+
+#[test]
+fn a_plain_regression_is_found_in_few_runs() {
+    let searches = Range::with_flake(100, 1.0).search(20, 1);
+    assert!(searches.right == 20 && searches.runs <= 20 * 100, "{searches:?}");
+}

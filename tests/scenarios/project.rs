@@ -95,6 +95,9 @@ impl Project {
             "FLAKESIFT_LOG",
             "FLAKESIFT_PROJECT",
             "GITHUB_BASE_REF",
+            "GITHUB_SHA",
+            "CI_COMMIT_SHA",
+            "CIRCLE_SHA1",
             "CI_MERGE_REQUEST_DIFF_BASE_SHA",
             "XDG_CACHE_HOME",
         ] {

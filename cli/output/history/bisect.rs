@@ -49,7 +49,7 @@ pub fn summary(answer: &v1::BisectResponse, commits: &[Commit], runs: u64) -> St
             )
         }
         BisectState::Found => format!(
-            "{test} is flaky since one of the {} commits from {} to {}, with probability {chance}. Those before the last cannot be tested.",
+            "{test} is flaky since one of the {} commits from {} to {}, with probability {chance}. Runs cannot tell them apart, as some always fail or do not build.",
             answer.commits.len(),
             short(first),
             short(last)

@@ -1,5 +1,7 @@
 //! The questions that only read.
 
+use std::collections::{BTreeSet, HashSet};
+
 use flakesift_core::{
     history::{
         History, Level,
@@ -19,6 +21,8 @@ use crate::{
 };
 
 const MOST_MATCHES: usize = 10;
+/// A test that has run at none of this many latest commits is taken to be gone.
+const LIVE_COMMITS: usize = 100;
 const MOST_BISECTED: usize = 100_000;
 const LEAST_PROBABILITY: f64 = 1e-4;
 
@@ -30,7 +34,7 @@ fn criteria(reader: &Reader, asked: Option<v1::StabilityCriteria>) -> Result<(Cr
 }
 
 fn too_many(reader: &Reader, pattern: &str, found: &[u32]) -> Error {
-    let example = reader.names.all[found[0] as usize].shown();
+    let example = reader.names.get(found[0]).shown();
     invalid(format!("{pattern:.200?} matches {} tests, such as {example:.200?}. Give more of the id", found.len()))
 }
 
@@ -61,9 +65,12 @@ pub fn unstable(
 ) -> Result<(), Error> {
     let reader = existing(store, &request.scope)?;
     let ((criteria, mut project), mut tests) = (criteria(&reader, request.criteria)?, Vec::new());
+    let places: BTreeSet<u32> = reader.recordings.iter().map(|recorded| recorded.place).collect();
+    let oldest_live = places.into_iter().nth_back(LIVE_COMMITS - 1).unwrap_or(0);
     reader.each(&reader.all_tests(), Some(criteria.window), |_, history| {
-        let stability =
-            Stability::of(&history, criteria).filter(|stability| stability.is_unstable || request.all_failing);
+        let is_live = history.entries.last().is_some_and(|last| last.occasion.place >= oldest_live);
+        let stability = Stability::of(&history, criteria)
+            .filter(|stability| (stability.is_unstable && is_live) || request.all_failing);
         tests.extend(stability.map(|stability| (stability, history.id)));
         Ok::<_, Error>(())
     })?;
@@ -121,7 +128,7 @@ pub fn bisect(store: &Store, request: &v1::BisectRequest) -> Result<v1::BisectRe
     if tested.len() > 1 {
         return Err(too_many(&reader, &request.test, &tested));
     }
-    let [untestable, absent] = [&request.untestable, &request.absent].map(std::collections::HashSet::<_>::from_iter);
+    let [untestable, absent] = [&request.untestable, &request.absent].map(HashSet::<_>::from_iter);
     let evidence = |(commit, &tally): (&String, &Tally)| match (untestable.contains(commit), absent.contains(commit)) {
         (true, _) => Evidence::Untestable,
         (_, true) => Evidence::Absent,

@@ -104,12 +104,8 @@ pub fn triage(
     };
 
     // With all their names, since a passing namesake may fit a runner's test better.
-    let names = run.tests.iter().map(|(id, tested)| Name {
-        id: String::new(),
-        reported: id.clone(),
-        file: tested.file.clone(),
-    });
-    let numbers = reader.names.number(names.collect()).into_iter().zip(&run.tests);
+    let names = run.tests.iter().map(|(id, tested)| Name { id: "", reported: id, file: &tested.file });
+    let numbers = reader.names.number(&names.collect::<Vec<_>>()).into_iter().zip(&run.tests);
     let failed: BTreeMap<u32, _> =
         numbers.filter(|(_, (_, tested))| tested.outcomes.iter().any(Outcome::is_failure)).collect();
     let reruns: Vec<Source> = request.rerun_jobs.iter().filter_map(|job| job.parse().ok()).map(Source::Job).collect();

@@ -12,7 +12,7 @@ pub const CERTAINTY: f64 = 0.99;
 /// At the bad commit, before anything is known.
 pub const FIRST_RUNS: u32 = 10;
 
-const RATES: [f64; 12] = [0.01, 0.02, 0.035, 0.06, 0.1, 0.15, 0.22, 0.32, 0.45, 0.65, 0.85, 0.995];
+const RATES: [f64; 12] = [0.01, 0.02, 0.035, 0.06, 0.1, 0.15, 0.22, 0.32, 0.45, 0.65, 0.85, 0.9999];
 /// The rate before the commit as a share of that after it, and the prior chance of each.
 const EARLIER: [(f64, f64); 3] = [(0.0, 0.9), (0.05, 0.07), (0.2, 0.03)];
 const BROKEN_OTHERWISE: f64 = 0.02;
@@ -21,6 +21,10 @@ const WRONG_END: f64 = 0.01;
 /// A visit to a commit costs a build, so it gets enough runs to fail about this often.
 const FAILURES_PER_VISIT: f64 = 2.0;
 const RUNS_PER_VISIT: [f64; 2] = [4.0, 50.0];
+/// In nats.
+const LEAST_INFORMATION: f64 = 1e-3;
+/// Where no runs can say more, the answer is the commits that together have this probability.
+const CREDIBLE: f64 = 0.95;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Evidence {
@@ -48,7 +52,7 @@ pub struct Bisection {
     pub posterior: Vec<f64>,
     /// The mean failure rate from there on.
     pub rate: f64,
-    /// Several where commits cannot be tested.
+    /// Several where runs cannot tell them apart.
     pub likeliest: RangeInclusive<usize>,
     pub standing: Standing,
 }
@@ -70,33 +74,49 @@ impl Bisection {
         let rate = models.iter().map(|model| flaky_weight(model) * model.rates[1]).sum::<f64>()
             / (1.0 - none).max(f64::MIN_POSITIVE);
 
-        let (first, last, best) = likeliest_group(commits, &posterior);
-        let has_failed = commits.iter().any(|evidence| matches!(evidence, Evidence::Runs(tally) if tally.failed > 0));
+        let (mut likeliest, best) = likeliest_group(commits, &posterior);
         let runs = (FAILURES_PER_VISIT / rate).clamp(RUNS_PER_VISIT[0], RUNS_PER_VISIT[1]).round() as u32;
-        let is_testable = |at: &usize| matches!(commits[*at], Evidence::Runs(_));
-        let next = match has_failed {
-            true => most_telling(commits, &models, runs),
-            false => (0..commits.len()).rev().find(is_testable),
+        let next = match has_failed(commits) {
+            true => most_telling(commits, &models, runs).filter(|_| best < certainty),
+            // Even odds are enough here, since no rate below the lowest is modelled anyway.
+            false => commits.iter().rposition(|evidence| matches!(evidence, Evidence::Runs(_))).filter(|_| none < 0.5),
         };
         let standing = match next {
-            // One chance in two is enough here, since a rate below the lowest is not modelled anyway.
-            _ if !has_failed && (none >= 0.5 || next.is_none()) => Standing::NeverFails,
-            _ if none >= certainty => Standing::NeverFails,
-            Some(commit) if best < certainty || !has_failed => Standing::Searching { commit, runs },
-            _ if first == 0 && commits[0] != Evidence::Untestable => Standing::AlreadyFlaky,
-            _ => Standing::Found,
+            Some(commit) => Standing::Searching { commit, runs },
+            None if !has_failed(commits) => Standing::NeverFails,
+            None if likeliest == (0..=0) && best >= CREDIBLE.min(certainty) => Standing::AlreadyFlaky,
+            None => {
+                likeliest = widened(likeliest, &posterior, CREDIBLE.min(certainty));
+                Standing::Found
+            }
         };
-        Self { posterior, rate, likeliest: first..=last, standing }
+        Self { posterior, rate, likeliest, standing }
     }
 }
 
+fn has_failed(commits: &[Evidence]) -> bool {
+    commits.iter().any(|evidence| matches!(evidence, Evidence::Runs(tally) if tally.failed > 0))
+}
+
+/// Takes in the likelier neighbour until it has that probability.
+fn widened(range: RangeInclusive<usize>, posterior: &[f64], wanted: f64) -> RangeInclusive<usize> {
+    let (mut first, mut last) = range.into_inner();
+    let mut held: f64 = posterior[first..=last].iter().sum();
+    while held < wanted && last - first + 1 < posterior.len() {
+        let goes_back = last + 1 == posterior.len() || (first > 0 && posterior[first - 1] >= posterior[last + 1]);
+        (first, last) = if goes_back { (first - 1, last) } else { (first, last + 1) };
+        held += posterior[if goes_back { first } else { last }];
+    }
+    first..=last
+}
+
 /// A commit cannot be told from the untestable ones just before it.
-fn likeliest_group(commits: &[Evidence], posterior: &[f64]) -> (usize, usize, f64) {
+fn likeliest_group(commits: &[Evidence], posterior: &[f64]) -> (RangeInclusive<usize>, f64) {
     let groups = commits.split_inclusive(|evidence| *evidence != Evidence::Untestable).scan(0, |start, group| {
         let first = std::mem::replace(start, *start + group.len());
-        Some((first, *start - 1, posterior[first..*start].iter().sum::<f64>()))
+        Some((first..=*start - 1, posterior[first..*start].iter().sum::<f64>()))
     });
-    groups.max_by(|a, b| a.2.total_cmp(&b.2)).unwrap_or_default()
+    groups.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((0..=0, 0.0))
 }
 
 /// The chance of a commit's runs at a rate, and the chance that it is broken otherwise, given them.
@@ -131,7 +151,7 @@ fn models(commits: &[Evidence]) -> Vec<Model> {
             *weight += sum + if at == 0 || at == commits.len() { WRONG_END.ln() } else { inside };
         }
         // One rate at every commit is the case of a good commit that is flaky too.
-        if share > 0.0 {
+        if share > 0.0 || has_failed(commits) {
             weights[commits.len()] = f64::NEG_INFINITY;
         }
         models.push(Model { rates, weights });
@@ -142,7 +162,7 @@ fn models(commits: &[Evidence]) -> Vec<Model> {
 }
 
 /// The commit at which these runs say the most about which side of the change it is on. They can all pass, all fail,
-/// or do both.
+/// or do both. Nothing if no runs can say more, as of a commit that always fails.
 fn most_telling(commits: &[Evidence], models: &[Model], runs: u32) -> Option<usize> {
     // For each commit, side and way for the runs to end: their joint chance.
     let mut joint = vec![[[0.0; 3]; 2]; commits.len()];
@@ -168,5 +188,8 @@ fn most_telling(commits: &[Evidence], models: &[Model], runs: u32) -> Option<usi
     };
     let testable =
         joint.iter().map(information).enumerate().filter(|(at, _)| matches!(commits[*at], Evidence::Runs(_)));
-    testable.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(at, _)| at)
+    testable
+        .max_by(|a, b| a.1.total_cmp(&b.1))
+        .filter(|(_, information)| *information >= LEAST_INFORMATION)
+        .map(|(at, _)| at)
 }

@@ -1,6 +1,6 @@
 //! Gathers a report's cases into tests, and tells a retry from another test of the same name.
 
-use std::collections::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::{
     Attempt, Report, Test,
@@ -13,43 +13,56 @@ use crate::Outcome;
 const MOST_PROBLEMS: usize = 100;
 const MOST_PROBLEM_LINES: usize = 5;
 
-pub(super) fn gather(Document { suites, cases, suite_failures, unix_millis, digest }: Document) -> Report {
+pub(super) fn gather(Document { suites, mut cases, suite_failures, unix_millis, digest }: Document) -> Report {
     let mut problems: Vec<String> = suite_failures.iter().map(|(name, failure)| problem(name, failure)).collect();
-    let (mut positions, mut namesakes) = (HashMap::with_capacity(cases.len()), Vec::<(String, Vec<Case>)>::new());
-    for case in cases {
-        let suite = &suites[case.suite];
-        let id = case.id(suite);
-        if case.lacks_its_program() {
-            problems.push(format!("{id} could not be run: {}", case.label));
-        }
-        if !case.is_test(suite) {
-            problems.extend(case.attempts.last().filter(|_| case.has_failed()).map(|failure| problem(&id, failure)));
-        } else if let Some(&known) = positions.get(&id) {
-            let (_, cases): &mut (_, Vec<_>) = &mut namesakes[known];
-            cases.push(case);
-        } else {
-            positions.insert(id.clone(), namesakes.len());
-            namesakes.push((id, vec![case]));
-        }
-    }
-    problems.truncate(MOST_PROBLEMS);
+    cases.retain(|case| {
+        let (suite, id) = (&suites[case.suite], || case.id(&suites[case.suite]));
+        problems.extend(case.lacks_its_program().then(|| format!("{} could not be run: {}", id(), case.label)));
+        let is_test = case.is_test(suite);
+        problems
+            .extend(case.attempts.last().filter(|_| !is_test && case.has_failed()).map(|last| problem(&id(), last)));
+        problems.truncate(MOST_PROBLEMS);
+        is_test
+    });
+    let ids: Vec<String> = cases.iter().map(|case| case.id(&suites[case.suite])).collect();
+    let mut repeated = repeated_names(&ids, &mut cases, &suites);
 
     let (hosts, host_of) = hosts(&suites);
-    let (mut tests, mut of_go) = (Vec::with_capacity(namesakes.len()), Vec::new());
-    for (id, cases) in namesakes {
+    let (mut tests, mut of_go) = (Vec::with_capacity(cases.len()), Vec::new());
+    let mut add = |id, cases: &mut [Case]| {
         of_go.extend((suites[cases[0].suite].producer == Producer::Go).then(|| (tests.len(), cases[0].name.len())));
-        let mut numbered = (2..).map(|copy| format!("{id} #{copy}")).filter(|id| !positions.contains_key(id));
-        for (copy, mut cases) in tests_among(cases, &suites).into_iter().enumerate() {
-            let id = if copy == 0 { id.clone() } else { numbered.next().unwrap_or_default() };
-            let (file, mut attempts) = (std::mem::take(&mut cases[0].file), Vec::new());
-            for Case { suite, attempts: outcomes, .. } in cases {
-                attempts.extend(outcomes.into_iter().map(|outcome| Attempt { outcome, host: host_of[suite] }));
-            }
-            tests.push(Test { id, file, part_of: None, attempts });
+        let mut attempts = Vec::with_capacity(cases.len());
+        for Case { suite, attempts: outcomes, .. } in &mut *cases {
+            attempts.extend(outcomes.drain(..).map(|outcome| Attempt { outcome, host: host_of[*suite] }));
+        }
+        tests.push(Test { id, file: std::mem::take(&mut cases[0].file), part_of: None, attempts });
+    };
+    for (at, (id, case)) in ids.into_iter().zip(cases).enumerate() {
+        if case.attempts.is_empty() {
+            repeated.remove(&at).into_iter().flatten().for_each(|(id, mut cases)| add(id, &mut cases));
+        } else {
+            add(id, &mut [case]);
         }
     }
     join_subtests(&mut tests, &of_go);
     Report { tests, problems, hosts, unix_millis, digest }
+}
+
+/// Takes the cases whose id is not unique, and leaves empty ones. Gives their tests, by the position of the id's first.
+fn repeated_names(ids: &[String], cases: &mut [Case], suites: &[Suite]) -> HashMap<usize, Vec<(String, Vec<Case>)>> {
+    let (mut firsts, mut namesakes) = (HashMap::with_capacity(ids.len()), HashMap::new());
+    for (at, id) in ids.iter().enumerate() {
+        let first = *firsts.entry(&**id).or_insert(at);
+        if first != at {
+            let [first_case, case] = [first, at].map(|at| std::mem::take(&mut cases[at]));
+            namesakes.entry(first).or_insert_with(|| vec![first_case]).push(case);
+        }
+    }
+    let tests = |(first, cases): (usize, Vec<Case>)| {
+        let numbered = (2..).map(|copy| format!("{} #{copy}", ids[first])).filter(|id| !firsts.contains_key(&**id));
+        (first, [ids[first].clone()].into_iter().chain(numbered).zip(tests_among(cases, suites)).collect())
+    };
+    namesakes.into_iter().map(tests).collect()
 }
 
 fn problem(subject: &str, failure: &Outcome) -> String {
@@ -74,11 +87,8 @@ fn hosts(suites: &[Suite]) -> (Vec<String>, Vec<usize>) {
 }
 
 /// Cases of one name, as the tests that they are attempts of.
-fn tests_among(mut cases: Vec<Case>, suites: &[Suite]) -> Vec<Vec<Case>> {
+fn tests_among(cases: Vec<Case>, suites: &[Suite]) -> Vec<Vec<Case>> {
     let (first, suite) = (&cases[0], &suites[cases[0].suite]);
-    if cases.len() == 1 {
-        return vec![cases];
-    }
     if first.method().is_some() {
         return vec![vec![as_one_test(cases)]];
     }
@@ -97,7 +107,7 @@ fn tests_among(mut cases: Vec<Case>, suites: &[Suite]) -> Vec<Vec<Case>> {
         producer if producer.has_namesakes() || first.name.is_empty() || !is_one_place => apart(cases),
         _ if is_suite_repeated || (is_retried && is_one_suite) => vec![cases],
         // TestNG names itself only in a failure, or in a comment.
-        _ if cases.iter().any(is_skipped) && !cases.iter().all(is_skipped) => of_testng(std::mem::take(&mut cases)),
+        _ if cases.iter().any(is_skipped) && !cases.iter().all(is_skipped) => of_testng(cases),
         _ => apart(cases),
     }
 }

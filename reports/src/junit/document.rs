@@ -281,7 +281,12 @@ fn text(value: Option<Cow<str>>) -> String {
 
 fn one_line(value: Option<Cow<str>>) -> String {
     let text = text(value);
-    if text.contains(char::is_control) { text.replace(char::is_control, " ").trim().to_owned() } else { text }
+    let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+    if !is_plain && text.contains(char::is_control) {
+        text.replace(char::is_control, " ").trim().to_owned()
+    } else {
+        text
+    }
 }
 
 /// An entity that the file declares is never expanded. It stays as it is written, and so does a stray `&`.

@@ -38,6 +38,9 @@ pub(super) struct Told {
 
 /// Oldest first, and never none. `status` is the case's own attribute.
 pub(super) fn attempts_of(results: Vec<Told>, status: &str, producer: Producer) -> Vec<Outcome> {
+    if results.is_empty() {
+        return vec![by_status(status)];
+    }
     let with_role = |role| results.iter().filter(move |told| told.role == role);
     let outcome = |told: &Told| told.failure(producer);
     let mut attempts: Vec<Outcome> = with_role(Role::Flaky).map(outcome).collect();
@@ -52,7 +55,7 @@ pub(super) fn attempts_of(results: Vec<Told>, status: &str, producer: Producer) 
         }
         Some(told) => attempts.push(outcome(told)),
         None if with_role(Role::Rerun).next().is_some() => {}
-        None => attempts.push(with_role(Role::Skip).next().map_or_else(|| by_status(status), Told::skip)),
+        None => attempts.push(with_role(Role::Skip).next().map_or(Outcome::Passed, Told::skip)),
     }
     attempts.extend(with_role(Role::Rerun).map(outcome));
     attempts

@@ -85,14 +85,14 @@ impl Case {
             _ if is_script(class) => [class, "::", name].concat(),
             _ if is_inside => name.to_owned(),
             Producer::Nextest => [class, "::", name].concat(),
-            _ if class.contains([' ', '/', ':']) => [class, "::", name].concat(),
+            _ if memchr::memchr3(b' ', b'/', b':', class.as_bytes()).is_some() => [class, "::", name].concat(),
             _ => [class, ".", name].concat(),
         }
     }
 
     /// The test of an invocation such as `total(String)[2]`, which is how Surefire names those of JUnit 5.
     pub fn method(&self) -> Option<&str> {
-        let (method, rest) = self.name.split_once(['(', '{'])?;
+        let (method, rest) = self.name.contains('[').then(|| self.name.split_once(['(', '{']))??;
         let index = rest.split_once([')', '}'])?.1.strip_prefix('[')?.split_once(']')?.0;
         let is_identifier = method.chars().all(|letter| letter.is_alphanumeric() || "_$".contains(letter));
         (is_identifier && !method.is_empty() && index.parse::<u32>().is_ok()).then_some(method)
@@ -105,18 +105,20 @@ impl Case {
     pub fn is_test(&self, suite: &Suite) -> bool {
         let (class, name) = (&*self.class, &*self.name);
         let stands_for_its_file = name == class && class == suite.name && !name.is_empty() && self.status.is_empty();
-        let is_hook = name.contains("\" hook") && ["\"before ", "\"after "].iter().any(|start| name.contains(start));
+        let is_hook = || ["\"before all\" hook", "\"after all\" hook"].iter().any(|hook| name.contains(hook));
         let is_never_a_test = class.starts_with("@setup-script:")
             || STAND_INS.iter().any(|&stand_in| name == stand_in || class == stand_in)
             || (suite.producer == Producer::Pytest && self.label.starts_with("collection "));
-        let is_shared_failure = stands_for_its_file
-            || (is_hook && name.contains(" all\""))
-            || (name.is_empty() && !class.is_empty())
-            || (name == "TestMain" && suite.producer == Producer::Go)
-            || (suite.producer == Producer::Go && self.label == "Runtime error")
-            || (class, name) == ("pytest", "internal")
-            || class.ends_with("loader._FailedTest");
-        !(is_never_a_test || (is_shared_failure && self.has_failed()))
+        let is_shared_failure = || {
+            stands_for_its_file
+                || is_hook()
+                || (name.is_empty() && !class.is_empty())
+                || (name == "TestMain" && suite.producer == Producer::Go)
+                || (suite.producer == Producer::Go && self.label == "Runtime error")
+                || (class, name) == ("pytest", "internal")
+                || class.ends_with("loader._FailedTest")
+        };
+        !(is_never_a_test || (self.has_failed() && is_shared_failure()))
     }
 
     /// CTest skips a test whose program was not built, and fails the run for it.

@@ -114,7 +114,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn all_tests(&self) -> Vec<u32> {
-        (0..self.names.all.len() as u32).collect()
+        (0..self.names.count()).collect()
     }
 
     /// Visits each of `tests`, which rise, with its history. With `failed_within`, that is only those with a failure
@@ -135,9 +135,11 @@ impl<'a> Reader<'a> {
                 let entries = self.entries(&sheets, test % BLOCK, &mut faults).map_err(unusable)?;
                 let findings =
                     findings.iter().filter(|(own, _)| *own == test % BLOCK).map(|(_, found)| found.clone()).collect();
-                let name = self.names.all.get(test as usize).cloned().unwrap_or_default();
-                let id = name.shown().to_owned();
-                let reported_as = if name.reported == id { String::new() } else { name.reported };
+                let name = self.names.get(test);
+                let (id, reported_as) = (
+                    name.shown().to_owned(),
+                    if name.reported == name.shown() { "" } else { name.reported }.to_owned(),
+                );
                 visit(test, History { id, reported_as, entries, findings })?;
             }
         }

@@ -4,8 +4,6 @@ use flakesift_proto::v1;
 use prost::{Message, bytes::Bytes};
 use sha2::{Digest, Sha256};
 
-use super::Name;
-
 pub(super) fn hash(parts: &[&[u8]]) -> u128 {
     let mut hash = Sha256::new();
     for part in parts {
@@ -27,10 +25,43 @@ pub(crate) struct ProjectRecord {
     pub threshold: Option<f64>,
 }
 
+/// For each test of a block: its runner's id, its name in reports and its file. One text is far quicker to read.
 #[derive(Message)]
 pub(super) struct NamesRecord {
-    #[prost(message, repeated, tag = "1")]
-    pub names: Vec<Name>,
+    #[prost(string, tag = "1")]
+    text: String,
+    /// Of each part.
+    #[prost(uint64, repeated, tag = "2")]
+    ends: Vec<u64>,
+}
+
+impl NamesRecord {
+    const PARTS: usize = 3;
+
+    pub fn count(&self) -> u32 {
+        (self.ends.len() / Self::PARTS) as u32
+    }
+
+    fn start_of(&self, part: usize) -> usize {
+        part.checked_sub(1).and_then(|before| self.ends.get(before)).map_or(0, |&end| end as usize)
+    }
+
+    pub fn get(&self, test: u32) -> [&str; Self::PARTS] {
+        let part = |at| self.text.get(self.start_of(at)..self.start_of(at + 1)).unwrap_or_default();
+        std::array::from_fn(|at| part(test as usize * Self::PARTS + at))
+    }
+
+    /// Puts each of `parts` where the test has none. `test` may be the next.
+    pub fn fill(&mut self, test: u32, parts: [&str; Self::PARTS]) {
+        self.ends.resize(self.ends.len().max((test as usize + 1) * Self::PARTS), self.text.len() as u64);
+        for (at, part) in (test as usize * Self::PARTS..).zip(parts) {
+            let start = self.start_of(at);
+            if !part.is_empty() && start == self.start_of(at + 1) && self.text.is_char_boundary(start) {
+                self.text.insert_str(start, part);
+                self.ends[at..].iter_mut().for_each(|end| *end += part.len() as u64);
+            }
+        }
+    }
 }
 
 #[derive(Message)]

@@ -1,6 +1,6 @@
 //! Adds jobs and imported reports to a project's history.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use flakesift_core::{
     history::recording::{Layer, Recording},
@@ -153,13 +153,13 @@ pub(in crate::store) fn record_job(
 ) -> Fallible<()> {
     let Some(unix_millis) = recording.layers.iter().map(|layer| layer.unix_millis).min() else { return Ok(()) };
     let mut writer = Writer::open(write, provenance)?;
-    let numbers =
-        writer.names.number(suite.tests().iter().map(|test| Name { id: test.id.clone(), ..Name::default() }).collect());
+    let names = suite.tests().iter().map(|test| Name { id: &test.id, ..Name::default() });
+    let numbers = writer.names.number(&names.collect::<Vec<_>>());
     let (mut sources, source) = (write.open_table(SOURCES)?, hash(&[b"job", &job.0.to_le_bytes()]));
     let earlier = sources.get(source)?.map(|bytes| SourceRecord::decode(bytes.value())).transpose()?;
     let id = earlier.map_or_else(|| writer.next_recording(), |earlier| Ok(earlier.recording))?;
     sources.insert(source, &*SourceRecord { recording: id, report: 0 }.encode_to_vec())?;
-    for block in (0..=writer.names.all.len() as u32 / BLOCK).filter(|_| earlier.is_some()) {
+    for block in (0..=writer.names.count() / BLOCK).filter(|_| earlier.is_some()) {
         write.open_table(OUTCOMES)?.remove(key(writer.project, block, id))?;
     }
     let record = RecordingRecord { revision: provenance.revision.clone(), unix_millis, job: Some(job.0), batch: id };
@@ -172,11 +172,11 @@ impl Store {
         let duplicates = self.database.write(|write| {
             let mut writer = Writer::open(write, &import.provenance)?;
             let (names, tests) = distinct_tests(&reports);
-            let numbers = writer.names.number(names);
-            if writer.names.all.len() > MOST_TESTS {
+            let numbers = writer.names.number(&names);
+            if (writer.names.count() as usize) > MOST_TESTS {
                 return Ok(None);
             }
-            import.tests.resize(writer.names.all.len(), false);
+            import.tests.resize(writer.names.count() as usize, false);
             numbers.iter().for_each(|&number| import.tests[number as usize] = true);
 
             let (id, mut sources) = (writer.next_recording()?, write.open_table(SOURCES)?);
@@ -208,13 +208,14 @@ impl Store {
 }
 
 /// Their names, and for each report the positions of its tests among those.
-fn distinct_tests(reports: &[Report]) -> (Vec<Name>, Vec<Vec<u32>>) {
-    let (mut names, mut positions) = (Vec::new(), HashMap::new());
+fn distinct_tests(reports: &[Report]) -> (Vec<Name<'_>>, Vec<Vec<u32>>) {
+    let (mut names, mut positions) = (Vec::new(), foldhash::HashMap::default());
+    positions.reserve(reports.iter().map(|report| report.tests.len()).max().unwrap_or(0));
     let mut tests = Vec::new();
     for report in reports {
         let positions = report.tests.iter().map(|test| {
             *positions.entry(&*test.id).or_insert_with(|| {
-                names.push(Name { id: String::new(), reported: test.id.clone(), file: test.file.clone() });
+                names.push(Name { id: "", reported: &test.id, file: &test.file });
                 names.len() as u32 - 1
             })
         });

@@ -1,0 +1,29 @@
+//! What a CI service says of its run, in the variables that it sets.
+
+fn first_of(names: &[&str]) -> Option<String> {
+    names.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+}
+
+/// A commit is checked out by its hash there, so git knows no branch.
+pub fn branch() -> Option<String> {
+    first_of(&[
+        "GITHUB_HEAD_REF",
+        "GITHUB_REF_NAME",
+        "CI_COMMIT_REF_NAME",
+        "BUILDKITE_BRANCH",
+        "CIRCLE_BRANCH",
+        "BRANCH_NAME",
+    ])
+}
+
+/// For a step that has no checkout.
+pub fn commit() -> Option<String> {
+    first_of(&["GITHUB_SHA", "CI_COMMIT_SHA", "CIRCLE_SHA1"])
+}
+
+/// The branch or the commit that a pull request is for.
+pub fn base() -> Option<String> {
+    first_of(&["GITHUB_BASE_REF"])
+        .map(|branch| format!("origin/{branch}"))
+        .or_else(|| first_of(&["CI_MERGE_REQUEST_DIFF_BASE_SHA"]))
+}
