@@ -150,6 +150,7 @@ impl v1::TestRecord {
     /// With its latest commits, or as many as it may have for 0.
     pub fn of(history: &History, criteria: Criteria, latest_commits: u32) -> Self {
         let (all, tested): (Vec<_>, _) = (history.commits().collect(), history.tested_commits());
+        let searched = latest(&tested, MOST_COMMITS);
         let shown =
             latest(&all, if latest_commits == 0 { MOST_COMMITS } else { MOST_COMMITS.min(latest_commits as usize) });
         let results = |(at, commit): (usize, &AtCommit)| {
@@ -164,7 +165,7 @@ impl v1::TestRecord {
             total_commits: all.len() as u32,
             commits: shown.iter().enumerate().map(results).collect(),
             signatures: signatures(history),
-            changes: changes(&changes::changes(&changes::table(&tested), 1), &tested),
+            changes: changes(&changes::changes(&changes::table(searched), 1), searched),
         }
     }
 }

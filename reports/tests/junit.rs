@@ -75,6 +75,11 @@ fn a_repeated_name_is_a_retry_only_where_it_can_be() {
     assert_eq!(of("", &[&by_testng, &pass]), of("", &[&pass, &by_testng]));
     assert_eq!(attempts(&suite("", "<testcase><error/></testcase><testcase/>")), ["(unnamed) F", "(unnamed) #2 P"]);
 
+    assert_eq!(
+        of("", &[&fail.replace("'t'", "'[1] a'"), &pass.replace("'t'", "'[1] a'")]),
+        ["C.[1] a F", "C.[1] a #2 P"]
+    );
+
     let iteration = |number, case| format!("<testsuite name='C@stress-{number}'>{case}</testsuite>");
     assert_eq!(attempts(&read(&(iteration(0, &pass) + &iteration(1, &fail)))), ["C.t PF"]);
 }
@@ -114,9 +119,8 @@ fn vitest_has_a_failure_for_each_attempt_and_each_soft_assertion() {
 #[test]
 fn a_go_test_gets_the_failures_of_its_subtests() {
     let report = suite(
-        "name='a/b'",
-        "<properties><property name='go.version'/></properties>
-        <testcase classname='a/b' name='TestA'><failure message='Failed'/></testcase>
+        "name='a/b' id='0'",
+        "<testcase classname='a/b' name='TestA'><failure message='Failed'/></testcase>
         <testcase classname='a/b' name='TestA/x/y'><failure message='Failed'>=== RUN x\n    a_test.go:3: no</failure></testcase>
         <testcase classname='' name='TestMain'><failure message='Failed'>exit 2</failure></testcase>",
     );
@@ -134,6 +138,7 @@ fn builds_and_set_up_scripts_are_no_tests() {
         "<testcase classname='@setup-script:seed' name='seed'><failure/></testcase>",
         "<testcase classname='C' name=''><error message='in BeforeAll'/></testcase>",
         "<testcase classname='x' name='x \"before all\" hook'><failure/></testcase>",
+        "<testcase name='Test execution failure: could be caused by test hooks'><failure/></testcase>",
         "<error message='of the suite'/>",
     ];
     for case in cases {
@@ -159,6 +164,7 @@ fn a_failure_gets_the_type_and_message_that_a_runner_gives_it() {
             ("OSError", "gone"),
         ),
         (">thread 't' panicked at a.rs:1:2:\nno\nnote: run with `RUST_BACKTRACE=1`", ("panic", "no\nat a.rs:1:2")),
+        ("type='test failure with exit code 101' message='Error: \"no\"'>", ("", "Error: \"no\"")),
         ("message='Expected: &#27;[31m1&#x1B;[0m'>", ("", "Expected: 1")),
     ];
     for (failure, expected) in cases {

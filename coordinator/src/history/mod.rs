@@ -76,10 +76,12 @@ pub fn project_name(given: &str) -> &str {
 }
 
 /// The part of a project's history that a question is about. It is empty if the project has none.
-fn scoped<'a>(store: &'a Store, scope: &Option<v1::Scope>) -> Result<Reader<'a>, Error> {
+/// `part` is as for [`Store::history_around`].
+fn scoped<'a>(store: &'a Store, scope: &Option<v1::Scope>, part: &str) -> Result<Reader<'a>, Error> {
     let v1::Scope { project, branch, jobs } = scope.clone().unwrap_or_default();
     let jobs: Result<std::collections::HashSet<u64>, _> = jobs.iter().map(|job| job.parse()).collect();
-    let (jobs, mut reader) = (jobs.map_err(|_| invalid("a job is a number"))?, store.history(project_name(&project))?);
+    let (jobs, mut reader) =
+        (jobs.map_err(|_| invalid("a job is a number"))?, store.history_around(project_name(&project), part)?);
     reader.recordings.retain(|recorded| {
         (branch.is_empty() || recorded.revision.branch == branch)
             && (jobs.is_empty() || recorded.job.is_some_and(|job| jobs.contains(&job)))
@@ -89,7 +91,7 @@ fn scoped<'a>(store: &'a Store, scope: &Option<v1::Scope>) -> Result<Reader<'a>,
 
 /// As [`scoped`], but the project must exist.
 fn existing<'a>(store: &'a Store, scope: &Option<v1::Scope>) -> Result<Reader<'a>, Error> {
-    let reader = scoped(store, scope)?;
+    let reader = scoped(store, scope, "")?;
     if reader.project.is_some() {
         return Ok(reader);
     }

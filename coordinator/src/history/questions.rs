@@ -43,8 +43,13 @@ pub fn history(
     request: &v1::GetHistoryRequest,
     send: Sink<v1::GetHistoryResponse>,
 ) -> Result<(), Error> {
-    let reader = existing(store, &request.scope)?;
-    let ((criteria, project), found) = (criteria(&reader, request.criteria)?, reader.names.find(&request.test));
+    let mut reader = scoped(store, &request.scope, &request.test)?;
+    let mut found = reader.names.exactly(&request.test);
+    if found.is_empty() {
+        reader = existing(store, &request.scope)?;
+        found = reader.names.find(&request.test);
+    }
+    let (criteria, project) = criteria(&reader, request.criteria)?;
     match found.len() {
         0 => Err(Error::NotFound(format!(
             "no test in the history matches {:.200?}. Try a part of its name",
@@ -112,7 +117,7 @@ pub fn bisect(store: &Store, request: &v1::BisectRequest) -> Result<v1::BisectRe
             "the certainty must be from 0.5 to below 1, such as {CERTAINTY}, but it is {certainty}"
         )));
     }
-    let mut reader = scoped(store, &request.scope)?;
+    let mut reader = scoped(store, &request.scope, "")?;
     reader.along(commits);
     let (mut tested, mut tallies) = (Vec::new(), vec![Tally::default(); commits.len()]);
     let mut response = v1::BisectResponse::default();

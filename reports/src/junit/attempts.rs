@@ -104,7 +104,7 @@ fn tests_among(cases: Vec<Case>, suites: &[Suite]) -> Vec<Vec<Case>> {
         Producer::Pytest => vec![of_pytest(cases, suites)],
         Producer::Go | Producer::Nextest => vec![cases],
         Producer::TestNg => of_testng(cases),
-        producer if producer.has_namesakes() || first.name.is_empty() || !is_one_place => apart(cases),
+        producer if producer.has_namesakes() || first.lacks_own_name() || !is_one_place => apart(cases),
         _ if is_suite_repeated || (is_retried && is_one_suite) => vec![cases],
         // TestNG names itself only in a failure, or in a comment.
         _ if cases.iter().any(is_skipped) && !cases.iter().all(is_skipped) => of_testng(cases),

@@ -42,6 +42,7 @@ pub(super) struct Suite {
     /// How many tests its header claims, and how many cases it has.
     pub claimed: Option<usize>,
     pub cases: usize,
+    pub is_numbered: bool,
 }
 
 #[derive(Default)]
@@ -201,11 +202,18 @@ impl Reading {
     }
 
     fn open_suite(&mut self, tag: &BytesStart) -> quick_xml::Result<Open> {
-        let [name, host, tests, timestamp] = attributes(tag, ["name", "hostname", "tests", "timestamp"])?;
+        let [name, host, tests, timestamp, id] = attributes(tag, ["name", "hostname", "tests", "timestamp", "id"])?;
         let (name, claimed) = (one_line(name), tests.and_then(|tests| tests.parse().ok()));
         let producer = self.producer.of_suite(&name);
         self.note(timestamp);
-        self.document.suites.push(Suite { name, host: one_line(host), producer, claimed, cases: 0 });
+        self.document.suites.push(Suite {
+            name,
+            host: one_line(host),
+            producer,
+            claimed,
+            cases: 0,
+            is_numbered: id.is_some(),
+        });
         Ok(Open::Suite(self.document.suites.len() - 1))
     }
 
@@ -234,6 +242,9 @@ impl Reading {
         match (closed, self.open.last(), cases.last_mut()) {
             (Some(Open::Case), _, Some(case)) => {
                 let suite = &mut suites[case.suite];
+                if suite.cases == 1 && suite.producer == Producer::Other && case.is_of_go(suite) {
+                    suite.producer = Producer::Go;
+                }
                 if self.results.iter().any(|told| told.text.contains("at org.testng.")) {
                     suite.producer = Producer::TestNg;
                 }

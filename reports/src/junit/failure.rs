@@ -78,9 +78,11 @@ impl Told {
 
     fn failure(&self, producer: Producer) -> Outcome {
         let (message, text) = (uncoloured(&self.message), uncoloured(&self.text));
-        let is_rust = message.is_empty() || message.starts_with("thread '") || self.error_type == "test failure";
+        let is_of_nextest = self.error_type.starts_with("test failure");
+        let is_rust = message.is_empty() || message.starts_with("thread '") || is_of_nextest;
         let (error_type, mut message) = match rust_panic(&text).filter(|_| is_rust) {
             Some(panic) => ("panic".to_owned(), panic),
+            None if is_of_nextest => (String::new(), if message.is_empty() { text } else { message }),
             None if producer == Producer::Go && message == "Failed" => (String::new(), logged_by_go(&text)),
             None if PLACEHOLDERS.contains(&&*message.to_ascii_lowercase()) && !text.is_empty() => {
                 typed(&self.error_type, past_traceback(&text), producer)

@@ -76,6 +76,9 @@ impl Case {
         let name = if self.name.is_empty() { "(unnamed)" } else { self.method().unwrap_or(&self.name) };
         let class = [&*self.class, &self.file, suite.own_name()].into_iter().find(|class| !class.is_empty());
         let Some(class) = class else { return name.to_owned() };
+        if self.name.is_empty() && !self.class.is_empty() {
+            return class.to_owned();
+        }
         // Some put the title, or a part of it, in both.
         let is_inside = name.strip_prefix(class).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '))
             || name.strip_suffix(class).is_some_and(|rest| rest.ends_with(' '));
@@ -98,6 +101,17 @@ impl Case {
         (is_identifier && !method.is_empty() && index.parse::<u32>().is_ok()).then_some(method)
     }
 
+    /// go-junit-report names itself only if it is asked to.
+    pub fn is_of_go(&self, suite: &Suite) -> bool {
+        let is_named_so = ["Test", "Example", "Fuzz", "Benchmark"].iter().any(|start| self.name.starts_with(start));
+        is_named_so && self.class == suite.name && suite.is_numbered && !self.name.contains([' ', '('])
+    }
+
+    /// Gradle names an invocation without its method, as in `[2] "a"`.
+    pub fn lacks_own_name(&self) -> bool {
+        self.name.is_empty() || self.name.strip_prefix('[').is_some_and(|rest| rest.starts_with(char::is_numeric))
+    }
+
     pub fn has_failed(&self) -> bool {
         self.attempts.last().is_some_and(Outcome::is_failure)
     }
@@ -112,6 +126,7 @@ impl Case {
         let is_shared_failure = || {
             stands_for_its_file
                 || is_hook()
+                || name.starts_with("Test execution failure:")
                 || (name.is_empty() && !class.is_empty())
                 || (name == "TestMain" && suite.producer == Producer::Go)
                 || (suite.producer == Producer::Go && self.label == "Runtime error")

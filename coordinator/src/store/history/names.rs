@@ -36,10 +36,13 @@ pub(crate) struct Names {
 }
 
 impl Names {
-    pub(super) fn read(table: &impl ReadableTable<u128, &'static [u8]>, project: u32) -> Fallible<Self> {
-        let mut names = Self::default();
+    /// Blocks in which no name has `part` are left empty.
+    pub(super) fn read(table: &impl ReadableTable<u128, &'static [u8]>, project: u32, part: &str) -> Fallible<Self> {
+        let (mut names, finder) = (Self::default(), memchr::memmem::Finder::new(part));
         for block in table.range(keys_of(project))? {
-            names.blocks.push(NamesRecord::decode(block?.1.value())?);
+            let (_, bytes) = block?;
+            let wanted = finder.find(bytes.value()).map(|_| NamesRecord::decode(bytes.value()));
+            names.blocks.push(wanted.transpose()?.unwrap_or_default());
         }
         Ok(names)
     }
@@ -105,12 +108,16 @@ impl Names {
         numbers.into_iter().flatten().collect()
     }
 
+    pub fn exactly(&self, id: &str) -> Vec<u32> {
+        self.numbers_of(|name| !id.is_empty() && (name.id == id || name.reported == id))
+    }
+
     /// The tests that a user's words name, by the first way of reading them that names any.
     pub fn find(&self, pattern: &str) -> Vec<u32> {
         let ends_with_it = |id: &str| id.strip_suffix(pattern).is_some_and(|start| start.ends_with([':', '.', '#']));
         let reported = || self.all().map(Name::as_reported).collect::<Vec<_>>();
         let ways: [&dyn Fn() -> Vec<u32>; 5] = [
-            &|| self.numbers_of(|name| name.id == pattern || name.reported == pattern),
+            &|| self.exactly(pattern),
             &|| matching(self.all().map(Name::shown), pattern).into_iter().map(|at| at as u32).collect(),
             &|| self.numbers_of(|name| ends_with_it(name.shown())),
             &|| self.numbers_of(|name| name.id.contains(pattern) || name.reported.contains(pattern)),

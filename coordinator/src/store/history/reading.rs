@@ -52,14 +52,19 @@ struct Sheet {
 
 impl Store {
     pub(crate) fn history(&self, project: &str) -> Result<Reader<'_>, StoreError> {
-        let mut reader = self.database.read(|read| Reader::open(self, read, project))?;
+        self.history_around(project, "")
+    }
+
+    /// It is sure to know only the tests that have `part` in a name, which makes it quicker.
+    pub(crate) fn history_around(&self, project: &str, part: &str) -> Result<Reader<'_>, StoreError> {
+        let mut reader = self.database.read(|read| Reader::open(self, read, project, part))?;
         reader.place(&[]);
         Ok(reader)
     }
 }
 
 impl<'a> Reader<'a> {
-    fn open(store: &'a Store, read: &ReadTransaction, name: &str) -> Fallible<Self> {
+    fn open(store: &'a Store, read: &ReadTransaction, name: &str, part: &str) -> Fallible<Self> {
         let (number, project) =
             projects(&read.open_table(PROJECTS)?)?.into_iter().find(|(_, project)| project.name == name).unzip();
         let (number, mut recordings) = (number.unwrap_or(u32::MAX), Vec::new());
@@ -69,7 +74,7 @@ impl<'a> Reader<'a> {
             let revision = Rc::new(revision.unwrap_or_default().into());
             recordings.push(Recorded { id: key.value() as u64, revision, job, place: 0, unix_millis, batch });
         }
-        let names = Names::read(&read.open_table(NAMES)?, number)?;
+        let names = Names::read(&read.open_table(NAMES)?, number, part)?;
         let (outcomes, failures, sources) =
             (read.open_table(OUTCOMES)?, read.open_table(FAILURES)?, read.open_table(SOURCES)?);
         Ok(Self { project, names, recordings, store, number, outcomes, failures, sources })

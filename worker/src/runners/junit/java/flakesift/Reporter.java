@@ -54,7 +54,7 @@ final class Reporter {
 
     /** Names the invocation that the running test's failure is from. */
     void blamePart(String name) {
-        failingPart = name + ": ";
+        failingPart = "\nat the invocation: " + name;
     }
 
     /** Ends the tests inside that have not ended. If there are none, a failure belongs to no test. */
@@ -68,7 +68,7 @@ final class Reporter {
             test.hasEnded = true;
             if (failure != null) {
                 String type = "\"type\":" + quoted(failure.getClass().getName());
-                String message = "\"message\":" + quoted(failingPart + describe(failure, test));
+                String message = "\"message\":" + quoted((describe(failure, test) + failingPart).trim());
                 send("end", "\"status\":\"failed\"", type, message);
                 failingPart = "";
             } else {
