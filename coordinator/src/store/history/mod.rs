@@ -3,6 +3,7 @@
 //! A project's tests have numbers, and are kept in blocks of [`BLOCK`]. A recording has one value for each block that
 //! it touches, so one test's history is one range of keys, and a pass is one bit.
 
+mod name_block;
 mod names;
 mod reading;
 mod records;

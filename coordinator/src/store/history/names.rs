@@ -5,10 +5,9 @@ use std::collections::BTreeSet;
 use flakesift_core::select::matching;
 use flakesift_reports::identity::{Reported, pairs};
 use foldhash::HashMap;
-use prost::Message;
 use redb::ReadableTable;
 
-use super::{BLOCK, Fallible, NAMES, key, keys_of, records::NamesRecord};
+use super::{BLOCK, Fallible, NAMES, key, keys_of, name_block::NameBlock};
 
 /// At least one of the first two is set.
 #[derive(Clone, Copy, Default)]
@@ -31,18 +30,17 @@ impl<'a> Name<'a> {
 
 #[derive(Default)]
 pub(crate) struct Names {
-    blocks: Vec<NamesRecord>,
+    blocks: Vec<NameBlock>,
     changed_blocks: BTreeSet<u32>,
 }
 
 impl Names {
     /// Blocks in which no name has `part` are left empty.
     pub(super) fn read(table: &impl ReadableTable<u128, &'static [u8]>, project: u32, part: &str) -> Fallible<Self> {
-        let (mut names, finder) = (Self::default(), memchr::memmem::Finder::new(part));
-        for block in table.range(keys_of(project))? {
-            let (_, bytes) = block?;
-            let wanted = finder.find(bytes.value()).map(|_| NamesRecord::decode(bytes.value()));
-            names.blocks.push(wanted.transpose()?.unwrap_or_default());
+        let (mut names, mut block) = (Self::default(), NameBlock::default());
+        for entry in table.range(keys_of(project))? {
+            block.decode(entry?.1.value())?;
+            names.blocks.push(if block.may_have(part) { std::mem::take(&mut block) } else { NameBlock::default() });
         }
         Ok(names)
     }
@@ -50,7 +48,7 @@ impl Names {
     pub(super) fn write(&self, write: &redb::WriteTransaction, project: u32) -> Fallible<()> {
         let mut table = write.open_table(NAMES)?;
         for &block in &self.changed_blocks {
-            table.insert(key(project, block, 0), &*self.blocks[block as usize].encode_to_vec())?;
+            table.insert(key(project, block, 0), &*self.blocks[block as usize].encode())?;
         }
         Ok(())
     }
@@ -75,7 +73,7 @@ impl Names {
 
     /// Sets the parts that `name` has. `number` may be the next.
     fn set(&mut self, number: u32, Name { id, reported, file }: Name) {
-        self.blocks.resize_with(self.blocks.len().max((number / BLOCK) as usize + 1), NamesRecord::default);
+        self.blocks.resize_with(self.blocks.len().max((number / BLOCK) as usize + 1), NameBlock::default);
         self.blocks[(number / BLOCK) as usize].fill(number % BLOCK, [id, reported, file]);
         self.changed_blocks.insert(number / BLOCK);
     }

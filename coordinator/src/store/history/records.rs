@@ -25,43 +25,16 @@ pub(crate) struct ProjectRecord {
     pub threshold: Option<f64>,
 }
 
-/// For each test of a block: its runner's id, its name in reports and its file. One text is far quicker to read.
+/// The parts of a [block of names](super::name_block), each as the length of the start that it shares with the same
+/// part of the test before, and its rest.
 #[derive(Message)]
 pub(super) struct NamesRecord {
     #[prost(string, tag = "1")]
-    text: String,
-    /// Of each part.
-    #[prost(uint64, repeated, tag = "2")]
-    ends: Vec<u64>,
-}
-
-impl NamesRecord {
-    const PARTS: usize = 3;
-
-    pub fn count(&self) -> u32 {
-        (self.ends.len() / Self::PARTS) as u32
-    }
-
-    fn start_of(&self, part: usize) -> usize {
-        part.checked_sub(1).and_then(|before| self.ends.get(before)).map_or(0, |&end| end as usize)
-    }
-
-    pub fn get(&self, test: u32) -> [&str; Self::PARTS] {
-        let part = |at| self.text.get(self.start_of(at)..self.start_of(at + 1)).unwrap_or_default();
-        std::array::from_fn(|at| part(test as usize * Self::PARTS + at))
-    }
-
-    /// Puts each of `parts` where the test has none. `test` may be the next.
-    pub fn fill(&mut self, test: u32, parts: [&str; Self::PARTS]) {
-        self.ends.resize(self.ends.len().max((test as usize + 1) * Self::PARTS), self.text.len() as u64);
-        for (at, part) in (test as usize * Self::PARTS..).zip(parts) {
-            let start = self.start_of(at);
-            if !part.is_empty() && start == self.start_of(at + 1) && self.text.is_char_boundary(start) {
-                self.text.insert_str(start, part);
-                self.ends[at..].iter_mut().for_each(|end| *end += part.len() as u64);
-            }
-        }
-    }
+    pub rests: String,
+    #[prost(uint32, repeated, tag = "2")]
+    pub shared_lengths: Vec<u32>,
+    #[prost(uint32, repeated, tag = "3")]
+    pub rest_lengths: Vec<u32>,
 }
 
 #[derive(Message)]
