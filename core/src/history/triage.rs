@@ -4,7 +4,7 @@
 
 use statrs::function::beta::ln_beta;
 
-use super::{AtCommit, Entry, Fault, History, Source, by_commit, changes, ln_sum, timeline::Revision};
+use super::{AtCommit, Entry, Fault, History, Level, Occasion, Source, by_commit, changes, ln_sum, timeline::Revision};
 use crate::{
     outcome::{Side, Tally},
     report::{counted, percent},
@@ -29,7 +29,9 @@ const EPISODES: usize = 3;
 const FAILURES_OF_A_NEW_FLAKE: u32 = 3;
 const RUNS_FOR_A_NEW_FLAKE: u32 = 30;
 const MOST_COMMITS: usize = 1000;
+const MOST_SIGNATURES: usize = 10;
 
+/// The gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Judgement {
     Regression,
@@ -81,10 +83,14 @@ impl Seen<'_> {
 }
 
 impl<'a> Case<'a> {
-    /// Nothing if no attempt has failed.
+    /// Of the ways in which its attempts failed, the one that is hardest to excuse. Nothing if none has failed.
     pub fn judge(&self) -> Option<Triage<'a>> {
-        let failed = self.attempts.iter().rfind(|entry| entry.fault.is_some())?;
-        let (fault, report) = (&**failed.fault.as_ref()?, &*failed.occasion);
+        let ways = by_commit(self.attempts).next()?.results(Level::Signature).into_iter().take(MOST_SIGNATURES);
+        let judged = ways.filter_map(|(entry, _)| self.judge_failure(entry.fault.as_ref()?, &entry.occasion));
+        judged.min_by_key(|triage| triage.judgement)
+    }
+
+    fn judge_failure(&self, fault: &'a Fault, report: &'a Occasion) -> Option<Triage<'a>> {
         let is_alike = |entry: &Entry| entry.fault.as_ref().is_some_and(|other| other.signature() == fault.signature());
         let see = |commit: AtCommit<'a>| {
             let alike = commit.ordinary().map(|entry| if is_alike(entry) { Side::Fail } else { Side::Pass }).collect();

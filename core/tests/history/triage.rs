@@ -47,6 +47,7 @@ fn a_flaky_test_can_still_catch_a_regression() {
     assert_judged(&swept("a.... a...."), "b", Regression, "c2");
     assert_judged(&swept("a.... a...."), "aaaaaaaa", Regression, "c2");
     assert_judged(&swept("a.... a.... a"), "a", Regression, "c2");
+    assert_judged(&swept("a.... a...."), "ba", Regression, "c2");
     // Its flake was fixed long ago.
     assert_judged(&swept("a.. a.. . . . ."), "a", Regression, "c6");
 }
