@@ -204,6 +204,8 @@ fn list<T>(own: Vec<T>, fallback: Vec<T>) -> Vec<T> {
 impl Settings {
     /// The flags that [`Self::chooses_orders`] is about.
     pub const ORDER_FLAGS: [&str; 5] = ["order", "modes", "pin", "rate_width", "shard_time"];
+    /// Those that choose the tests to judge, and how.
+    pub const VERDICT_FLAGS: [&str; 4] = ["target", "confidence", "prior", "fail_on"];
 
     /// The project's file, with its paths made absolute. Empty if there is none.
     pub fn of_project(project: &Path) -> Result<Self> {

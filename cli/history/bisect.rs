@@ -10,12 +10,13 @@ use flakesift_core::{
 use flakesift_proto::v1::{self, BisectState};
 use serde_json::json;
 
-use super::lab::{Lab, Rerunning, Site, Visit, Visited};
+use super::lab::{Lab, Rerunning, Site, Visit, Visited, hiding};
 use crate::{
     exit::Exit,
     git::Commit,
     output::{self, Destination, history::bisect},
     provenance::ProjectFlag,
+    settings::Settings,
 };
 
 const MOST_COMMITS: usize = 99_999;
@@ -23,7 +24,7 @@ const MOST_COMMITS: usize = 99_999;
 const MOST_RUNS: u64 = 10_000;
 
 #[derive(Args)]
-#[command(mut_args = |flag| if ["target", "confidence", "prior", "fail_on"].contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag })]
+#[command(mut_args = hiding(&Settings::VERDICT_FLAGS))]
 pub struct Arguments {
     /// The test's id
     test: String,

@@ -32,7 +32,7 @@ const SLOTS_PER_COMMIT: u32 = 8;
 
 /// The flags of `run` and `submit`, apart from those about orders.
 #[derive(Args)]
-#[command(mut_args = |flag| if Settings::ORDER_FLAGS.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag })]
+#[command(mut_args = hiding(&Settings::ORDER_FLAGS))]
 pub struct Rerunning {
     /// The project's folder
     #[arg(long, value_name = "DIR", default_value = ".")]
@@ -46,6 +46,11 @@ pub struct Rerunning {
 
     #[command(flatten)]
     pub remote: Remote,
+}
+
+/// For flags of `run` that a command has no use for.
+pub fn hiding(ids: &'static [&str]) -> impl Fn(clap::Arg) -> clap::Arg {
+    |flag| if ids.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag }
 }
 
 /// A project whose commits can be tested.
@@ -68,7 +73,8 @@ impl Site {
     pub fn of(Rerunning { dir, settings: flags, cluster, remote }: Rerunning, name: &ProjectFlag) -> Result<Self> {
         ensure!(
             !flags.chooses_orders(),
-            "this command runs the tests only in their original order. Leave out --order, --modes, --pin, --rate-width and --shard-time"
+            "this command runs the tests only in their original order. Leave out \
+             --order, --modes, --pin, --rate-width and --shard-time"
         );
         let Request { project, settings } = Request::new(&dir, &flags)?;
         // The file's `json` is for the report of `run`.

@@ -13,7 +13,7 @@ use tokio_stream::StreamExt;
 use super::{
     Home,
     import::errors_of,
-    lab::{Lab, Rerunning, Site, Visit},
+    lab::{Lab, Rerunning, Site, Visit, hiding},
 };
 use crate::{
     arguments::StoreLocation,
@@ -23,6 +23,7 @@ use crate::{
     input::reports::Reports,
     output::{self, Destination, WithTests, history::triage, text::failure},
     provenance::{HEADING, Stamp},
+    settings::Settings,
     venue::IfMissing,
 };
 
@@ -30,7 +31,7 @@ use crate::{
 const STAGES: [[u32; 2]; 4] = [[4, 0], [4, 8], [22, 22], [30, 30]];
 
 #[derive(Args)]
-#[command(mut_args = |flag| if ["target", "confidence", "prior", "fail_on"].contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag })]
+#[command(mut_args = hiding(&Settings::VERDICT_FLAGS))]
 #[command(mut_arg("dir", |flag| flag.requires("rerun")))]
 pub struct Arguments {
     /// The JUnit XML reports of one CI run: files, folders or globs; - for standard input

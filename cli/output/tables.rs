@@ -7,6 +7,8 @@ use flakesift_proto::v1::{Job, Project, Worker};
 
 use super::text::{clean, duration, labels};
 
+/// A longer cell pushes the rest of its own row aside.
+const WIDEST_COLUMN: usize = 100;
 /// The last moment that has a date of four digits.
 const END_OF_TIME: Duration = Duration::from_secs(253_402_300_799);
 
@@ -16,10 +18,14 @@ pub(super) fn date(unix_millis: u64) -> String {
 
 pub(super) fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let rows: Vec<[String; N]> = [headings.map(String::from)].into_iter().chain(rows).collect();
-    let width = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
+    let width =
+        |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0).min(WIDEST_COLUMN);
     let widths: [usize; N] = std::array::from_fn(width);
     let line = |row: &[String; N]| -> String {
-        row.iter().zip(widths).map(|(cell, width)| pad_str(cell, width + 2, Alignment::Left, None)).collect()
+        row.iter()
+            .zip(widths)
+            .map(|(cell, width)| pad_str(cell, width, Alignment::Left, None).into_owned() + "  ")
+            .collect()
     };
     rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
 }

@@ -22,7 +22,8 @@ const TURNS: usize = 7;
 
 pub fn history(flakesift: &Path) -> Result<()> {
     println!(
-        "| Tests | Commits | Files for each | Imported, a second | Against parsing alone | One test's history | Unstable tests | Stored, for a result |"
+        "| Tests | Commits | Files for each | Imported, a second | Time against parsing alone | \
+         One test's history | Unstable tests | Stored, for a result |"
     );
     println!("|{}", "---|".repeat(8));
     for [tests, commits, files] in SHAPES {

@@ -219,3 +219,9 @@ fn entities_are_never_expanded_and_depth_is_limited() {
     assert!(matches!(junit::parse("<coverage/>"), Err(InvalidXml::Foreign)));
     assert!(matches!(junit::parse("\n"), Err(InvalidXml::Empty)));
 }
+
+#[test]
+fn malformed_xml_is_refused_with_the_cause() {
+    let error = junit::parse("<testsuite>\n<testcase name='a'></testsuite>").unwrap_err().to_string();
+    assert!(error.contains("line 2") && error.contains("</testcase>"), "{error}");
+}

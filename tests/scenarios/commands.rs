@@ -118,7 +118,7 @@ fn the_printed_command_keeps_the_users_options_and_drops_their_paths() {
     let judged = project.run(&["--", "unit", "--db=unit"]);
     let command = &judged.test("unit/test_a.py::test_victim").reproduce.as_ref().unwrap().command;
     assert!(
-        command.ends_with("-m pytest '--db=unit' unit/test_a.py::test_polluter unit/test_a.py::test_victim"),
+        command.ends_with("-m pytest --db=unit unit/test_a.py::test_polluter unit/test_a.py::test_victim"),
         "{command}"
     );
 }

@@ -7,7 +7,7 @@ pub mod rows;
 pub mod sweep;
 pub mod triage;
 
-use flakesift_core::report::counted;
+use flakesift_core::report::{counted, with_commas};
 use flakesift_proto::{v1, word};
 
 use super::text::{clean, failure};
@@ -28,7 +28,7 @@ fn words(value: impl std::fmt::Debug) -> String {
 /// "3 of 30 runs".
 fn failed_of(tally: Option<v1::Tally>) -> String {
     let v1::Tally { passed, failed } = tally.unwrap_or_default();
-    format!("{failed} of {}", counted(u64::from(passed) + u64::from(failed), "run"))
+    format!("{} of {}", with_commas(failed.into()), counted(u64::from(passed) + u64::from(failed), "run"))
 }
 
 /// A line with a label. Further lines of `text` stand under its first.

@@ -94,7 +94,7 @@ pub struct Progress {
     pub runs_waiting: u32,
     pub investigating: u32,
     pub concluded: u32,
-    /// The work that is left, for one slot. Unknown until the baseline ends.
+    /// The work that is left, for one slot. Unknown until the baseline ends, or without one a first run.
     pub seconds_left: Option<f64>,
     /// Rounds are made one at a time, so more slots would not help.
     pub serial: bool,
@@ -252,7 +252,7 @@ impl Planner {
         };
         let isolated_left = job.targets.iter().map(isolated).fold(0, u32::saturating_add);
         let rounds_left = self.schedule.rounds_left();
-        let seconds_left = state.setting.map(|_| {
+        let seconds_left = state.setting.filter(|_| self.expenses.runs() > 0).map(|_| {
             state.timing.round_seconds().unwrap_or(state.timing.startup_seconds() + state.timing.test_seconds())
                 * f64::from(rounds_left)
                 + state.timing.alone_seconds(job, self.lab.can_fork(&state)) * f64::from(isolated_left)

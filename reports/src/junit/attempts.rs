@@ -3,10 +3,10 @@
 use foldhash::{HashMap, HashMapExt};
 
 use super::{
-    Attempt, Report, Test,
+    Attempt, KEPT_BYTES, Report, Test,
     document::{Case, Document, Suite},
-    failure::MOST_MESSAGE_BYTES,
     kinds::Producer,
+    shortened,
 };
 use crate::Outcome;
 
@@ -24,7 +24,7 @@ pub(super) fn gather(Document { suites, mut cases, suite_failures, unix_millis, 
         problems.truncate(MOST_PROBLEMS);
         is_test
     });
-    let ids: Vec<String> = cases.iter().map(|case| case.id(&suites[case.suite])).collect();
+    let ids: Vec<String> = cases.iter().map(|case| shortened(case.id(&suites[case.suite]))).collect();
     let mut repeated = repeated_names(&ids, &mut cases, &suites);
 
     let (hosts, host_of) = hosts(&suites);
@@ -70,7 +70,7 @@ fn problem(subject: &str, failure: &Outcome) -> String {
     let lines = message.lines().filter(|line| !line.trim().is_empty()).take(MOST_PROBLEM_LINES);
     let parts =
         [format!("{subject} failed outside any test"), error_type.clone(), lines.collect::<Vec<_>>().join("\n")];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
+    shortened(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": "))
 }
 
 /// The distinct ones, and the position of each suite's.
@@ -177,7 +177,7 @@ fn join_subtests(tests: &mut [Test], of_go: &[(usize, usize)]) {
         });
         for (attempt, said) in top.attempts.iter_mut().filter(|attempt| attempt.outcome.is_failure()).zip(said) {
             if let Outcome::Failed { message, .. } = &mut attempt.outcome
-                && message.len() < MOST_MESSAGE_BYTES
+                && message.len() < KEPT_BYTES
             {
                 *message = format!("{message}\n{name}: {said}").trim_start().to_owned();
             }

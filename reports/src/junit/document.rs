@@ -13,10 +13,11 @@ use super::{
     InvalidXml, MOST_BYTES, MOST_BYTES_AT_ONCE, MOST_CASES, MOST_DEPTH,
     failure::{Role, Told, attempts_of},
     kinds::Producer,
+    shortened,
 };
 use crate::{
     Outcome,
-    text::{Text, unicode},
+    text::{Place, Text, unicode},
 };
 
 /// Of a failure's text, its start and its end are kept, with this much each.
@@ -104,7 +105,7 @@ impl Document {
             };
             digest.update(content);
             is_empty &= content.is_empty();
-            reading.take(&event).map_err(|error| InvalidXml::Malformed(place(), error.to_string()))?;
+            reading.take(&event).map_err(|error| malformed(place(), &error))?;
             if let Some(excess) = reading.excess(reader.buffer_position()) {
                 return Err(InvalidXml::TooLarge(place(), excess));
             }
@@ -126,8 +127,13 @@ fn refusal(error: quick_xml::Error, text: &mut Text<impl Read>) -> InvalidXml {
         }
         quick_xml::Error::Io(error) => std::io::Error::new(error.kind(), error).into(),
         quick_xml::Error::Syntax(_) if text.fill_buf().is_ok_and(<[u8]>::is_empty) => InvalidXml::Truncated(place),
-        error => InvalidXml::Malformed(place, error.to_string()),
+        error => malformed(place, &error),
     }
+}
+
+fn malformed(place: Place, error: &dyn std::error::Error) -> InvalidXml {
+    let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+    InvalidXml::Malformed(place, shortened(cause.to_string()))
 }
 
 impl Reading {
@@ -208,7 +214,7 @@ impl Reading {
         self.note(timestamp);
         self.document.suites.push(Suite {
             name,
-            host: one_line(host),
+            host: shortened(one_line(host)),
             producer,
             claimed,
             cases: 0,
@@ -228,7 +234,7 @@ impl Reading {
             suite,
             class: one_line(class),
             name: one_line(name),
-            file: one_line(file),
+            file: shortened(one_line(file)),
             line: line.and_then(|line| line.parse().ok()),
             status: text(status).to_ascii_lowercase(),
             seconds: time.and_then(|time| time.parse().ok()).filter(|seconds: &f64| (0.0..1e9).contains(seconds)),

@@ -1,9 +1,8 @@
 //! What the elements inside a test case say of its attempts. A failure gets the type and message that a runner gives it.
 
-use super::kinds::Producer;
+use super::{kinds::Producer, shortened};
 use crate::Outcome;
 
-pub(super) const MOST_MESSAGE_BYTES: usize = 4000;
 /// What tools put for a message when the real one is in the text.
 const PLACEHOLDERS: [&str; 7] = ["", "failed", "failure", "error", "test failure", "build error", "collection failure"];
 
@@ -80,7 +79,7 @@ impl Told {
         let (message, text) = (uncoloured(&self.message), uncoloured(&self.text));
         let is_of_nextest = self.error_type.starts_with("test failure");
         let is_rust = message.is_empty() || message.starts_with("thread '") || is_of_nextest;
-        let (error_type, mut message) = match rust_panic(&text).filter(|_| is_rust) {
+        let (error_type, message) = match rust_panic(&text).filter(|_| is_rust) {
             Some(panic) => ("panic".to_owned(), panic),
             None if is_of_nextest => (String::new(), if message.is_empty() { text } else { message }),
             None if producer == Producer::Go && message == "Failed" => (String::new(), logged_by_go(&text)),
@@ -98,8 +97,7 @@ impl Told {
                 None => typed(&self.error_type, &message, producer),
             },
         };
-        message.truncate(message.floor_char_boundary(MOST_MESSAGE_BYTES));
-        Outcome::Failed { error_type, message }
+        Outcome::Failed { error_type: shortened(error_type), message: shortened(message) }
     }
 }
 

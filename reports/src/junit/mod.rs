@@ -14,6 +14,8 @@ use crate::{Case, Outcome, text::Place};
 pub const MOST_BYTES: u64 = 1 << 30;
 /// For one tag, or one stretch of text.
 const MOST_BYTES_AT_ONCE: u64 = 128 << 20;
+/// Of a name or a message.
+const KEPT_BYTES: usize = 4000;
 const MOST_DEPTH: usize = 200;
 const MOST_CASES: usize = 2_000_000;
 
@@ -62,6 +64,11 @@ pub struct Test {
 pub struct Attempt {
     pub outcome: Outcome,
     pub host: usize,
+}
+
+fn shortened(mut text: String) -> String {
+    text.truncate(text.floor_char_boundary(KEPT_BYTES));
+    text
 }
 
 pub fn read(source: impl Read) -> Result<Report, InvalidXml> {
