@@ -4,6 +4,7 @@ use std::{collections::HashSet, time::Duration};
 
 use flakesift_core::{
     outcome::{Mode, Status},
+    plan::Planner,
     policy::Limits,
     report::{Cause, Kind, OrderEffect, Report, StopCode, TestReport, Verdict},
     run::Purpose,
@@ -347,4 +348,18 @@ fn rate_width_buys_a_narrow_interval() {
     job.policy.rate_width = Some(0.1);
     let score = run(&job, &suite().with(9, Rule::flakes(0.5))).tests[9].score;
     assert!((0.095..=0.1).contains(&(score.upper - score.lower)), "{score:?}");
+}
+
+#[test]
+fn without_rounds_the_time_left_is_estimated_from_the_first_run() {
+    let mut job = Job::with_seed(1);
+    job.policy.modes = vec![Mode::Isolated];
+    let matrix = job.run(&suite()).unwrap().matrix;
+    let question = job.selection.apply(suite().suite().unwrap()).unwrap();
+    let mut planner = Planner::new(question, job.policy, job.seed);
+    assert_eq!(planner.progress().seconds_left, None);
+    planner.record(&matrix[0]).unwrap();
+    let spent: f64 = matrix[1..].iter().map(|run| run.result.wall.as_secs_f64()).sum();
+    let ratio = planner.progress().seconds_left.unwrap() / spent;
+    assert!((0.8..1.25).contains(&ratio), "{ratio}");
 }
