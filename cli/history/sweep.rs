@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use flakesift_core::report::SCHEMA;
+use flakesift_core::{policy::MOST_REPEATS, report::SCHEMA};
 use flakesift_proto::v1;
 use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
@@ -28,7 +28,7 @@ pub struct Arguments {
     range: String,
 
     /// Runs at each commit. --confidence stops each when its tests are settled instead [default: 30]
-    #[arg(long, value_name = "N", conflicts_with = "confidence", value_parser = clap::value_parser!(u32).range(2..=40_000))]
+    #[arg(long, value_name = "N", conflicts_with = "confidence", value_parser = clap::value_parser!(u32).range(2..=i64::from(MOST_REPEATS)))]
     repeat: Option<u32>,
 
     /// Count the history's earlier runs too, and pass over commits that have enough of them

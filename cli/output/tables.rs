@@ -3,7 +3,10 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use console::{Alignment, measure_text_width, pad_str};
-use flakesift_proto::v1::{Job, Project, Worker};
+use flakesift_proto::{
+    v1::{Job, Project, Worker},
+    word,
+};
 
 use super::text::{clean, duration, labels};
 
@@ -30,11 +33,6 @@ pub(super) fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Ite
     rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
 }
 
-/// `JOB_STATE_RUNNING` as `running`.
-fn last_word(name: &str) -> String {
-    name.rsplit('_').next().unwrap_or(name).to_lowercase()
-}
-
 /// They are given newest first, and shown newest last.
 pub fn jobs(jobs: &[Job]) -> String {
     let cells = |job: &Job| {
@@ -52,7 +50,7 @@ pub fn jobs(jobs: &[Job]) -> String {
         let [tests, flaky, broken, undecided, runs] =
             numbers.map(|count| count.map_or("-".into(), |count| count.to_string()));
         let time = job.counts.map_or("-".into(), |counts| duration(counts.wall_seconds));
-        let (started, state) = (date(job.create_unix_millis), last_word(job.state().as_str_name()));
+        let (started, state) = (date(job.create_unix_millis), word(job.state()));
         let commit = job
             .revision
             .as_ref()
@@ -70,7 +68,7 @@ pub fn workers(workers: &[Worker]) -> String {
     let cells = |worker: &Worker| {
         [
             clean(&worker.name),
-            last_word(worker.state().as_str_name()),
+            word(worker.state()),
             format!("{}/{}", worker.busy_slots, worker.slots),
             worker.runs.to_string(),
             duration(worker.silent_millis as f64 / 1000.0),

@@ -9,7 +9,7 @@ pub const DEFAULT_CONFIDENCE: f64 = 0.95;
 const MAX_CONFIDENCE: f64 = 0.9999;
 /// At this width a test that fails half the time needs about 38,000 runs.
 const MIN_RATE_WIDTH: f64 = 0.01;
-const MOST_REPEATS: u32 = 40_000;
+pub const MOST_REPEATS: u32 = 40_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {

@@ -137,16 +137,16 @@ impl Timing {
 
     /// The mean cost of running a target alone: as measured, or until there are enough of those, as the rounds suggest.
     pub fn alone_seconds(&self, job: &Job, forks: bool) -> f64 {
-        self.alone.get().filter(|_| self.isolated_runs() >= TELLING_ISOLATED_RUNS || !job.has_rounds()).unwrap_or_else(
-            || {
-                let targets = job.targets.len().max(1) as f64;
-                let own = job.targets.iter().map(|&test| self.seconds_of(test)).sum::<f64>() / targets;
-                let (startup, modules) = (self.startup_seconds(), job.suite.modules().len().max(1) as f64);
-                // Alone, a run loads one module. Take half of a shared start-up to be fixed, and the rest to be the modules.
-                let fixed = if job.suite.abilities().hosting == Hosting::Apart { 0.0 } else { 0.5 };
-                let fresh = startup * (fixed + (1.0 - fixed) / modules);
-                own + if forks { FORK_SECONDS + startup * 0.25 * (modules / targets).min(1.0) } else { fresh }
-            },
-        )
+        let is_telling = self.isolated_runs() >= TELLING_ISOLATED_RUNS || !job.has_rounds();
+        if let Some(measured) = self.alone.get().filter(|_| is_telling) {
+            return measured;
+        }
+        let targets = job.targets.len().max(1) as f64;
+        let own = job.targets.iter().map(|&test| self.seconds_of(test)).sum::<f64>() / targets;
+        let (startup, modules) = (self.startup_seconds(), job.suite.modules().len().max(1) as f64);
+        // Alone, a run loads one module. Take half of a shared start-up to be fixed, and the rest to be the modules.
+        let fixed = if job.suite.abilities().hosting == Hosting::Apart { 0.0 } else { 0.5 };
+        let fresh = startup * (fixed + (1.0 - fixed) / modules);
+        own + if forks { FORK_SECONDS + startup * 0.25 * (modules / targets).min(1.0) } else { fresh }
     }
 }
