@@ -6,12 +6,14 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use flakesift_coordinator::store::JobId;
 
 use crate::{
-    commands::{coordinator, worker},
+    commands::{coordinator, ui, worker},
+    delivery::ReportFlags,
     exit::FailOn,
     history,
     provenance::Stamp,
+    quarantine::{self, Honouring},
     remote::Remote,
-    settings::{CLUSTER, ClusterSettings, Settings},
+    settings::{CLUSTER, ClusterSettings, OUT, Settings, WHAT},
     values::PriorWeights,
 };
 
@@ -49,6 +51,11 @@ pub enum Command {
     /// Repeat the run in a replay file
     #[command(after_help = "Exit status: 1 the test failed; 0 it passed; 2 it could not be run; 130 interrupted.")]
     Replay(Replay),
+    /// Open a dashboard on the store's jobs and history
+    Ui(ui::Arguments),
+    /// Keep known flaky tests from failing jobs and triage, until a date
+    #[command(subcommand)]
+    Quarantine(Box<quarantine::Command>),
     /// Classify tests from outcomes that another tool recorded
     #[command(after_help = EXIT_STATUSES)]
     Classify(Classify),
@@ -59,7 +66,7 @@ pub enum Command {
     History(Box<history::show::History>),
     /// Tell whether each failure of a CI run is a known flake or a regression
     #[command(after_help = "Exit status, the first that applies: 130 interrupted; 2 a report could not be read, or \
-    something failed outside any test; 1 a regression; 3 an unknown failure; 0 every failure is a known flake.")]
+    something failed outside any test; 1 a regression; 3 an unknown failure; 0 every failure is a known flake or quarantined.")]
     Triage(Box<history::triage::Arguments>),
     /// Repeat the suite at each commit of a range, and say where tests changed
     #[command(after_help = "Exit status, the first that applies: 130 interrupted; 2 could not run; 1 a flaky or \
@@ -82,6 +89,9 @@ pub enum Command {
     Drain(Drain),
     /// Copy a store, even while it is in use
     Backup(Backup),
+    /// Print a shell's script that completes these commands
+    #[command(after_help = "For bash, put this in ~/.bashrc: source <(flakesift completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args, Clone, Copy)]
@@ -169,10 +179,21 @@ pub struct Run {
     #[arg(long, value_name = "JOB")]
     pub resume: Option<JobId>,
 
+    /// Judge the tests that are new or in files that changed since this branch or commit, as victims and as polluters,
+    /// and fail only on what was not known then
+    #[arg(long, value_name = "REF", conflicts_with = "resume", help_heading = WHAT)]
+    pub changed_since: Option<String>,
+
     #[command(flatten)]
     pub settings: Settings,
 
+    #[command(flatten, next_help_heading = OUT)]
+    pub files: ReportFlags,
+
     #[command(flatten)]
+    pub honouring: Honouring,
+
+    #[command(flatten, next_help_heading = None)]
     pub stamp: Stamp,
 }
 
@@ -192,9 +213,15 @@ pub struct Output {
     #[arg(long, value_name = "FILE|-")]
     pub json: Option<PathBuf>,
 
+    #[command(flatten)]
+    pub files: ReportFlags,
+
     /// The findings that give exit status 1 [default: flaky,broken]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub fail_on: Vec<FailOn>,
+
+    #[command(flatten)]
+    pub honouring: Honouring,
 }
 
 #[derive(Args)]

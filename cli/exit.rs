@@ -41,13 +41,14 @@ impl FailOn {
 impl Exit {
     pub fn of(report: &Report, fail_on: &[FailOn]) -> Self {
         let fail_on = if fail_on.is_empty() { &[FailOn::Flaky, FailOn::Broken] } else { fail_on };
+        let mut counting = report.tests.iter().filter(|test| test.excuse.is_none());
         if report.state == JobState::Interrupted {
             Self::Interrupted
         } else if !report.errors.is_empty() {
             Self::CouldNotRun
-        } else if report.tests.iter().any(|test| fail_on.iter().any(|finding| finding.covers(test))) {
+        } else if counting.clone().any(|test| fail_on.iter().any(|finding| finding.covers(test))) {
             Self::Found
-        } else if report.with_verdict(Verdict::Undecided).next().is_some() {
+        } else if counting.any(|test| test.verdict == Verdict::Undecided) {
             Self::Undecided
         } else {
             Self::Success

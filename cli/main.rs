@@ -3,6 +3,7 @@
 mod arguments;
 mod ci;
 mod commands;
+mod delivery;
 mod embedded;
 mod exit;
 mod git;
@@ -10,8 +11,10 @@ mod history;
 mod input;
 mod output;
 mod provenance;
+mod quarantine;
 mod remote;
 mod settings;
+mod source;
 mod values;
 mod venue;
 
@@ -44,6 +47,8 @@ fn main() -> ExitCode {
         Command::Report(report) => commands::stored::report(&report),
         Command::Explain(explain) => commands::stored::explain(&explain),
         Command::Replay(replay) => commands::replay::replay(&replay),
+        Command::Ui(ui) => commands::ui::ui(&ui),
+        Command::Quarantine(quarantine) => quarantine::quarantine(*quarantine),
         Command::Classify(classify) => commands::classify::classify(&classify),
         Command::Import(import) => history::import::import(*import),
         Command::History(history) => history::show::history(*history),
@@ -57,6 +62,7 @@ fn main() -> ExitCode {
         Command::Workers(remote) => commands::cluster::workers(&remote),
         Command::Drain(drain) => commands::cluster::drain(&drain),
         Command::Backup(backup) => commands::stored::back_up(&backup),
+        Command::Completions { shell } => commands::completions::completions(shell),
     };
     let exit = outcome.unwrap_or_else(|error| {
         if service_logs == Some(LogFormat::Json) {

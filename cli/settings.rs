@@ -14,6 +14,7 @@ use flakesift_proto::v1::{self, Execution, JobSpec, Selection};
 use serde::Deserialize;
 
 use crate::{
+    delivery::ReportFlags,
     exit::FailOn,
     input,
     remote::Remote,
@@ -24,11 +25,11 @@ pub const FILE_NAME: &str = "flakesift.toml";
 pub const DEFAULT_STORE: &str = ".flakesift";
 const MOST_SLOTS: u32 = Profile::MOST_SLOTS;
 
-const WHAT: &str = "What to judge";
+pub const WHAT: &str = "What to judge";
 const STOP: &str = "When to stop";
 const HOW: &str = "How to run";
 pub const CLUSTER: &str = "On the cluster";
-const OUT: &str = "Output";
+pub const OUT: &str = "Output";
 
 #[derive(Args, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -152,6 +153,16 @@ pub struct Settings {
 
     // The rest are flags only of some commands.
     #[arg(skip)]
+    pub changed_since: Option<String>,
+    #[arg(skip)]
+    html: Option<PathBuf>,
+    #[arg(skip)]
+    markdown: Option<PathBuf>,
+    #[arg(skip)]
+    junit: Option<PathBuf>,
+    #[arg(skip)]
+    csv: Option<PathBuf>,
+    #[arg(skip)]
     pub project: Option<String>,
     #[arg(skip)]
     pub stability_window: Option<u32>,
@@ -231,6 +242,11 @@ impl Settings {
         Remote { coordinator, token_file, tls_ca, tls_cert, tls_key }
     }
 
+    pub fn files(&self) -> ReportFlags {
+        let Self { html, markdown, junit, csv, .. } = self.clone();
+        ReportFlags { html, markdown, junit, csv }
+    }
+
     pub fn cluster(&self) -> ClusterSettings {
         ClusterSettings { setup: self.setup.clone(), require: self.require.clone() }
     }
@@ -238,7 +254,8 @@ impl Settings {
     /// Makes its paths absolute.
     pub fn relative_to(mut self, folder: &Path) -> Self {
         let python = self.python.iter_mut().filter(|python| !is_command_name(python, folder));
-        let json = self.json.iter_mut().filter(|json| *json != Path::new("-"));
+        let reports = [&mut self.json, &mut self.html, &mut self.markdown, &mut self.junit, &mut self.csv];
+        let reports = reports.into_iter().flatten().filter(|path| *path != Path::new("-"));
         let others = [
             &mut self.order,
             &mut self.store,
@@ -247,7 +264,7 @@ impl Settings {
             &mut self.tls_cert,
             &mut self.tls_key,
         ];
-        for path in python.chain(json).chain(others.into_iter().flatten()).chain(&mut self.share) {
+        for path in python.chain(reports).chain(others.into_iter().flatten()).chain(&mut self.share) {
             let in_home = path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
             *path = in_home.unwrap_or_else(|| folder.join(&path));
         }
@@ -315,6 +332,21 @@ impl Settings {
         has_lists || self.order.is_some() || self.rate_width.is_some() || self.shard_time.is_some()
     }
 
+    /// Only what chooses and sets up a runner.
+    pub fn runner_choice(&self) -> Result<Execution> {
+        let options = [
+            ("python", self.python.as_deref().map(text_of).transpose()?),
+            ("test-command", self.test_command.clone()),
+            ("list-command", self.list_command.clone()),
+        ];
+        Ok(Execution {
+            runner: self.runner.clone().unwrap_or_default(),
+            runner_args: self.runner_args.clone(),
+            runner_options: options.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect(),
+            ..Execution::default()
+        })
+    }
+
     pub fn job_spec(&self, project: &Path) -> Result<JobSpec> {
         let policy = Policy {
             rate_width: self.rate_width,
@@ -330,23 +362,15 @@ impl Settings {
             Some(Sandbox::On) => v1::Sandbox::On,
             Some(Sandbox::Off) => v1::Sandbox::Off,
         };
-        let options = [
-            ("python", self.python.as_deref().map(text_of).transpose()?),
-            ("test-command", self.test_command.clone()),
-            ("list-command", self.list_command.clone()),
-        ];
         let execution = Execution {
             project_dir: text_of(project)?,
-            runner: self.runner.clone().unwrap_or_default(),
-            runner_args: self.runner_args.clone(),
-            runner_options: options.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect(),
             sandbox: sandbox.into(),
             no_fork: self.no_fork,
             shared_paths: self.share.iter().map(|path| text_of(path)).collect::<Result<_>>()?,
             before_run: self.before_run.clone().unwrap_or_default(),
             after_run: self.after_run.clone().unwrap_or_default(),
             env: self.env.iter().map(variable).collect::<Result<_>>()?,
-            ..Execution::default()
+            ..self.runner_choice()?
         };
         let order = self.order.as_deref().map(input::order::read).transpose()?.unwrap_or_default();
         let selection = Selection { targets: self.target.clone(), pins: self.pin.clone(), order, may_be_absent: false };

@@ -60,10 +60,12 @@ impl Venue {
     }
 }
 
-/// This folder, or the closest above it that has settings or a store.
+/// This folder, or the closest above it that has settings, a store or a quarantine.
 pub fn project_folder() -> Result<PathBuf> {
     let here = std::env::current_dir()?;
-    let is_project = |folder: &&Path| [FILE_NAME, DEFAULT_STORE].iter().any(|name| folder.join(name).exists());
+    let is_project = |folder: &&Path| {
+        [FILE_NAME, DEFAULT_STORE, crate::quarantine::FILE_NAME].iter().any(|name| folder.join(name).exists())
+    };
     Ok(here.ancestors().find(is_project).unwrap_or(&here).to_owned())
 }
 

@@ -9,7 +9,7 @@ const PUBLIC: [&str; 5] = [
 ];
 /// Its messages are also the commands' JSON, and so are the others that are named here.
 const AS_JSON: &str = "flakesift/v1/history.proto";
-const ALSO_AS_JSON: [&str; 3] = ["BisectResponse", "FailureCount", "Revision"];
+const ALSO_AS_JSON: [&str; 7] = ["BisectResponse", "Counts", "FailureCount", "Job", "Progress", "Revision", "Worker"];
 const TYPE_ENUM: i32 = 14;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

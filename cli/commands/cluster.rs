@@ -6,8 +6,9 @@ use flakesift_proto::v1::JobState;
 use super::{follow, interruption, run::resume_command, runtime};
 use crate::{
     arguments::{Cancel, Drain, Watch},
+    delivery::Delivery,
     exit::Exit,
-    output::{self, Destination, progress::Display},
+    output::{self, progress::Display},
     remote::Remote,
     settings::Settings,
 };
@@ -18,15 +19,15 @@ fn located(flags: &Remote) -> Result<Remote> {
 }
 
 pub fn watch(Watch { job, remote, output: wanted }: &Watch) -> Result<Exit> {
-    let (destination, job) = (Destination::check(wanted.json.clone())?, job.to_string());
+    let (delivery, job) = (Delivery::of(wanted)?, job.to_string());
     runtime()?.block_on(async {
         let interrupted = interruption()?;
         let watch = async {
             let client = located(remote)?.client().await?;
             let report = follow::watch(&client, &job, Display::remote()).await?;
             follow::fetch_replays(&client, &report, ".".as_ref()).await;
-            destination.deliver(&report, Some(&resume_command(remote.command("submit"), ".".as_ref(), &job)))?;
-            Ok(Exit::of(&report, &wanted.fail_on))
+            let resume = resume_command(remote.command("submit"), ".".as_ref(), &job);
+            delivery.deliver(report, follow::overview_for(&delivery, &client, &job).await?, Some(&resume))
         };
         tokio::select! {
             exit = watch => exit,

@@ -35,7 +35,7 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     store: PathBuf,
 
-    /// Where to offer /metrics and /healthz
+    /// Where to offer the dashboard, its JSON, /metrics and /healthz
     #[arg(long, value_name = "ADDR", value_parser = address)]
     http: Option<SocketAddr>,
 
@@ -103,7 +103,7 @@ pub struct Arguments {
     max_connections: u32,
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let resolved = std::net::ToSocketAddrs::to_socket_addrs(text).ok().and_then(|mut found| found.next());
     resolved.ok_or("give a host and a port, such as 127.0.0.1:7433 or 0.0.0.0:7433")
 }
@@ -195,7 +195,7 @@ pub fn coordinator(arguments: &Arguments) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-async fn listen(address: SocketAddr) -> Result<TcpListener> {
+pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}. Choose another address"))
 }
 

@@ -5,10 +5,13 @@ use std::{fs, path::Path};
 use anyhow::{Context, Result, bail};
 use flakesift_client::{Client, Error};
 use flakesift_coordinator::replay::DOWNLOADS;
-use flakesift_core::report::Report;
+use flakesift_core::report::{Overview, Report};
 
 use super::interruption;
-use crate::output::{self, progress::Display};
+use crate::{
+    delivery::Delivery,
+    output::{self, progress::Display},
+};
 
 /// Shows the job's progress until it ends. `interrupted` cancels it, and a second interruption stops waiting for that.
 pub async fn follow(
@@ -39,6 +42,10 @@ pub async fn watch(client: &Client, job: &str, mut display: Display) -> Result<R
     }
     watched?;
     Ok(client.report(job).await?)
+}
+
+pub async fn overview_for(delivery: &Delivery, client: &Client, job: &str) -> Result<Option<Overview>> {
+    Ok(if delivery.needs_overview() { Some(client.overview(job).await?) } else { None })
 }
 
 /// Puts the files that the report's `flakesift replay` commands read where those expect them.

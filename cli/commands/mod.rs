@@ -1,11 +1,13 @@
 pub mod classify;
 pub mod cluster;
+pub mod completions;
 pub mod coordinator;
-mod follow;
+pub mod follow;
 pub mod replay;
 pub mod run;
 pub mod stored;
 pub mod submit;
+pub mod ui;
 pub mod worker;
 
 use anyhow::Result;

@@ -7,14 +7,20 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use flakesift_coordinator::store::Store;
+use flakesift_proto::v1::{JobSpec, Project};
 use walkdir::{DirEntry, WalkDir};
 
-use super::{follow::follow, interruption, runtime};
+use super::{
+    follow::{follow, overview_for},
+    interruption, runtime,
+};
 use crate::{
     arguments::Run,
+    delivery::Delivery,
     embedded::with_cluster,
     exit::Exit,
-    output::{self, Destination, progress::Display},
+    git::Repository,
+    output::{self, progress::Display},
     settings::{DEFAULT_STORE, Settings},
 };
 
@@ -39,15 +45,34 @@ impl Request {
     }
 }
 
+impl Run {
+    pub fn delivery(&self, Request { project, settings }: &Request) -> Result<Delivery> {
+        let files = self.files.clone().or(settings.files());
+        Delivery::new(project, settings.json.clone(), files, settings.fail_on.clone(), self.honouring)
+    }
+
+    /// `local` has the projects of a local store.
+    pub fn job_spec(&self, Request { project, settings }: &Request, local: &[Project]) -> Result<JobSpec> {
+        let base = self.changed_since.as_ref().or(settings.changed_since.as_ref());
+        let change = base.map(|base| Repository::of(project)?.change_since(base).context("cannot use --changed-since"));
+        Ok(JobSpec {
+            change: change.transpose()?,
+            provenance: Some(self.stamp.of_job(settings.project.as_deref(), project, local)?),
+            ..settings.job_spec(project)?
+        })
+    }
+}
+
 pub fn run(run: &Run) -> Result<Exit> {
-    let Request { project, settings } = Request::new(&run.dir, &run.settings)?;
-    let (slots, destination) = (settings.slots()?, Destination::check(settings.json.clone())?);
+    let request = Request::new(&run.dir, &run.settings)?;
+    let Request { project, settings } = &request;
+    let (slots, delivery) = (settings.slots()?, run.delivery(&request)?);
     let store_path = settings.store.clone().unwrap_or_else(|| project.join(DEFAULT_STORE));
     let (spec, store) = match run.resume {
         None => {
-            let (mut spec, store) = (settings.job_spec(&project)?, Store::open_or_create(&store_path)?);
-            spec.provenance = Some(run.stamp.of_job(settings.project.as_deref(), &project, &store.projects()?)?);
-            (spec, store)
+            // Settings that are refused leave no store behind.
+            let known = Store::open(&store_path).and_then(|store| store.projects()).unwrap_or_default();
+            (run.job_spec(&request, &known)?, Store::open_or_create(&store_path)?)
         }
         Some(job) => {
             let store = Store::open(&store_path)?;
@@ -57,21 +82,22 @@ pub fn run(run: &Run) -> Result<Exit> {
             (store.spec(job)?, store)
         }
     };
-    let report = runtime()?.block_on(async {
+    let (report, overview) = runtime()?.block_on(async {
         let interrupted = interruption()?;
         with_cluster(store, slots, async |client| {
             let job = match run.resume {
                 None => client.submit(spec, Some(String::new())).await?,
                 Some(job) => client.resume(&job.to_string(), settings.limits()).await?,
             };
-            follow(client, &job.id, Display::local(), interrupted).await
+            let report = follow(client, &job.id, Display::local(), interrupted).await?;
+            Ok((report, overview_for(&delivery, client, &job.id).await?))
         })
         .await
     })?;
     let store_flag = run.settings.store.iter().flat_map(|store| ["--store".to_owned(), store.display().to_string()]);
     let command = ["flakesift", "run"].map(String::from).into_iter().chain(store_flag).collect();
-    destination.deliver(&report, Some(&resume_command(command, &run.dir, &report.job)))?;
-    Ok(Exit::of(&report, &settings.fail_on))
+    let resume = resume_command(command, &run.dir, &report.job);
+    delivery.deliver(report, overview, Some(&resume))
 }
 
 pub fn remark_on_resumed_settings(flags: &Settings) {

@@ -9,7 +9,7 @@ use flakesift_core::report::counted;
 use flakesift_proto::v1::{self, JobSpec};
 
 use super::{
-    follow::{fetch_replays, follow},
+    follow::{fetch_replays, follow, overview_for},
     interruption,
     run::{Request, remark_on_resumed_settings, resume_command},
     runtime,
@@ -17,26 +17,26 @@ use super::{
 use crate::{
     arguments::Submit,
     exit::Exit,
-    output::{self, Destination, progress::Display},
+    output::{self, progress::Display},
 };
 
 pub fn submit(Submit { run, remote: remote_flags, cluster, detach, idempotency_key }: Submit) -> Result<Exit> {
     ensure!(run.settings.store.is_none(), "the coordinator keeps a submitted job. Leave out --store");
-    let Request { project, settings } = Request::new(&run.dir, &run.settings)?;
+    let request = Request::new(&run.dir, &run.settings)?;
+    let Request { project, settings } = &request;
     if run.settings.slots.is_some() {
         output::remark("-j has no effect here: a job gets its share of the workers' slots.");
     }
-    let destination = Destination::check(settings.json.clone())?;
+    let delivery = run.delivery(&request)?;
     let remote = remote_flags.clone().or(settings.remote());
     runtime()?.block_on(async {
         let mut interrupted = std::pin::pin!(interruption()?);
         let prepare = async {
             let Some(job) = run.resume else {
-                let mut spec = settings.job_spec(&project)?;
+                let mut spec = run.job_spec(&request, &[])?;
                 settings.cluster().overridden_by(cluster).apply(&mut spec);
-                spec.provenance = Some(run.stamp.of_job(settings.project.as_deref(), &project, &[])?);
                 let client = remote.client().await?;
-                upload(&client, &project, &mut spec).await?;
+                upload(&client, project, &mut spec).await?;
                 return anyhow::Ok((client, Ok(spec)));
             };
             remark_on_resumed_settings(&run.settings);
@@ -56,9 +56,9 @@ pub fn submit(Submit { run, remote: remote_flags, cluster, detach, idempotency_k
             return Ok(Exit::Success);
         }
         let report = follow(&client, &id, Display::remote(), interrupted).await?;
-        fetch_replays(&client, &report, &project).await;
-        destination.deliver(&report, Some(&resume_command(remote_flags.command("submit"), &run.dir, &id)))?;
-        Ok(Exit::of(&report, &settings.fail_on))
+        fetch_replays(&client, &report, project).await;
+        let resume = resume_command(remote_flags.command("submit"), &run.dir, &id);
+        delivery.deliver(report, overview_for(&delivery, &client, &id).await?, Some(&resume))
     })
 }
 

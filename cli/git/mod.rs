@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use flakesift_proto::v1::Revision;
+use flakesift_proto::v1::{CodeChange, Revision};
 use sha2::{Digest, Sha256};
 
 /// Of untracked files, only source counts as a change. Reports and logs come and go.
@@ -19,6 +19,8 @@ const SOURCE_ENDINGS: [&str; 22] = [
     "rs", "scala", "ts", "tsx",
 ];
 const LONGEST_BRANCH: usize = 253;
+/// A finding on one of these, up to the base of a change, is known.
+const BASE_COMMITS: &str = "--max-count=2000";
 
 #[derive(Clone)]
 pub struct Repository {
@@ -36,6 +38,20 @@ fn git(folder: &Path) -> Command {
     let mut git = Command::new("git");
     git.current_dir(folder).env("GIT_OPTIONAL_LOCKS", "0").stdin(Stdio::null());
     git
+}
+
+fn untracked(folder: &Path) -> Command {
+    let mut list = git(folder);
+    list.args([
+        "ls-files",
+        "-z",
+        "--others",
+        "--exclude-standard",
+        "--exclude=node_modules",
+        "--exclude=site-packages",
+        "--",
+    ]);
+    list
 }
 
 fn output_of(git: &mut Command) -> Result<String> {
@@ -109,17 +125,7 @@ impl Repository {
             is_changed = true;
         }
         diff.wait()?;
-        let mut list = git(&self.top);
-        list.args([
-            "ls-files",
-            "-z",
-            "--others",
-            "--exclude-standard",
-            "--exclude=node_modules",
-            "--exclude=site-packages",
-            "--",
-        ]);
-        let untracked = output_of(list.args(SOURCE_ENDINGS.map(|ending| format!("*.{ending}"))))?;
+        let untracked = output_of(untracked(&self.top).args(SOURCE_ENDINGS.map(|ending| format!("*.{ending}"))))?;
         for file in untracked.split_terminator('\0') {
             let stamp = self.top.join(file).metadata().map(|found| (found.len(), found.modified().ok()));
             hash.update(format!("{file} {:?}", stamp.ok()));
@@ -146,6 +152,22 @@ impl Repository {
             found if found > most => bail!("the range {range} has more than {most} commits. Give a shorter one"),
             _ => Ok(commits),
         }
+    }
+
+    /// What the work tree has changed since it left the history of `other`.
+    pub fn change_since(&self, other: &str) -> Result<CodeChange> {
+        ensure!(!other.trim().is_empty(), "it is empty. Check the variable that it comes from");
+        let (base, project) = (self.merge_base(other, "HEAD")?, self.top.join(&self.prefix));
+        let edited = ["diff", "-z", "--name-only", "--relative", "--no-renames", "--diff-filter=d", &base, "--"];
+        let files = output_of(git(&project).args(edited))? + &output_of(&mut untracked(&project))?;
+        Ok(CodeChange {
+            files: files.split_terminator('\0').map(str::to_owned).collect(),
+            base_commits: self
+                .ask(&["rev-list", "--date-order", BASE_COMMITS, &base, "--"])?
+                .lines()
+                .map(str::to_owned)
+                .collect(),
+        })
     }
 
     /// Where `commit` left the history of `other`.

@@ -119,7 +119,7 @@ impl Search {
         if let (Some(whole), serde_json::Value::Object(answer)) = (whole.as_object_mut(), json!(answer)) {
             whole.extend(answer.into_iter().filter(|(name, _)| !name.starts_with("next_")));
         }
-        destination.deliver_with(&text, &[], &whole)?;
+        destination.deliver(&text, &[], &whole)?;
         Ok(exit)
     }
 

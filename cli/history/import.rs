@@ -66,7 +66,7 @@ pub fn import(Arguments { files, json, location, stamp, time, worker }: Argument
     let summary = output::history::import::summary(&provenance, &files, &tests);
     let v1::Provenance { project, revision, .. } = provenance;
     let head = json!({"schema": SCHEMA, "project": project, "revision": revision, "errors": errors, "files": files});
-    destination.deliver_with(&summary, &errors, &output::WithTests { head, tests })?;
+    destination.deliver(&summary, &errors, &output::WithTests { head, tests })?;
     Ok(if errors.is_empty() { Exit::Success } else { Exit::CouldNotRun })
 }
 

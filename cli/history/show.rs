@@ -87,18 +87,14 @@ pub fn history(History { test, all, commits, criteria, json, reading }: History)
             let tests: Vec<_> = pages.into_iter().filter_map(|page| page.test).collect();
             let shown = commits.unwrap_or(COMMITS_IN_TEXT) as usize;
             let text = tests.iter().map(|test| record::of(test, shown)).collect::<Vec<_>>().join("\n");
-            destination.deliver_with(&text, &[], &WithTests { head: head(&project), tests })
+            destination.deliver(&text, &[], &WithTests { head: head(&project), tests })
         }
         None => {
             let request = v1::ListUnstableTestsRequest { scope, criteria, all_failing: all };
             let pages: Vec<_> = client.list_unstable_tests(request).await?.try_collect().await?;
             let project = pages.first().and_then(|page| page.project.clone()).unwrap_or_default();
             let tests: Vec<_> = pages.into_iter().flat_map(|page| page.tests).collect();
-            destination.deliver_with(
-                &record::unstable(&project, &tests),
-                &[],
-                &WithTests { head: head(&project), tests },
-            )
+            destination.deliver(&record::unstable(&project, &tests), &[], &WithTests { head: head(&project), tests })
         }
     }))?;
     Ok(Exit::Success)

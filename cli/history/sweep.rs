@@ -117,7 +117,7 @@ impl Sweep {
         let text = sweep::summary(&commits, &summary, &tests);
         let head =
             json!({"schema": SCHEMA, "project": project, "runs": lab.runs(), "commits": commits, "summary": summary});
-        destination.deliver_with(&text, &[], &WithTests { head, tests })?;
+        destination.deliver(&text, &[], &WithTests { head, tests })?;
         Ok(exit)
     }
 

@@ -1,11 +1,14 @@
 //! `flakesift triage`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
 use flakesift_client::Client;
-use flakesift_core::report::{SCHEMA, counted};
+use flakesift_core::{
+    quarantine::{Entry, expiry_note},
+    report::{SCHEMA, counted},
+};
 use flakesift_proto::v1::{self, Judgement};
 use serde_json::json;
 use tokio_stream::StreamExt;
@@ -23,8 +26,9 @@ use crate::{
     input::reports::Reports,
     output::{self, Destination, WithTests, history::triage, text::failure},
     provenance::{HEADING, Stamp},
+    quarantine::{Honouring, today},
     settings::Settings,
-    venue::IfMissing,
+    venue::{IfMissing, project_folder},
 };
 
 /// Runs at the head and at the base, for the failures that are not yet settled. One pass settles a known flake.
@@ -41,6 +45,9 @@ pub struct Arguments {
     /// Settle the failures by running their tests at this commit and at the base. The flags of `run` say how
     #[arg(long)]
     rerun: bool,
+
+    #[command(flatten)]
+    honouring: Honouring,
 
     #[command(flatten)]
     stamp: Stamp,
@@ -61,14 +68,16 @@ struct Triage {
     notes: Vec<String>,
 }
 
-pub fn triage(Arguments { files, rerun, stamp, base, rerunning }: Arguments) -> Result<Exit> {
+pub fn triage(Arguments { files, rerun, honouring, stamp, base, rerunning }: Arguments) -> Result<Exit> {
     let reports = Reports::named(&files)?;
+    let quarantine =
+        honouring.entries(&if rerunning.dir == Path::new(".") { project_folder()? } else { rerunning.dir.clone() })?;
     if !rerun {
         let destination = Destination::check(rerunning.settings.json)?;
         let location = StoreLocation { store: rerunning.settings.store, remote: rerunning.remote };
         let Home { venue, repository, provenance, .. } = Home::find(&location, &stamp.project, IfMissing::Create)?;
         let head = stamp.revision(repository.as_ref())?;
-        let triage = Triage::new(reports, provenance, base_of(repository.as_ref(), &head, base)?, head);
+        let triage = Triage::new(reports, provenance, base_of(repository.as_ref(), &head, base)?, head, &quarantine);
         let answer = runtime()?.block_on(venue.with_client(None, async |client| triage.ask(client).await))?;
         return triage.deliver(answer, &destination, false);
     }
@@ -79,7 +88,7 @@ pub fn triage(Arguments { files, rerun, stamp, base, rerunning }: Arguments) -> 
     let base = base_of(Some(repository), &head, base)?.or_else(|| repository.revision(&before).ok());
     let present = repository.present()?;
     let in_work_tree = (&present.commit, &present.changes) == (&head.commit, &head.changes);
-    let mut triage = Triage::new(reports, plan.provenance.clone(), base, head);
+    let mut triage = Triage::new(reports, plan.provenance.clone(), base, head, &quarantine);
     plan.carry_out(venue, async |lab| {
         let answer = triage.settle(lab, in_work_tree).await?;
         triage.deliver(answer, &destination, true)
@@ -105,12 +114,20 @@ fn base_of(
 }
 
 impl Triage {
-    fn new(reports: Reports, provenance: v1::Provenance, base: Option<v1::Revision>, head: v1::Revision) -> Self {
+    fn new(
+        reports: Reports,
+        provenance: v1::Provenance,
+        base: Option<v1::Revision>,
+        head: v1::Revision,
+        quarantine: &[Entry],
+    ) -> Self {
+        let quarantined =
+            quarantine.iter().filter(|entry| entry.holds(today())).map(|entry| entry.id.clone()).collect();
         let provenance = Some(v1::Provenance { revision: Some(head), ..provenance });
         Self {
             reports,
-            request: v1::TriageRequest { provenance, base, ..v1::TriageRequest::default() },
-            notes: Vec::new(),
+            request: v1::TriageRequest { provenance, base, quarantined, ..v1::TriageRequest::default() },
+            notes: expiry_note(quarantine, today()).into_iter().collect(),
         }
     }
 
@@ -130,10 +147,11 @@ impl Triage {
             base.is_none().then(|| "There is no base to rerun at. Fetch more of the history, or give --base.".into()),
         );
         for [at_head, at_base] in STAGES {
-            let open = answer.failures.iter().filter(|failure| !failure.settled && failure.part_of.is_empty());
+            let open =
+                triage::counting(&answer.failures).filter(|failure| !failure.settled && failure.part_of.is_empty());
             let targets: Vec<String> = open.map(|failure| failure.id.clone()).collect();
             // Without a base, more runs cannot show a flake to be new.
-            let are_flakes = answer.failures.iter().all(|failure| {
+            let are_flakes = triage::counting(&answer.failures).all(|failure| {
                 failure.judgement() == Judgement::KnownFlake && failure.head.is_some_and(|head| head.passed > 0)
             });
             if targets.is_empty() || (base.is_none() && are_flakes) {
@@ -194,11 +212,13 @@ impl Triage {
         errors.extend(
             (tests == 0 && errors.is_empty()).then(|| "the reports have no test. Check that the tests ran".into()),
         );
-        let has = |judgement| failures.iter().any(|failure| failure.judgement() == judgement);
+        let has = |judgement| triage::counting(&failures).any(|failure| failure.judgement() == judgement);
         let exit = match () {
             () if !errors.is_empty() => Exit::CouldNotRun,
             () if has(Judgement::Regression) => Exit::Found,
-            () if failures.iter().all(|failure| failure.judgement() == Judgement::KnownFlake) => Exit::Success,
+            () if triage::counting(&failures).all(|failure| failure.judgement() == Judgement::KnownFlake) => {
+                Exit::Success
+            }
             () => Exit::Undecided,
         };
         let text = triage::summary(&self.head(), tests, &failures, &self.notes, has_rerun);
@@ -206,7 +226,7 @@ impl Triage {
         let head = json!({
             "schema": SCHEMA, "project": project, "revision": self.head(), "base": self.request.base, "errors": errors, "notes": self.notes,
         });
-        destination.deliver_with(&text, &errors, &WithTests { head, tests: failures })?;
+        destination.deliver(&text, &errors, &WithTests { head, tests: failures })?;
         Ok(exit)
     }
 }

@@ -1,18 +1,15 @@
 //! Reads users' files, in the encodings that editors, shells and spreadsheets save them in.
 
-pub mod matrix;
 pub mod order;
 pub mod reports;
 
 use std::{
-    borrow::Cow,
     fs::File,
     io::{self, Read},
     path::Path,
 };
 
 use anyhow::{Context, Result, ensure};
-use encoding_rs::WINDOWS_1252;
 use flakesift_reports::text;
 
 /// For files that are read whole.
@@ -23,14 +20,9 @@ pub fn open_bytes(path: &Path) -> io::Result<Box<dyn Read + Send>> {
     Ok(if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
 }
 
-/// Without a byte-order mark, and with UTF-16 turned into UTF-8. Other bytes are left for [`decode`].
+/// Without a byte-order mark, and with UTF-16 turned into UTF-8. Other bytes are left for [`text::decode`].
 pub fn open(path: &Path) -> Result<impl Read + use<>> {
     open_bytes(path).and_then(text::unicode).with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// UTF-8, or else what Windows saves.
-pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    std::str::from_utf8(bytes).map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0, Cow::Borrowed)
 }
 
 pub fn read_text(path: &Path) -> Result<String> {

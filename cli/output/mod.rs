@@ -3,7 +3,7 @@
 pub mod explanation;
 pub mod history;
 pub mod progress;
-mod summary;
+pub mod summary;
 pub mod tables;
 pub mod text;
 
@@ -15,10 +15,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use console::style;
-use flakesift_core::report::Report;
 use serde::Serialize;
 
-/// Where a report goes, besides the summary.
+/// Where JSON goes, besides the summary.
 pub struct Destination(Option<PathBuf>);
 
 impl Destination {
@@ -32,19 +31,9 @@ impl Destination {
         Ok(Self(json))
     }
 
-    /// `resume` is the command that would go on with the job.
-    pub fn deliver(&self, report: &Report, resume: Option<&str>) -> Result<()> {
-        self.deliver_with(&summary::of(report, resume), &report.errors, report)
-    }
-
-    pub fn deliver_with(&self, summary: &str, errors: &[String], report: &impl Serialize) -> Result<()> {
+    pub fn deliver(&self, summary: &str, errors: &[String], report: &impl Serialize) -> Result<()> {
         let to_standard_output = self.0.as_deref() == Some(Path::new("-"));
-        if to_standard_output {
-            summary.lines().for_each(say);
-        } else {
-            print(summary)?;
-        }
-        errors.iter().for_each(|error| complain(error));
+        summarise(summary, errors, to_standard_output)?;
         match &self.0 {
             Some(_) if to_standard_output => unless_closed(write_json(io::stdout().lock(), report)),
             Some(path) => File::create(path)
@@ -53,6 +42,17 @@ impl Destination {
             None => Ok(()),
         }
     }
+}
+
+/// On standard error, if a report is to have standard output.
+pub fn summarise(summary: &str, errors: &[String], is_output_taken: bool) -> Result<()> {
+    if is_output_taken {
+        summary.lines().for_each(say);
+    } else {
+        print(summary)?;
+    }
+    errors.iter().for_each(|error| complain(error));
+    Ok(())
 }
 
 /// The fields of `head`, and then the tests.

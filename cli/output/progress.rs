@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use console::style;
 use flakesift_client::Update;
 use flakesift_core::report::{TestReport, counted};
-use flakesift_proto::v1::{Finding, Job, JobState, Lead, Progress, finding::Kind};
+use flakesift_proto::v1::{Finding, Job, JobState, Lead, finding::Kind};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{
     say,
-    text::{blame, clean, duration, headline, labels, note},
+    text::{clean, duration, headline, labels, note},
 };
 
 const PLAIN_INTERVAL: Duration = Duration::from_secs(30);
@@ -89,7 +89,7 @@ impl Display {
             ));
         }
         findings.into_iter().filter_map(describe).for_each(|line| self.line(&line));
-        let status = status(progress, seconds_left);
+        let status = flakesift_pages::text::status(progress);
         if let Some(bar) = &self.bar {
             let spent = self.began.elapsed().as_secs_f64();
             let done = seconds_left.map_or(0.0, |left| spent / (spent + left));
@@ -123,22 +123,8 @@ fn describe(finding: Finding) -> Option<String> {
         Kind::Note(text) => note(&text),
         Kind::Concluded(result) => {
             let test = TestReport::try_from(*result).ok()?;
-            let blame = blame(&test).map(|(label, lines)| format!("  ({label}: {})", lines.join(", ")));
+            let blame = test.blame().map(|(label, lines)| format!("  ({label}: {})", lines.join(", ")));
             format!("found {}{}", headline(&test), blame.unwrap_or_default())
         }
     })
-}
-
-fn status(progress: &Progress, seconds_left: Option<f64>) -> String {
-    let Some(seconds) = seconds_left else { return format!("first rounds, {} done", counted(progress.runs, "run")) };
-    let mut parts = vec![
-        format!("round {}/{}", progress.rounds, progress.rounds + progress.rounds_left),
-        counted(progress.runs, "run"),
-    ];
-    parts.extend((progress.concluded > 0).then(|| format!("{} found", progress.concluded)));
-    parts.extend((progress.investigating > 0).then(|| format!("{} open", counted(progress.investigating, "lead"))));
-    parts.extend(
-        (progress.rounds_left + progress.isolated_left > 0).then(|| format!("about {} left", duration(seconds))),
-    );
-    parts.join(", ")
 }

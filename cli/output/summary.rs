@@ -4,19 +4,18 @@ use std::collections::BTreeMap;
 
 use console::style;
 use flakesift_core::report::{
-    Basis, JobState, OrderEffect, Report, StopCode, TestReport, Verdict, counted, percent, with_commas,
+    DeeperJob, JobState, REFERENCE_ROUNDS, Report, StopCode, TestReport, Verdict, counted, percent, with_commas,
 };
 
-use super::text::{blame, clean, duration, failure, headline, note, row};
+use super::text::{clean, failure, headline, indented, note, row};
 
-/// The rounds of the usual protocol for these labels: 2,500 in order and 2,500 shuffled.
-const REFERENCE_ROUNDS: u64 = 5000;
 /// Of tests that are not flaky. The JSON has them all.
 const MOST_LISTED: usize = 15;
 
 pub fn of(report: &Report, resume: Option<&str>) -> String {
     let mut flaky: Vec<&TestReport> = report.tests.iter().filter(|test| test.flaky).collect();
-    flaky.sort_by_key(|test| (test.verdict, &test.culprits));
+    // Those that count come last, where the eye is.
+    flaky.sort_by_key(|test| (test.excuse.is_none(), test.verdict, &test.culprits));
     let mut sections: Vec<String> = flaky.into_iter().map(|test| block(test, false)).collect();
 
     let broken = report.with_verdict(Verdict::Broken).map(|test| {
@@ -25,7 +24,12 @@ pub fn of(report: &Report, resume: Option<&str>) -> String {
             .first()
             .map(|first| failure(&first.error_type, &first.message, 1))
             .filter(|text| !text.is_empty());
-        format!("{}\n{}", headline(test), message.map(|message| row("error", &message)).unwrap_or_default())
+        format!(
+            "{}\n{}{}",
+            headline(test),
+            message.map(|message| row("error", &message)).unwrap_or_default(),
+            excuse(test)
+        )
     });
     sections.push(limited(broken.collect()));
     sections.push(undecided(report));
@@ -48,37 +52,32 @@ pub fn of(report: &Report, resume: Option<&str>) -> String {
 /// What is known of a test. In `full`, without its failures, which the caller shows at length.
 pub fn block(test: &TestReport, full: bool) -> String {
     let mut out = headline(test) + "\n";
-    if let Some((label, lines)) = blame(test) {
+    if let Some((label, lines)) = test.blame() {
         out += &row(label, &lines.join("\n"));
     }
     let message = test.failures.first().map(|first| failure(&first.error_type, &first.message, 3));
     if let Some(message) = message.filter(|message| !full && !message.is_empty()) {
         out += &row("error", &message);
     }
-    let (all, score) = (test.outcomes.total(), test.score);
-    let interval =
-        format!("{} (95% interval {} to {})", percent(score.failure_rate), percent(score.lower), percent(score.upper));
     // Experiments can settle a test before any round, and the rate is then little more than the prior.
-    if full || all.failed > 0 {
-        let runs = format!("{} in {}", counted(all.failed, "failure"), counted(all.total(), "run"));
-        out += &row("rate", &format!("{interval}, from {runs}"));
+    if full || test.outcomes.total().failed > 0 {
+        out += &row("rate", &test.rate());
     }
     if let Some(reproduce) = &test.reproduce {
         let tried = style(format!("failed {} of {}", reproduce.failures, counted(reproduce.attempts, "attempt"))).dim();
         out += &row("reproduce", &format!("{}\n{tried}", clean(&reproduce.command)));
         out.extend(reproduce.passing_command.iter().map(|command| row("passes in", &clean(command))));
     }
-    if test.deterministic == Some(false) {
-        out += &row("note", "The order changes how often it fails, but does not decide it.");
-    }
-    if test.order_effect == Some(OrderEffect::Untested) {
-        out += &row("note", "Other orders were not tried.");
-    }
+    out.extend(test.caveats().map(|caveat| row("note", caveat)));
     if full || test.verdict == Verdict::Undecided {
         out += &row("stopped", &test.stopped.message);
     }
-    out.extend(test.notes.iter().map(|text| row("note", &super::text::indented(text, 0))));
-    out
+    out.extend(test.notes.iter().map(|text| row("note", &indented(text, 0))));
+    out + &excuse(test)
+}
+
+fn excuse(test: &TestReport) -> String {
+    test.excuse.as_ref().map(|excuse| row("excused", &indented(&excuse.message, 0))).unwrap_or_default()
 }
 
 /// Many tests that are undecided for one reason get one line.
@@ -104,51 +103,22 @@ fn limited(mut entries: Vec<String>) -> String {
 }
 
 fn totals(report: &Report) -> String {
-    let cost = &report.cost;
-    let is_observed = report.tests.iter().any(|test| test.basis == Basis::Observed);
     let mut out = String::new();
-    let healthy = report.with_verdict(Verdict::NonFlaky);
-    if let Some(upper) = healthy.clone().map(|test| test.score.upper).reduce(f64::max) {
-        let reference = REFERENCE_ROUNDS * report.tests.len() as u64;
-        let saved = reference.checked_sub(cost.test_executions).filter(|_| !is_observed).map(|saved| {
-            format!(" That saved {} of the test executions of 5,000 rounds.", percent(saved as f64 / reference as f64))
+    if let Some((count, bound)) = report.bound().as_deref().and_then(|bound| bound.split_once(':')) {
+        let saved = report.saved(report.tests.len() as u64).map(|saved| {
+            format!(
+                " That saved {} of the test executions of {} rounds.",
+                percent(saved),
+                with_commas(REFERENCE_ROUNDS)
+            )
         });
-        out += &format!(
-            "{}: a failure rate above {} is ruled out for each, averaged over the orders tried.{}\n",
-            style(format!("{} non-flaky", with_commas(healthy.count() as u64))).green().bold(),
-            percent(upper),
-            saved.unwrap_or_default(),
-        );
+        out += &format!("{}:{bound}{}\n", style(count).green().bold(), saved.unwrap_or_default());
     }
-    if let Some(deeper) = &cost.deeper {
-        let (rate, time) = (percent(1.0 - deeper.confidence), duration(deeper.wall_seconds));
-        out += &format!(
-            "Rarer flakes can remain: --confidence {} would rule out {rate}, in about {time}.\n",
-            deeper.confidence
-        );
-    }
-    let verdicts = [
-        (Verdict::Od, "OD"),
-        (Verdict::Nod, "NOD"),
-        (Verdict::Broken, "broken"),
-        (Verdict::Undecided, "undecided"),
-        (Verdict::Skipped, "skipped"),
-        (Verdict::NonFlaky, "non-flaky"),
-    ];
-    let counts = verdicts
-        .iter()
-        .map(|&(verdict, name)| (report.with_verdict(verdict).count(), name))
-        .filter(|(count, _)| *count > 0);
-    let counts =
-        counts.map(|(count, name)| format!("{} {name}", with_commas(count as u64))).collect::<Vec<_>>().join(", ");
-    let source = match &report.seed {
-        Some(seed) => format!(
-            "Job {}, seed {seed}: {} in {}.",
-            report.job,
-            counted(cost.runs, "run"),
-            duration(cost.wall_seconds)
-        ),
-        None => format!("Observed in {}, and not replayed.", counted(cost.runs, "run")),
+    out.extend(report.cost.deeper.iter().map(DeeperJob::advice).map(|advice| advice + "\n"));
+    let excused = match report.tests.iter().filter(|test| test.excuse.is_some()).count() {
+        0 => String::new(),
+        tests => format!(" ({tests} excused)"),
     };
-    out + &format!("{} {source}\n", style(format!("{}: {counts}.", counted(report.tests.len(), "test"))).bold())
+    let counts = format!("{}: {}{excused}.", counted(report.tests.len(), "test"), report.verdict_counts());
+    out + &format!("{} {}\n", style(counts).bold(), report.source())
 }

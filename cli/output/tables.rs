@@ -19,7 +19,7 @@ pub(super) fn date(unix_millis: u64) -> String {
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(unix_millis).min(END_OF_TIME)).to_string()
 }
 
-pub(super) fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let rows: Vec<[String; N]> = [headings.map(String::from)].into_iter().chain(rows).collect();
     let width =
         |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0).min(WIDEST_COLUMN);
@@ -36,19 +36,8 @@ pub(super) fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Ite
 /// They are given newest first, and shown newest last.
 pub fn jobs(jobs: &[Job]) -> String {
     let cells = |job: &Job| {
-        let progress = job.progress.as_ref().filter(|progress| progress.tests > 0);
-        let numbers = match job.counts {
-            Some(counts) => [counts.tests, counts.flaky, counts.broken, counts.undecided, counts.runs].map(Some),
-            None => [
-                progress.map(|progress| progress.tests.into()),
-                None,
-                None,
-                None,
-                progress.map(|progress| progress.runs),
-            ],
-        };
         let [tests, flaky, broken, undecided, runs] =
-            numbers.map(|count| count.map_or("-".into(), |count| count.to_string()));
+            job.numbers().map(|count| count.map_or("-".into(), |count| count.to_string()));
         let time = job.counts.map_or("-".into(), |counts| duration(counts.wall_seconds));
         let (started, state) = (date(job.create_unix_millis), word(job.state()));
         let commit = job

@@ -1,6 +1,9 @@
 //! Starting jobs, following them and reading their reports.
 
-use flakesift_core::{policy::Limits, report::Report};
+use flakesift_core::{
+    policy::Limits,
+    report::{Overview, Report},
+};
 use flakesift_proto::{decode_state, millis};
 use tonic::Status;
 
@@ -83,6 +86,10 @@ impl Client {
         }
     }
 
+    pub async fn job(&self, job: &str) -> Result<v1::Job, Error> {
+        Ok(self.get_job(job).await?.job.unwrap_or_default())
+    }
+
     /// Its report without the tests.
     pub async fn summary(&self, job: &str) -> Result<v1::Summary, Error> {
         Ok(self.get_job(job).await?.summary.unwrap_or_default())
@@ -108,6 +115,13 @@ impl Client {
                 return Ok(report);
             }
         }
+    }
+
+    /// The counts of its verdicts, and a part of its outcome matrix.
+    pub async fn overview(&self, job: &str) -> Result<Overview, Error> {
+        let request = v1::GetOverviewRequest { job: job.into() };
+        let answer = self.call(|| async { self.job_service().get_overview(request.clone()).await }).await?;
+        Ok(answer.overview.unwrap_or_default().try_into()?)
     }
 
     /// The content of a test's `replay_file`.

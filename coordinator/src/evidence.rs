@@ -1,20 +1,27 @@
 //! What a job's report is made from, and how its planner is rebuilt from the store.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use flakesift_core::{
+    cluster::Allotment,
     plan::{Chronicler, Cut, Planner},
     policy::Policy,
-    report::{JobState, Report, TestReport, with_commas},
+    report::{JobState, Overview, Report, TestReport, with_commas},
     run::{Incident, RunSpec},
     select::Selection,
     suite::{MAX_TESTS, Suite, TestIx},
 };
-use flakesift_proto::{compress, decode_state, v1::JobSpec, worker::Listing};
+use flakesift_proto::{
+    compress, decode_state,
+    v1::{self, JobSpec},
+    worker::Listing,
+};
 use prost::bytes::Bytes;
 
 use crate::{
-    Error, invalid,
+    Error,
+    history::change,
+    invalid,
     replay::Replay,
     store::{Chronicle, JobId, Store, StoreError},
 };
@@ -29,6 +36,8 @@ pub struct Evidence {
     pub elapsed: Duration,
     policy: Policy,
     uncollected: Vec<Incident>,
+    /// The ids of the tests of its change.
+    changed: HashSet<String>,
     program: String,
 }
 
@@ -42,16 +51,48 @@ pub fn report_of(store: &Store, id: JobId, program: &str) -> Result<Report, Erro
         return Ok(report);
     }
     let (evidence, planner) = Evidence::load(store, id, store.spec(id)?, program)?;
-    let cut = if state == JobState::Running { Cut::StillRunning } else { Cut::Interrupted };
-    Ok(evidence.report(store, planner.as_ref(), &cut))
+    Ok(evidence.report(store, planner.as_ref(), &cut_of(state)))
+}
+
+/// The overview that a job ended with, or that of its runs so far.
+pub fn overview_of(store: &Store, id: JobId, program: &str) -> Result<Overview, Error> {
+    Ok(glance_at(store, id, program)?.overview)
+}
+
+/// All of a job but the results of its tests.
+pub struct Glance {
+    pub summary: v1::Summary,
+    pub overview: Overview,
+    /// For a job that has not ended, as if it had one slot.
+    pub progress: Option<v1::Progress>,
+}
+
+pub fn glance_at(store: &Store, id: JobId, program: &str) -> Result<Glance, Error> {
+    if let Some(summary) = store.summary(id)? {
+        let overview =
+            store.overview(id)?.map_or_else(|| report_of(store, id, program).map(|all| Overview::of(&all)), Ok)?;
+        return Ok(Glance { summary, overview, progress: None });
+    }
+    let cut = cut_of(decode_state(store.job(id)?.state).map_err(invalid)?);
+    let (evidence, mut planner) = Evidence::load(store, id, store.spec(id)?, program)?;
+    Ok(Glance {
+        summary: (&evidence.report_without_tests(planner.as_ref(), &cut)).into(),
+        overview: evidence.overview(store, planner.as_ref(), &cut),
+        progress: Some(evidence.progress(planner.as_mut(), Allotment::default())),
+    })
+}
+
+/// Of a job that has no stored end.
+fn cut_of(state: JobState) -> Cut {
+    if state == JobState::Running { Cut::StillRunning } else { Cut::Interrupted }
 }
 
 impl Evidence {
     /// There is no planner until the suite is listed.
     pub fn load(store: &Store, id: JobId, spec: JobSpec, program: &str) -> Result<(Self, Option<Planner>), Error> {
         let (policy, program) = (spec.stopping_policy().map_err(invalid)?, program.to_owned());
-        let (listing, description, elapsed, uncollected) = Default::default();
-        let mut evidence = Self { id, spec, listing, description, elapsed, policy, uncollected, program };
+        let (listing, description, elapsed, uncollected, changed) = Default::default();
+        let mut evidence = Self { id, spec, listing, description, elapsed, policy, uncollected, changed, program };
         let Some(listing) = store.listing(id)? else { return Ok((evidence, None)) };
         let mut planner = evidence.plan(listing, MAX_TESTS)?;
         store.each_run(id, |record| {
@@ -78,6 +119,12 @@ impl Evidence {
                 .map(|module| format!("\n{} could not be collected: {}", module.subject, module.message));
             invalid(format_args!("{error}{}", unloaded.collect::<String>()))
         })?;
+        if self.spec.change.is_some() {
+            let is_changed = |test: &TestIx| listing.changed.binary_search(&test.0).is_ok();
+            let changed: Vec<TestIx> = question.suite.indices().filter(is_changed).collect();
+            self.changed = changed.iter().map(|&test| question.suite.id(test).to_owned()).collect();
+            question.narrow_to(&changed);
+        }
         question.notes.extend(listing.notes.iter().cloned());
         self.description.clone_from(&listing.description);
         // Workers draw the same orders only if they know of the user's pins.
@@ -102,6 +149,39 @@ impl Evidence {
         report
     }
 
+    pub fn progress(
+        &self,
+        planner: Option<&mut Planner>,
+        Allotment { slots, running, queued }: Allotment,
+    ) -> v1::Progress {
+        let planned = planner.map(Planner::progress).unwrap_or_default();
+        let useful_slots = if planned.serial { 1 } else { slots.max(1) };
+        v1::Progress {
+            description: self.description.clone(),
+            slots,
+            tests: planned.targets,
+            runs: planned.runs,
+            runs_going: running,
+            runs_waiting: planned.runs_waiting.saturating_add(queued),
+            rounds: planned.rounds,
+            rounds_left: planned.rounds_left,
+            isolated_left: planned.isolated_left,
+            investigating: planned.investigating,
+            concluded: planned.concluded,
+            seconds_left: planned.seconds_left.map(|seconds| seconds / f64::from(useful_slots)),
+        }
+    }
+
+    pub fn overview(&self, store: &Store, planner: Option<&Planner>, cut: &Cut) -> Overview {
+        let Some(planner) = planner else { return Overview::default() };
+        planner.overview(cut, &mut |test, run| self.replay(store, planner.suite(), test, run))
+    }
+
+    /// Marks the findings that the job's change is not to answer for.
+    pub fn excuse(&self, store: &Store, report: &mut Report) -> Result<(), Error> {
+        change::excuse(store, &self.spec, &self.changed, &mut report.tests)
+    }
+
     /// Its runs must be stored first.
     pub fn chronicle<'a>(&self, store: &Store, planner: &'a Planner, report: &Report) -> Result<Chronicle<'a>, Error> {
         let mut chronicler = Chronicler::new(planner, store.job(self.id)?.create_unix_millis);
@@ -109,8 +189,7 @@ impl Evidence {
             chronicler.add(record);
             Ok::<_, StoreError>(())
         })?;
-        let folder = self.spec.execution.as_ref().map_or("", |execution| &execution.project_dir);
-        let provenance = crate::history::provenance(self.spec.provenance.clone(), folder)?;
+        let provenance = crate::history::provenance_of(&self.spec)?;
         Ok(Chronicle { provenance, suite: planner.suite(), recording: chronicler.finish(&report.tests) })
     }
 

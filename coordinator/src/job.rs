@@ -57,7 +57,7 @@ impl Job {
         if findings.is_empty() && began < self.progress_due {
             return;
         }
-        let progress = Some(self.progress(planner, allotment));
+        let progress = Some(self.evidence.progress(planner, allotment));
         self.progress_due = began + (began.elapsed() * PROGRESS_SHARE).min(Duration::from_secs(10));
         self.view.send_if_modified(|view| {
             let has_news = !findings.is_empty() || view.job.progress != progress;
@@ -78,25 +78,6 @@ impl Job {
             Finding::Note(note) => Kind::Note(note),
         });
         kinds.map(|kind| v1::Finding { kind: Some(kind) }).collect()
-    }
-
-    fn progress(&self, planner: Option<&mut Planner>, Allotment { slots, running, queued }: Allotment) -> v1::Progress {
-        let planned = planner.map(Planner::progress).unwrap_or_default();
-        let useful_slots = if planned.serial { 1 } else { slots.max(1) };
-        v1::Progress {
-            description: self.evidence.description.clone(),
-            slots,
-            tests: planned.targets,
-            runs: planned.runs,
-            runs_going: running,
-            runs_waiting: planned.runs_waiting.saturating_add(queued),
-            rounds: planned.rounds,
-            rounds_left: planned.rounds_left,
-            isolated_left: planned.isolated_left,
-            investigating: planned.investigating,
-            concluded: planned.concluded,
-            seconds_left: planned.seconds_left.map(|seconds| seconds / f64::from(useful_slots)),
-        }
     }
 
     /// Lets go of the job, and only then tells its watchers, who may want to resume it.

@@ -11,7 +11,7 @@ pub mod store;
 
 use std::{sync::Arc, time::Duration};
 
-pub use evidence::report_of;
+pub use evidence::{overview_of, report_of};
 use flakesift_core::suite::MAX_TESTS;
 use flakesift_snapshot::Blobs;
 use tokio::sync::{Semaphore, mpsc, oneshot};

@@ -5,6 +5,7 @@
 
 pub mod cluster;
 pub mod evidence;
+pub mod gate;
 pub mod history;
 mod investigate;
 pub mod observed;
@@ -12,6 +13,7 @@ pub mod order;
 pub mod outcome;
 pub mod plan;
 pub mod policy;
+pub mod quarantine;
 pub mod random;
 pub mod report;
 pub mod run;

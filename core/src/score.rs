@@ -49,6 +49,12 @@ impl Prior {
         }
     }
 
+    /// The logarithm of the posterior's density at `rate`, but for a constant.
+    pub fn ln_density(self, tally: Tally, rate: f64) -> f64 {
+        let (alpha, beta) = (self.alpha + f64::from(tally.failed), self.beta + f64::from(tally.passed));
+        (alpha - 1.0) * rate.ln() + (beta - 1.0) * (-rate).ln_1p()
+    }
+
     /// The fewest straight passes, at least one, that make the interval at most `1 - confidence` wide.
     pub fn passes_needed(self, confidence: f64) -> u32 {
         let enough = |passed| self.posterior(Tally { passed, failed: 0 }).confidence() >= confidence;
@@ -71,8 +77,9 @@ impl Default for Prior {
 }
 
 /// What is believed of a failure rate, with its 95% credible interval.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Posterior {
+    #[serde(rename = "failure_rate")]
     pub mean: f64,
     pub variance: f64,
     pub lower: f64,

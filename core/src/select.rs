@@ -4,7 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use wildmatch::WildMatch;
 
-use crate::suite::{Anchor, Pin, Suite, TestIx};
+use crate::{
+    report::counted,
+    suite::{Anchor, Pin, Suite, TestIx},
+};
 
 /// The user's words, before the suite is known.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,9 +26,26 @@ pub struct Question {
     pub suite: Suite,
     /// The tests to judge, in their original order.
     pub targets: Vec<TestIx>,
+    /// Other tests, which are watched for being their victims, and judged only if they fail. In the same order.
+    pub bystanders: Vec<TestIx>,
     /// An order to try first. May be empty.
     pub order: Vec<TestIx>,
     pub notes: Vec<String>,
+}
+
+impl Question {
+    /// Keeps the targets that are among `changed`, which rise, and makes all other tests bystanders.
+    pub fn narrow_to(&mut self, changed: &[TestIx]) {
+        self.targets.retain(|test| changed.binary_search(test).is_ok());
+        if self.targets.is_empty() {
+            return self.notes.push("No test is new or in a changed file, so none was run.".into());
+        }
+        self.bystanders = self.suite.indices().filter(|test| self.targets.binary_search(test).is_err()).collect();
+        self.notes.extend((!self.bystanders.is_empty()).then(|| {
+            let (targets, others) = (counted(self.targets.len(), "test"), counted(self.bystanders.len(), "other"));
+            format!("Judging {targets} of the change. The first rounds also watch {others} for victims.")
+        }));
+    }
 }
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
@@ -69,7 +89,7 @@ impl Selection {
         let pins = pins.collect::<Result<_, _>>()?;
         let (order, notes) = self.resolve_order(&suite)?;
         drop(names);
-        Ok(Question { suite: suite.with_pins(pins), targets, order, notes })
+        Ok(Question { suite: suite.with_pins(pins), targets, bystanders: Vec::new(), order, notes })
     }
 
     fn resolve_order(&self, suite: &Suite) -> Result<(Vec<TestIx>, Vec<String>), SelectionError> {
@@ -110,6 +130,12 @@ pub fn matching<'a>(ids: impl Iterator<Item = &'a str> + Clone, pattern: &str) -
         ids.clone().enumerate().filter(|(_, id)| rule(id)).map(|(index, _)| index).collect()
     };
     rules.into_iter().map(found).find(|found| !found.is_empty()).unwrap_or_default()
+}
+
+/// As [`matching`], or else those with that name, or else with that part.
+pub fn named<'a>(ids: impl Iterator<Item = &'a str> + Clone, pattern: &str) -> Vec<usize> {
+    let ways = [pattern.to_owned(), format!("*::{pattern}"), format!("*#{pattern}"), format!("*{pattern}*")];
+    ways.iter().map(|pattern| matching(ids.clone(), pattern)).find(|found| !found.is_empty()).unwrap_or_default()
 }
 
 /// An id to show beside a pattern that matched nothing.

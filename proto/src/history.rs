@@ -257,6 +257,7 @@ impl v1::TriagedFailure {
             before: Some(triage.before.into()),
             settled: triage.is_settled,
             part_of: String::new(),
+            quarantined_as: String::new(),
         }
     }
 }

@@ -62,3 +62,14 @@ impl From<v1::Selection> for Selection {
         Self { targets, pins, order, may_be_absent }
     }
 }
+
+impl v1::Job {
+    /// Its tests, those that are flaky, broken and undecided, and its runs, as far as they are known.
+    pub fn numbers(&self) -> [Option<u64>; 5] {
+        let progress = self.progress.as_ref().filter(|progress| progress.tests > 0);
+        match self.counts {
+            Some(counts) => [counts.tests, counts.flaky, counts.broken, counts.undecided, counts.runs].map(Some),
+            None => [progress.map(|so_far| so_far.tests.into()), None, None, None, progress.map(|so_far| so_far.runs)],
+        }
+    }
+}

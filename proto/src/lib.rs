@@ -3,6 +3,7 @@
 mod history;
 mod job;
 mod listing;
+mod overview;
 mod report;
 mod run;
 
@@ -31,7 +32,10 @@ pub use self::{
     generated::{v1, worker::v1 as worker},
     history::{decode_level, encode_level},
     job::{decode_mode, encode_mode},
-    report::{decode_kind, decode_state, decode_verdict, encode_kind, encode_state, encode_verdict},
+    report::{
+        decode_cause, decode_kind, decode_state, decode_verdict, encode_cause, encode_kind, encode_state,
+        encode_verdict,
+    },
     run::{decode_status, encode_status},
 };
 

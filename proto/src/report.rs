@@ -1,8 +1,8 @@
 use flakesift_core::{
     outcome::Tally,
     report::{
-        Arm, Basis, Cost, DeeperJob, Experiment, FailureCount, JobState, Kind, Outcomes, PolicySummary, Report,
-        Reproduce, SCHEMA, Score, StopCode, Stopped, TestReport, UpperByMode, Verdict,
+        Arm, Basis, Cause, Cost, DeeperJob, Excuse, ExcuseCode, Experiment, FailureCount, JobState, Kind, Orders,
+        Outcomes, PolicySummary, Report, Reproduce, SCHEMA, Score, StopCode, Stopped, TestReport, UpperByMode, Verdict,
     },
     score::Prior,
 };
@@ -20,13 +20,21 @@ paired_enums!(encode_basis, decode_basis, "basis", Basis, v1::Basis, { Confirmed
 paired_enums!(encode_kind, decode_kind, "kind", Kind, v1::Kind, { Victim => Victim, Brittle => Brittle });
 
 /// Open sets travel as their words in the JSON report. `None` is the empty word.
-fn word(value: impl Serialize) -> String {
+pub(crate) fn word(value: impl Serialize) -> String {
     serde_json::to_value(value).ok().and_then(|word| Some(word.as_str()?.to_owned())).unwrap_or_default()
 }
 
 /// Nothing for a word that a later release added.
-fn meaning<T: DeserializeOwned>(word: String) -> Option<T> {
+pub(crate) fn meaning<T: DeserializeOwned>(word: String) -> Option<T> {
     Some(word).filter(|word| !word.is_empty()).and_then(|word| serde_json::from_value(word.into()).ok())
+}
+
+pub fn encode_cause(cause: Option<Cause>) -> String {
+    word(cause)
+}
+
+pub fn decode_cause(word: String) -> Option<Cause> {
+    meaning(word)
 }
 
 impl From<&Report> for v1::Summary {
@@ -122,8 +130,14 @@ impl From<TestReport> for v1::TestResult {
             passing_command,
             replay_file,
         };
+        let (failing_order, passing_order) = test.orders.map(|both| (both.failing.into(), both.passing.into())).unzip();
+        let (excuse_code, excuse_message) = test.excuse.map(|own| (word(own.code), own.message)).unwrap_or_default();
         Self {
             id,
+            failing_order,
+            passing_order,
+            excuse_code,
+            excuse_message,
             verdict: encode_verdict(test.verdict),
             flaky,
             basis: encode_basis(test.basis),
@@ -183,8 +197,17 @@ impl TryFrom<v1::TestResult> for TestReport {
             passing_command,
             replay_file,
         };
+        let orders = wire.failing_order.zip(wire.passing_order).and_then(|(failing, passing)| {
+            Some(Box::new(Orders { failing: failing.try_into().ok()?, passing: passing.try_into().ok()? }))
+        });
+        // An excuse of a later release is still one.
+        let code = Some(wire.excuse_code)
+            .filter(|code| !code.is_empty())
+            .map(|code| meaning(code).unwrap_or(ExcuseCode::Known));
         Ok(Self {
             id,
+            orders,
+            excuse: code.map(|code| Excuse { code, message: wire.excuse_message }),
             verdict: decode_verdict(wire.verdict)?,
             flaky,
             basis: decode_basis(wire.basis)?,

@@ -1,7 +1,8 @@
-//! Reads the test reports of other tools: JUnit XML and TAP.
+//! Reads the test reports of other tools: JUnit XML, TAP and tables of outcomes.
 
 pub mod identity;
 pub mod junit;
+pub mod matrix;
 pub mod tap;
 pub mod text;
 

@@ -23,7 +23,7 @@ use crate::{
     Pulse,
     fork_server::{Fork, ForkServers},
     late_reports::{Attempt, LateReports},
-    runners::{self, Plan, Runner, Site, Stage},
+    runners::{self, Changes, Naming, Plan, Runner, Site, Stage},
     sandbox::{Place, Sandbox, Scratch, Unavailable},
     supervise::{Gate, Supervised, Watch, supervise},
     transcript::{Death, Transcript},
@@ -70,6 +70,7 @@ pub struct Executor {
     /// `None` where runs cannot be forked. It goes first, since a dropped sandbox waits for its processes.
     forks: Option<ForkServers>,
     runner: Box<dyn Runner>,
+    naming: Naming,
     sandbox: Arc<Sandbox>,
     project: PathBuf,
     /// The user's own folder, if the project is a checkout of another commit.
@@ -90,7 +91,7 @@ impl Executor {
             let project = std::fs::canonicalize(&execution.project_dir)
                 .with_context(|| format!("cannot open the project folder {}", execution.project_dir))?;
             let scratch = Scratch::create()?;
-            let (runner, notes) = runners::open(&Site::new(&execution, &project, &scratch, builds, abandoned))?;
+            let (runner, naming, notes) = runners::open(&Site::new(&execution, &project, &scratch, builds, abandoned))?;
             let sandbox = Sandbox::probe(&execution, &project, scratch, runner.habits())?;
             let forks =
                 (runner.abilities().forks && sandbox.can_undo() && !execution.no_fork).then(ForkServers::default);
@@ -98,6 +99,7 @@ impl Executor {
             Ok(Self {
                 forks,
                 runner,
+                naming,
                 sandbox: Arc::new(sandbox),
                 project,
                 work_tree: execution.work_tree,
@@ -122,7 +124,8 @@ impl Executor {
         self.sandbox.offers()
     }
 
-    pub async fn list(&self, slot: u32) -> Result<Listing, Trouble> {
+    /// `changed_files` are those of the change that the job is about.
+    pub async fn list(&self, slot: u32, changed_files: &[String]) -> Result<Listing, Trouble> {
         let Isolation { overlay, private_network } = self.isolation();
         let place =
             Place { slot, run: 0, isolation: Isolation { overlay, private_network: false }, loads_everything: true };
@@ -149,7 +152,11 @@ impl Executor {
             )));
         }
         let uncollected = uncollected.into_iter().map(Into::into).collect();
-        Ok(Listing { uncollected, notes, description: name, hints, ..Listing::default() }.with_suite(&suite))
+        let changes = Changes { project: &self.project, files: changed_files.iter().map(String::as_str).collect() };
+        let is_changed =
+            |&test: &TestIx| !changed_files.is_empty() && (self.naming.is_changed)(suite.id(test), &changes);
+        let changed = suite.indices().filter(is_changed).map(|test| test.0).collect();
+        Ok(Listing { uncollected, changed, notes, description: name, hints, ..Listing::default() }.with_suite(&suite))
     }
 
     pub async fn run(&self, request: &Request<'_>) -> Result<RunResult, Trouble> {

@@ -19,7 +19,7 @@ mod workspace;
 
 pub use executor::{Executor, Request, Trouble};
 pub use pulse::Pulse;
-pub use runners::runner_names;
+pub use runners::{Naming, Skip, naming_of, runner_names};
 pub use session::{Options, Stop, serve};
 pub use workspace::Workspaces;
 

@@ -1,7 +1,6 @@
 //! The files that `flakesift export` writes.
 
 use std::{
-    borrow::Cow,
     fs::File,
     io::{self, BufWriter, Write},
     path::PathBuf,
@@ -9,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use flakesift_pages::reports::inert;
 use flakesift_proto::{v1, word};
 use serde::Serialize;
 
@@ -183,10 +183,4 @@ impl Rows {
     pub fn finish(&mut self) -> Result<()> {
         self.out.as_mut().map_or(Ok(()), Write::flush).with_context(|| self.complaint())
     }
-}
-
-/// A spreadsheet takes a cell with one of these starts for a formula, and with an apostrophe before it for text.
-fn inert(cell: &str) -> Cow<'_, [u8]> {
-    let is_formula = cell.starts_with(['\t', '\r', '\n']) || cell.trim_start().starts_with(['=', '+', '-', '@']);
-    if is_formula { [b"'", cell.as_bytes()].concat().into() } else { cell.as_bytes().into() }
 }

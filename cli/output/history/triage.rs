@@ -9,6 +9,11 @@ use crate::output::text::{clean, failure, note};
 
 const MOST_LISTED: usize = 50;
 
+/// Those of tests that are not quarantined.
+pub fn counting(failures: &[v1::TriagedFailure]) -> impl Iterator<Item = &v1::TriagedFailure> {
+    failures.iter().filter(|failure| failure.quarantined_as.is_empty())
+}
+
 pub fn summary(
     head: &v1::Revision,
     tests: u32,
@@ -23,7 +28,7 @@ pub fn summary(
             counted(failures.len() - MOST_LISTED, "more failure")
         );
     }
-    let count = |judgement| failures.iter().filter(|failure| failure.judgement() == judgement).count();
+    let count = |judgement| counting(failures).filter(|failure| failure.judgement() == judgement).count();
     text.extend(notes.iter().map(|text| note(text) + "\n"));
     if count(Judgement::Unknown) > 0 && !has_rerun {
         text += &(note("--rerun settles unknown failures, by running their tests here and at the base.") + "\n");
@@ -37,7 +42,11 @@ pub fn summary(
             counted(count(Judgement::KnownFlake), "known flake")
         ),
     };
-    text + &format!("{} at {}: {found}.\n", counted(tests, "test"), clean(&head.name()))
+    let quarantined = match failures.len() - counting(failures).count() {
+        0 => String::new(),
+        tests => format!(", {tests} quarantined"),
+    };
+    text + &format!("{} at {}: {found}{quarantined}.\n", counted(tests, "test"), clean(&head.name()))
 }
 
 fn of_failure(triaged: &v1::TriagedFailure) -> String {
@@ -61,6 +70,7 @@ fn of_failure(triaged: &v1::TriagedFailure) -> String {
         error.map(|error| labelled("error", &error)).unwrap_or_default(),
         labelled("chance", &odds),
         labelled("reason", &clean(&triaged.reason)),
+        if triaged.quarantined_as.is_empty() { String::new() } else { labelled("excused", "It is quarantined.") },
     ]
     .concat()
 }

@@ -6,7 +6,7 @@ use flakesift_core::{
     cluster::Ended,
     plan::Cut,
     policy::Limits,
-    report::{JobState, Report},
+    report::{JobState, Overview, Report},
 };
 use flakesift_proto::{
     v1::{self, JobSpec},
@@ -17,6 +17,7 @@ use super::Engine;
 use crate::{
     Error,
     evidence::Evidence,
+    history::change,
     invalid,
     job::Job,
     store::{Claim, JobId},
@@ -80,9 +81,10 @@ impl Engine {
         Ok(described)
     }
 
-    pub(super) fn take_listing(&mut self, id: JobId, listing: Listing) {
+    pub(super) fn take_listing(&mut self, id: JobId, mut listing: Listing) {
         let Some(Job { evidence, .. }) = self.jobs.get_mut(&id) else { return };
-        let planned = evidence.plan(listing, self.config.most_tests).and_then(|planner| {
+        let planned = change::add_new_tests(&self.store, &evidence.spec, &mut listing).and_then(|()| {
+            let planner = evidence.plan(listing, self.config.most_tests)?;
             self.store.set_listing(id, &evidence.listing)?;
             Ok(planner)
         });
@@ -111,7 +113,11 @@ impl Engine {
             let mut report = job.evidence.report(&self.store, planner.as_ref(), &cut);
             report.notes.extend(notes);
             let chronicle = planner.as_ref().map(|planner| job.evidence.chronicle(&self.store, planner, &report));
-            let stored = chronicle.transpose().and_then(|chronicle| Ok(self.store.end_job(id, &report, chronicle)?));
+            let stored = chronicle.transpose().and_then(|chronicle| {
+                job.evidence.excuse(&self.store, &mut report)?;
+                let overview = job.evidence.overview(&self.store, planner.as_ref(), &cut).with_excuses_of(&report);
+                Ok(self.store.end_job(id, &report, overview, chronicle)?)
+            });
             drop(planner);
             if let Err(error) = &stored {
                 self.store_failures += 1;
@@ -143,6 +149,12 @@ impl Engine {
     }
 
     /// For the same jobs as [`Self::describe`].
+    pub fn overview(&mut self, id: JobId) -> Option<Overview> {
+        let Some(job) = self.jobs.get(&id) else { return Some(Overview::of(&self.unstored(id)?.1)) };
+        Some(job.evidence.overview(&self.store, self.scheduler.planner(id).as_deref(), &Cut::StillRunning))
+    }
+
+    /// For the same jobs as [`Self::describe`].
     pub fn results(&mut self, id: JobId, wanted: Range<usize>) -> Option<Vec<v1::TestResult>> {
         let Some(job) = self.jobs.get(&id) else {
             return Some(
@@ -158,7 +170,7 @@ impl Engine {
             );
         };
         let Some(planner) = self.scheduler.planner(id) else { return Some(Vec::new()) };
-        let tests = planner.targets().iter().skip(wanted.start).take(wanted.len());
-        Some(tests.map(|&test| job.evidence.test_report(&self.store, planner, test).into()).collect())
+        let tests = planner.judged().into_iter().skip(wanted.start).take(wanted.len());
+        Some(tests.map(|test| job.evidence.test_report(&self.store, planner, test).into()).collect())
     }
 }

@@ -177,6 +177,9 @@ impl Engine {
         }
         self.commit();
         for (&id, job) in &mut self.jobs {
+            if matches!(self.config.workers, Workers::InThisProcess { .. }) && self.store.is_asked_to_cancel(id) {
+                self.scheduler.cut(id, Cut::Interrupted);
+            }
             let allotment = self.scheduler.allotment(id);
             job.publish(&self.store, self.scheduler.planner(id), allotment);
         }

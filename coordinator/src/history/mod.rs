@@ -1,8 +1,10 @@
 //! Answers to questions about a project's history. Each runs on a thread that may block.
 
+pub mod change;
 pub mod files;
 pub mod import;
 pub mod questions;
+pub mod standings;
 pub mod triage;
 
 use flakesift_proto::v1;
@@ -16,6 +18,8 @@ use crate::{
 
 const DEFAULT_PROJECT: &str = "default";
 const MOST_NAMED_PROJECTS: usize = 10;
+/// A test that has run at none of this many latest commits is taken to be gone.
+const LIVE_COMMITS: usize = 100;
 
 /// Takes each message of an answer. It fails once the caller has gone.
 pub type Sink<'a, T> = &'a mut dyn FnMut(T) -> Result<(), Error>;
@@ -69,6 +73,10 @@ pub fn provenance(given: Option<v1::Provenance>, folder: &str) -> Result<v1::Pro
         provenance.project = folder.rsplit('/').find(|part| !part.is_empty()).unwrap_or(DEFAULT_PROJECT).to_owned();
     }
     Ok(provenance)
+}
+
+pub fn provenance_of(job: &v1::JobSpec) -> Result<v1::Provenance, Error> {
+    provenance(job.provenance.clone(), job.execution.as_ref().map_or("", |execution| &execution.project_dir))
 }
 
 pub fn project_name(given: &str) -> &str {

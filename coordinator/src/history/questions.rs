@@ -1,6 +1,6 @@
 //! The questions that only read.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use flakesift_core::{
     history::{
@@ -14,22 +14,19 @@ use flakesift_core::{
 };
 use flakesift_proto::{decode_level, v1};
 
-use super::{Pages, Sink, existing, scoped};
+use super::{LIVE_COMMITS, Pages, Sink, existing, scoped};
 use crate::{
     Error, invalid,
     store::{Reader, Store},
 };
 
 const MOST_MATCHES: usize = 10;
-/// A test that has run at none of this many latest commits is taken to be gone.
-const LIVE_COMMITS: usize = 100;
 const MOST_BISECTED: usize = 100_000;
 const LEAST_PROBABILITY: f64 = 1e-4;
 
 fn criteria(reader: &Reader, asked: Option<v1::StabilityCriteria>) -> Result<(Criteria, Option<v1::Project>), Error> {
     let (v1::StabilityCriteria { window, threshold }, project) = (asked.unwrap_or_default(), reader.project.as_ref());
-    let criteria =
-        project.map(|project| project.criteria()).unwrap_or_default().with(window, threshold).map_err(invalid)?;
+    let criteria = reader.criteria().with(window, threshold).map_err(invalid)?;
     Ok((criteria, project.map(|project| project.describe(criteria))))
 }
 
@@ -70,8 +67,7 @@ pub fn unstable(
 ) -> Result<(), Error> {
     let reader = existing(store, &request.scope)?;
     let ((criteria, mut project), mut tests) = (criteria(&reader, request.criteria)?, Vec::new());
-    let places: BTreeSet<u32> = reader.recordings.iter().map(|recorded| recorded.place).collect();
-    let oldest_live = places.into_iter().nth_back(LIVE_COMMITS - 1).unwrap_or(0);
+    let oldest_live = reader.start_of_latest(LIVE_COMMITS);
     reader.each(&reader.all_tests(), Some(criteria.window), |_, history| {
         let is_live = history.entries.last().is_some_and(|last| last.occasion.place >= oldest_live);
         let stability = Stability::of(&history, criteria)

@@ -106,6 +106,7 @@ pub fn triage(
     // With all their names, since a passing namesake may fit a runner's test better.
     let names = run.tests.iter().map(|(id, tested)| Name { id: "", reported: id, file: &tested.file });
     let numbers = reader.names.number(&names.collect::<Vec<_>>()).into_iter().zip(&run.tests);
+    let quarantined = reader.names.known_as(&request.quarantined);
     let failed: BTreeMap<u32, _> =
         numbers.filter(|(_, (_, tested))| tested.outcomes.iter().any(Outcome::is_failure)).collect();
     let reruns: Vec<Source> = request.rerun_jobs.iter().filter_map(|job| job.parse().ok()).map(Source::Job).collect();
@@ -124,7 +125,10 @@ pub fn triage(
             is_new: new_tests.contains(&history.id),
         }
         .judge();
-        judged.extend(triage.map(|triage| (reported, v1::TriagedFailure::of(&history.id, triage))));
+        let quarantined_as = quarantined.get(&test).map(|&id| id.to_owned()).unwrap_or_default();
+        judged.extend(triage.map(|triage| {
+            (reported, v1::TriagedFailure { quarantined_as, ..v1::TriagedFailure::of(&history.id, triage) })
+        }));
         Ok::<_, Error>(())
     })?;
 
@@ -136,7 +140,9 @@ pub fn triage(
         })
         .collect();
     let order = [v1::Judgement::Regression, v1::Judgement::Unknown, v1::Judgement::KnownFlake];
-    failures.sort_by_key(|failure| order.iter().position(|&judgement| judgement == failure.judgement()));
+    failures.sort_by_key(|failure| {
+        (!failure.quarantined_as.is_empty(), order.iter().position(|&judgement| judgement == failure.judgement()))
+    });
     Pages::new(&mut |files| v1::TriageResponse { files, failures: Vec::new() }, send).send_all(files.described)?;
     Pages::new(&mut |failures| v1::TriageResponse { files: Vec::new(), failures }, send).send_all(failures)
 }
@@ -152,6 +158,7 @@ fn entry(occasion: &Rc<Occasion>, outcome: &Outcome) -> Entry {
 
 /// A runner knows only the whole test, whose message has those of its subtests.
 fn as_part_of(whole: &v1::TriagedFailure, part: v1::TriagedFailure) -> v1::TriagedFailure {
-    let v1::TriagedFailure { id, r#type, message, signature, .. } = part;
-    v1::TriagedFailure { id, r#type, message, signature, part_of: whole.id.clone(), ..whole.clone() }
+    let v1::TriagedFailure { id, r#type, message, signature, quarantined_as, .. } = part;
+    let quarantined_as = if quarantined_as.is_empty() { whole.quarantined_as.clone() } else { quarantined_as };
+    v1::TriagedFailure { id, quarantined_as, r#type, message, signature, part_of: whole.id.clone(), ..whole.clone() }
 }

@@ -20,7 +20,7 @@ use super::connections::Admission;
 pub(super) const HEALTH_PATH: &str = "/healthz";
 const SHORTEST_TOKEN: usize = 16;
 /// All that the read token allows. Whatever else is added to the API needs the submit token until it is named here.
-const READING: [&str; 19] = [
+const READING: [&str; 20] = [
     "/flakesift.v1.AnalysisService/Classify",
     "/flakesift.v1.AnalysisService/Score",
     "/flakesift.v1.ClusterService/GetLimits",
@@ -35,6 +35,7 @@ const READING: [&str; 19] = [
     "/flakesift.v1.HistoryService/SampleHistories",
     "/flakesift.v1.HistoryService/Triage",
     "/flakesift.v1.JobService/GetJob",
+    "/flakesift.v1.JobService/GetOverview",
     "/flakesift.v1.JobService/GetReplay",
     "/flakesift.v1.JobService/ListJobs",
     "/flakesift.v1.JobService/ListResults",
@@ -109,11 +110,12 @@ impl Tokens {
         matches.into_iter().find(|(_, found)| bool::from(*found)).map(|(role, _)| role)
     }
 
-    fn check(&self, headers: &HeaderMap, needed: Role) -> Result<(), Status> {
+    /// `session` is the role of a browser that has signed in.
+    fn check(&self, headers: &HeaderMap, session: Option<Role>, needed: Role) -> Result<(), Status> {
         let header = headers.get(header::AUTHORIZATION).and_then(|header| header.to_str().ok()?.split_once(' '));
         let token = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
         let wanted = needed.token_name();
-        match token.map(|token| self.role_of(token.as_bytes())) {
+        match session.map(Some).or_else(|| token.map(|token| self.role_of(token.as_bytes()))) {
             _ if self.0.is_empty() => Ok(()),
             Some(Some(role)) if role == needed || (role, needed) == (Role::Submit, Role::Read) => Ok(()),
             Some(Some(role)) => Err(Status::permission_denied(format!(
@@ -141,8 +143,25 @@ impl Gate {
         Self { tokens, most_connections, refusals: AtomicU64::new(0) }
     }
 
-    fn check(&self, request: &Request) -> Result<(), Status> {
-        let Some(needed) = Role::needed_for(request.uri().path()) else { return Ok(()) };
+    /// It has no tokens.
+    pub fn is_open(&self) -> bool {
+        self.tokens.0.is_empty()
+    }
+
+    pub fn role_of(&self, token: &str) -> Option<Role> {
+        self.tokens.role_of(token.as_bytes())
+    }
+
+    pub fn permits(&self, headers: &HeaderMap, session: Option<Role>, needed: Role) -> bool {
+        self.tokens.check(headers, session, needed).is_ok()
+    }
+
+    pub fn count_refusal(&self, path: &str, reason: &str) {
+        self.refusals.fetch_add(1, Ordering::Relaxed);
+        tracing::debug!(path, reason, "refused a request");
+    }
+
+    pub fn admit(&self, request: &Request, session: Option<Role>, needed: Role) -> Result<(), Status> {
         let extensions = request.extensions();
         let admission = extensions.get::<Admission>().or_else(|| extensions.get().map(TlsConnectInfo::get_ref));
         if admission.is_some_and(|admission| admission.is_over_the_limit) {
@@ -151,24 +170,31 @@ impl Gate {
                 self.most_connections
             )));
         }
-        self.tokens.check(request.headers(), needed)?;
+        self.tokens.check(request.headers(), session, needed)?;
         admission.into_iter().for_each(Admission::trust);
         Ok(())
     }
 }
 
 pub(super) async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
-    let Err(refusal) = gate.check(&request) else { return next.run(request).await };
-    gate.refusals.fetch_add(1, Ordering::Relaxed);
-    tracing::debug!(path = request.uri().path(), reason = refusal.message(), "refused a request");
+    let refusal = Role::needed_for(request.uri().path()).and_then(|needed| gate.admit(&request, None, needed).err());
+    let Some(refusal) = refusal else { return next.run(request).await };
+    gate.count_refusal(request.uri().path(), refusal.message());
     if request.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
     {
         return refusal.into_http();
     }
-    let status = match refusal.code() {
+    let status = http_status(refusal.code());
+    (status, [(header::WWW_AUTHENTICATE, "Bearer")], format!("{}\n", refusal.message())).into_response()
+}
+
+pub(super) fn http_status(code: Code) -> StatusCode {
+    match code {
+        Code::InvalidArgument => StatusCode::BAD_REQUEST,
         Code::Unauthenticated => StatusCode::UNAUTHORIZED,
         Code::PermissionDenied => StatusCode::FORBIDDEN,
-        _ => StatusCode::SERVICE_UNAVAILABLE,
-    };
-    (status, [(header::WWW_AUTHENTICATE, "Bearer")], format!("{}\n", refusal.message())).into_response()
+        Code::NotFound => StatusCode::NOT_FOUND,
+        Code::ResourceExhausted | Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    }
 }

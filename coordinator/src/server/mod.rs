@@ -1,8 +1,9 @@
-//! Offers a coordinator on the network: gRPC on one listener, and metrics over HTTP on another.
+//! Offers a coordinator on the network: gRPC on one listener, and the dashboard and metrics over HTTP on another.
 
 mod connections;
 mod gate;
 mod metrics;
+mod web;
 
 use axum::{Router, middleware::from_fn_with_state, routing::get};
 use flakesift_proto::{
@@ -43,6 +44,8 @@ pub enum ServerError {
     #[error(transparent)]
     Transport(#[from] tonic::transport::Error),
     #[error(transparent)]
+    Listener(#[from] std::io::Error),
+    #[error(transparent)]
     Reflection(#[from] tonic_reflection::server::Error),
 }
 
@@ -61,6 +64,7 @@ pub struct Server {
     coordinator: Coordinator,
     gate: Arc<Gate>,
     transport: tonic::transport::Server,
+    has_tls: bool,
     health: HealthReporter,
 }
 
@@ -71,11 +75,12 @@ impl Server {
             .http2_keepalive_interval(Some(KEEP_ALIVE))
             .http2_keepalive_timeout(Some(KEEP_ALIVE))
             .max_concurrent_streams(MOST_CALLS_PER_CONNECTION);
+        let has_tls = tls.is_some();
         if let Some(tls) = tls {
             transport = transport.tls_config(tls.timeout(KEEP_ALIVE)).map_err(ServerError::Tls)?;
         }
         let gate = Gate::new(tokens, coordinator.config.most_connections).into();
-        Ok(Self { coordinator, gate, transport, health: HealthReporter::new() })
+        Ok(Self { coordinator, gate, transport, has_tls, health: HealthReporter::new() })
     }
 
     /// Serves until it is dropped.
@@ -91,14 +96,21 @@ impl Server {
             .add_service(tonic_health::pb::health_server::HealthServer::new(health))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
-        self.serve(self.transport.clone(), routes.into_axum_router(), listener).await
+        let guard = from_fn_with_state(self.gate.clone(), gate::guard);
+        self.serve(self.transport.clone(), routes.into_axum_router().layer(guard), listener).await
     }
 
-    /// Serves `/metrics` and `/healthz` until it is dropped.
+    /// Serves the dashboard, `/metrics` and `/healthz` until it is dropped.
     pub async fn serve_http(&self, listener: TcpListener) -> Result<(), ServerError> {
-        let router =
-            Router::new().route("/metrics", get(metrics::scrape)).route(gate::HEALTH_PATH, get(metrics::health));
-        let router = router.with_state((self.coordinator.clone(), self.gate.clone()));
+        let (coordinator, gate, address) = (self.coordinator.clone(), self.gate.clone(), listener.local_addr()?);
+        let monitoring = Router::new()
+            .route("/metrics", get(metrics::scrape))
+            .route(gate::HEALTH_PATH, get(metrics::health))
+            .route_layer(from_fn_with_state(gate.clone(), gate::guard))
+            .with_state((coordinator.clone(), gate.clone()));
+        let listening =
+            web::Listening { port: address.port(), is_loopback: address.ip().is_loopback(), has_tls: self.has_tls };
+        let router = web::router(coordinator, gate, listening).merge(monitoring);
         self.serve(self.transport.clone().accept_http1(true), router, listener).await
     }
 
@@ -119,8 +131,7 @@ impl Server {
         router: Router,
         listener: TcpListener,
     ) -> Result<(), ServerError> {
-        let guarded = router.layer(from_fn_with_state(self.gate.clone(), gate::guard));
         let incoming = connections::accept(listener, self.coordinator.config.most_connections);
-        Ok(transport.add_routes(guarded.into()).serve_with_incoming(incoming).await?)
+        Ok(transport.add_routes(router.into()).serve_with_incoming(incoming).await?)
     }
 }

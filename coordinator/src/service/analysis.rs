@@ -14,6 +14,7 @@ use flakesift_proto::{
     decode_mode, decode_status,
     v1::{self, analysis_service_server::AnalysisService},
 };
+use tokio::sync::OwnedSemaphorePermit;
 use tokio_stream::StreamExt;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -130,16 +131,20 @@ fn score(request: v1::ScoreRequest) -> Result<v1::ScoreResponse, Error> {
     Ok(v1::ScoreResponse { scores: request.tests.into_iter().map(score).collect::<Result<_, Error>>()? })
 }
 
+impl Coordinator {
+    pub(crate) fn turn_to_classify(&self) -> Result<OwnedSemaphorePermit, Status> {
+        let busy = "the coordinator is classifying all the matrices that it may. Try again later";
+        self.classifications.clone().try_acquire_owned().map_err(|_| Status::resource_exhausted(busy))
+    }
+}
+
 #[tonic::async_trait]
 impl AnalysisService for Coordinator {
     type ClassifyStream = Answers<v1::ClassifyResponse>;
     type ScoreStream = Answers<v1::ScoreResponse>;
 
     async fn classify(&self, request: Request<Streaming<v1::ClassifyRequest>>) -> Answer<Self::ClassifyStream> {
-        let busy = |_| {
-            Status::resource_exhausted("the coordinator is classifying all the matrices that it may. Try again later")
-        };
-        let turn = self.classifications.clone().try_acquire_owned().map_err(busy)?;
+        let turn = self.turn_to_classify()?;
         let mut requests = std::pin::pin!(without_silences(request.into_inner()));
         let mut intake = Intake::default();
         while let Some(request) = requests.try_next().await? {

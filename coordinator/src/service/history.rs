@@ -22,6 +22,14 @@ const LONGEST_WAIT_FOR_A_READER: Duration = Duration::from_secs(600);
 type Chunks = Box<dyn Iterator<Item = Result<v1::ReportChunk, Error>> + Send>;
 
 impl Coordinator {
+    pub(crate) async fn with_history_turn<T: Send + 'static>(
+        &self,
+        answer: impl FnOnce(&Store) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let turn = self.history_turns.clone().acquire_owned().await.map_err(|_| Error::Stopped)?;
+        self.in_background(move |this| answer(&this.store).inspect(|_| drop(turn))).await
+    }
+
     /// Waits for a turn, and streams what `answer` sends from a thread of its own.
     async fn stream<T: Send + 'static>(
         &self,
@@ -116,8 +124,7 @@ impl HistoryService for Coordinator {
     }
 
     async fn bisect(&self, request: Request<v1::BisectRequest>) -> Answer<v1::BisectResponse> {
-        let _turn = self.history_turns.acquire().await.map_err(|_| Error::Stopped)?;
-        Ok(Response::new(self.in_background(move |this| questions::bisect(&this.store, request.get_ref())).await?))
+        Ok(Response::new(self.with_history_turn(move |store| questions::bisect(store, request.get_ref())).await?))
     }
 
     async fn list_projects(&self, _: Request<v1::ListProjectsRequest>) -> Answer<v1::ListProjectsResponse> {

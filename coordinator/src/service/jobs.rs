@@ -8,9 +8,18 @@ use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
 use super::{Answer, Answers, check_labels, check_name, fitting, job_id};
-use crate::{Coordinator, Error, invalid, job::View, report_of, store::JobId};
+use crate::{
+    Coordinator, Error,
+    evidence::{Glance, glance_at},
+    invalid,
+    job::View,
+    report_of,
+    store::JobId,
+};
 
 const LARGEST_PAGE: usize = 1000;
+const MOST_CHANGED_FILES: usize = 100_000;
+const MOST_BASE_COMMITS: usize = 10_000;
 
 fn page_size(asked: u32) -> usize {
     if asked == 0 { LARGEST_PAGE } else { LARGEST_PAGE.min(asked as usize) }
@@ -29,6 +38,15 @@ fn check(spec: &v1::JobSpec) -> Result<(), Error> {
     check_labels(&spec.require)?;
     let Some(execution) = &spec.execution else { return Err(invalid("the spec has no execution")) };
     crate::history::provenance(spec.provenance.clone(), "")?;
+    if spec
+        .change
+        .as_ref()
+        .is_some_and(|change| change.files.len() > MOST_CHANGED_FILES || change.base_commits.len() > MOST_BASE_COMMITS)
+    {
+        return Err(invalid(format!(
+            "a change has at most {MOST_CHANGED_FILES} files and {MOST_BASE_COMMITS} commits. Judge the whole suite instead"
+        )));
+    }
     if execution.project_dir.len() > 4096 {
         return Err(invalid("the project's path is longer than 4,096 bytes"));
     }
@@ -43,10 +61,17 @@ fn check(spec: &v1::JobSpec) -> Result<(), Error> {
 }
 
 impl Coordinator {
-    async fn describe(&self, id: JobId) -> Result<v1::Job, Error> {
+    pub(crate) async fn describe(&self, id: JobId) -> Result<v1::Job, Error> {
         match self.ask(move |engine| engine.describe(id)).await? {
             Some(job) => Ok(job),
             None => self.in_background(move |this| Ok(this.store.job(id)?)).await,
+        }
+    }
+
+    pub(crate) async fn glance(&self, id: JobId) -> Result<Glance, Error> {
+        match self.ask(move |engine| engine.summary(id).zip(engine.overview(id))).await? {
+            Some((summary, overview)) => Ok(Glance { summary, overview, progress: None }),
+            None => self.in_background(move |this| glance_at(&this.store, id, this.config.program())).await,
         }
     }
 }
@@ -171,6 +196,11 @@ impl JobService for Coordinator {
         let next_page_token = if rest.is_empty() { String::new() } else { (start + results.len()).to_string() };
         results.retain(|result| verdicts.is_empty() || verdicts.contains(&result.verdict));
         Ok(Response::new(v1::ListResultsResponse { results, next_page_token }))
+    }
+
+    async fn get_overview(&self, request: Request<v1::GetOverviewRequest>) -> Answer<v1::GetOverviewResponse> {
+        let overview = self.glance(job_id(&request.get_ref().job)?).await?.overview;
+        Ok(Response::new(v1::GetOverviewResponse { overview: Some(overview.into()) }))
     }
 
     async fn get_replay(&self, request: Request<v1::GetReplayRequest>) -> Answer<v1::GetReplayResponse> {

@@ -21,7 +21,7 @@ use crate::{
 
 /// Under the 4 MiB that clients take by default.
 pub(crate) const PAGE_BYTES: usize = 3 << 20;
-const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+pub(crate) const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 const MOST_LABELS: usize = 64;
 const LONGEST_NAME: usize = 253;
 
@@ -47,7 +47,7 @@ impl From<Error> for Status {
     }
 }
 
-fn job_id(text: &str) -> Result<JobId, Status> {
+pub(crate) fn job_id(text: &str) -> Result<JobId, Status> {
     text.parse().map_err(Status::not_found)
 }
 

@@ -91,6 +91,7 @@ impl WorkerService for Coordinator {
                 execution: evidence.spec.execution.clone(),
                 seed: evidence.spec.seed,
                 listing: evidence.listing.clone(),
+                changed_files: evidence.spec.change.iter().flat_map(|change| change.files.clone()).collect(),
             })
         };
         self.ask(describe).await?.map(Response::new).ok_or_else(|| Status::not_found("the job is not running"))

@@ -41,7 +41,7 @@ impl Folder {
         // A job's variables and files may be secret.
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
         // A folder that has other files is the user's, and git should go on seeing those.
-        if fs::read_dir(&self.0)?.next().is_none() {
+        if self.0.ends_with(".flakesift") || fs::read_dir(&self.0)?.next().is_none() {
             fs::write(self.0.join(".gitignore"), "*\n")?;
         }
         let unfinished = self.0.join(format!("{FORMAT_FILE}.{}", std::process::id()));
@@ -64,7 +64,19 @@ impl Folder {
     }
 
     pub fn claim(&self, job: JobId) -> Result<Claim, StoreError> {
-        self.lock(&self.lock_of(job), |holder| StoreError::JobBusy(job, holder))
+        let claim = self.lock(&self.lock_of(job), |holder| StoreError::JobBusy(job, holder))?;
+        // There is seldom one, and it was meant for an earlier holder.
+        fs::remove_file(self.cancellation_of(job)).ok();
+        Ok(claim)
+    }
+
+    pub fn ask_to_cancel(&self, job: JobId) -> Result<(), StoreError> {
+        fs::write(self.cancellation_of(job), "").map_err(|error| self.unusable(&error))
+    }
+
+    /// While this file exists, the job's holder is asked to cancel it.
+    pub fn cancellation_of(&self, job: JobId) -> PathBuf {
+        self.locks().join(format!("{job}-cancel"))
     }
 
     pub fn own(&self) -> Result<Claim, StoreError> {

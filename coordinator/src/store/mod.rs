@@ -12,7 +12,12 @@ use std::{
 };
 
 pub use flakesift_core::cluster::JobId;
-use flakesift_core::{history::recording::Recording, report::Report, run::RunRecord, suite::Suite};
+use flakesift_core::{
+    history::recording::Recording,
+    report::{Overview, Report},
+    run::RunRecord,
+    suite::Suite,
+};
 use flakesift_proto::{
     v1::{self, JobSpec},
     worker::Listing,
@@ -35,7 +40,8 @@ const JOBS: ByJob = TableDefinition::new("jobs");
 const SPECS: ByJob = TableDefinition::new("specs");
 const LISTINGS: ByJob = TableDefinition::new("listings");
 const SUMMARIES: ByJob = TableDefinition::new("summaries");
-const BY_JOB: [ByJob; 4] = [JOBS, SPECS, LISTINGS, SUMMARIES];
+const OVERVIEWS: ByJob = TableDefinition::new("overviews");
+const BY_JOB: [ByJob; 5] = [JOBS, SPECS, LISTINGS, SUMMARIES, OVERVIEWS];
 /// Batches of a job's runs, in the order that they were recorded.
 const RUNS: ByPart = TableDefinition::new("runs");
 /// Pages of [`RESULTS_PER_PAGE`] tests.
@@ -104,7 +110,7 @@ impl Store {
 
     fn in_folder(folder: Folder) -> Result<Self, StoreError> {
         let store = Self { database: Database::new(folder.clone()), folder };
-        if store.database.read(|read| Ok(history::TABLES.into_iter().any(|table| read.open_table(table).is_err())))? {
+        if store.database.read(|read| Ok(read.open_table(OVERVIEWS).is_err()))? {
             store.database.write(|write| {
                 BY_JOB.into_iter().try_for_each(|table| write.open_table(table).map(drop))?;
                 BY_PART.into_iter().chain(history::TABLES).try_for_each(|table| write.open_table(table).map(drop))?;
@@ -190,9 +196,19 @@ impl Store {
         self.folder.claim(id)
     }
 
+    /// For a job that another process on this machine is running.
+    pub(crate) fn ask_to_cancel(&self, id: JobId) -> Result<(), StoreError> {
+        self.folder.ask_to_cancel(id)
+    }
+
+    pub(crate) fn is_asked_to_cancel(&self, id: JobId) -> bool {
+        self.folder.cancellation_of(id).exists()
+    }
+
     pub(crate) fn reopen_job(&self, id: JobId, spec: &JobSpec) -> Result<(), StoreError> {
         self.database.write(|write| {
             write.open_table(SUMMARIES)?.remove(id.0)?;
+            write.open_table(OVERVIEWS)?.remove(id.0)?;
             write.open_table(RESULTS)?.retain_in(parts(id), |_, _| false)?;
             write.open_table(SPECS)?.insert(id.0, &*spec.encode_to_vec())?;
             update_job(write, id, JobRecord::reopen)
@@ -200,8 +216,15 @@ impl Store {
     }
 
     /// The report is kept as it was, so that a later release, which may plan otherwise, still shows the same verdicts.
-    pub(crate) fn end_job(&self, id: JobId, report: &Report, chronicle: Option<Chronicle>) -> Result<(), StoreError> {
+    pub(crate) fn end_job(
+        &self,
+        id: JobId,
+        report: &Report,
+        overview: Overview,
+        chronicle: Option<Chronicle>,
+    ) -> Result<(), StoreError> {
         self.database.write(|write| {
+            write.open_table(OVERVIEWS)?.insert(id.0, &*flakesift_proto::compress(&v1::Overview::from(overview))?)?;
             chronicle.iter().try_for_each(|chronicle| history::record_job(write, id, chronicle))?;
             write.open_table(SUMMARIES)?.insert(id.0, &*v1::Summary::from(report).encode_to_vec())?;
             let mut pages = write.open_table(RESULTS)?;
@@ -215,6 +238,11 @@ impl Store {
     /// Nothing for a job that has not ended.
     pub(crate) fn summary(&self, id: JobId) -> Result<Option<v1::Summary>, StoreError> {
         self.get(SUMMARIES, id, |bytes| Ok(v1::Summary::decode(bytes)?))
+    }
+
+    /// Nothing for a job that has not ended.
+    pub(crate) fn overview(&self, id: JobId) -> Result<Option<Overview>, StoreError> {
+        self.get(OVERVIEWS, id, |bytes| Ok(flakesift_proto::decompress::<v1::Overview>(bytes)?.try_into()?))
     }
 
     pub(crate) fn results(&self, id: JobId, wanted: Range<usize>) -> Result<Vec<v1::TestResult>, StoreError> {

@@ -3,10 +3,12 @@
 pub mod bisect;
 pub mod changes;
 pub mod fisher;
+pub mod ranking;
 pub mod recording;
 pub mod sample;
 pub mod signature;
 pub mod stability;
+pub mod standing;
 pub mod sweep;
 pub mod timeline;
 pub mod triage;

@@ -4,14 +4,29 @@ use std::collections::HashMap;
 
 use crate::{
     outcome::{Failure, Mode, Status},
-    report::{Kind, Verdict},
+    report::{Cause, Kind, Verdict},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Judged {
     pub verdict: Verdict,
     pub kind: Option<Kind>,
     pub is_deterministic: bool,
+    pub cause: Option<Cause>,
+    pub culprit: Vec<String>,
+    /// Among the tests of the job's report.
+    pub position: u32,
+}
+
+impl Judged {
+    pub const HEALTHY: Self = Self {
+        verdict: Verdict::NonFlaky,
+        kind: None,
+        is_deterministic: false,
+        cause: None,
+        culprit: Vec::new(),
+        position: 0,
+    };
 }
 
 /// Outcomes that share their circumstances.

@@ -66,26 +66,28 @@ impl<'a> Chronicler<'a> {
         self.recording.layers.extend(is_ordinary.then_some(layer));
     }
 
-    /// `reports` are those of the targets.
+    /// `reports` are those of [`Planner::judged`].
     pub fn finish(mut self, reports: &[TestReport]) -> Recording {
-        let (job, state) = (&self.planner.lab.job, self.planner.lab.state());
+        let state = self.planner.lab.state();
         // Until the baseline has vouched for the sandbox, a failure may be our own doing.
         if state.setting.is_none() {
             return Recording::default();
         }
         let mut layers = BTreeMap::new();
         let new = |&(mode, count): &(Mode, u32)| Layer { count, ..Layer::new(self.began_unix_millis, "", mode) };
-        for (&test, report) in job.targets.iter().zip(reports) {
+        for ((position, test), report) in (0..).zip(self.planner.judged()).zip(reports) {
             for mode in [Mode::Shuffled, Mode::Isolated, Mode::Probe] {
                 if let passes @ 1.. = state.ledger[test].counts().tallies[mode].passed {
                     layers.entry((mode, passes)).or_insert_with_key(new).passed.push(test.0);
                 }
             }
             if matches!(report.verdict, Verdict::Od | Verdict::Nod | Verdict::Broken) {
-                let is_deterministic = report.deterministic == Some(true);
+                let (&TestReport { verdict, kind, cause, .. }, is_deterministic) =
+                    (report, report.deterministic == Some(true));
+                let culprit = report.culprits.first().cloned().unwrap_or_default();
                 self.recording
                     .findings
-                    .push((test.0, Judged { verdict: report.verdict, kind: report.kind, is_deterministic }));
+                    .push((test.0, Judged { verdict, kind, is_deterministic, cause, culprit, position }));
             }
         }
         let mut failures: Vec<_> = self.failures.into_iter().collect();

@@ -34,7 +34,9 @@ use crate::{
 /// What a job never changes.
 pub(crate) struct Job {
     pub suite: Suite,
+    /// With the bystanders.
     pub targets: Vec<TestIx>,
+    pub has_bystanders: bool,
     pub given_order: Vec<TestIx>,
     pub policy: Policy,
     pub passes_needed: u32,
@@ -82,6 +84,8 @@ pub(crate) struct State {
     pub needs_changed: bool,
     /// For the requests that have one.
     pub placements: HashMap<RunSpec, Placement>,
+    /// Rising.
+    bystanders: Vec<TestIx>,
     requests: HashMap<RunSpec, Vec<oneshot::Sender<Rc<Run>>>>,
     queue: VecDeque<RunSpec>,
     watchers: Vec<Waker>,
@@ -111,6 +115,11 @@ impl State {
 
     pub fn is_concluded(&self, test: TestIx) -> bool {
         self.cases.get(&test).is_some_and(|case| case.conclusion.is_some())
+    }
+
+    /// A bystander is judged only once it has failed.
+    pub fn only_watches(&self, test: TestIx) -> bool {
+        self.bystanders.binary_search(&test).is_ok() && !self.ledger[test].has_failed()
     }
 
     pub fn isolation(&self) -> Isolation {
@@ -169,7 +178,10 @@ pub(crate) struct Lab {
 
 impl Lab {
     pub fn new(question: Question, mut policy: Policy, seed: u64, spawner: LocalSpawner) -> Self {
-        let Question { suite, targets, order: mut given_order, mut notes } = question;
+        let Question { suite, mut targets, bystanders, order: mut given_order, mut notes } = question;
+        let has_bystanders = !bystanders.is_empty();
+        targets.extend(&bystanders);
+        targets.sort_unstable();
         if policy.repeats.is_some() {
             (policy.modes, given_order) = (vec![Mode::Original], Vec::new());
         } else if suite.has_fixed_order() {
@@ -189,6 +201,7 @@ impl Lab {
             held: HashMap::new(),
             needs_changed: true,
             placements: HashMap::new(),
+            bystanders,
             requests: HashMap::new(),
             queue: VecDeque::new(),
             watchers: Vec::new(),
@@ -197,6 +210,7 @@ impl Lab {
         let job = Job {
             suite,
             targets,
+            has_bystanders,
             given_order,
             passes_needed: policy.passes_needed(),
             policy,

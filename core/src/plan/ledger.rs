@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Enough rounds to single out one suspect among millions.
-const KEPT_ROUNDS: usize = 160;
+pub const KEPT_ROUNDS: usize = 160;
 /// For each test and side. The shortest contexts are kept.
 const KEPT_SIGHTINGS: usize = 12;
 /// A test that has failed on more workers than this is not tried on just those.
@@ -134,7 +134,7 @@ impl History {
         run.status_at(position).side().filter(|_| self.charged || run.disputed != Some(position))
     }
 
-    fn admits(&self, run: &Run) -> bool {
+    pub fn admits(&self, run: &Run) -> bool {
         !(self.apart && run.crowded())
     }
 
@@ -196,6 +196,11 @@ impl Ledger {
     pub fn new(tests: usize) -> Self {
         let histories = std::iter::repeat_with(History::default).take(tests).collect();
         Self { histories, rounds: Vec::new(), entered: Vec::new() }
+    }
+
+    /// The first runs of rounds that were entered.
+    pub fn rounds(&self) -> &[Rc<Run>] {
+        &self.rounds
     }
 
     /// Whether a run was crowded. Nothing if it is no part of the evidence.

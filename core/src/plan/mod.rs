@@ -12,6 +12,7 @@ mod isolation;
 pub(crate) mod lab;
 pub(crate) mod ledger;
 pub(crate) mod needs;
+mod pictures;
 mod schedule;
 mod shards;
 mod timing;
@@ -173,9 +174,10 @@ impl Planner {
         }
     }
 
-    /// The tests that are judged, in their original order.
-    pub fn targets(&self) -> &[TestIx] {
-        &self.lab.job.targets
+    /// The tests of the report, in their original order.
+    pub fn judged(&self) -> Vec<TestIx> {
+        let state = self.lab.state();
+        self.lab.job.targets.iter().copied().filter(|&test| !state.only_watches(test)).collect()
     }
 
     /// Takes the next row of the matrix. To resume a job, give a new planner its rows in their order.
@@ -253,13 +255,12 @@ impl Planner {
         let isolated_left = job.targets.iter().map(isolated).fold(0, u32::saturating_add);
         let rounds_left = self.schedule.rounds_left();
         let seconds_left = state.setting.filter(|_| self.expenses.runs() > 0).map(|_| {
-            state.timing.round_seconds().unwrap_or(state.timing.startup_seconds() + state.timing.test_seconds())
-                * f64::from(rounds_left)
+            self.schedule.seconds_left(job, &state.timing)
                 + state.timing.alone_seconds(job, self.lab.can_fork(&state)) * f64::from(isolated_left)
                 + state.timing.probe_seconds() * state.open_requests() as f64
         });
         Progress {
-            targets: job.targets.len() as u32,
+            targets: job.targets.iter().filter(|&&test| !state.only_watches(test)).count() as u32,
             runs: self.expenses.runs(),
             rounds: self.expenses.rounds(),
             rounds_left,

@@ -13,6 +13,8 @@ use crate::{
 const FRUITLESS_TURNS: u32 = 4;
 /// A test gets at most this many turns for each outcome that it needs.
 const TURNS_PER_OUTCOME: u32 = 5;
+/// The baseline, its reverse, and six shuffles with theirs. Most victims show within those.
+const BYSTANDER_ROUNDS: u32 = 15;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Need {
@@ -23,6 +25,10 @@ pub(crate) struct Need {
 
 pub(crate) fn need(job: &Job, state: &State, test: TestIx) -> Option<Need> {
     let history = &state.ledger[test];
+    if state.only_watches(test) {
+        let outcomes = BYSTANDER_ROUNDS.min(job.passes_needed).saturating_sub(history.counts().rounds());
+        return (outcomes > 0 && job.has_rounds()).then_some(Need { outcomes, mode: Mode::Shuffled });
+    }
     let scored = history.counts().scored();
     let wanted =
         (if state.is_concluded(test) { 0 } else { job.passes_needed }).max(outcomes_for_rate_width(job, scored));
@@ -32,7 +38,9 @@ pub(crate) fn need(job: &Job, state: &State, test: TestIx) -> Option<Need> {
 
 /// Whether `test` still waits for the one isolated run that every target gets.
 pub(crate) fn awaits_isolation(state: &State, test: TestIx) -> bool {
-    state.setting.is_some_and(|setting| setting.isolates_all) && state.ledger[test].alone.is_none()
+    state.setting.is_some_and(|setting| setting.isolates_all)
+        && state.ledger[test].alone.is_none()
+        && !state.only_watches(test)
 }
 
 /// Whether its id is missing from most collections.

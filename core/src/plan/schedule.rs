@@ -7,6 +7,7 @@ use super::{
     lab::{Job, Lab, State},
     needs::{awaits_isolation, need},
     shards::{self, Coverage},
+    timing::Timing,
 };
 use crate::{
     investigate::Case,
@@ -26,6 +27,8 @@ const SHUFFLES_PER_ORIGINAL: u32 = 12;
 #[derive(Default)]
 struct Demand {
     rounds: u32,
+    /// Of those, the ones that bystanders need too.
+    watched_rounds: u32,
     needy: Vec<bool>,
     original_is_enough: bool,
     solo: bool,
@@ -84,7 +87,11 @@ impl Schedule {
             let rounds = if state.is_concluded(test) { own } else { own.max(owed) };
             if rounds > 0 {
                 self.demand.rounds = self.demand.rounds.max(rounds);
-                self.demand.needy[test.index()] = true;
+                if state.only_watches(test) {
+                    self.demand.watched_rounds = self.demand.watched_rounds.max(rounds);
+                } else {
+                    self.demand.needy[test.index()] = true;
+                }
                 self.demand.original_is_enough &= owed == 0 && need.is_some_and(|need| need.mode == Mode::Original);
                 self.demand.beyond_investigations |= !state.cases.get(&test).is_some_and(Case::is_open);
                 self.demand.solo |= state.ledger[test].apart;
@@ -94,6 +101,18 @@ impl Schedule {
 
     pub fn rounds_left(&self) -> u32 {
         self.demand.rounds
+    }
+
+    /// What the rounds that are left will take on one slot.
+    pub fn seconds_left(&self, job: &Job, timing: &Timing) -> f64 {
+        let whole = timing.round_seconds().unwrap_or(timing.startup_seconds() + timing.test_seconds());
+        let Demand { rounds, watched_rounds, needy, .. } = &self.demand;
+        if !(job.has_bystanders && self.is_divisible(job)) {
+            return whole * f64::from(*rounds);
+        }
+        let own = job.suite.indices().zip(needy).filter(|(_, is_needy)| **is_needy);
+        let narrow = timing.startup_seconds() + own.map(|(test, _)| timing.seconds_of(test)).sum::<f64>();
+        whole * f64::from(*watched_rounds) + narrow * f64::from(rounds.saturating_sub(*watched_rounds))
     }
 
     /// The runs that the rounds that are left will take, at their present size.
@@ -148,30 +167,43 @@ impl Schedule {
     fn begin_round(&mut self, job: &Job, state: &State, slots: u32) {
         let number = (0..).find(|number| !self.started.contains(number)).unwrap_or(u32::MAX);
         let draw = if self.demand.original_is_enough { Draw::ORIGINAL } else { draw(job, number) };
-        // Nothing after the last test that needs this round can change an outcome that is needed.
-        let order = job.draws.whole(draw, &job.suite, job.seed);
-        let order = &order[..order.iter().rposition(|test| self.demand.needy[test.index()]).map_or(0, |last| last + 1)];
-        // A shard would lack the tests that are declared to come first, or that a test declared last relies on.
-        let is_divisible = job.policy.allows(Mode::Shuffled)
-            && !self.demand.original_is_enough
-            && job.suite.pins().iter().all(|pin| pin.anchor == Anchor::Anywhere);
-        let shards = if is_divisible { self.shard_count(job, state, slots) } else { 1 };
-        let stretches = shards::split(job, &state.timing, order, shards);
-        let is_shard = stretches.len() > 1;
+        let whole = job.draws.whole(draw, &job.suite, job.seed);
+        let is_watched = (self.open.len() as u32) < self.demand.watched_rounds;
+        let is_needy = |test: &TestIx| is_watched || self.demand.needy[test.index()];
+        let (orders, is_narrow): (Vec<Order>, _) = if job.has_bystanders && !is_watched && self.is_divisible(job) {
+            // The tests in question have met the others, and now need only more runs of their own.
+            let narrow = whole.iter().filter(|test| job.suite.unit_of(test).iter().any(is_needy));
+            (vec![Order::Listed(narrow.copied().collect())], true)
+        } else {
+            // Nothing after the last test that needs this round can change an outcome that is needed.
+            let order = &whole[..whole.iter().rposition(is_needy).map_or(0, |last| last + 1)];
+            let shards = if self.is_divisible(job) { self.shard_count(job, state, slots) } else { 1 };
+            let stretches = shards::split(job, &state.timing, order, shards).into_iter();
+            (stretches.map(|(from, to)| Order::Drawn { draw, from, to }).collect(), false)
+        };
+        let is_shard = orders.len() > 1;
         self.started.insert(number);
-        self.latest_shards = stretches.len() as u32;
+        self.latest_shards = orders.len() as u32;
         self.open.insert(number, self.latest_shards);
-        self.shards.extend(stretches.into_iter().map(|(from, to)| RunSpec {
-            // A shard of the original order is another context than the whole of it.
-            mode: if draw == Draw::ORIGINAL && !is_shard { Mode::Original } else { Mode::Shuffled },
+        let start = |order: &Order| if let Order::Drawn { from, .. } = order { u64::from(*from) } else { 0 };
+        self.shards.extend(orders.into_iter().map(|order| RunSpec {
+            // A part of the original order is another context than the whole of it.
+            mode: if draw == Draw::ORIGINAL && !is_shard && !is_narrow { Mode::Original } else { Mode::Shuffled },
             purpose: Purpose::Round { number, is_shard },
-            order: Order::Drawn { draw, from, to },
+            seeds: Generator::new(job.seed, Stream::RoundSeeds, start(&order), number.into()).seeds(),
+            order,
             load: Load::Suite,
-            seeds: Generator::new(job.seed, Stream::RoundSeeds, from.into(), number.into()).seeds(),
             launch: Launch::Fresh,
             company: if self.demand.solo { Company::Solo } else { Company::Any },
             isolation: state.isolation(),
         }));
+    }
+
+    /// A part would lack the tests that are declared to come first, or that a test declared last relies on.
+    fn is_divisible(&self, job: &Job) -> bool {
+        job.policy.allows(Mode::Shuffled)
+            && !self.demand.original_is_enough
+            && job.suite.pins().iter().all(|pin| pin.anchor == Anchor::Anywhere)
     }
 
     fn shard_count(&mut self, job: &Job, state: &State, slots: u32) -> u32 {

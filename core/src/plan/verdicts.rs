@@ -5,10 +5,11 @@ use super::{
     lab::State,
     ledger::History,
     needs::{awaits_isolation, is_elusive, need},
+    pictures,
 };
 use crate::{
     investigate::{Case, Conclusion},
-    outcome::Status,
+    outcome::{Side, Status},
     report::{
         Basis, Cause, DeeperJob, JobState, Kind, Measured, Report, Reproduce, StopCode, Stopped, TestReport, Verdict,
         counted, percent,
@@ -58,8 +59,9 @@ impl Planner {
     /// `uncollected` has the modules that could not be loaded when the suite was listed.
     pub fn report(&self, job_id: &str, cut: &Cut, uncollected: &[Incident], replay: ReplayCommand) -> Report {
         let mut report = self.report_without_tests(job_id, cut, uncollected);
-        report.tests = self.targets().iter().map(|&test| self.test_report(test, cut, replay)).collect();
+        report.tests = self.judged().into_iter().map(|test| self.test_report(test, cut, replay)).collect();
         if *cut == Cut::None
+            && !self.lab.job.has_bystanders
             && self.lab.job.policy.repeats.is_none()
             && report.with_verdict(Verdict::NonFlaky).next().is_some()
         {
@@ -80,6 +82,10 @@ impl Planner {
         report.notes.clone_from(&self.lab.state().notes);
         report.notes.extend(self.expenses.notes(|module| uncollected.iter().any(|known| known.subject == module)));
         report.cost = self.expenses.cost();
+        // Runs that the budget stopped are not recorded, but they took their time.
+        if let Some(budget) = job.policy.limits.budget.filter(|_| *cut == Cut::Budget) {
+            report.cost.wall_seconds = report.cost.wall_seconds.max(budget.as_secs_f64());
+        }
         let coverage = self.schedule.coverage();
         report.cost.pair_coverage = Some(coverage.share());
         if coverage.was_sharded && coverage.share() < 1.0 {
@@ -106,11 +112,17 @@ impl Planner {
             report.experiments.clone_from(&case.experiments);
             report.notes.extend(case.notes.iter().cloned());
             self.describe_conclusion(&mut report, case, &mut |spec| replay(test, spec));
+            let (culprit, effect) = match &case.conclusion {
+                Some(Conclusion::OrderDependent(od)) if od.kind == Kind::Brittle => (&od.culprit[..], Side::Pass),
+                Some(Conclusion::OrderDependent(od)) => (&od.culprit[..], Side::Fail),
+                _ => (&[][..], Side::Fail),
+            };
+            report.orders = pictures::orders(&state.ledger, &job.suite, test, culprit, effect).map(Box::new);
         }
         report
     }
 
-    fn verdict(&self, state: &State, test: TestIx, cut: &Cut) -> (Verdict, Stopped) {
+    pub(super) fn verdict(&self, state: &State, test: TestIx, cut: &Cut) -> (Verdict, Stopped) {
         let job = &self.lab.job;
         let (history, case) = (&state.ledger[test], state.cases.get(&test));
         let scored = history.counts().scored();

@@ -6,6 +6,7 @@ mod detect;
 mod go;
 mod javascript;
 mod junit;
+mod naming;
 mod pytest;
 mod recorder;
 mod site;
@@ -22,7 +23,10 @@ use flakesift_core::{random::Seeds, run::Launch, suite::Abilities};
 use flakesift_proto::v1::Execution;
 
 use self::detect::{Sign, is_foreign};
-pub use self::site::{NEWLY_BUILT, Site};
+pub use self::{
+    naming::{Changes, Naming, Skip},
+    site::{NEWLY_BUILT, Site},
+};
 use crate::driver::Drive;
 
 /// Every runner. Adding one means adding its folder and a line here.
@@ -37,6 +41,7 @@ pub struct Kind {
     open: fn(&Site) -> Result<Box<dyn Runner>>,
     /// Its part in a [driver](crate::driver), if it has one.
     drive: Option<Drive>,
+    naming: Naming,
 }
 
 /// Starts processes that send [`Event`](crate::event::Event)s.
@@ -156,8 +161,13 @@ pub fn drive_of(name: &str) -> Option<Drive> {
     KINDS.iter().find(|kind| kind.name == name)?.drive
 }
 
+/// Of the runner that a job on `project` would get.
+pub fn naming_of(project: &Path, execution: &Execution) -> Result<Naming> {
+    Ok(detect::choose(project, execution)?.0.naming)
+}
+
 /// Also gives notes for the user.
-pub fn open(site: &Site) -> Result<(Box<dyn Runner>, Vec<String>)> {
+pub fn open(site: &Site) -> Result<(Box<dyn Runner>, Naming, Vec<String>)> {
     let (kind, notes) = detect::choose(site.project, site.execution)?;
-    Ok(((kind.open)(site)?, notes))
+    Ok(((kind.open)(site)?, kind.naming, notes))
 }

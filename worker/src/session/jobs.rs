@@ -140,7 +140,10 @@ impl Jobs {
         pulse: Pulse,
     ) -> Result<Ending, Trouble> {
         let slot = task.first_slot + slot;
-        let Some(spec) = task.run.clone() else { return executor.list(slot).await.map(Ending::Listing) };
+        let Some(spec) = task.run.clone() else {
+            let changed_files = describe(self.stub.clone(), &task.job).await?.changed_files;
+            return executor.list(slot, &changed_files).await.map(Ending::Listing);
+        };
         let fetch = || async {
             let GetJobResponse { seed, listing, .. } = describe(self.stub.clone(), &task.job).await?;
             let decode = move || {

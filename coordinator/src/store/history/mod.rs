@@ -70,6 +70,7 @@ fn update_project(
     let new = (all.len() as u32, ProjectRecord { name: name.to_owned(), ..ProjectRecord::default() });
     let (number, mut project) = all.into_iter().find(|(_, project)| project.name == name).unwrap_or(new);
     change(&mut project);
+    project.edition += 1;
     table.insert(key(number, 0, 0), &*project.encode_to_vec())?;
     Ok((number, project))
 }
@@ -79,6 +80,12 @@ impl Store {
     pub fn projects(&self) -> Result<Vec<v1::Project>, StoreError> {
         let all = self.database.read(|read| projects(&read.open_table(PROJECTS)?))?;
         Ok(all.iter().map(|(_, project)| project.describe(project.criteria())).collect())
+    }
+
+    /// Differs after every change to the project or its history.
+    pub(crate) fn edition(&self, name: &str) -> Result<u64, StoreError> {
+        let all = self.database.read(|read| projects(&read.open_table(PROJECTS)?))?;
+        Ok(all.iter().find(|(_, project)| project.name == name).map_or(0, |(_, project)| project.edition))
     }
 
     /// The values must have passed [`Criteria::with`].

@@ -106,6 +106,19 @@ impl Names {
         numbers.into_iter().flatten().collect()
     }
 
+    /// The tests that have one of `ids` as a name, or that only reports have named and that are a runner's test of that id.
+    pub fn known_as<'a>(&self, ids: &'a [String]) -> HashMap<u32, &'a str> {
+        let mut unknown: BTreeSet<&str> = ids.iter().map(String::as_str).collect();
+        let mut take = |name: Name| unknown.take(name.id).or_else(|| unknown.take(name.reported));
+        let mut found: HashMap<u32, &str> =
+            (0..self.count()).filter_map(|number| Some((number, take(self.get(number))?))).collect();
+        let unknown: Vec<&str> = unknown.into_iter().collect();
+        let others = self.numbers_of(|name| !unknown.is_empty() && name.id.is_empty());
+        let reported: Vec<Reported> = others.iter().map(|&number| self.get(number).as_reported()).collect();
+        found.extend(pairs(&unknown, &reported).into_iter().map(|(id, other)| (others[other], unknown[id])));
+        found
+    }
+
     pub fn exactly(&self, id: &str) -> Vec<u32> {
         self.numbers_of(|name| !id.is_empty() && (name.id == id || name.reported == id))
     }

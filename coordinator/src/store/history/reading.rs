@@ -1,22 +1,26 @@
 //! Reads a project's history as it is at one moment, a block of tests at a time.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    rc::Rc,
+};
 
 use flakesift_core::{
     history::{
         Entry, Fault, History, Occasion, Source,
         recording::Judged,
+        stability::Criteria,
         timeline::{self, Revision, Stamp},
     },
     outcome::{Failure, Mode, Status},
 };
-use flakesift_proto::{decode_kind, decode_mode, decode_status, decode_verdict};
+use flakesift_proto::{decode_cause, decode_kind, decode_mode, decode_status, decode_verdict};
 use prost::Message;
 use redb::{ReadOnlyTable, ReadTransaction, ReadableTable};
 
 use super::{
     BLOCK, FAILURES, NAMES, Names, OUTCOMES, PROJECTS, RECORDINGS, ReportKey, SOURCES, key, keys_of, projects,
-    records::{BlockRecord, FailureRecord, LayerRecord, ProjectRecord, RecordingRecord},
+    records::{BlockRecord, FailureRecord, FindingRecord, LayerRecord, ProjectRecord, RecordingRecord},
 };
 use crate::store::{Fallible, Store, StoreError};
 
@@ -103,6 +107,16 @@ impl<'a> Reader<'a> {
         });
     }
 
+    pub fn criteria(&self) -> Criteria {
+        self.project.as_ref().map(ProjectRecord::criteria).unwrap_or_default()
+    }
+
+    /// The place of the oldest of so many latest commits.
+    pub fn start_of_latest(&self, commits: usize) -> u32 {
+        let places: BTreeSet<u32> = self.recordings.iter().map(|recorded| recorded.place).collect();
+        places.into_iter().nth_back(commits.saturating_sub(1)).unwrap_or(0)
+    }
+
     /// Where a report is stored, with the batch of that recording.
     pub fn source_of(&self, report: &ReportKey) -> Result<Option<(Source, u64)>, StoreError> {
         let found = report.find(&self.sources, true).map_err(|error| self.store.folder.unusable(&error))?;
@@ -128,15 +142,37 @@ impl<'a> Reader<'a> {
         &self,
         tests: &[u32],
         failed_within: Option<u32>,
+        visit: impl FnMut(u32, History) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.visit(tests, failed_within.map(|runs| move |sheets: &[Sheet], test| has_failed(sheets, test, runs)), visit)
+    }
+
+    /// Visits the tests that have any failure.
+    pub fn each_that_failed<E: From<StoreError>>(
+        &self,
+        visit: impl FnMut(u32, History) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.visit(&self.all_tests(), Some(|_: &[Sheet], _| true), visit)
+    }
+
+    /// With `of_those_that_failed`, only the tests that have a failure, and that it picks.
+    fn visit<E: From<StoreError>>(
+        &self,
+        tests: &[u32],
+        of_those_that_failed: Option<impl Fn(&[Sheet], u32) -> bool>,
         mut visit: impl FnMut(u32, History) -> Result<(), E>,
     ) -> Result<(), E> {
         let unusable = |error: Box<dyn std::error::Error>| self.store.folder.unusable(&error);
         for tests in tests.chunk_by(|a, b| a / BLOCK == b / BLOCK) {
             let (sheets, findings) = self.block(tests[0] / BLOCK).map_err(unusable)?;
-            let mut faults = HashMap::new();
-            for &test in
-                tests.iter().filter(|&test| failed_within.is_none_or(|runs| has_failed(&sheets, test % BLOCK, runs)))
-            {
+            let (mut faults, mut failed) = (HashMap::new(), [false; BLOCK as usize]);
+            for other in sheets.iter().flat_map(|sheet| &sheet.layer.others).filter(|other| !other.failure.is_empty()) {
+                failed[(other.test % BLOCK) as usize] = true;
+            }
+            let is_wanted = |test: u32| {
+                of_those_that_failed.as_ref().is_none_or(|picks| failed[test as usize] && picks(&sheets, test))
+            };
+            for &test in tests.iter().filter(|&test| is_wanted(test % BLOCK)) {
                 let entries = self.entries(&sheets, test % BLOCK, &mut faults).map_err(unusable)?;
                 let findings =
                     findings.iter().filter(|(own, _)| *own == test % BLOCK).map(|(_, found)| found.clone()).collect();
@@ -185,8 +221,9 @@ impl<'a> Reader<'a> {
             }
             for found in record.findings {
                 let (verdict, kind) = (decode_verdict(found.verdict)?, decode_kind(found.kind).ok());
-                let judged = Judged { verdict, kind, is_deterministic: found.is_deterministic };
-                findings.push((found.test, (occasion(recorded.unix_millis, String::new(), Mode::Original, 0), judged)));
+                let FindingRecord { test, is_deterministic, cause, culprit, position, .. } = found;
+                let judged = Judged { verdict, kind, is_deterministic, cause: decode_cause(cause), culprit, position };
+                findings.push((test, (occasion(recorded.unix_millis, String::new(), Mode::Original, 0), judged)));
             }
         }
         sheets.sort_by_key(|sheet| (sheet.occasion.place, sheet.occasion.unix_millis));

@@ -23,6 +23,9 @@ pub(crate) struct ProjectRecord {
     pub window: Option<u32>,
     #[prost(double, optional, tag = "4")]
     pub threshold: Option<f64>,
+    /// Rises with every change to the project or its history.
+    #[prost(uint64, tag = "5")]
+    pub edition: u64,
 }
 
 /// The parts of a [block of names](super::name_block), each as the length of the start that it shares with the same
@@ -133,4 +136,10 @@ pub(super) struct FindingRecord {
     pub kind: i32,
     #[prost(bool, tag = "4")]
     pub is_deterministic: bool,
+    #[prost(string, tag = "5")]
+    pub cause: String,
+    #[prost(string, repeated, tag = "6")]
+    pub culprit: Vec<String>,
+    #[prost(uint32, tag = "7")]
+    pub position: u32,
 }

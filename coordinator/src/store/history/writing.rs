@@ -6,7 +6,7 @@ use flakesift_core::{
     history::recording::{Layer, Recording},
     outcome::{Failure, Mode, Status},
 };
-use flakesift_proto::{encode_kind, encode_mode, encode_status, encode_verdict, v1};
+use flakesift_proto::{encode_cause, encode_kind, encode_mode, encode_status, encode_verdict, v1};
 use flakesift_reports::{Outcome, junit::Report};
 use prost::{Message, bytes::Bytes};
 use redb::{ReadableTable, WriteTransaction};
@@ -142,6 +142,9 @@ fn blocks(recording: &Recording, numbers: &[u32], failures: &[Bytes]) -> BTreeMa
             verdict,
             kind: judged.kind.map_or(0, encode_kind),
             is_deterministic: judged.is_deterministic,
+            cause: encode_cause(judged.cause),
+            culprit: judged.culprit.clone(),
+            position: judged.position,
         };
         blocks.entry(block).or_default().findings.push(finding);
     }

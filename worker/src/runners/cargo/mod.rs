@@ -3,6 +3,7 @@
 mod arguments;
 mod build;
 mod libtest;
+mod naming;
 mod shuffle;
 
 use std::{
@@ -24,7 +25,8 @@ use crate::{
     sandbox::Exit,
 };
 
-pub const KIND: Kind = Kind { name: "cargo", recognises, open, drive: Some(driver::drive::<Cargo>) };
+pub const KIND: Kind =
+    Kind { name: "cargo", recognises, open, drive: Some(driver::drive::<Cargo>), naming: naming::NAMING };
 
 /// Any value unlocks the harness's flags. Tests inherit it, and with this one a `cargo` that they start stays stable.
 const UNLOCK: (&str, &str) = ("RUSTC_BOOTSTRAP", "libtest");

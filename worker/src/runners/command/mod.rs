@@ -16,7 +16,11 @@ use flakesift_reports::Case;
 use serde::{Deserialize, Serialize};
 
 use self::report::{Report, ending, one_line};
-use super::{Kind, Runner, Sign, Site, shell_line};
+use super::{
+    Kind, Runner, Sign, Site,
+    naming::{Naming, Skip, file_of, is_in_changed_file},
+    shell_line,
+};
 use crate::{
     driver::{self, Assignment, Framework, Lister, Profile, Relay, Workbench},
     event::{Ending, Reported},
@@ -24,7 +28,15 @@ use crate::{
     tail::few_last_lines,
 };
 
-pub const KIND: Kind = Kind { name: "command", recognises, open, drive: Some(driver::drive::<Commands>) };
+pub const KIND: Kind =
+    Kind { name: "command", recognises, open, drive: Some(driver::drive::<Commands>), naming: NAMING };
+
+/// The command is the user's own, so it gets the ids as they are.
+const NAMING: Naming = Naming {
+    is_changed: |id, changes| is_in_changed_file(id, changes) || !changes.project.join(file_of(id)).is_file(),
+    skip: |_, ids| Skip::by(ids.iter().copied()),
+    also_skips: |_, _| false,
+};
 
 const ONLY_MODULE: &str = ".";
 /// The id of a command that gives no report.

@@ -12,10 +12,23 @@ use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 use self::stream::Stream;
-use super::{Kind, Runner, Sign, Site, recorder::Launcher, shell_line};
+use super::{
+    Kind, Runner, Sign, Site,
+    naming::{Naming, Skip, is_in_changed_file},
+    recorder::Launcher,
+    shell_line,
+};
 use crate::driver::{self, Asked, Assignment, Framework, Lister, Profile, Relay, Workbench, by_module};
 
-pub const KIND: Kind = Kind { name: "go", recognises, open, drive: Some(driver::drive::<Go>) };
+pub const KIND: Kind = Kind { name: "go", recognises, open, drive: Some(driver::drive::<Go>), naming: NAMING };
+
+const NAMING: Naming = Naming {
+    is_changed: is_in_changed_file,
+    skip: |_, ids| {
+        Skip::by(["-skip".into(), format!("^({})$", ids.iter().map(|id| name(id)).collect::<Vec<_>>().join("|"))])
+    },
+    also_skips: |skipped, other| name(skipped) == name(other),
+};
 
 /// The injected code's own lines start with this.
 const SAID: &str = "\u{16}flakesift ";

@@ -1,5 +1,7 @@
 //! Jest and Vitest. One process runs the files in turn, and each file is a module.
 
+mod naming;
+
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -11,7 +13,7 @@ use flakesift_core::suite::{Abilities, Hosting, Reordering};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Habits, Kind, Runner, Sign, Site, shell_line};
+use super::{Habits, Kind, Runner, Sign, Site, naming::file_of, shell_line};
 use crate::driver::{
     self, Asked, Assignment, Framework, Lister, Profile, Relay, Workbench, list_injected, run_injected,
 };
@@ -21,12 +23,14 @@ pub const JEST: Kind = Kind {
     recognises: |project, _| Tool::Jest.recognises(project),
     open: |site| Tool::Jest.open(site),
     drive: Some(driver::drive::<Node>),
+    naming: naming::NAMING,
 };
 pub const VITEST: Kind = Kind {
     name: "vitest",
     recognises: |project, _| Tool::Vitest.recognises(project),
     open: |site| Tool::Vitest.open(site),
     drive: Some(driver::drive::<Node>),
+    naming: naming::NAMING,
 };
 
 macro_rules! js_files {
@@ -186,12 +190,12 @@ impl Node {
     fn plain_arguments(&self, tests: &[Asked]) -> Option<Vec<String>> {
         let (file, _) = tests.first()?.id.split_once("::")?;
         let pattern = |test: &Asked| {
-            let title = test.id.strip_prefix(file)?.strip_prefix("::")?.replace("::", " ");
-            let escaped = |letter| [r"\^$.|?*+()[]{}".contains(letter).then_some('\\'), Some(letter)];
-            Some(title.chars().flat_map(escaped).flatten().collect::<String>())
+            test.id
+                .strip_prefix(file)
+                .filter(|rest| rest.starts_with("::"))
+                .and_then(|rest| naming::title_pattern(rest, " "))
         };
-        let titles = tests.iter().map(pattern).collect::<Option<Vec<_>>>()?.join("|");
-        let file = file.strip_suffix(']').and_then(|named| Some(named.rsplit_once('[')?.0)).unwrap_or(file);
+        let (titles, file) = (tests.iter().map(pattern).collect::<Option<Vec<_>>>()?.join("|"), file_of(file));
         let first = if self.tool == Tool::Jest { "--runTestsByPath" } else { "run" };
         let words = vec![first.into(), file.into(), "-t".into(), format!("^({titles})$")];
         Some([words, config_option(&self.arguments)].concat())

@@ -3,6 +3,7 @@
 mod compile;
 mod gradle;
 mod maven;
+mod naming;
 
 use std::{
     collections::BTreeMap,
@@ -22,7 +23,8 @@ use crate::driver::{
     self, Assignment, Framework, Lister, Profile, Relay, Workbench, by_module, list_injected, run_injected,
 };
 
-pub const KIND: Kind = Kind { name: "junit", recognises, open, drive: Some(driver::drive::<Junit>) };
+pub const KIND: Kind =
+    Kind { name: "junit", recognises, open, drive: Some(driver::drive::<Junit>), naming: naming::NAMING };
 
 const BUILD_FILES: [&str; 5] =
     ["pom.xml", "settings.gradle.kts", "settings.gradle", "build.gradle.kts", "build.gradle"];

@@ -1,6 +1,7 @@
 //! pytest, through a plugin that is injected from outside the project.
 
 mod interpreter;
+mod naming;
 
 use std::{
     ffi::OsString,
@@ -18,7 +19,7 @@ use walkdir::{DirEntry, WalkDir};
 use self::interpreter::Interpreter;
 use super::{Command, Habits, Kind, Plan, Runner, Sign, Site, Stage, Variables, is_foreign};
 
-pub const KIND: Kind = Kind { name: "pytest", recognises, open, drive: None };
+pub const KIND: Kind = Kind { name: "pytest", recognises, open, drive: None, naming: naming::NAMING };
 
 macro_rules! python_files {
     ($($path:literal),+ $(,)?) => { &[$(($path, include_str!(concat!("python/", $path)))),+] };

@@ -1,9 +1,16 @@
 //! The report of a job, in the shape of its JSON.
 
+mod overview;
+mod words;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::{
+    overview::{Column, Overview, Row},
+    words::{REFERENCE_ROUNDS, clean, counted, duration, percent, with_commas},
+};
 use crate::{
     outcome::{Failure, Mode, Tally},
     policy::Policy,
@@ -108,6 +115,10 @@ pub enum Verdict {
     NonFlaky,
 }
 
+impl Verdict {
+    pub const ALL: [Self; 6] = [Self::Od, Self::Nod, Self::Broken, Self::Undecided, Self::Skipped, Self::NonFlaky];
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Basis {
@@ -177,11 +188,20 @@ pub struct TestReport {
     pub failures: Vec<FailureCount>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub experiments: Vec<Experiment>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub orders: Option<Box<Orders>>,
     pub stopped: Stopped,
+    /// Why it does not count for the exit status.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excuse: Option<Excuse>,
     pub notes: Vec<String>,
 }
 
 impl TestReport {
+    pub fn has_failed(&self) -> bool {
+        self.flaky || !self.failures.is_empty() || self.outcomes.total().failed > 0
+    }
+
     /// A test with these outcomes, of which nothing has been shown.
     pub(crate) fn new(id: &str, verdict: Verdict, basis: Basis, stopped: Stopped, measured: Measured) -> Self {
         Self {
@@ -204,7 +224,9 @@ impl TestReport {
             score: measured.score,
             failures: measured.failures,
             experiments: Vec::new(),
+            orders: None,
             stopped,
+            excuse: None,
             notes: Vec::new(),
         }
     }
@@ -350,6 +372,44 @@ pub struct Arm {
     pub outcomes: Tally,
 }
 
+/// One run in which a flaky test failed, and one in which it passed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Orders {
+    pub failing: Sketch,
+    pub passing: Sketch,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sketch {
+    pub mode: Mode,
+    pub tests: u32,
+    /// The test, those just before it, and its culprits, in their order.
+    pub landmarks: Vec<Landmark>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Landmark {
+    /// From 0.
+    pub position: u32,
+    pub id: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Excuse {
+    pub code: ExcuseCode,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ExcuseCode {
+    Quarantined,
+    /// The history had the finding before the change that the job is about.
+    Known,
+    /// Neither the test nor a culprit is part of that change.
+    Unrelated,
+}
+
 /// Why no more runs were made for a test.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stopped {
@@ -388,24 +448,4 @@ pub enum StopCode {
     Observed,
     /// A coordinator of a later release gave a code that this one does not know.
     Other,
-}
-
-/// "1 test", "2 tests".
-pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
-    let count = count.try_into().unwrap_or(u64::MAX);
-    format!("{} {noun}{}", with_commas(count), if count == 1 { "" } else { "s" })
-}
-
-pub fn with_commas(number: u64) -> String {
-    match number / 1000 {
-        0 => number.to_string(),
-        thousands => format!("{},{:03}", with_commas(thousands), number % 1000),
-    }
-}
-
-/// A rate, with as many digits as it takes to tell it from 0% and 100%.
-pub fn percent(rate: f64) -> String {
-    let from_edge = rate.min(1.0 - rate) * 100.0;
-    let digits = [9.95, 0.095, 0.0095].iter().position(|&enough| from_edge >= enough).unwrap_or(3);
-    format!("{:.digits$}%", rate * 100.0)
 }

@@ -13,7 +13,7 @@ use flakesift_core::{
 };
 use serde_json::Value;
 
-use super::decode;
+use crate::text::decode;
 
 /// The header must be within this much of the start.
 const START_BYTES: u64 = 64 << 10;

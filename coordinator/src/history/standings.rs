@@ -1,0 +1,82 @@
+//! Where a project's tests stand today.
+
+use std::collections::BTreeSet;
+
+use flakesift_core::history::{
+    ranking::Search,
+    standing::{Condition, Standing},
+};
+use flakesift_proto::v1;
+
+use super::{LIVE_COMMITS, scoped};
+use crate::{
+    Error,
+    store::{Reader, Store},
+};
+
+/// Older imports say nothing of today. A job's finding stands until it is overturned.
+const TELLING_COMMITS: usize = 500;
+const MOST_BRANCHES: usize = 100;
+
+/// The tests that are not healthy.
+pub struct Standings {
+    pub tests: Vec<Standing>,
+    /// Healthy or not.
+    pub all_tests: u32,
+    /// The latest that have results.
+    pub branches: BTreeSet<String>,
+}
+
+fn keep_what_tells(reader: &mut Reader) {
+    let start = reader.start_of_latest(TELLING_COMMITS);
+    reader.recordings.retain(|recorded| recorded.place >= start || recorded.job.is_some());
+}
+
+pub fn of_project(store: &Store, v1::Scope { project, branch, .. }: &v1::Scope) -> Result<Standings, Error> {
+    let (mut reader, mut branches, mut tests) = (store.history(project)?, BTreeSet::new(), Vec::new());
+    for recorded in reader.recordings.iter().rev().filter(|recorded| !recorded.revision.branch.is_empty()) {
+        branches.extend((branches.len() < MOST_BRANCHES).then(|| recorded.revision.branch.clone()));
+    }
+    reader.recordings.retain(|recorded| branch.is_empty() || recorded.revision.branch == *branch);
+    keep_what_tells(&mut reader);
+    let criteria = reader.criteria();
+    let oldest_live = reader.start_of_latest(LIVE_COMMITS);
+    reader.each_that_failed(|_, history| {
+        if history.entries.last().is_some_and(|last| last.occasion.place >= oldest_live) {
+            tests.extend(Some(Standing::of(&history, criteria)).filter(|test| test.condition != Condition::Healthy));
+        }
+        Ok::<_, Error>(())
+    })?;
+    Ok(Standings { tests, all_tests: reader.names.count(), branches })
+}
+
+/// With its latest commits. Nothing if no test has that very id.
+pub fn of_test(
+    store: &Store,
+    scope: &v1::Scope,
+    id: &str,
+    commits: u32,
+) -> Result<Option<(Standing, v1::TestRecord)>, Error> {
+    let mut reader = scoped(store, &Some(scope.clone()), id)?;
+    keep_what_tells(&mut reader);
+    let (criteria, mut found) = (reader.criteria(), None);
+    reader.each(&reader.names.exactly(id), None, |_, history| {
+        found = Some((Standing::of(&history, criteria), v1::TestRecord::of(&history, criteria, commits)));
+        Ok::<_, Error>(())
+    })?;
+    Ok(found)
+}
+
+/// The first ids that `search` finds, of those that are not `listed`.
+pub fn others(
+    store: &Store,
+    project: &str,
+    search: &str,
+    listed: &[Standing],
+    most: usize,
+) -> Result<Vec<String>, Error> {
+    let (reader, search) = (store.history(project)?, Search::new(search));
+    let listed: foldhash::HashSet<&str> = listed.iter().map(|test| &*test.id).collect();
+    let ids = (0..reader.names.count()).map(|number| reader.names.get(number).shown());
+    Ok(ids.filter(|&id| search.finds([id].into_iter()) && !listed.contains(id)).take(most).map(str::to_owned).collect())
+}

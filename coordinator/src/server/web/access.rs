@@ -1,0 +1,103 @@
+//! Decides who may see and change what, and sets the headers that keep a browser from being turned against its user.
+
+use std::net::IpAddr;
+
+use axum::{
+    extract::{Request, State},
+    http::{HeaderName, HeaderValue, Method, StatusCode, header, uri::Authority},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use flakesift_pages::dashboard::{Problem, SignIn, Viewer};
+
+use super::{API, Refusal, Served, Site, Visit};
+use crate::{Workers, server::gate::Role, store::now_unix_millis};
+
+pub const SIGN_IN: &str = "/sign-in";
+pub const SIGN_OUT: &str = "/sign-out";
+const HEADERS: [(HeaderName, &str); 4] = [
+    (
+        header::CONTENT_SECURITY_POLICY,
+        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
+         form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    ),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (header::REFERRER_POLICY, "same-origin"),
+    (header::CACHE_CONTROL, "no-store"),
+];
+
+pub async fn admit(State(site): Served, mut request: Request, next: Next) -> Response {
+    let session = site.sessions.role_of(request.headers(), site.listening);
+    let [may_read, may_change] =
+        [Role::Read, Role::Submit].map(|role| site.gate.permits(request.headers(), session, role));
+    let viewer = Viewer {
+        may_read,
+        may_change,
+        may_sign_out: session.is_some(),
+        is_local: matches!(site.coordinator.config.workers, Workers::InThisProcess { .. }),
+        now_unix_millis: now_unix_millis(),
+    };
+    let visit = Visit { viewer, wants_json: request.uri().path().starts_with(API) };
+    let wanted = request.uri().path_and_query().filter(|_| request.method() == Method::GET).map(ToString::to_string);
+    let mut response = match check(&site, &request, session) {
+        Ok(()) => {
+            request.extensions_mut().insert(visit);
+            next.run(request).await
+        }
+        Err(refusal) => {
+            site.gate.count_refusal(request.uri().path(), &refusal.1);
+            refusal.into_response()
+        }
+    };
+    if let Some(Refusal(status, error)) = response.extensions_mut().remove() {
+        response = match status {
+            StatusCode::UNAUTHORIZED if !visit.wants_json => {
+                visit.show(&SignIn { next: wanted.unwrap_or_default(), error: None })
+            }
+            _ => visit.show(&Problem { title: status.canonical_reason().unwrap_or_default(), error }),
+        };
+        *response.status_mut() = status;
+    }
+    if response.status() == StatusCode::UNAUTHORIZED {
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    response.headers_mut().extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+fn check(site: &Site, request: &Request, session: Option<Role>) -> Result<(), Refusal> {
+    let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
+    let host = request.uri().authority().map(Authority::as_str).or(header("host"));
+    if site.gate.is_open() && site.listening.is_loopback && host.is_some_and(|host| !is_local(host)) {
+        let advice =
+            "a coordinator without tokens answers only at localhost or an IP address. Use one, or give it tokens";
+        return Err(Refusal(StatusCode::FORBIDDEN, advice.into()));
+    }
+    let (path, is_reading) = (request.uri().path(), matches!(*request.method(), Method::GET | Method::HEAD));
+    if !is_reading && is_cross_site(header("sec-fetch-site"), header("origin"), host) {
+        return Err(Refusal(StatusCode::FORBIDDEN, "a request from another site cannot change anything".into()));
+    }
+    let needed = match path {
+        SIGN_IN | SIGN_OUT => return Ok(()),
+        _ if path.starts_with("/assets/") => return Ok(()),
+        _ if is_reading || path.strip_prefix(API) == Some("/classify") => Role::Read,
+        _ => Role::Submit,
+    };
+    Ok(site.gate.admit(request, session, needed)?)
+}
+
+/// Any other name may be another site's, made to resolve to this machine.
+fn is_local(host: &str) -> bool {
+    let Ok(authority) = host.parse::<Authority>() else { return false };
+    let name = authority.host().to_ascii_lowercase();
+    name == "localhost" || name.ends_with(".localhost") || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+}
+
+/// A browser sends one of the two headers with every POST. Other programs have no cookies to abuse.
+fn is_cross_site(fetch_site: Option<&str>, origin: Option<&str>, host: Option<&str>) -> bool {
+    match (fetch_site, origin) {
+        (Some(site), _) => site != "same-origin" && site != "none",
+        (None, Some(origin)) => origin.split_once("://").is_none_or(|(_, own)| Some(own) != host),
+        (None, None) => false,
+    }
+}

@@ -1,0 +1,37 @@
+//! Which of a job's findings a change is to answer for.
+
+use crate::{
+    history::standing::{Condition, Standing},
+    report::{Excuse, ExcuseCode, TestReport, Verdict},
+};
+
+/// `is_changed` takes a test's id or a module. `before` is where the test stood at the change's base.
+pub fn excuse(test: &TestReport, is_changed: impl Fn(&str) -> bool, before: Option<&Standing>) -> Option<Excuse> {
+    if !test.has_failed() {
+        return None;
+    }
+    let culprit = test.culprits.first().map_or(&[][..], Vec::as_slice);
+    let has_changed_culprit = culprit.iter().chain(&test.imports).any(|other| is_changed(other));
+    let known = before.filter(|before| match (before.condition, test.verdict) {
+        (Condition::Broken, _) => !test.flaky,
+        (_, Verdict::Broken) => false,
+        (Condition::Od, Verdict::Od) => !has_changed_culprit || before.culprit == culprit,
+        // A test that depends on its order, and now fails whatever the order, has a new fault.
+        (Condition::Od, Verdict::Nod) => false,
+        (Condition::Od | Condition::Nod | Condition::Flaky, _) => !has_changed_culprit,
+        _ => false,
+    });
+    // Until a culprit is found, it may be one that changed.
+    let is_explained = matches!(test.verdict, Verdict::Nod | Verdict::Broken) || !culprit.is_empty();
+    let (code, message) = match known {
+        Some(before) if before.condition == Condition::Broken => {
+            (ExcuseCode::Known, "It was broken before the change.")
+        }
+        Some(_) => (ExcuseCode::Known, "It was flaky before the change."),
+        None if is_explained && !has_changed_culprit && !is_changed(&test.id) => {
+            (ExcuseCode::Unrelated, "Its file has not changed, and no changed test is shown to be its culprit.")
+        }
+        None => return None,
+    };
+    Some(Excuse { code, message: message.into() })
+}

@@ -1,0 +1,125 @@
+//! What a job found of one test, for its page and for the HTML report.
+
+use flakesift_core::{
+    outcome::Mode,
+    report::{Kind, Orders, Sketch, TestReport, Verdict, clean, counted, with_commas},
+};
+use maud::{Markup, html};
+
+use crate::{
+    parts::{command, linked},
+    text::{capitalised, of_failure, plain},
+};
+
+/// Gives the address of a test's page, if it has one.
+pub type Link<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// In a sentence, for a reader who does not know the abbreviations.
+pub fn meaning(test: &TestReport) -> &'static str {
+    match (test.verdict, test.kind) {
+        (Verdict::Od, Some(Kind::Victim)) => "It passes alone, and fails after its polluter.",
+        (Verdict::Od, Some(Kind::Brittle)) => "It fails alone, and passes after the test that it needs.",
+        (Verdict::Od, None) => "The tests that run before it change its outcome.",
+        (Verdict::Nod, _) => "It both passes and fails, and no order is shown to explain that.",
+        (Verdict::Broken, _) => "It fails every time, in every order that was tried.",
+        (Verdict::Undecided, _) => "There is too little evidence for a verdict.",
+        (Verdict::Skipped, _) => "It never passed or failed.",
+        (Verdict::NonFlaky, _) => "It never failed.",
+    }
+}
+
+/// "polluter test_a", for a row of a list.
+pub fn blame_line(test: &TestReport) -> Markup {
+    html! { @if let Some((label, lines)) = test.blame() { div.aside { (label) " " bdi { (lines.join(", ")) } } } }
+}
+
+pub fn facts(test: &TestReport, link: Link) -> Markup {
+    let culprit = test.culprits.first().filter(|_| test.cause.is_none());
+    html! {
+        dl.facts {
+            @if let Some((label, lines)) = test.blame() {
+                dt { (capitalised(label)) }
+                dd {
+                    @if let Some(culprit) = culprit {
+                        @for (at, id) in culprit.iter().enumerate() { div { @if at > 0 { "then " } (linked(id, link(id))) } }
+                    } @else {
+                        @for line in lines { div { (line) } }
+                    }
+                }
+            }
+            dt { "Failed" }
+            dd {
+                @for (mode, context) in Mode::SCORED.into_iter().zip(["in the original order", "shuffled", "alone"]) {
+                    @let tally = test.outcomes.of(mode);
+                    @if tally.total() > 0 { div { (tally.failed) " of " (counted(tally.total(), "run")) " " (context) } }
+                }
+                @if test.outcomes.total().total() == 0 { "in no run that is scored" }
+            }
+            @for experiment in test.experiments.iter().filter(|experiment| experiment.shown) {
+                dt { "Compared" }
+                dd {
+                    @for arm in [&experiment.treatment, &experiment.control] {
+                        div { "failed " (arm.outcomes.failed) " of " (arm.outcomes.total()) " " (clean(&arm.description)) }
+                    }
+                }
+            }
+            @if let Some(reproduce) = &test.reproduce {
+                dt { "Reproduce" }
+                dd {
+                    (command(&reproduce.command))
+                    span.quiet { "From the project's folder. It failed " (reproduce.failures) " of " (counted(reproduce.attempts, "attempt")) "." }
+                }
+                @if let Some(passing) = &reproduce.passing_command { dt { "Passes in" } dd { (command(passing)) } }
+            }
+            @if test.verdict == Verdict::Undecided { dt { "Stopped" } dd { (plain(&test.stopped.message)) } }
+            @if let Some(excuse) = &test.excuse { dt { "Excused" } dd { (plain(&excuse.message)) } }
+            @for note in test.caveats().chain(test.notes.iter().map(String::as_str)) { dt { "Note" } dd.lines { (plain(note)) } }
+        }
+    }
+}
+
+pub fn failures(test: &TestReport) -> Markup {
+    html! { @for seen in &test.failures { (failure(&counted(seen.count, "time"), &of_failure(seen))) } }
+}
+
+pub fn failure(how_often: &str, text: &str) -> Markup {
+    html! { div.failure { p.quiet { (how_often) } pre tabindex="0" { @if text.is_empty() { "no message" } @else { (text) } } } }
+}
+
+/// The failing order beside the passing one.
+pub fn orders(test: &TestReport, Orders { failing, passing }: &Orders, link: Link) -> Markup {
+    html! { div.pair { (order(test, failing, false, link)) (order(test, passing, true, link)) } }
+}
+
+fn order(test: &TestReport, sketch: &Sketch, has_passed: bool, link: Link) -> Markup {
+    let culprit = test.culprits.first().map_or(&[][..], Vec::as_slice);
+    let role = if test.kind == Some(Kind::Brittle) { "needed" } else { "polluter" };
+    let how = match sketch.mode {
+        _ if sketch.tests == 1 => "alone",
+        Mode::Original => "in the original order",
+        Mode::Shuffled => "in a shuffled order",
+        Mode::Isolated | Mode::Probe => "in an experiment",
+    };
+    let gap =
+        |from: u32, to: u32| html! { @if to > from { li.gap { span { "⋮" } (counted(to - from, "other test")) } } };
+    let ends = [0].into_iter().chain(sketch.landmarks.iter().map(|landmark| landmark.position + 1));
+    let (tone, outcome, mark) =
+        if has_passed { ("green", "Passed", "✓ passed") } else { ("red", "Failed", "✕ failed") };
+    html! {
+        div.order {
+            h3 { (outcome) " " (how) }
+            ol {
+                @for (landmark, from) in sketch.landmarks.iter().zip(ends.clone()) {
+                    (gap(from, landmark.position))
+                    @let (is_own, is_culprit) = (landmark.id == test.id, culprit.contains(&landmark.id));
+                    li.marked[is_own || is_culprit] {
+                        span { (with_commas((landmark.position + 1).into())) }
+                        (linked(&landmark.id, link(&landmark.id).filter(|_| is_culprit)))
+                        @if is_own { b.badge.(tone) { (mark) } } @else if is_culprit { b.badge.amber { (role) } }
+                    }
+                }
+                (gap(ends.last().unwrap_or(0), sketch.tests))
+            }
+        }
+    }
+}

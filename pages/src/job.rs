@@ -1,0 +1,120 @@
+//! A job at a glance, for its page and for the HTML report. Of the report, all but the tests is used.
+
+use flakesift_core::report::{
+    JobState, Overview, REFERENCE_ROUNDS, Report, Row, Verdict, counted, duration, percent, with_commas,
+};
+use flakesift_proto::v1::Progress;
+use maud::{Markup, html};
+
+use crate::{
+    charts,
+    finding::{Link, blame_line},
+    parts::{self, Tone, badge, card, figure, linked, range},
+    text::plain,
+};
+
+const MOST_NARROWINGS: usize = 6;
+
+pub fn state(state: JobState) -> Markup {
+    let tone = match state {
+        JobState::Running => Tone::Blue,
+        JobState::Finished => Tone::Green,
+        JobState::Interrupted => Tone::Grey,
+        JobState::Failed => Tone::Red,
+    };
+    badge(tone, &flakesift_proto::word(state))
+}
+
+pub fn errors(report: &Report) -> Markup {
+    html! { @for error in &report.errors { div.notice.red { b { "Error" } pre tabindex="0" { (plain(error)) } } } }
+}
+
+pub fn figures(report: &Report, overview: &Overview, progress: Option<&Progress>) -> Markup {
+    let count = |verdict| overview.verdicts.get(&verdict).copied().unwrap_or(0);
+    let (od, nod, cost) = (count(Verdict::Od), count(Verdict::Nod), &report.cost);
+    let expected = progress
+        .filter(|progress| progress.seconds_left.is_some())
+        .map(|progress| (1.0 - f64::from(progress.rounds + progress.rounds_left) / REFERENCE_ROUNDS as f64).max(0.0));
+    // A job that was cut short has saved nothing: it has left its work undone.
+    let is_whole = report.state == JobState::Finished && count(Verdict::Undecided) * 2 < overview.tests();
+    let saved = report.saved(overview.tests()).filter(|_| is_whole);
+    let rounds = with_commas(REFERENCE_ROUNDS);
+    html! {
+        dl.figures {
+            (figure("Tests", with_commas(overview.tests()), format!("{} failed at least once", with_commas(overview.failing))))
+            (figure("Flaky", with_commas(od + nod), format!("{od} OD, {nod} NOD")))
+            (figure("Runs", with_commas(cost.runs), match cost.wall_seconds {
+                0.0 => counted(cost.test_executions, "test execution"),
+                seconds => format!("{} in {}", counted(cost.rounds, "round"), duration(seconds)),
+            }))
+            @match (saved, expected) {
+                (Some(saved), _) => (figure("Runs saved", percent(saved), format!("of the test executions of {rounds} rounds"))),
+                (_, Some(saved)) => (figure("Runs saved", percent(saved), format!("of {rounds} rounds, if it ends as planned"))),
+                _ => {}
+            }
+        }
+    }
+}
+
+pub fn matrix(overview: &Overview, link: Link) -> Markup {
+    let Overview { columns, rows, .. } = overview;
+    let shown = match overview.tests() {
+        all if all == rows.len() as u64 => String::new(),
+        all => format!(" These are {} of {}, those that failed first.", rows.len(), counted(all, "test")),
+    };
+    let lead = match columns.len() {
+        0 => format!("The verdicts.{shown}"),
+        runs => format!("A row for each test, and a column for each of {}.{shown}", counted(runs, "run")),
+    };
+    let content = html! {
+        (charts::verdicts(&overview.verdicts))
+        table.matrix {
+            thead { tr { th { "Test" } th { "Verdict" } @if !columns.is_empty() { th.wide { "Runs, oldest first" } } th { "Failure rate" } } }
+            tbody {
+                @for Row { test, marks } in rows {
+                    tr {
+                        th scope="row" { (linked(&test.id, link(&test.id))) (blame_line(test)) }
+                        td { (parts::verdict(test)) }
+                        @if !columns.is_empty() { td.whole { (charts::strip(marks, columns)) } }
+                        td.second {
+                            @let (score, all) = (test.score, test.outcomes.total());
+                            @if all.failed > 0 { (parts::rate(score.failure_rate, score.lower, score.upper)) }
+                            @else if all.passed > 0 { span.quiet { "under " (percent(score.upper)) } }
+                        }
+                    }
+                }
+            }
+        }
+        @if !columns.is_empty() {
+            (charts::key(&[("fail", "failed"), ("pass", "passed"), ("skip", "skipped"), ("original", "original order; the others are shuffled")]))
+        }
+    };
+    html! { @if !rows.is_empty() { (card("Outcome matrix", lead, content)) } }
+}
+
+pub fn narrowing(report: &Report, overview: &Overview) -> Markup {
+    let measured = overview.rows.iter().filter(|row| row.marks.contains(['P', 'F']));
+    let (failing, quiet): (Vec<&Row>, Vec<&Row>) = measured.partition(|row| row.test.has_failed());
+    let rows: Vec<&Row> = failing.into_iter().take(MOST_NARROWINGS - 1).chain(quiet.into_iter().take(1)).collect();
+    let lead = format!(
+        "Each run narrows the 95% interval of a test's failure rate. A test without a failure is settled after {}.",
+        counted(report.policy.passes_needed, "run")
+    );
+    let content = html! {
+        div.multiples {
+            @for row in &rows {
+                figure {
+                    figcaption { (parts::name(&row.test.id)) span.quiet { (range(row.test.score.lower, row.test.score.upper)) } }
+                    (charts::narrowing(report.policy.prior, row))
+                }
+            }
+        }
+    };
+    html! { @if !rows.is_empty() { (card("Intervals narrowing", lead, content)) } }
+}
+
+pub fn notes(report: &Report) -> Markup {
+    let deeper = report.cost.deeper.as_ref().map(|deeper| deeper.advice());
+    let notes: Vec<String> = report.notes.iter().map(|note| plain(note)).chain(deeper).collect();
+    html! { @if !notes.is_empty() { (card("Notes", "", html! { ul.notes { @for note in notes { li.lines { (note) } } } })) } }
+}

@@ -1,0 +1,15 @@
+//! What people look at: the dashboard's pages, and a job's report as HTML, Markdown, JUnit XML and CSV.
+//!
+//! Everything here is a function from data to text. Users' text is escaped for the place where it lands.
+
+mod charts;
+pub mod dashboard;
+mod finding;
+mod job;
+mod parts;
+pub mod reports;
+pub mod text;
+
+pub const STYLE: &str = include_str!("../assets/style.css");
+pub const SCRIPT: &str = include_str!("../assets/dashboard.js");
+pub const ICON: &str = include_str!("../assets/icon.svg");

@@ -1,0 +1,92 @@
+//! One file that needs nothing else, and has no script.
+
+use std::collections::HashMap;
+
+use flakesift_core::report::{Overview, Report, TestReport, Verdict, counted};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::{findings, headline};
+use crate::{
+    charts,
+    finding::{self, Link},
+    job, parts,
+    text::{capitalised, plain},
+};
+
+const MOST_FINDINGS: usize = 500;
+const MOST_LISTED: usize = 1000;
+
+pub fn of(report: &Report, overview: &Overview) -> String {
+    let found = findings(report);
+    let shown = &found[..found.len().min(MOST_FINDINGS)];
+    let anchors: HashMap<&str, usize> = shown.iter().map(|test| &*test.id).zip(1..).collect();
+    let link = |id: &str| Some(format!("#finding-{}", anchors.get(id)?));
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { "flakesift: " (headline(report)) }
+                link rel="icon" href="data:,";
+                style { (PreEscaped(crate::STYLE)) }
+            }
+            body {
+                header.top { div { span.brand { (charts::sieve()) "flakesift" } } }
+                main {
+                    header.heading { div { h1 { (capitalised(&headline(report))) " " (job::state(report.state)) } p.quiet { (report.source()) } } }
+                    (job::errors(report))
+                    (job::figures(report, overview, None))
+                    (job::matrix(overview, &link))
+                    @for (number, test) in (1..).zip(shown) { (details(report, number, test, &link)) }
+                    (left_out(found.len() - shown.len()))
+                    (job::narrowing(report, overview))
+                    (others(report))
+                    (job::notes(report))
+                }
+            }
+        }
+    };
+    page.into_string()
+}
+
+fn details(report: &Report, number: usize, test: &TestReport, link: Link) -> Markup {
+    html! {
+        section.card.finding id={ "finding-" (number) } {
+            header { h2 { (parts::name(&test.id)) " " (parts::verdict(test)) } p.quiet { (finding::meaning(test)) } }
+            div.pair.uneven {
+                (finding::facts(test, link))
+                @if test.outcomes.total().failed > 0 {
+                    figure { (charts::posterior(report.policy.prior, test.outcomes.total())) figcaption.quiet { "Failure rate " (test.rate()) } }
+                }
+            }
+            @if let Some(orders) = &test.orders { (finding::orders(test, orders, link)) }
+            (finding::failures(test))
+        }
+    }
+}
+
+fn others(report: &Report) -> Markup {
+    let lists = html! {
+        @for verdict in [Verdict::Undecided, Verdict::Skipped, Verdict::NonFlaky] {
+            @let tests = report.with_verdict(verdict).filter(|test| !test.has_failed());
+            @if let count @ 1.. = tests.clone().count() {
+                details {
+                    summary { (counted(count, &format!("{} test", verdict.label(None)))) }
+                    ul.plain {
+                        @for test in tests.take(MOST_LISTED) {
+                            li { (parts::name(&test.id)) @if verdict == Verdict::Undecided { div.aside { (plain(&test.stopped.message)) } } }
+                        }
+                    }
+                    (left_out(count.saturating_sub(MOST_LISTED)))
+                }
+            }
+        }
+    };
+    html! { @if !lists.0.is_empty() { (parts::card("Tests without a failure", report.bound().unwrap_or_default(), lists)) } }
+}
+
+fn left_out(tests: usize) -> Markup {
+    html! { @if tests > 0 { p.quiet { "The JSON and CSV reports have " (counted(tests, "more test")) "." } } }
+}

@@ -1,0 +1,31 @@
+//! An id is a file, and then the titles of the blocks and of the test.
+
+use std::path::Path;
+
+use crate::runners::naming::{Naming, Skip, is_in_changed_file, without_serial};
+
+pub const NAMING: Naming = Naming {
+    is_changed: is_in_changed_file,
+    skip,
+    // Jest ignores the case of a pattern.
+    also_skips: |skipped, other| {
+        let [skipped, other] =
+            [skipped, other].map(|id| title_pattern(without_serial(id), " ").map(|own| own.to_lowercase()));
+        skipped == other
+    },
+};
+
+/// What `-t` takes for the test, with `separator` between its titles.
+pub fn title_pattern(id: &str, separator: &str) -> Option<String> {
+    let escaped = |letter| [r"\^$.|?*+()[]{}".contains(letter).then_some('\\'), Some(letter)];
+    Some(id.split_once("::")?.1.chars().flat_map(escaped).flatten().collect::<String>().replace("::", separator))
+}
+
+fn skip(_: &Path, ids: &[&str]) -> Skip {
+    // A title may have a `::` of its own.
+    let pattern = |id: &&str| title_pattern(without_serial(id), "(?: |::)");
+    Skip {
+        impossible: ids.iter().filter(|id| pattern(id).is_none()).map(|&id| id.to_owned()).collect(),
+        ..Skip::by(["-t".into(), format!("^(?!(?:{})$)", ids.iter().filter_map(pattern).collect::<Vec<_>>().join("|"))])
+    }
+}

@@ -1,0 +1,56 @@
+//! An id is a module's folder, if it has one, then a class and a method.
+
+use std::path::Path;
+
+use super::BUILD_FILES;
+use crate::runners::naming::{Changes, Naming, Skip};
+
+pub const NAMING: Naming = Naming { is_changed, skip, also_skips: |skipped, other| parts(skipped).1 == parts(other).1 };
+
+/// The module, and the class and method without any parameters.
+fn parts(id: &str) -> (&str, (&str, &str)) {
+    let bare = id.split(['[', '(']).next().unwrap_or(id);
+    let (module, own) = bare.split_once("::").unwrap_or(("", bare));
+    let (class, method) = own.split_once('#').unwrap_or((own, "*"));
+    // A suite's class comes before that of its member.
+    (module, (class.rsplit('/').next().unwrap_or(class), method))
+}
+
+/// Kotlin needs no folders for a package, so only the names of the file and the class are compared.
+fn is_changed(id: &str, changes: &Changes) -> bool {
+    let (module, (class, _)) = parts(id);
+    let outer = class.split('$').next().and_then(|outer| outer.rsplit('.').next());
+    let declares = |file: &Path| file.starts_with(module) && file.file_stem().and_then(|stem| stem.to_str()) == outer;
+    changes.files.iter().map(Path::new).any(declares)
+}
+
+fn skip(project: &Path, ids: &[&str]) -> Skip {
+    let tests = ids.iter().map(|id| parts(id).1);
+    if project.join(BUILD_FILES[0]).is_file() {
+        let excluded: Vec<String> = tests.map(|(class, method)| format!("!{class}#{method}")).collect();
+        return Skip::by([format!("-Dtest={}", excluded.join(",")), "-Dsurefire.failIfNoSpecifiedTests=false".into()]);
+    }
+    // Gradle's command line can only include tests.
+    let exclusion = |(class, method)| {
+        let pattern = format!("{class}.{method}").replace('\\', "\\\\").replace('\'', "\\'").replace('\n', "\\n");
+        format!("    filter.excludeTestsMatching('{pattern}')\n")
+    };
+    let script = format!(
+        "allprojects {{\n  tasks.withType(Test).configureEach {{\n    filter.failOnNoMatchingTests = false\n{}  }}\n}}\n",
+        tests.map(exclusion).collect::<String>()
+    );
+    Skip { file: Some(("quarantine.gradle", script)), ..Skip::by(["--init-script"]) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_test_is_in_the_file_of_its_outer_class_in_its_module() {
+        let changes = Changes { project: Path::new(""), files: ["shop/src/test/java/acme/CartTest.java"].into() };
+        let is_changed = |id| is_changed(id, &changes);
+        assert!(["shop::acme.CartTest#total", "shop::acme.CartTest$Empty#named[a::b.c]"].into_iter().all(is_changed));
+        assert!(!["bank::acme.CartTest#total", "shop::acme.OldCartTest#total"].into_iter().any(is_changed));
+    }
+}
