@@ -9,6 +9,7 @@ use flakesift_core::{
     report::Report,
     run::{Company, RunRecord},
     select::Selection,
+    suite::TestIx,
 };
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
@@ -21,6 +22,8 @@ pub struct Job {
     pub slots: usize,
     pub policy: Policy,
     pub selection: Selection,
+    /// Makes it a job about a change to these tests.
+    pub changed: Option<Vec<TestIx>>,
     /// Kills the job after this many records, losing the runs that are going.
     pub killed_after: Option<usize>,
 }
@@ -34,7 +37,7 @@ pub struct Ended {
 
 impl Job {
     pub fn with_seed(seed: u64) -> Self {
-        Self { seed, slots: 4, policy: Policy::default(), selection: Selection::default(), killed_after: None }
+        Self { seed, slots: 4, policy: Policy::default(), selection: Selection::default(), changed: None, killed_after: None }
     }
 
     pub fn run(&self, model: &Model) -> Result<Ended> {
@@ -42,7 +45,9 @@ impl Job {
     }
 
     pub fn resume(&self, model: &Model, mut matrix: Vec<RunRecord>) -> Result<Ended> {
-        let mut planner = Planner::new(self.selection.apply(model.suite()?)?, self.policy.clone(), self.seed);
+        let mut question = self.selection.apply(model.suite()?)?;
+        self.changed.iter().for_each(|changed| question.narrow_to(changed));
+        let mut planner = Planner::new(question, self.policy.clone(), self.seed);
         planner.set_slots(self.slots as u32);
         matrix.iter().try_for_each(|record| planner.record(record))?;
         let mut chance = ChaCha8Rng::seed_from_u64(self.seed ^ (matrix.len() as u64) << 32);

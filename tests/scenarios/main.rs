@@ -2,9 +2,11 @@
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod acting;
 mod classify;
 mod cluster;
 mod commands;
+mod dashboard;
 mod errors;
 mod forks;
 mod history;

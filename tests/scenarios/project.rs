@@ -96,6 +96,7 @@ impl Project {
             "FLAKESIFT_PROJECT",
             "GITHUB_BASE_REF",
             "GITHUB_SHA",
+            "GITHUB_STEP_SUMMARY",
             "CI_COMMIT_SHA",
             "CIRCLE_SHA1",
             "CI_MERGE_REQUEST_DIFF_BASE_SHA",

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod stability;
+mod standing;
 mod sweep;
 mod triage;
 

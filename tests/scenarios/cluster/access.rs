@@ -13,14 +13,14 @@ use super::{
 };
 use crate::project::{Project, Ran};
 
-const TOKENS: [&str; 3] = ["submit-0123456789abcdef", "worker-0123456789abcdef", "reader-0123456789abcdef"];
-const TOKEN_FLAGS: [&str; 6] =
+pub const TOKENS: [&str; 3] = ["submit-0123456789abcdef", "worker-0123456789abcdef", "reader-0123456789abcdef"];
+pub const TOKEN_FLAGS: [&str; 6] =
     ["--submit-token-file", "submit", "--worker-token-file", "worker", "--read-token-file", "read"];
 
-fn with_tokens() -> Project {
+pub fn with_tokens(project: Project) -> Project {
     let [submit, worker, read] = TOKENS;
     let as_windows_saves = format!("\u{feff}{submit}\r\n\r\nsubmit-being-replaced\r\n");
-    Project::on("python3".into())
+    project
         .file("submit", as_windows_saves)
         .file("worker", worker)
         .file("read", format!("{read}\n"))
@@ -32,7 +32,7 @@ fn output(command: &mut Command) -> Ran {
 
 #[test]
 fn each_token_allows_only_its_role_and_none_is_logged() {
-    let project = with_tokens();
+    let project = with_tokens(Project::on("python3".into()));
     let mut command = coordinator_command(&project, &TOKEN_FLAGS);
     command.env("FLAKESIFT_LOG", "trace");
     let cluster = Cluster::started_by(project, command);
@@ -68,7 +68,7 @@ fn each_token_allows_only_its_role_and_none_is_logged() {
 
 #[test]
 fn a_coordinator_does_not_start_open_to_the_network_or_with_weak_tokens() {
-    let project = with_tokens().file("short", "secret");
+    let project = with_tokens(Project::on("python3".into())).file("short", "secret");
     let start = |flags: &[&str]| project.ask(&[&["coordinator", "--store", "store"], flags].concat());
     assert_refused(&start(&["--listen", "0.0.0.0:0"]), "or --insecure");
     assert_refused(&start(&["--listen", "127.0.0.1:0", "--http", "0.0.0.0:0"]), "or --insecure");

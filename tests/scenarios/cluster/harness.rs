@@ -216,12 +216,16 @@ impl Cluster {
     }
 
     pub fn matrix(&self) -> Vec<RunRecord> {
+        self.matrix_of(1)
+    }
+
+    fn matrix_of(&self, job: u64) -> Vec<RunRecord> {
         let mut records = Vec::new();
         let keep = |record| {
             records.push(record);
             Ok::<_, StoreError>(())
         };
-        Store::open(&self.project.beside("store")).unwrap().each_run(JobId(1), keep).unwrap();
+        Store::open(&self.project.beside("store")).unwrap().each_run(JobId(job), keep).unwrap();
         records
     }
 
@@ -291,8 +295,12 @@ impl Gate {
 
     /// Holds one test once some runs are stored, and lets all others through. Also gives those runs.
     pub fn hold_in_mid_job(self, cluster: &Cluster) -> (UnixStream, String, Vec<RunRecord>) {
+        self.hold_in(1, cluster)
+    }
+
+    pub fn hold_in(self, job: u64, cluster: &Cluster) -> (UnixStream, String, Vec<RunRecord>) {
         loop {
-            let ((line, worker), stored) = (self.hold_next(), cluster.matrix());
+            let ((line, worker), stored) = (self.hold_next(), cluster.matrix_of(job));
             if stored.len() >= 4 {
                 return (line, worker, stored);
             }

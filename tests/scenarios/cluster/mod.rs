@@ -1,6 +1,6 @@
 //! A coordinator and workers as real processes, on loopback.
 
-mod access;
+pub mod access;
 mod api;
 mod faults;
 pub mod harness;

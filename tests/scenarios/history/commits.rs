@@ -23,7 +23,7 @@ echo "<testsuite><testcase name='pay'>$failure</testcase><testcase name='healthy
 "#;
 const BEHAVIOURS: [&str; 8] = ["healthy", "healthy", "healthy", "flaky", "unbuilt", "flaky", "broken", "flaky"];
 
-fn git(project: &Project, arguments: &[&str]) -> String {
+pub fn git(project: &Project, arguments: &[&str]) -> String {
     let identity = ["-c", "user.name=flakesift", "-c", "user.email=flakesift@example.invalid"];
     let output = project.command("git").args(identity).args(arguments).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -31,7 +31,7 @@ fn git(project: &Project, arguments: &[&str]) -> String {
 }
 
 /// Gives its hash.
-fn commit(project: &Project, file: &str, text: &str) -> String {
+pub fn commit(project: &Project, file: &str, text: &str) -> String {
     fs::write(project.path().join(file), text).unwrap();
     git(project, &["init", "--quiet", "--initial-branch=main"]);
     git(project, &["add", "--all"]);

@@ -1,4 +1,4 @@
-mod commits;
+pub mod commits;
 mod importing;
 
 use serde_json::Value;
@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::project::{Project, Ran};
 
 /// A project for scenarios that need no Python.
-fn bare() -> Project {
+pub fn bare() -> Project {
     Project::on("python3".into())
 }
 
@@ -17,12 +17,12 @@ fn answer(Ran { status, stdout, stderr }: Ran) -> (i32, Value) {
 }
 
 #[track_caller]
-fn ask(project: &Project, arguments: &[&str]) -> (i32, Value) {
+pub fn ask(project: &Project, arguments: &[&str]) -> (i32, Value) {
     answer(project.ask(&[arguments, &["--json", "-"]].concat()))
 }
 
 /// A report of the class `C`. Each case is a name, and the message of its failure.
-fn report(attributes: &str, cases: &[(&str, Option<&str>)]) -> String {
+pub fn report(attributes: &str, cases: &[(&str, Option<&str>)]) -> String {
     let case = |(name, message): &(&str, Option<&str>)| {
         let failure = message.map(|message| format!("<failure message='{message}'/>")).unwrap_or_default();
         format!("<testcase classname='C' name='{name}'>{failure}</testcase>")
@@ -30,6 +30,6 @@ fn report(attributes: &str, cases: &[(&str, Option<&str>)]) -> String {
     format!("<testsuite {attributes}>{}</testsuite>", cases.iter().map(case).collect::<String>())
 }
 
-fn each<'a>(list: &'a Value, pointer: &str) -> Vec<&'a Value> {
+pub fn each<'a>(list: &'a Value, pointer: &str) -> Vec<&'a Value> {
     list.as_array().unwrap().iter().map(|item| item.pointer(pointer).unwrap_or(&Value::Null)).collect()
 }

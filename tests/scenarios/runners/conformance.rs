@@ -18,6 +18,8 @@ struct Expected<'a> {
     /// In the failures of the crash and of the hang.
     last_words: [&'a str; 2],
     notes: &'a [&'a str],
+    /// The framework's own command, which is to go on after a failure.
+    plain: &'a str,
 }
 
 fn is(test: &TestReport, role: &str) -> bool {
@@ -73,6 +75,26 @@ fn conforms(fixture: &Fixture, expected: &Expected) {
         let output = (ran.stdout + &ran.stderr).to_lowercase();
         assert!(ran.status != 0 && output.contains(role) && output.contains("fail"), "{command}\n{output}");
     }
+    if !expected.plain.is_empty() {
+        skips_the_quarantine(fixture, &judged, expected);
+    }
+}
+
+/// The hang would outlast the timeout, and the broken test shows that others still run.
+fn skips_the_quarantine(fixture: &Fixture, judged: &Judged, expected: &Expected) {
+    let quarantine = |arguments: &[&str]| {
+        let ran = fixture.project.ask(&[&["quarantine"], arguments].concat());
+        assert_eq!(ran.status, 0, "{}", ran.stderr);
+        ran.stdout
+    };
+    quarantine(&["propose", "--apply"]);
+    let deadly = judged.report.tests.iter().filter(|test| is(test, "hang") || is(test, "crash")).map(|test| &*test.id);
+    deadly.chain(expected.awkward.iter().copied()).for_each(|id| drop(quarantine(&["add", id, "--reason", "deadly"])));
+    let command = format!("timeout 200 {} {}", expected.plain, quarantine(&["skip-args"]));
+    let ran = fixture.shell(&command);
+    let output = ran.stdout + &ran.stderr;
+    assert!(ran.status == 1 || ran.status == 101, "{command}\n{output}");
+    assert!(output.contains("it is broken") && !output.contains("it is dirty"), "{command}\n{output}");
 }
 
 #[test]
@@ -90,6 +112,7 @@ fn cargo() {
         commands: ["--shuffle-seed=", "cargo test --features extra --workspace --lib -- "],
         last_words: ["status 0", "did not end"],
         notes: &["The doctests of src/lib.rs are left out"],
+        plain: "cargo test --features extra --workspace --no-fail-fast",
     };
     conforms(&fixture.with("cargo"), &expected);
 }
@@ -108,6 +131,7 @@ fn go() {
         ],
         commands: ["'^(TestPolluter|TestVictim)$' -shuffle=", "go test . -count=1 -run"],
         last_words: ["panic: boom\nat ", "deadly_test.go:10"],
+        plain: "go test ./...",
         ..Expected::default()
     };
     conforms(&fixture.with("go"), &expected);
@@ -129,6 +153,7 @@ fn junit() {
         commands: ["replay"; 2],
         last_words: ["status 0", "ZDeadlyTest.java:13"],
         notes: &["shop.StepsTest failed outside any test"],
+        plain: "mvn --batch-mode --fail-at-end test",
         ..Expected::default()
     };
     conforms(&fixture.with("maven").with_folder("tests/fixtures/jupiter", "jupiter"), &expected);
@@ -142,6 +167,7 @@ fn javascript(tool: &str, crash: &str) {
         commands: ["replay", &format!("npx {tool} ")],
         last_words: [crash, "did not end"],
         notes: &["kinds.test.js failed outside any test"],
+        plain: &format!("node_modules/.bin/{tool}"),
         ..Expected::default()
     };
     conforms(&fixture.with("javascript").with(tool).with_node_modules(), &expected);

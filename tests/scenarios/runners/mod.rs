@@ -2,5 +2,5 @@
 
 mod command;
 mod conformance;
-mod fixture;
+pub mod fixture;
 mod projects;
