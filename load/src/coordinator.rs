@@ -13,7 +13,8 @@ use walkdir::WalkDir;
 
 pub struct Coordinator {
     process: Child,
-    address: String,
+    pub address: String,
+    pub http: String,
     folder: TempDir,
 }
 
@@ -23,7 +24,16 @@ impl Coordinator {
         let folder = TempDir::new()?;
         let mut command = Command::new(flakesift);
         command
-            .args(["coordinator", "--listen", "127.0.0.1:0", "--log-format", "json", "--store"])
+            .args([
+                "coordinator",
+                "--listen",
+                "127.0.0.1:0",
+                "--http",
+                "127.0.0.1:0",
+                "--log-format",
+                "json",
+                "--store",
+            ])
             .arg(folder.path().join("store"));
         let mut process = command
             .env_remove("FLAKESIFT_LOG")
@@ -34,12 +44,15 @@ impl Coordinator {
         let mut log = BufReader::new(process.stderr.take().context("it has no log")?).lines();
         let first = log.next_line().await?.unwrap_or_default();
         let listening: serde_json::Value = serde_json::from_str(&first)?;
-        let address = listening["address"]
-            .as_str()
-            .with_context(|| format!("the coordinator did not start: {first}"))?
-            .to_owned();
+        let field = |name: &str| {
+            listening[name]
+                .as_str()
+                .map(str::to_owned)
+                .with_context(|| format!("the coordinator did not start: {first}"))
+        };
+        let (address, http) = (field("address")?, field("http")?);
         tokio::spawn(async move { while let Ok(Some(_)) = log.next_line().await {} });
-        Ok(Self { process, address, folder })
+        Ok(Self { process, address, http, folder })
     }
 
     pub fn connect(&self) -> Result<Connection> {

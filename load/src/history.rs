@@ -17,7 +17,7 @@ use walkdir::WalkDir;
 /// Tests, commits and files for each commit, which make 5 million results.
 const SHAPES: [[usize; 3]; 4] = [[100_000, 50, 1], [5000, 1000, 1], [10_000, 500, 500], [1000, 5000, 1]];
 /// One test in this many is flaky, and fails a fifth of its runs, each time with another message.
-const FLAKY_EVERY: usize = 50;
+pub const FLAKY_EVERY: usize = 50;
 const TURNS: usize = 7;
 
 pub fn history(flakesift: &Path) -> Result<()> {
@@ -44,7 +44,7 @@ pub fn history(flakesift: &Path) -> Result<()> {
         let (mut importing, mut parsing) = (0.0, 0.0);
         for commit in 0..commits {
             for file in 0..files {
-                let xml = report(file * tests / files..(file + 1) * tests / files, commit, &mut random)?;
+                let xml = report(file * tests / files..(file + 1) * tests / files, FLAKY_EVERY, commit, &mut random)?;
                 let began = Instant::now();
                 flakesift_reports::junit::read(xml.as_bytes())?;
                 parsing += began.elapsed().as_secs_f64();
@@ -73,18 +73,18 @@ pub fn history(flakesift: &Path) -> Result<()> {
     Ok(())
 }
 
-fn name(test: usize) -> [String; 2] {
+pub fn name(test: usize) -> [String; 2] {
     [format!("com.example.shop.module{}.CheckoutTest{}", test / 1000, test / 20), format!("totalIsRightInCase{test}")]
 }
 
-fn report(tests: std::ops::Range<usize>, commit: usize, random: &mut StdRng) -> Result<String> {
+pub fn report(tests: std::ops::Range<usize>, flaky_every: usize, commit: usize, random: &mut StdRng) -> Result<String> {
     let (year, day, hour) = (2001 + commit / (28 * 24), 1 + commit / 24 % 28, commit % 24);
     let mut xml =
         format!("<testsuite hostname=\"ci-{}\" timestamp=\"{year}-01-{day:02}T{hour:02}:00:00\">\n", commit % 7);
     for test in tests {
         let ([class, name], time) = (name(test), random.random::<f32>());
         write!(xml, "  <testcase classname=\"{class}\" name=\"{name}\" time=\"{time:.3}\"")?;
-        match test % FLAKY_EVERY == 0 && random.random_bool(0.2) {
+        match test % flaky_every == 0 && random.random_bool(0.2) {
             true => writeln!(
                 xml,
                 "><failure type=\"Timeout\" message=\"no answer after {time} s\">at {class}</failure></testcase>"

@@ -2,6 +2,7 @@
 
 mod classify;
 mod coordinator;
+mod dashboard;
 mod history;
 mod jobs;
 mod workers;
@@ -16,6 +17,7 @@ enum Part {
     Busy,
     Classify,
     History,
+    Dashboard,
 }
 
 /// Measures a coordinator, which it starts on loopback.
@@ -39,6 +41,7 @@ async fn main() -> anyhow::Result<()> {
             Part::Busy => jobs::busy_slots(&flakesift).await?,
             Part::Classify => classify::classify(&flakesift).await?,
             Part::History => history::history(&flakesift)?,
+            Part::Dashboard => dashboard::dashboard(&flakesift).await?,
         }
         println!();
     }

@@ -24,14 +24,29 @@ fn report(tests: &[(&str, &str)]) -> Report {
                 'S' => Status::Skipped,
                 _ => Status::Passed,
             };
-            matrix.add(&Row { test, run: &run.to_string(), mode: Mode::Original, status, position: None, message: &message }).unwrap();
+            matrix
+                .add(&Row {
+                    test,
+                    run: &run.to_string(),
+                    mode: Mode::Original,
+                    status,
+                    position: None,
+                    message: &message,
+                })
+                .unwrap();
         }
     }
     matrix.classify(&Policy { confidence: 0.5, ..Policy::default() })
 }
 
 fn mixed() -> Report {
-    report(&[(HOSTILE, ".F.F.."), ("a::broken", "FFFFFF"), ("a::healthy", "......"), ("a::skipped", "S"), ("a::undecided", ".")])
+    report(&[
+        (HOSTILE, ".F.F.."),
+        ("a::broken", "FFFFFF"),
+        ("a::healthy", "......"),
+        ("a::skipped", "S"),
+        ("a::undecided", "."),
+    ])
 }
 
 fn written(format: Format, report: &Report) -> String {
@@ -50,7 +65,9 @@ fn markdown_has_users_text_only_as_code() {
             Event::Start(Tag::CodeBlock(_)) => is_code = true,
             Event::End(TagEnd::CodeBlock) => is_code = false,
             Event::Code(code) => found += usize::from(code.starts_with("=1+1 ``` ` | <img")),
-            other => assert!(is_code || !["img", "@all"].iter().any(|word| format!("{other:?}").contains(word)), "{text}"),
+            other => {
+                assert!(is_code || !["img", "@all"].iter().any(|word| format!("{other:?}").contains(word)), "{text}")
+            }
         }
     }
     assert!(found == 1 && text.starts_with("## flakesift: 1 flaky test and 1 broken test\n"), "{text}");
@@ -66,7 +83,8 @@ fn markdown_fits_a_comment_and_says_what_it_leaves_out() {
 
 #[test]
 fn a_clean_suite_is_claimed_only_where_it_is_shown() {
-    let headline = |report: &Report| written(Format::Markdown, report).lines().next().unwrap().replace("## flakesift: ", "");
+    let headline =
+        |report: &Report| written(Format::Markdown, report).lines().next().unwrap().replace("## flakesift: ", "");
     let (mut failed, mut excused) = (report(&[("a", "......")]), report(&[("a", ".F")]));
     assert_eq!(headline(&failed), "no flaky test");
     failed.errors.push("a module cannot be collected".into());
@@ -78,14 +96,17 @@ fn a_clean_suite_is_claimed_only_where_it_is_shown() {
 #[test]
 fn junit_xml_is_read_back_with_each_verdict_as_its_nearest_outcome() {
     let text = written(Format::Junit, &mixed());
-    assert!(text.contains(r#"tests="5" failures="1" errors="0" skipped="2" flakes="1""#) && text.contains("<flakyFailure"), "{text}");
+    assert!(
+        text.contains(r#"tests="5" failures="1" errors="0" skipped="2" flakes="1""#) && text.contains("<flakyFailure"),
+        "{text}"
+    );
     assert!(!text.contains(['\u{1b}', '\u{ffff}']));
     let letter = |outcome: &Outcome| match outcome {
         Outcome::Passed => '.',
         Outcome::Skipped => 'S',
         Outcome::Failed { message, .. } => message.chars().next().unwrap(),
     };
-    let cases = junit::read(text.as_bytes()).unwrap().cases;
+    let cases = junit::parse(&text).unwrap();
     assert_eq!(cases.iter().map(|case| letter(&case.outcome)).collect::<String>(), "=.=.SS");
     assert_eq!((&*cases[2].class, &*cases[2].name), ("a", "broken"));
 }

@@ -37,7 +37,14 @@ pub struct Ended {
 
 impl Job {
     pub fn with_seed(seed: u64) -> Self {
-        Self { seed, slots: 4, policy: Policy::default(), selection: Selection::default(), changed: None, killed_after: None }
+        Self {
+            seed,
+            slots: 4,
+            policy: Policy::default(),
+            selection: Selection::default(),
+            changed: None,
+            killed_after: None,
+        }
     }
 
     pub fn run(&self, model: &Model) -> Result<Ended> {

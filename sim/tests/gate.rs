@@ -7,7 +7,9 @@ use flakesift_sim::{
 };
 
 fn reports(model: &Model) -> impl Iterator<Item = Report> {
-    (0..20).map(|seed| Job { changed: Some(indices(&[100, 101])), ..Job::with_seed(seed) }.run(model).expect("the job is valid").report)
+    (0..20).map(|seed| {
+        Job { changed: Some(indices(&[100, 101])), ..Job::with_seed(seed) }.run(model).expect("the job is valid").report
+    })
 }
 
 fn verdicts(report: &Report) -> Vec<(&str, Verdict)> {
@@ -18,7 +20,9 @@ fn verdicts(report: &Report) -> Vec<(&str, Verdict)> {
 fn a_healthy_change_gets_its_full_interval_for_a_part_of_the_cost() {
     for report in reports(&Model::healthy(200, 10)) {
         assert_eq!(verdicts(&report), [("m10::t100", Verdict::NonFlaky), ("m10::t101", Verdict::NonFlaky)]);
-        assert!(report.tests.iter().all(|test| test.outcomes.total().passed >= 71 && test.outcomes.isolated.passed == 1));
+        assert!(
+            report.tests.iter().all(|test| test.outcomes.total().passed >= 71 && test.outcomes.isolated.passed == 1)
+        );
         assert!(report.cost.test_executions < 200 * 71 / 4, "{}", report.cost.test_executions);
     }
 }
@@ -27,7 +31,10 @@ fn a_healthy_change_gets_its_full_interval_for_a_part_of_the_cost() {
 fn changed_tests_are_found_as_victims_and_as_polluters() {
     let model = Model::healthy(200, 10).with(100, Rule::victim_of(&[170], &[])).with(20, Rule::victim_of(&[101], &[]));
     for report in reports(&model) {
-        assert_eq!(verdicts(&report), [("m2::t20", Verdict::Od), ("m10::t100", Verdict::Od), ("m10::t101", Verdict::NonFlaky)]);
+        assert_eq!(
+            verdicts(&report),
+            [("m2::t20", Verdict::Od), ("m10::t100", Verdict::Od), ("m10::t101", Verdict::NonFlaky)]
+        );
         assert_eq!([&report.tests[0].culprits, &report.tests[1].culprits], [&[["m10::t101"]], &[["m17::t170"]]]);
     }
 }

@@ -7,7 +7,11 @@ use serde_json::json;
 
 use crate::{
     cluster::harness::assert_refused,
-    history::{ask, bare, commits::{commit, git}, each, report},
+    history::{
+        ask, bare,
+        commits::{commit, git},
+        each, report,
+    },
     project,
     project::{Judged, POLLUTED, Project},
 };
@@ -33,7 +37,9 @@ fn a_finding_is_reported_quarantined_skipped_and_released_once_it_is_fixed() {
     let project = project!("bare").file("test_a.py", POLLUTED).file("flakesift.toml", "csv = '../all.csv'");
     let files = ["--html", "../r.html", "--markdown", "../r.md", "--junit", "../r.xml"];
     assert_eq!(project.run(&files).status, 1);
-    for (flag, file) in [("--html", "../r.html"), ("--markdown", "../r.md"), ("--junit", "../r.xml"), ("--csv", "../all.csv")] {
+    for (flag, file) in
+        [("--html", "../r.html"), ("--markdown", "../r.md"), ("--junit", "../r.xml"), ("--csv", "../all.csv")]
+    {
         let again = project.ask(&["report", flag, "-"]);
         assert!(again.stdout == read(&project, file) && again.stdout.contains("test_polluter"), "{}", again.stdout);
     }
@@ -41,7 +47,11 @@ fn a_finding_is_reported_quarantined_skipped_and_released_once_it_is_fixed() {
     assert_eq!(each(&imported["tests"], "/flaky"), [false, false, true]);
     assert_refused(&project.ask(&["report", "--csv", "-", "--json", "-"]), "CSV and JSON would both go to -");
     fs::write(project.beside("summary"), "Earlier\n").unwrap();
-    project.flakesift(&["report", "--markdown", "../summary"]).env("GITHUB_STEP_SUMMARY", "../summary").output().unwrap();
+    project
+        .flakesift(&["report", "--markdown", "../summary"])
+        .env("GITHUB_STEP_SUMMARY", "../summary")
+        .output()
+        .unwrap();
     assert!(read(&project, "../summary").starts_with("Earlier\n## flakesift: 1 flaky test\n"));
 
     let proposal = project.ask(&["quarantine", "propose"]).stdout;
@@ -61,27 +71,45 @@ fn a_finding_is_reported_quarantined_skipped_and_released_once_it_is_fixed() {
     project.run(&[]);
     assert!(release(&project).contains("too few passes"));
     // A command is quicker to repeat 71 times than pytest.
-    let commands = ["--list-command", &format!("echo {VICTIM}; echo other"), "--test-command", "sed 's/^/ok - /' \"$FLAKESIFT_TESTS\""];
+    let commands = [
+        "--list-command",
+        &format!("echo {VICTIM}; echo other"),
+        "--test-command",
+        "sed 's/^/ok - /' \"$FLAKESIFT_TESTS\"",
+    ];
     project.run(&[&commands[..], &["--confidence", "0.95"]].concat()).assert_says("1 quarantined test to be healthy");
     assert!(release(&project).starts_with("released") && !read(&project, QUARANTINE).contains(VICTIM));
 }
 
 #[test]
 fn the_quarantine_file_keeps_what_people_wrote_and_refuses_what_it_cannot_read() {
-    let written = format!("\u{feff}version = 1\n\n# Ask the bank\n{}\n{}", entry("a", "'2999-01-01' # soon"), entry("b", "2001-02-03"));
+    let written = format!(
+        "\u{feff}version = 1\n\n# Ask the bank\n{}\n{}",
+        entry("a", "'2999-01-01' # soon"),
+        entry("b", "2001-02-03")
+    );
     let project = bare().file(QUARANTINE, written.replace('\n', "\r\n"));
     let quarantine = |arguments: &[&str]| project.ask(&[&["quarantine"], arguments].concat());
     let awkward = "c\"\n[[test]] $(x)";
     assert_eq!(quarantine(&["add", awkward, "--reason", "odd", "--expires", "2w"]).status, 0);
     assert_eq!(quarantine(&["add", "a", "--expires", "2998-01-01"]).status, 0);
     let (_, listed) = ask(&project, &["quarantine", "list"]);
-    assert_eq!((each(&listed["tests"], "/id"), each(&listed["tests"], "/expired")), (vec![&json!("a"), &json!("b"), &json!(awkward)], vec![&json!(false), &json!(true), &json!(false)]));
+    assert_eq!(
+        (each(&listed["tests"], "/id"), each(&listed["tests"], "/expired")),
+        (vec![&json!("a"), &json!("b"), &json!(awkward)], vec![&json!(false), &json!(true), &json!(false)])
+    );
     let skipping = quarantine(&["skip-args", "--runner", "pytest"]);
     assert!(skipping.stderr.contains("has expired, and no longer applies: b"), "{}", skipping.stderr);
-    assert_eq!(project.shell(&format!("printf '%s|' {}", skipping.stdout)).stdout, format!("--deselect=a|--deselect={awkward}|"));
+    assert_eq!(
+        project.shell(&format!("printf '%s|' {}", skipping.stdout)).stdout,
+        format!("--deselect=a|--deselect={awkward}|")
+    );
     assert_eq!(quarantine(&["remove", "b"]).status, 0);
     let text = read(&project, QUARANTINE);
-    assert!(text.contains("# Ask the bank\r\n[[test]]") && text.contains("2998-01-01 # soon") && !text.contains("\"b\""), "{text}");
+    assert!(
+        text.contains("# Ask the bank\r\n[[test]]") && text.contains("2998-01-01 # soon") && !text.contains("\"b\""),
+        "{text}"
+    );
 
     assert_refused(&quarantine(&["add", "d"]), "--reason");
     assert_refused(&quarantine(&["add", "d", "--expires", "2001-01-01"]), "that day is over");
@@ -100,8 +128,21 @@ fn the_quarantine_file_keeps_what_people_wrote_and_refuses_what_it_cannot_read()
 }
 
 #[test]
+fn pytest_skips_the_quarantine_wherever_its_rootdir_is() {
+    for settings in ["../pytest.ini", "tests/pytest.ini"] {
+        let quarantine = entry("tests/test_a.py::test_victim", "2999-01-01");
+        let project =
+            project!("bare").file("tests/test_a.py", POLLUTED).file(settings, "").file(QUARANTINE, quarantine);
+        let skipping = project.ask(&["quarantine", "skip-args"]).stdout;
+        let ran = project.shell(&format!("{} -B -m pytest tests {skipping}", project.python.display()));
+        assert!(ran.stdout.contains("2 passed, 1 deselected"), "{}", ran.stdout);
+    }
+}
+
+#[test]
 fn triage_lets_a_quarantined_failure_pass_until_it_expires() {
-    let run = "<testsuite><testcase classname='test_a' name='test_victim'><failure message='no'/></testcase></testsuite>";
+    let run =
+        "<testsuite><testcase classname='test_a' name='test_victim'><failure message='no'/></testcase></testsuite>";
     let project = bare().file("ci.xml", run).file(QUARANTINE, entry(VICTIM, "2999-01-01"));
     let (status, triaged) = ask(&project, &["triage", "ci.xml"]);
     assert_eq!((status, &triaged["tests"][0]["quarantined_as"]), (0, &json!(VICTIM)));

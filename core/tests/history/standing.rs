@@ -31,7 +31,8 @@ fn shuffled(history: &mut History, place: u32, runs: &str) {
 
 /// A job found it at the first commit, where it failed half its shuffled runs.
 fn victim(commits: &str, polluter: &str) -> History {
-    let judged = Judged { verdict: Verdict::Od, kind: Some(Kind::Victim), culprit: vec![polluter.into()], ..Judged::HEALTHY };
+    let judged =
+        Judged { verdict: Verdict::Od, kind: Some(Kind::Victim), culprit: vec![polluter.into()], ..Judged::HEALTHY };
     let mut history = History { findings: vec![(Rc::new(occasion(0, 0)), judged)], ..history(commits) };
     shuffled(&mut history, 0, &".a".repeat(30));
     history
@@ -42,7 +43,16 @@ fn reported(failed: usize, runs: usize) -> TestReport {
     let mut matrix = Matrix::default();
     for run in 0..runs {
         let status = if run < failed { Status::Failed } else { Status::Passed };
-        matrix.add(&Row { test: "test", run: &run.to_string(), mode: Mode::Original, status, position: None, message: "" }).unwrap();
+        matrix
+            .add(&Row {
+                test: "test",
+                run: &run.to_string(),
+                mode: Mode::Original,
+                status,
+                position: None,
+                message: "",
+            })
+            .unwrap();
     }
     matrix.classify(&Policy::default()).tests.remove(0)
 }
@@ -75,13 +85,15 @@ fn only_other_orders_clear_a_victim() {
 
 #[test]
 fn harm_needs_evidence_and_counts_ordinary_runs_most() {
-    let harms = [history(&".a".repeat(30)), history(".a"), victim(".", "polluter"), history("a a a a a")].map(|own| of(&own).harm);
+    let harms = [history(&".a".repeat(30)), history(".a"), victim(".", "polluter"), history("a a a a a")]
+        .map(|own| of(&own).harm);
     assert!(harms.is_sorted_by(|a, b| a > b) && (37.0..38.5).contains(&harms[0]) && harms[3] == 0.0, "{harms:?}");
 }
 
 #[test]
 fn a_trend_needs_a_difference_that_chance_would_hardly_give() {
-    let trends = [".a", ".........a .a", ".a .........a", "..a ...a"].map(|patterns| of(&history(&swept(patterns))).trend);
+    let trends =
+        [".a", ".........a .a", ".a .........a", "..a ...a"].map(|patterns| of(&history(&swept(patterns))).trend);
     assert_eq!(trends, [None, Some(Trend::Rising), Some(Trend::Falling), Some(Trend::Steady)]);
 }
 
@@ -90,7 +102,13 @@ fn victims_of_one_polluter_rank_by_what_one_fix_would_end() {
     let named = |id: &str, history: &History| Standing { id: id.into(), ..of(history) };
     let mut tests = vec![named("lone", &history(".a")), named("other", &victim(".", "q"))];
     tests.extend((0..PAGE_ROWS).map(|number| named(&format!("v{number:02}"), &victim(".", "Polluter"))));
-    let ids = |query| -> Vec<String> { rank(&tests, query).groups.iter().map(|group| format!("{}/{}", group.tests[0].standing.id, group.total)).collect() };
+    let ids = |query| -> Vec<String> {
+        rank(&tests, query)
+            .groups
+            .iter()
+            .map(|group| format!("{}/{}", group.tests[0].standing.id, group.total))
+            .collect()
+    };
     assert_eq!(ids(Query::default()), ["v00/50"]);
     assert_eq!(ids(Query { page: 2, ..Query::default() }), ["lone/1", "other/1"]);
     assert_eq!(ids(Query { search: "POLL 7", sort: Sort::Name, reversed: true, ..Query::default() }), ["v47/5"]);
@@ -99,10 +117,12 @@ fn victims_of_one_polluter_rank_by_what_one_fix_would_end() {
 
 #[test]
 fn a_change_answers_for_a_finding_unless_it_is_known_or_shown_to_be_unrelated() {
-    let od = |polluter: &str| TestReport { verdict: Verdict::Od, culprits: vec![vec![polluter.into()]], ..reported(9, 71) };
+    let od =
+        |polluter: &str| TestReport { verdict: Verdict::Od, culprits: vec![vec![polluter.into()]], ..reported(9, 71) };
     let (nod, broken) = (reported(9, 71), TestReport { verdict: Verdict::Broken, ..reported(71, 71) });
     let open = TestReport { verdict: Verdict::Undecided, ..nod.clone() };
-    let [was_flaky, was_victim, was_broken] = [history(".a"), victim(".", "old"), history("a a a a a")].map(|own| of(&own));
+    let [was_flaky, was_victim, was_broken] =
+        [history(".a"), victim(".", "old"), history("a a a a a")].map(|own| of(&own));
     let (known, unrelated) = (Some(ExcuseCode::Known), Some(ExcuseCode::Unrelated));
     for (row, (test, changed, before, expected)) in [
         (&nod, "test", None, None),

@@ -20,10 +20,7 @@ pub const TOKEN_FLAGS: [&str; 6] =
 pub fn with_tokens(project: Project) -> Project {
     let [submit, worker, read] = TOKENS;
     let as_windows_saves = format!("\u{feff}{submit}\r\n\r\nsubmit-being-replaced\r\n");
-    project
-        .file("submit", as_windows_saves)
-        .file("worker", worker)
-        .file("read", format!("{read}\n"))
+    project.file("submit", as_windows_saves).file("worker", worker).file("read", format!("{read}\n"))
 }
 
 fn output(command: &mut Command) -> Ran {

@@ -25,7 +25,9 @@ const CI_RUN: &str = "<testsuite><testcase name='&lt;script&gt;'>
 
 #[test]
 fn every_page_works_and_shows_users_text_as_text() {
-    let (Some(tools), Some(python)) = (Fixture::needing(&["chromium", "node", "npm"]), environment("bare")) else { return };
+    let (Some(tools), Some(python)) = (Fixture::needing(&["chromium", "node", "npm"]), environment("bare")) else {
+        return;
+    };
     let (tools, [submit, worker, read]) = (tools.with_node_modules(), TOKENS);
     let project = gated(with_tokens(Project::on(python))).file("test_a.py", SUITE).file("ci.xml", CI_RUN);
     let cluster = Cluster::start(project, &TOKEN_FLAGS);
@@ -40,7 +42,14 @@ fn every_page_works_and_shows_users_text_as_text() {
     browse("empty");
 
     for commit in 0..8 {
-        succeed(&mut cluster.command(&["import", "ci.xml", "--token-file", "submit", "--commit", &format!("c{commit}")]));
+        succeed(&mut cluster.command(&[
+            "import",
+            "ci.xml",
+            "--token-file",
+            "submit",
+            "--commit",
+            &format!("c{commit}"),
+        ]));
     }
     let _worker = joined(cluster.worker_command("<b>one").env("FLAKESIFT_TOKEN", worker));
     let judged = cluster.submit(&["--token-file", "submit", "--html", report.to_str().unwrap()]).judged();

@@ -27,7 +27,8 @@ fn each_role_gets_only_its_part_of_the_dashboard() {
     import(&cluster, "c1", &[("pay", None)], &["--token-file", "submit"]);
     cluster.ask(&["submit", "--detach", "--token-file", "submit"]);
     let [submit, worker, read] = TOKENS;
-    let sign_in = |token: &str, next: &str| request(cluster.http, "POST /sign-in", &[], &format!("token={token}&next={next}"));
+    let sign_in =
+        |token: &str, next: &str| request(cluster.http, "POST /sign-in", &[], &format!("token={token}&next={next}"));
     let bearer = |token| format!("Authorization: Bearer {token}");
     let status = |line: &str, header: &str| request(cluster.http, line, &[header], "").status;
 
@@ -52,7 +53,9 @@ fn each_role_gets_only_its_part_of_the_dashboard() {
     assert_eq!(status("GET /metrics", &submitter), 401, "a cookie is for the dashboard alone");
     assert_eq!((sign_in(worker, "/").status, status(&format!("GET /sign-in?token={read}"), "A: b")), (401, 200));
     assert!(sign_in(read, "/").header("set-cookie").contains("HttpOnly; SameSite=Lax"));
-    for (next, target) in [("/jobs", "/jobs"), ("//other.invalid", "/"), ("/%5Cother.invalid", "/"), ("/%09/a", "/"), ("http:a", "/")] {
+    for (next, target) in
+        [("/jobs", "/jobs"), ("//other.invalid", "/"), ("/%5Cother.invalid", "/"), ("/%09/a", "/"), ("http:a", "/")]
+    {
         assert_eq!(sign_in(read, next).header("location"), target);
     }
     assert_eq!((status("POST /sign-out", &reader), status("GET /jobs", &reader)), (303, 401));
@@ -64,17 +67,24 @@ fn the_json_has_what_the_pages_have_and_bad_requests_are_explained() {
     let ask = |line: &str, body: &str| request(cluster.http, line, &[], body);
     import(&cluster, "c1", &[("pay", None), ("pay", Some("no answer")), ("sum", None)], &[]);
     let ranking = ask("GET /api/v1/tests", "").json(200);
-    assert_eq!((&ranking["schema"], &ranking["all_tests"], &ranking["verdicts"]), (&json!(1), &json!(2), &json!({"flaky": 1})));
+    assert_eq!(
+        (&ranking["schema"], &ranking["all_tests"], &ranking["verdicts"]),
+        (&json!(1), &json!(2), &json!({"flaky": 1}))
+    );
     import(&cluster, "c2", &[("pay", None), ("sum", Some("wrong"))], &[]);
     assert_eq!(each(&ask("GET /api/v1/tests?sort=name", "").json(200)["groups"], "/tests/0/id"), ["C.pay", "C.sum"]);
     ask("POST /api/v1/settings", r#"{"stability_threshold": 0.4}"#).json(200);
     let found = ask("GET /api/v1/tests?q=c.&verdict=&page=9", "").json(200);
     assert_eq!((&found["total"], &found["others"]), (&json!(1), &json!(["C.sum"])));
     let test = ask("GET /api/v1/test?id=C.pay", "").json(200);
-    assert_eq!((&test["standing"]["verdict"], &test["history"]["signatures"][0]["pattern"]), (&json!("flaky"), &json!("no answer")));
+    assert_eq!(
+        (&test["standing"]["verdict"], &test["history"]["signatures"][0]["pattern"]),
+        (&json!("flaky"), &json!("no answer"))
+    );
 
     let matrix = "\u{feff}test;run;mode;outcome\r\na;1;original;passed\r\na;2;original;failed\r\n";
-    let piped = cluster.project.shell(&format!("printf '{matrix}' | {} classify - --json -", env!("CARGO_BIN_EXE_flakesift")));
+    let piped =
+        cluster.project.shell(&format!("printf '{matrix}' | {} classify - --json -", env!("CARGO_BIN_EXE_flakesift")));
     assert_eq!(ask("POST /api/v1/classify", matrix).body, piped.stdout);
 
     for (line, body, status, words) in [
@@ -93,7 +103,10 @@ fn the_json_has_what_the_pages_have_and_bad_requests_are_explained() {
         assert!(error.contains(words), "{line}: {error}");
     }
     let status_at = |host: &str| request(cluster.http, "GET /tests", &[&format!("Host: {host}")], "").status;
-    assert_eq!(["localhost:80", "[::1]:80", "rebound.invalid", "localhost.invalid"].map(status_at), [200, 200, 403, 403]);
+    assert_eq!(
+        ["localhost:80", "[::1]:80", "rebound.invalid", "localhost.invalid"].map(status_at),
+        [200, 200, 403, 403]
+    );
 }
 
 #[test]
