@@ -60,7 +60,6 @@ pub struct QuarantineFile {
     pub path: PathBuf,
     pub entries: Vec<Entry>,
     document: DocumentMut,
-    has_crlf: bool,
 }
 
 impl QuarantineFile {
@@ -73,13 +72,12 @@ impl QuarantineFile {
     }
 
     fn parse(path: PathBuf, text: &str) -> Result<Self> {
-        let (has_crlf, text) = (text.contains("\r\n"), text.replace("\r\n", "\n").replace('\r', "\n"));
         let document: DocumentMut = text.parse()?;
         if let Some(version) = document.get("version").and_then(Item::as_integer).filter(|&version| version > VERSION) {
             bail!("it has version {version}, which is newer than this flakesift reads. Upgrade flakesift");
         }
         let (mut ids, mut entries) = (HashSet::new(), Vec::new());
-        for Written { id, reason, added, expires, verdict, least_rate } in toml::from_str::<Content>(&text)?.test {
+        for Written { id, reason, added, expires, verdict, least_rate } in toml::from_str::<Content>(text)?.test {
             ensure!(ids.insert(id.clone()), "{id:.200?} has two entries. Remove one");
             ensure!(
                 least_rate.is_none_or(|rate| (0.0..=1.0).contains(&rate)),
@@ -87,7 +85,7 @@ impl QuarantineFile {
             );
             entries.push(Entry { id, reason, added: added.0, expires: expires.0, verdict, least_rate });
         }
-        Ok(Self { path, entries, document, has_crlf })
+        Ok(Self { path, entries, document })
     }
 
     /// Reads it, lets `change` work on it, and saves it if that changed it. Other commands wait meanwhile.
@@ -106,7 +104,8 @@ impl QuarantineFile {
     fn save(&self) -> Result<()> {
         let (text, path) = (self.document.to_string(), self.path.canonicalize().unwrap_or(self.path.clone()));
         let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-        new.write_all(if self.has_crlf { text.replace('\n', "\r\n") } else { text }.as_bytes())?;
+        let has_crlf = fs::read(&path).is_ok_and(|old| old.windows(2).any(|pair| pair == b"\r\n"));
+        new.write_all(if has_crlf { text.replace('\n', "\r\n") } else { text }.as_bytes())?;
         new.as_file()
             .set_permissions(fs::metadata(&path).map_or(PermissionsExt::from_mode(0o644), |old| old.permissions()))?;
         new.persist(path)?;
@@ -151,11 +150,17 @@ fn table_of(entry: &Entry) -> Table {
     table
 }
 
+/// A text of several lines could look like further entries to a reviewer. JSON's escapes are TOML's too.
+fn on_one_line(text: &str) -> Item {
+    let escaped = serde_json::Value::from(text).to_string().replace('\u{7f}', "\\u007f");
+    value(escaped.parse::<toml_edit::Value>().unwrap_or_else(|_| text.into()))
+}
+
 fn fill(table: &mut Table, entry: &Entry) {
     let date = |day: Date| day.to_string().parse::<toml_edit::Datetime>().map(value).ok();
     let fields = [
-        ("id", Some(value(&entry.id))),
-        ("reason", Some(value(&entry.reason))),
+        ("id", Some(on_one_line(&entry.id))),
+        ("reason", Some(on_one_line(&entry.reason))),
         ("added", date(entry.added)),
         ("expires", date(entry.expires)),
         ("verdict", entry.verdict.map(|verdict| value(word(verdict)))),

@@ -106,9 +106,10 @@ fn junit_xml_is_read_back_with_each_verdict_as_its_nearest_outcome() {
         Outcome::Skipped => 'S',
         Outcome::Failed { message, .. } => message.chars().next().unwrap(),
     };
-    let cases = junit::parse(&text).unwrap();
-    assert_eq!(cases.iter().map(|case| letter(&case.outcome)).collect::<String>(), "=.=.SS");
-    assert_eq!((&*cases[2].class, &*cases[2].name), ("a", "broken"));
+    let tests = junit::read(text.as_bytes()).unwrap().tests;
+    let letters = |test: &junit::Test| test.attempts.iter().map(|attempt| letter(&attempt.outcome)).collect::<String>();
+    assert_eq!(tests.iter().map(letters).collect::<Vec<_>>(), ["=.", "=", ".", "S", "S"]);
+    assert_eq!(tests[1].id, "a.broken");
 }
 
 #[test]

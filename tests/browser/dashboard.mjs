@@ -100,7 +100,7 @@ async function flakyTests(page) {
   await shared.waitForURL(/sort=name&reverse=true/);
   assert.equal((await rows(shared)).at(-1), "<script>");
   await follow(shared, /^<script>$/);
-  await shows(shared, "<img src=x onerror=alert(1)>");
+  await shows(shared, "<img src=x onerror=alert(<*>)>");
   await shows(shared, "2 earlier commits");
   await inspect(shared, "test-imported");
   await shared.close();

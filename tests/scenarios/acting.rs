@@ -44,7 +44,7 @@ fn a_finding_is_reported_quarantined_skipped_and_released_once_it_is_fixed() {
         assert!(again.stdout == read(&project, file) && again.stdout.contains("test_polluter"), "{}", again.stdout);
     }
     let (_, imported) = ask(&project, &["import", "../r.xml", "--store", "../other"]);
-    assert_eq!(each(&imported["tests"], "/flaky"), [false, false, true]);
+    assert_eq!(each(&imported["tests"], "/flaky"), [true, false, false]);
     assert_refused(&project.ask(&["report", "--csv", "-", "--json", "-"]), "CSV and JSON would both go to -");
     fs::write(project.beside("summary"), "Earlier\n").unwrap();
     project
@@ -110,6 +110,8 @@ fn the_quarantine_file_keeps_what_people_wrote_and_refuses_what_it_cannot_read()
         text.contains("# Ask the bank\r\n[[test]]") && text.contains("2998-01-01 # soon") && !text.contains("\"b\""),
         "{text}"
     );
+
+    assert_eq!(text.matches("\n[[test]]").count(), 2);
 
     assert_refused(&quarantine(&["add", "d"]), "--reason");
     assert_refused(&quarantine(&["add", "d", "--expires", "2001-01-01"]), "that day is over");

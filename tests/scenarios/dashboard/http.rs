@@ -65,7 +65,8 @@ fn each_role_gets_only_its_part_of_the_dashboard() {
 fn the_json_has_what_the_pages_have_and_bad_requests_are_explained() {
     let cluster = Cluster::bare(&[]);
     let ask = |line: &str, body: &str| request(cluster.http, line, &[], body);
-    import(&cluster, "c1", &[("pay", None), ("pay", Some("no answer")), ("sum", None)], &[]);
+    import(&cluster, "c1", &[("pay", None), ("sum", None)], &[]);
+    import(&cluster, "c1", &[("pay", Some("no answer"))], &[]);
     let ranking = ask("GET /api/v1/tests", "").json(200);
     assert_eq!(
         (&ranking["schema"], &ranking["all_tests"], &ranking["verdicts"]),
