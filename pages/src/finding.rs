@@ -79,7 +79,7 @@ pub fn facts(test: &TestReport, link: Link) -> Markup {
 }
 
 pub fn failures(test: &TestReport) -> Markup {
-    html! { @for seen in &test.failures { (failure(&counted(seen.count, "time"), &of_failure(seen))) } }
+    html! { @for seen in &test.failures { (failure(&format!("Seen {}", counted(seen.count, "time")), &of_failure(seen))) } }
 }
 
 pub fn failure(how_often: &str, text: &str) -> Markup {

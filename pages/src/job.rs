@@ -32,6 +32,10 @@ pub fn errors(report: &Report) -> Markup {
 pub fn figures(report: &Report, overview: &Overview, progress: Option<&Progress>) -> Markup {
     let count = |verdict| overview.verdicts.get(&verdict).copied().unwrap_or(0);
     let (od, nod, cost) = (count(Verdict::Od), count(Verdict::Nod), &report.cost);
+    let open =
+        overview.rows.iter().filter(|row| row.test.flaky && row.test.verdict == Verdict::Undecided).count() as u64;
+    let may_be_more = count(Verdict::Undecided) > open && overview.failing > overview.rows.len() as u64;
+    let flaky = with_commas(od + nod + open) + if may_be_more { "+" } else { "" };
     let expected = progress
         .filter(|progress| progress.seconds_left.is_some())
         .map(|progress| (1.0 - f64::from(progress.rounds + progress.rounds_left) / REFERENCE_ROUNDS as f64).max(0.0));
@@ -42,7 +46,7 @@ pub fn figures(report: &Report, overview: &Overview, progress: Option<&Progress>
     html! {
         dl.figures {
             (figure("Tests", with_commas(overview.tests()), format!("{} failed at least once", with_commas(overview.failing))))
-            (figure("Flaky", with_commas(od + nod), format!("{od} OD, {nod} NOD")))
+            (figure("Flaky", flaky, html! { (od) " OD, " (nod) " NOD" @if open > 0 { ", " (open) " undecided" } }))
             (figure("Runs", with_commas(cost.runs), match cost.wall_seconds {
                 0.0 => counted(cost.test_executions, "test execution"),
                 seconds => format!("{} in {}", counted(cost.rounds, "round"), duration(seconds)),

@@ -13,7 +13,7 @@ use crate::parts::Tone;
 
 /// So that a few runs do not become a few slabs.
 const FEWEST_COLUMNS: usize = 48;
-const FEWEST_COMMITS: usize = 24;
+const FEWEST_COMMITS: usize = 12;
 const SPARK_COMMITS: usize = 20;
 /// Even one failure in a thousand must stand above a pass.
 const LEAST_FAILURE: f64 = 22.0;

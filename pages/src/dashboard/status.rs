@@ -25,8 +25,10 @@ pub struct SignIn {
     pub error: Option<String>,
 }
 
-fn sentence(text: &str) -> String {
-    format!("{}.", capitalised(plain(text).trim_end_matches('.')))
+/// Errors are worded for a terminal, with commands in backticks.
+fn sentence(text: &str) -> Markup {
+    let text = format!("{}.", capitalised(plain(text).trim_end_matches('.')));
+    html! { @for (at, part) in text.split('`').enumerate() { @if at % 2 == 1 { code { (part) } } @else { (part) } } }
 }
 
 impl Page for Problem {

@@ -195,10 +195,10 @@ fn signatures(history: &v1::TestRecord) -> Markup {
             @let times = counted(u64::from(signature.ordinary_failures) + u64::from(signature.other_failures), "time");
             @let (first, last) = (name_of(&signature.first), name_of(&signature.last));
             @let commits = if first == last { format!("at {first}") } else { format!("from {first} to {last}") };
-            (finding::failure(&format!("{times}, {commits}"), &failure(&signature.r#type, &signature.pattern)))
+            (finding::failure(&format!("Seen {times}, {commits}"), &failure(&signature.r#type, &signature.pattern)))
             @if signature.latest_message != signature.pattern {
                 details {
-                    summary { "The latest of " (counted(signature.distinct_messages, "message")) }
+                    summary { @if signature.distinct_messages > 1 { "The latest of " (counted(signature.distinct_messages, "message")) } @else { "Its message" } }
                     pre tabindex="0" { (failure("", &signature.latest_message)) }
                 }
             }
