@@ -171,7 +171,8 @@ async function liveJob(page, reader) {
 
   await page.getByRole("button", { name: "Cancel job" }).click();
   await shows(reader, /^interrupted$/);
-  assert.deepEqual(await reader.evaluate(() => [window.isSameLoad, document.activeElement.textContent]), [true, VICTIM]);
+  const kept = await reader.evaluate(() => [window.isSameLoad, document.activeElement.textContent]);
+  assert.deepEqual(kept, [true, VICTIM]);
 }
 
 async function full() {
