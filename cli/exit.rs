@@ -23,6 +23,8 @@ pub enum FailOn {
     Od,
     Nod,
     Broken,
+    Sensitive,
+    Nio,
     None,
 }
 
@@ -33,6 +35,8 @@ impl FailOn {
             Self::Od => test.verdict == Verdict::Od,
             Self::Nod => test.verdict == Verdict::Nod,
             Self::Broken => test.verdict == Verdict::Broken,
+            Self::Sensitive => test.sensitive,
+            Self::Nio => test.nio,
             Self::None => false,
         }
     }

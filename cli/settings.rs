@@ -53,6 +53,19 @@ pub struct Settings {
     #[serde(deserialize_with = "one_or_many")]
     modes: Vec<ScoredMode>,
 
+    /// Also run the tests with scarce CPU, pauses, other clocks, time zones and locales, to find rare flakes and their
+    /// causes. It takes two to three times as long
+    #[arg(long, help_heading = WHAT)]
+    provoke: bool,
+
+    /// Also run each test twice in one process, to find those that pollute themselves (NIO)
+    #[arg(long, help_heading = WHAT)]
+    twice: bool,
+
+    /// Do not look for the state that polluters leave behind, or for the tests that clean it
+    #[arg(long, help_heading = WHAT)]
+    no_leaks: bool,
+
     /// A test without a failure is non-flaky when its interval is at most 1 - C wide: 34 runs at 0.9, 71 at 0.95,
     /// 364 at 0.99 [default: 0.95]
     #[arg(long, value_name = "C", help_heading = STOP)]
@@ -214,7 +227,8 @@ fn list<T>(own: Vec<T>, fallback: Vec<T>) -> Vec<T> {
 
 impl Settings {
     /// The flags that [`Self::chooses_orders`] is about.
-    pub const ORDER_FLAGS: [&str; 5] = ["order", "modes", "pin", "rate_width", "shard_time"];
+    pub const ORDER_FLAGS: [&str; 8] =
+        ["order", "modes", "pin", "rate_width", "shard_time", "provoke", "twice", "no_leaks"];
     /// Those that choose the tests to judge, and how.
     pub const VERDICT_FLAGS: [&str; 4] = ["target", "confidence", "prior", "fail_on"];
 
@@ -278,6 +292,9 @@ impl Settings {
             order: self.order.or(fallback.order),
             pin: list(self.pin, fallback.pin),
             modes: list(self.modes, fallback.modes),
+            provoke: self.provoke || fallback.provoke,
+            twice: self.twice || fallback.twice,
+            no_leaks: self.no_leaks || fallback.no_leaks,
             confidence: self.confidence.or(fallback.confidence),
             rate_width: self.rate_width.or(fallback.rate_width),
             prior: self.prior.or(fallback.prior),
@@ -329,7 +346,8 @@ impl Settings {
 
     pub fn chooses_orders(&self) -> bool {
         let has_lists = !(self.modes.is_empty() && self.pin.is_empty());
-        has_lists || self.order.is_some() || self.rate_width.is_some() || self.shard_time.is_some()
+        let seeks_causes = self.provoke || self.twice || self.no_leaks;
+        has_lists || seeks_causes || self.order.is_some() || self.rate_width.is_some() || self.shard_time.is_some()
     }
 
     /// Only what chooses and sets up a runner.
@@ -353,6 +371,9 @@ impl Settings {
             modes: self.modes.iter().map(|&mode| Mode::SCORED[mode as usize]).collect(),
             test_timeout: self.test_timeout.map(|timeout| timeout.0),
             shard_time: self.shard_time.map(|time| time.0),
+            provoke: self.provoke,
+            twice: self.twice,
+            no_leaks: self.no_leaks,
             limits: self.limits(),
             ..scoring_policy(self.confidence, self.prior)?
         };

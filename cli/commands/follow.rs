@@ -1,6 +1,6 @@
 //! Following a job to its report, the same way whether its coordinator is in this process or not.
 
-use std::{fs, path::Path};
+use std::{collections::BTreeSet, fs, path::Path};
 
 use anyhow::{Context, Result, bail};
 use flakesift_client::{Client, Error};
@@ -50,10 +50,14 @@ pub async fn overview_for(delivery: &Delivery, client: &Client, job: &str) -> Re
 
 /// Puts the files that the report's `flakesift replay` commands read where those expect them.
 pub async fn fetch_replays(client: &Client, report: &Report, project: &Path) {
-    let files = report.tests.iter().filter_map(|test| test.reproduce.as_ref()?.replay_file.as_deref());
+    let commands = report
+        .tests
+        .iter()
+        .flat_map(|test| test.reproduce.iter().chain(test.conditions.iter().map(|found| &found.reproduce)));
+    let files: BTreeSet<&str> = commands.filter_map(|command| command.replay_file.as_deref()).collect();
     let fetch = async {
         // Only a name is taken from the coordinator, so it cannot choose where this command writes.
-        for name in files.filter_map(|file| Path::new(file).strip_prefix(DOWNLOADS).ok()?.file_name()) {
+        for name in files.iter().filter_map(|file| Path::new(file).strip_prefix(DOWNLOADS).ok()?.file_name()) {
             let (folder, json) = (project.join(DOWNLOADS), client.replay(&report.job, &name.to_string_lossy()).await?);
             fs::create_dir_all(&folder)
                 .and_then(|()| fs::write(folder.join(".gitignore"), "*\n"))

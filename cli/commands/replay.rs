@@ -7,9 +7,10 @@ use flakesift_coordinator::replay::Replay;
 use flakesift_core::{
     outcome::{Failure, Status},
     plan::FIRST_TIMEOUT,
+    provocation::Provocation,
     random::Seeds,
     report::counted,
-    run::{Isolation, Launch, RunResult},
+    run::{Isolation, Launch, RunResult, Twist},
     suite::TestIx,
 };
 use flakesift_worker::{Executor, Request, Trouble};
@@ -55,18 +56,24 @@ fn cause(trouble: Trouble) -> anyhow::Error {
 async fn repeat(replay: &Replay, times: u32) -> Result<Exit> {
     let executor = Executor::prepare(replay.execution(), None).await.map_err(cause)?;
     let test = clean(&replay.test);
-    output::say(&format!("Replaying {test} after {}.", counted(replay.order.len() - 1, "other test")));
+    let condition = replay.condition.map(|condition| format!(", {}", condition.description())).unwrap_or_default();
+    output::say(&format!("Replaying {test} after {}{condition}.", counted(replay.order.len() - 1, "other test")));
+    let (twist, slowdown) = (replay.condition.map(Twist::Provoked), replay.condition.map_or(1, Provocation::slowdown));
     for run in 1..=times {
         let request = Request {
             tests: (0..).map(TestIx).zip(replay.order.iter().map(String::as_str)).collect(),
             modules: replay.load.as_ref().map(|modules| modules.iter().map(String::as_str).collect()),
             seeds: Seeds { hash: replay.hash_seed, generator: replay.generator_seed },
             launch: Launch::Fresh,
+            twist: twist.as_ref(),
             is_drawn: false,
             isolation: Isolation { overlay: replay.overlay, private_network: replay.private_network },
             slots: vec![0],
             run: run.into(),
-            test_timeout: replay.test_timeout_millis.map_or(FIRST_TIMEOUT, Duration::from_millis),
+            test_timeout: replay
+                .test_timeout_millis
+                .map_or(FIRST_TIMEOUT, Duration::from_millis)
+                .saturating_mul(slowdown),
             hints: "",
             pulse: Default::default(),
         };

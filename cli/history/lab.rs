@@ -74,7 +74,7 @@ impl Site {
         ensure!(
             !flags.chooses_orders(),
             "this command runs the tests only in their original order. Leave out \
-             --order, --modes, --pin, --rate-width and --shard-time"
+             --order, --modes, --pin, --rate-width, --shard-time, --provoke, --twice and --no-leaks"
         );
         let Request { project, settings } = Request::new(&dir, &flags)?;
         // The file's `json` is for the report of `run`.

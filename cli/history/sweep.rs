@@ -104,7 +104,7 @@ impl Sweep {
         let is_found = |finding: &FailOn| match finding {
             FailOn::Flaky | FailOn::Nod => summary.flaky_tests > 0,
             FailOn::Broken => summary.consistently_failing_tests > 0,
-            FailOn::Od | FailOn::None => false,
+            FailOn::Od | FailOn::Sensitive | FailOn::Nio | FailOn::None => false,
         };
         let is_cut = lab.is_spent() || commits.iter().any(|commit| commit.state == State::NotReached);
         let exit = if fail_on.iter().any(is_found) {

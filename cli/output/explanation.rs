@@ -23,6 +23,12 @@ pub fn of(report: &Report, test: &TestReport) -> String {
     for experiment in &test.experiments {
         out += &format!("\n{}", row("compared", &describe(experiment)));
     }
+    for found in &test.conditions {
+        let error = found.failure.iter().map(|seen| failure(&seen.error_type, &seen.message, usize::MAX));
+        let lines: Vec<String> =
+            [clean(&found.description), clean(&found.reproduce.command)].into_iter().chain(error).collect();
+        out += &format!("\n{}", row("provoked", &lines.join("\n")));
+    }
     for seen in &test.failures {
         out +=
             &format!("\n{}", row(&counted(seen.count, "time"), &failure(&seen.error_type, &seen.message, usize::MAX)));

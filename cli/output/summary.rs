@@ -13,10 +13,11 @@ use super::text::{clean, failure, headline, indented, note, row};
 const MOST_LISTED: usize = 15;
 
 pub fn of(report: &Report, resume: Option<&str>) -> String {
-    let mut flaky: Vec<&TestReport> = report.tests.iter().filter(|test| test.flaky).collect();
+    let has_block = |test: &TestReport| test.flaky || !test.conditions.is_empty();
+    let mut found: Vec<&TestReport> = report.tests.iter().filter(|test| has_block(test)).collect();
     // Those that count come last, where the eye is.
-    flaky.sort_by_key(|test| (test.excuse.is_none(), test.verdict, &test.culprits));
-    let mut sections: Vec<String> = flaky.into_iter().map(|test| block(test, false)).collect();
+    found.sort_by_key(|test| (test.excuse.is_none(), test.flaky, test.verdict, &test.culprits));
+    let mut sections: Vec<String> = found.into_iter().map(|test| block(test, false)).collect();
 
     let broken = report.with_verdict(Verdict::Broken).map(|test| {
         let message = test
@@ -34,7 +35,7 @@ pub fn of(report: &Report, resume: Option<&str>) -> String {
     sections.push(limited(broken.collect()));
     sections.push(undecided(report));
 
-    let noted = report.tests.iter().filter(|test| !test.flaky).flat_map(|test| {
+    let noted = report.tests.iter().filter(|test| !has_block(test)).flat_map(|test| {
         let own = test.notes.iter().filter(|text| !report.notes.contains(text));
         own.map(|text| note(&format!("{}: {text}", test.id)) + "\n")
     });
@@ -55,7 +56,8 @@ pub fn block(test: &TestReport, full: bool) -> String {
     if let Some((label, lines)) = test.blame() {
         out += &row(label, &lines.join("\n"));
     }
-    let message = test.failures.first().map(|first| failure(&first.error_type, &first.message, 3));
+    out.extend(test.reasons().into_iter().map(|(label, lines)| row(label, &lines.join("\n"))));
+    let message = test.first_failure().map(|first| failure(&first.error_type, &first.message, 3));
     if let Some(message) = message.filter(|message| !full && !message.is_empty()) {
         out += &row("error", &message);
     }
@@ -68,6 +70,7 @@ pub fn block(test: &TestReport, full: bool) -> String {
         out += &row("reproduce", &format!("{}\n{tried}", clean(&reproduce.command)));
         out.extend(reproduce.passing_command.iter().map(|command| row("passes in", &clean(command))));
     }
+    out.extend(test.advice.iter().map(|advice| row("advice", &clean(advice))));
     out.extend(test.caveats().map(|caveat| row("note", caveat)));
     if full || test.verdict == Verdict::Undecided {
         out += &row("stopped", &test.stopped.message);

@@ -32,6 +32,7 @@ pub fn headline(test: &TestReport) -> String {
 fn label(test: &TestReport) -> StyledObject<&'static str> {
     let label = style(test.label()).bold();
     match test.verdict {
+        _ if test.is_only_provoked() => label.blue(),
         Verdict::Od => label.red(),
         Verdict::Broken => label.magenta(),
         Verdict::Undecided if !test.flaky => label.cyan(),

@@ -63,7 +63,7 @@ pub fn add(
     let (reason, found) = (reason.filter(|reason| !reason.trim().is_empty()), judged(pattern, location)?);
     let tests: Vec<(&str, Option<(&TestReport, JobId)>)> = match &found {
         Some((job, tests)) => {
-            tests.iter().map(|test| (&*test.id, Some((test, *job)).filter(|_| test.has_failed()))).collect()
+            tests.iter().map(|test| (&*test.id, Some((test, *job)).filter(|_| test.is_finding()))).collect()
         }
         None => vec![(pattern, None)],
     };

@@ -204,7 +204,8 @@ impl Evidence {
         let snapshot = self.spec.execution.as_ref().and_then(|execution| execution.snapshot.as_ref());
         // The project may have a local job of the same number.
         let mark = snapshot.map(|snapshot| format!("-{:.8}", snapshot.sha256)).unwrap_or_default();
-        let name = format!("{}-{}{mark}.json", self.id, test.0);
+        let condition = run.provocation().map(|provocation| format!("-{}", provocation.name())).unwrap_or_default();
+        let name = format!("{}-{}{condition}{mark}.json", self.id, test.0);
         let path = store.replay_folder().join(&name);
         if let Err(error) = replay.write(&path) {
             tracing::warn!(path = %path.display(), %error, "cannot write a replay file");

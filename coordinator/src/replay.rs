@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fs, io, path::Path};
 
 use flakesift_core::{
+    provocation::Provocation,
     run::{Load, RunSpec},
     suite::{Suite, TestIx},
 };
@@ -24,6 +25,8 @@ pub struct Replay {
     pub load: Option<Vec<String>>,
     pub hash_seed: u32,
     pub generator_seed: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub condition: Option<Provocation>,
     pub overlay: bool,
     pub private_network: bool,
     pub test_timeout_millis: Option<u64>,
@@ -61,6 +64,7 @@ impl Replay {
             load: (run.load != Load::Suite).then(modules),
             hash_seed: run.seeds.hash,
             generator_seed: run.seeds.generator,
+            condition: run.provocation(),
             overlay: run.isolation.overlay,
             private_network: run.isolation.private_network,
             test_timeout_millis: job.policy.as_ref().and_then(|policy| policy.test_timeout_millis),

@@ -13,6 +13,7 @@ pub mod order;
 pub mod outcome;
 pub mod plan;
 pub mod policy;
+pub mod provocation;
 pub mod quarantine;
 pub mod random;
 pub mod report;

@@ -26,6 +26,12 @@ pub struct Policy {
     pub shard_time: Option<Duration>,
     /// Make just this many rounds, in the original order, and do not look for causes.
     pub repeats: Option<u32>,
+    /// Also run the tests under conditions that make rare failures likelier.
+    pub provoke: bool,
+    /// Also run each test twice in one process.
+    pub twice: bool,
+    /// Do not look for what culprits leave behind, or for cleaners.
+    pub no_leaks: bool,
     pub limits: Limits,
 }
 
@@ -93,6 +99,9 @@ impl Default for Policy {
             test_timeout: None,
             shard_time: None,
             repeats: None,
+            provoke: false,
+            twice: false,
+            no_leaks: false,
             limits: Limits::default(),
         }
     }

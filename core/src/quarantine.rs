@@ -55,7 +55,7 @@ impl Entry {
     pub fn health(&self, test: &TestReport, day: Date) -> Health {
         let passed = test.outcomes.total().passed;
         match () {
-            () if test.has_failed() => Health::StillFails,
+            () if test.is_finding() => Health::StillFails,
             () if day < self.added => Health::Outdated,
             () if test.verdict != Verdict::NonFlaky || !shows_recovery(self.least_rate.unwrap_or(1.0), passed) => {
                 Health::NeedsMorePasses
@@ -76,7 +76,7 @@ pub fn apply(entries: &[Entry], today: Date, report: &mut Report) {
         let Some(entry) = by_id.get(&*test.id) else { continue };
         if entry.health(test, today) == Health::Shown {
             healthy += 1;
-        } else if entry.holds(today) && !matches!(test.verdict, Verdict::NonFlaky | Verdict::Skipped) {
+        } else if entry.holds(today) && (test.is_finding() || test.verdict == Verdict::Undecided) {
             let message = format!("Quarantined until {}: {}", entry.expires, entry.reason);
             test.excuse = Some(Excuse { code: ExcuseCode::Quarantined, message });
         }

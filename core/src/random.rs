@@ -19,6 +19,7 @@ pub(crate) enum Stream {
     Pairs = 8,
     Fisher = 9,
     Sample = 10,
+    ProvokedSeeds = 11,
 }
 
 pub(crate) struct Generator(ChaCha8Rng);

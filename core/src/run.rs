@@ -5,7 +5,9 @@ use std::{collections::HashSet, time::Duration};
 use crate::{
     order::Order,
     outcome::{Failure, Mode, Status},
+    provocation::Provocation,
     random::Seeds,
+    report::Change,
     suite::{ModuleIx, Suite, TestIx},
 };
 
@@ -26,6 +28,14 @@ pub enum Purpose {
     },
     Experiment {
         test: TestIx,
+        serial: u32,
+    },
+    /// A pass over the suite, for tests that fail under a condition.
+    Hunt {
+        serial: u32,
+    },
+    /// A part of the check that a condition is why.
+    Check {
         serial: u32,
     },
 }
@@ -96,6 +106,28 @@ pub struct Isolation {
     pub private_network: bool,
 }
 
+/// What sets a run apart from how the suite is meant to run. Its outcomes never enter a verdict.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Twist {
+    Provoked(Provocation),
+    /// The clock is shifted in the same way, but to an ordinary day.
+    Placebo(Provocation),
+    /// Reports what the first `tests` have changed, and undoes `restore` before the others.
+    Inspected {
+        tests: u32,
+        restore: Vec<Change>,
+    },
+}
+
+impl Twist {
+    pub fn provocation(&self) -> Option<Provocation> {
+        match self {
+            Self::Provoked(provocation) | Self::Placebo(provocation) => Some(*provocation),
+            Self::Inspected { .. } => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RunSpec {
     pub mode: Mode,
@@ -106,9 +138,14 @@ pub struct RunSpec {
     pub launch: Launch,
     pub company: Company,
     pub isolation: Isolation,
+    pub twist: Option<Twist>,
 }
 
 impl RunSpec {
+    pub fn provocation(&self) -> Option<Provocation> {
+        self.twist.as_ref()?.provocation()
+    }
+
     /// Whether the result should give every test's duration. Later runs leave them out to stay small.
     pub fn wants_durations(&self) -> bool {
         matches!(self.purpose, Purpose::Baseline { .. })
@@ -169,6 +206,8 @@ pub struct RunResult {
     pub forked: bool,
     /// For [`Launch::Plain`]: the shell command.
     pub command: Option<String>,
+    /// For [`Twist::Inspected`], the likeliest to matter first.
+    pub changes: Vec<Change>,
 }
 
 /// A row of the matrix.
@@ -199,6 +238,9 @@ impl RunSpec {
         }
         if let Purpose::Alone { test, .. } | Purpose::Experiment { test, .. } = self.purpose {
             check_tests(&[test], suite)?;
+        }
+        if matches!(self.twist, Some(Twist::Inspected { tests, .. }) if tests as usize >= self.order.len()) {
+            return Err(InvalidRun("it has no test after its inspection"));
         }
         match &self.load {
             Load::Modules(modules) if modules.iter().any(|module| module.0 as usize >= suite.modules().len()) => {

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use crate::provocation::Provocations;
+
 /// The most tests in one job.
 pub const MAX_TESTS: usize = 1_000_000;
 
@@ -84,6 +86,11 @@ pub struct Abilities {
     pub private_network: bool,
     /// Runs in an overlay can be forked from a process that has already started.
     pub forks: bool,
+    pub provocations: Provocations,
+    /// An [inspection](crate::run::Twist::Inspected) sees files.
+    pub inspects_files: bool,
+    /// It also sees the process's own state. Otherwise the tests after it get a new process.
+    pub inspects_memory: bool,
 }
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]

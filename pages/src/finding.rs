@@ -17,6 +17,8 @@ pub type Link<'a> = &'a dyn Fn(&str) -> Option<String>;
 /// In a sentence, for a reader who does not know the abbreviations.
 pub fn meaning(test: &TestReport) -> &'static str {
     match (test.verdict, test.kind) {
+        _ if test.sensitive => "It passed every ordinary run, and fails when it is provoked.",
+        _ if test.is_only_provoked() => "It passes once, and fails when it is repeated in the same process.",
         (Verdict::Od, Some(Kind::Victim)) => "It passes alone, and fails after its polluter.",
         (Verdict::Od, Some(Kind::Brittle)) => "It fails alone, and passes after the test that it needs.",
         (Verdict::Od, None) => "The tests that run before it change its outcome.",
@@ -47,6 +49,8 @@ pub fn facts(test: &TestReport, link: Link) -> Markup {
                     }
                 }
             }
+            @for (label, lines) in test.reasons() { dt { (capitalised(label)) } dd { @for line in lines { div { bdi { (line) } } } } }
+            @if let Some(advice) = &test.advice { dt { "Advice" } dd { (clean(advice)) } }
             dt { "Failed" }
             dd {
                 @for (mode, context) in Mode::SCORED.into_iter().zip(["in the original order", "shuffled", "alone"]) {
@@ -55,7 +59,7 @@ pub fn facts(test: &TestReport, link: Link) -> Markup {
                 }
                 @if test.outcomes.total().total() == 0 { "in no run that is scored" }
             }
-            @for experiment in test.experiments.iter().filter(|experiment| experiment.shown) {
+            @for experiment in test.experiments.iter().filter(|experiment| experiment.shown && test.conditions.is_empty()) {
                 dt { "Compared" }
                 dd {
                     @for arm in [&experiment.treatment, &experiment.control] {
@@ -79,7 +83,19 @@ pub fn facts(test: &TestReport, link: Link) -> Markup {
 }
 
 pub fn failures(test: &TestReport) -> Markup {
-    html! { @for seen in &test.failures { (failure(&format!("Seen {}", counted(seen.count, "time")), &of_failure(seen))) } }
+    html! {
+        @for seen in &test.failures { (failure(&format!("Seen {}", counted(seen.count, "time")), &of_failure(seen))) }
+        (provoked_failures(test))
+    }
+}
+
+pub fn provoked_failures(test: &TestReport) -> Markup {
+    html! {
+        @for found in &test.conditions {
+            @if let Some(seen) = &found.failure { (failure(&capitalised(&clean(&found.description)), &of_failure(seen))) }
+            @if test.reproduce.as_ref() != Some(&found.reproduce) { (command(&found.reproduce.command)) }
+        }
+    }
 }
 
 pub fn failure(how_often: &str, text: &str) -> Markup {

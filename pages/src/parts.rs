@@ -46,7 +46,7 @@ pub fn badge(tone: Tone, label: &str) -> Markup {
 
 pub fn verdict(test: &TestReport) -> Markup {
     html! {
-        (badge(test.verdict.into(), test.label()))
+        (badge(if test.is_only_provoked() { Tone::Blue } else { test.verdict.into() }, test.label()))
         @if let Some(excuse) = &test.excuse { " " (badge(Tone::Grey, &flakesift_proto::word(excuse.code))) }
     }
 }

@@ -1,5 +1,6 @@
 //! The gRPC protocols of flakesift, and conversions between their messages and the types of `flakesift-core`.
 
+mod evidence;
 mod history;
 mod job;
 mod listing;

@@ -30,6 +30,9 @@ impl worker::Listing {
             overlay: self.overlay,
             private_network: self.private_network,
             forks: self.forks,
+            provocations: self.provocations.iter().cloned().filter_map(crate::report::meaning).collect(),
+            inspects_files: self.inspects_files,
+            inspects_memory: self.inspects_memory,
         };
         let pins = self.pins.iter().map(pin).collect::<Result<_, _>>()?;
         Suite::new(self.tests.iter().map(test).collect(), self.modules.clone(), pins, abilities)
@@ -45,8 +48,18 @@ impl worker::Listing {
             tests: pin.tests.iter().map(|test| test.0).collect(),
             anchor: encode_anchor(pin.anchor),
         };
-        let Abilities { reordering, hosting, unseeded, replay_only, overlay, private_network, forks } =
-            suite.abilities();
+        let Abilities {
+            reordering,
+            hosting,
+            unseeded,
+            replay_only,
+            overlay,
+            private_network,
+            forks,
+            provocations,
+            inspects_files,
+            inspects_memory,
+        } = suite.abilities();
         Self {
             tests: suite.tests().iter().map(test).collect(),
             modules: suite.modules().to_vec(),
@@ -58,6 +71,9 @@ impl worker::Listing {
             overlay,
             private_network,
             forks,
+            provocations: provocations.iter().map(|provocation| provocation.name()).collect(),
+            inspects_files,
+            inspects_memory,
             ..self
         }
     }

@@ -1,8 +1,8 @@
 use flakesift_core::{
     outcome::Tally,
     report::{
-        Arm, Basis, Cause, Cost, DeeperJob, Excuse, ExcuseCode, Experiment, FailureCount, JobState, Kind, Orders,
-        Outcomes, PolicySummary, Report, Reproduce, SCHEMA, Score, StopCode, Stopped, TestReport, UpperByMode, Verdict,
+        Arm, Basis, Cause, Cost, DeeperJob, Excuse, ExcuseCode, Experiment, JobState, Kind, Orders, Outcomes,
+        PolicySummary, Report, SCHEMA, Score, StopCode, Stopped, TestReport, UpperByMode, Verdict,
     },
     score::Prior,
 };
@@ -62,6 +62,7 @@ impl From<&Report> for v1::Summary {
                 rounds: cost.rounds,
                 runs_by_mode: cost.runs_by_mode.iter().map(|(mode, &runs)| (word(mode), runs)).collect(),
                 forked_runs: cost.forked_runs,
+                provoked_runs: cost.provoked_runs,
                 pair_coverage: cost.pair_coverage,
                 deeper: cost.deeper.as_ref().map(deeper),
             }),
@@ -74,8 +75,17 @@ impl v1::Summary {
     pub fn into_report(self, job: String, state: JobState) -> Result<Report, InvalidMessage> {
         let Self { confidence, passes_needed, rate_width, max_runs, budget_seconds, errors, notes, .. } = self;
         let prior = Prior::new(self.prior_alpha, self.prior_beta).map_err(InvalidMessage::because)?;
-        let v1::Cost { runs, test_executions, wall_seconds, rounds, runs_by_mode, forked_runs, pair_coverage, deeper } =
-            self.cost.unwrap_or_default();
+        let v1::Cost {
+            runs,
+            test_executions,
+            wall_seconds,
+            rounds,
+            runs_by_mode,
+            forked_runs,
+            provoked_runs,
+            pair_coverage,
+            deeper,
+        } = self.cost.unwrap_or_default();
         let runs_by_mode = runs_by_mode.into_iter().filter_map(|(mode, runs)| Some((meaning(mode)?, runs))).collect();
         let deeper = deeper.map(|v1::DeeperJob { confidence, passes_needed, wall_seconds }| DeeperJob {
             confidence,
@@ -97,6 +107,7 @@ impl v1::Summary {
                 rounds,
                 runs_by_mode,
                 forked_runs,
+                provoked_runs,
                 pair_coverage,
                 deeper,
             },
@@ -112,23 +123,13 @@ impl From<TestReport> for v1::TestResult {
         let Score { failure_rate, variance, lower, upper, confidence, consecutive_failures, upper_by_mode } =
             test.score;
         let mode = |Tally { passed, failed }, upper| Some(v1::ModeOutcomes { passed, failed, upper });
-        let arm =
-            |Arm { description, outcomes: Tally { passed, failed } }| Some(v1::Arm { description, passed, failed });
+        let arm = |arm: Arm| Some(arm.into());
         let experiment = |Experiment { treatment, control, odds, odds_needed, shown }| v1::Experiment {
             treatment: arm(treatment),
             control: arm(control),
             odds,
             odds_needed,
             shown,
-        };
-        let failure =
-            |FailureCount { error_type, message, count }| v1::FailureCount { r#type: error_type, message, count };
-        let reproduce = |Reproduce { command, attempts, failures, passing_command, replay_file }| v1::Reproduce {
-            command,
-            attempts,
-            failures,
-            passing_command,
-            replay_file,
         };
         let (failing_order, passing_order) = test.orders.map(|both| (both.failing.into(), both.passing.into())).unzip();
         let (excuse_code, excuse_message) = test.excuse.map(|own| (word(own.code), own.message)).unwrap_or_default();
@@ -138,6 +139,13 @@ impl From<TestReport> for v1::TestResult {
             passing_order,
             excuse_code,
             excuse_message,
+            sensitive: test.sensitive,
+            nio: test.nio,
+            conditions: test.conditions.into_iter().map(Into::into).collect(),
+            ruled_out: test.ruled_out.into_iter().map(word).collect(),
+            leak: test.leak.map(Into::into),
+            cleaners: test.cleaners,
+            advice: test.advice,
             verdict: encode_verdict(test.verdict),
             flaky,
             basis: encode_basis(test.basis),
@@ -151,12 +159,12 @@ impl From<TestReport> for v1::TestResult {
             suspects,
             workers,
             environment,
-            reproduce: test.reproduce.map(reproduce),
+            reproduce: test.reproduce.map(Into::into),
             original: mode(test.outcomes.original, upper_by_mode.original),
             shuffled: mode(test.outcomes.shuffled, upper_by_mode.shuffled),
             isolated: mode(test.outcomes.isolated, upper_by_mode.isolated),
             score: Some(v1::Score { failure_rate, variance, lower, upper, confidence, consecutive_failures }),
-            failures: test.failures.into_iter().map(failure).collect(),
+            failures: test.failures.into_iter().map(Into::into).collect(),
             experiments: test.experiments.into_iter().map(experiment).collect(),
             stop_code: word(test.stopped.code),
             stop_message: test.stopped.message,
@@ -178,24 +186,13 @@ impl TryFrom<v1::TestResult> for TestReport {
         let [original, shuffled, isolated] = modes.map(|mode| Tally { passed: mode.passed, failed: mode.failed });
         let v1::Score { failure_rate, variance, lower, upper, confidence, consecutive_failures } =
             wire.score.unwrap_or_default();
-        let arm = |arm: Option<v1::Arm>| {
-            let v1::Arm { description, passed, failed } = arm.unwrap_or_default();
-            Arm { description, outcomes: Tally { passed, failed } }
-        };
+        let arm = |arm: Option<v1::Arm>| arm.unwrap_or_default().into();
         let experiment = |v1::Experiment { treatment, control, odds, odds_needed, shown }| Experiment {
             treatment: arm(treatment),
             control: arm(control),
             odds,
             odds_needed,
             shown,
-        };
-        let failure = |v1::FailureCount { r#type, message, count }| FailureCount { error_type: r#type, message, count };
-        let reproduce = |v1::Reproduce { command, attempts, failures, passing_command, replay_file }| Reproduce {
-            command,
-            attempts,
-            failures,
-            passing_command,
-            replay_file,
         };
         let orders = wire.failing_order.zip(wire.passing_order).and_then(|(failing, passing)| {
             Some(Box::new(Orders { failing: failing.try_into().ok()?, passing: passing.try_into().ok()? }))
@@ -207,6 +204,13 @@ impl TryFrom<v1::TestResult> for TestReport {
         Ok(Self {
             id,
             orders,
+            sensitive: wire.sensitive,
+            nio: wire.nio,
+            conditions: wire.conditions.into_iter().filter_map(v1::Sensitivity::if_known).collect(),
+            ruled_out: wire.ruled_out.into_iter().filter_map(meaning).collect(),
+            leak: wire.leak.map(Into::into),
+            cleaners: wire.cleaners,
+            advice: wire.advice,
             excuse: code.map(|code| Excuse { code, message: wire.excuse_message }),
             verdict: decode_verdict(wire.verdict)?,
             flaky,
@@ -221,10 +225,10 @@ impl TryFrom<v1::TestResult> for TestReport {
             suspects,
             workers,
             environment,
-            reproduce: wire.reproduce.map(reproduce),
+            reproduce: wire.reproduce.map(Into::into),
             outcomes: Outcomes { original, shuffled, isolated },
             score: Score { failure_rate, variance, lower, upper, confidence, consecutive_failures, upper_by_mode },
-            failures: wire.failures.into_iter().map(failure).collect(),
+            failures: wire.failures.into_iter().map(Into::into).collect(),
             experiments: wire.experiments.into_iter().map(experiment).collect(),
             stopped: Stopped { code: meaning(wire.stop_code).unwrap_or(StopCode::Other), message: wire.stop_message },
             notes,

@@ -4,14 +4,16 @@ use flakesift_core::{
     order::{Draw, Order, Pattern},
     outcome::{Failure, Status},
     random::Seeds,
-    run::{Company, Exception, Incident, IncidentKind, Isolation, Launch, Load, Purpose, RunResult, RunSpec},
+    run::{Company, Exception, Incident, IncidentKind, Isolation, Launch, Load, Purpose, RunResult, RunSpec, Twist},
     suite::{ModuleIx, TestIx},
 };
 
 use crate::{
     InvalidMessage,
     job::{decode_mode, encode_mode},
-    paired_enums, v1,
+    paired_enums,
+    report::meaning,
+    v1,
     worker::{self, run_spec},
 };
 
@@ -46,6 +48,8 @@ impl From<&RunSpec> for worker::RunSpec {
             Purpose::Round { number, is_shard: true } => (worker::Purpose::Shard, 0, number),
             Purpose::Alone { test, serial } => (worker::Purpose::Alone, test.0, serial),
             Purpose::Experiment { test, serial } => (worker::Purpose::Experiment, test.0, serial),
+            Purpose::Hunt { serial } => (worker::Purpose::Hunt, 0, serial),
+            Purpose::Check { serial } => (worker::Purpose::Check, 0, serial),
         };
         let order = match spec.order {
             Order::Drawn { draw: Draw { pattern, number, reversed }, from, to } => {
@@ -84,6 +88,14 @@ impl From<&RunSpec> for worker::RunSpec {
             exclusive_copies: if spec.company == Company::Any { 0 } else { spec.company.processes() },
             overlay: spec.isolation.overlay,
             private_network: spec.isolation.private_network,
+            twist: spec.twist.clone().map(|twist| match twist {
+                Twist::Provoked(provocation) => run_spec::Twist::Provoked(provocation.name()),
+                Twist::Placebo(provocation) => run_spec::Twist::Placebo(provocation.name()),
+                Twist::Inspected { tests, restore } => run_spec::Twist::Inspected(worker::Inspection {
+                    tests,
+                    restore: restore.into_iter().map(Into::into).collect(),
+                }),
+            }),
         }
     }
 }
@@ -99,6 +111,8 @@ impl TryFrom<worker::RunSpec> for RunSpec {
             worker::Purpose::Shard => Purpose::Round { number: serial, is_shard: true },
             worker::Purpose::Alone => Purpose::Alone { test, serial },
             worker::Purpose::Experiment => Purpose::Experiment { test, serial },
+            worker::Purpose::Hunt => Purpose::Hunt { serial },
+            worker::Purpose::Check => Purpose::Check { serial },
             worker::Purpose::Unspecified => return Err(InvalidMessage::unknown("purpose")),
         };
         let order = match wire.order.ok_or_else(|| InvalidMessage::unknown("order"))? {
@@ -120,7 +134,17 @@ impl TryFrom<worker::RunSpec> for RunSpec {
             1 => Company::Solo,
             copies => Company::Crowd(copies),
         };
+        let provocation = |name| meaning(name).ok_or_else(|| InvalidMessage::unknown("condition"));
+        let twist = match wire.twist {
+            None => None,
+            Some(run_spec::Twist::Provoked(name)) => Some(Twist::Provoked(provocation(name)?)),
+            Some(run_spec::Twist::Placebo(name)) => Some(Twist::Placebo(provocation(name)?)),
+            Some(run_spec::Twist::Inspected(worker::Inspection { tests, restore })) => {
+                Some(Twist::Inspected { tests, restore: restore.into_iter().map(Into::into).collect() })
+            }
+        };
         Ok(Self {
+            twist,
             mode: decode_mode(wire.mode)?,
             purpose,
             order,
@@ -166,6 +190,7 @@ impl From<RunResult> for worker::RunResult {
             beside: result.beside,
             forked: result.forked,
             command: result.command,
+            changes: result.changes.into_iter().map(Into::into).collect(),
         }
     }
 }
@@ -194,6 +219,7 @@ impl TryFrom<worker::RunResult> for RunResult {
             beside: wire.beside,
             forked: wire.forked,
             command: wire.command,
+            changes: wire.changes.into_iter().map(Into::into).collect(),
         })
     }
 }

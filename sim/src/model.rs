@@ -4,8 +4,10 @@ use std::{hash::BuildHasher, time::Duration};
 
 use flakesift_core::{
     outcome::{Failure, Status},
+    provocation::Provocation,
     random::Seeds,
-    run::{Exception, Isolation, Launch, RunResult, RunSpec},
+    report::{Cause, Change, How, StateKind},
+    run::{Exception, Isolation, Launch, RunResult, RunSpec, Twist},
     suite::{Abilities, InvalidSuite, ModuleIx, Pin, Reordering, Suite, Test, TestIx},
 };
 use rand::{RngExt, SeedableRng, seq::SliceRandom};
@@ -34,6 +36,12 @@ pub enum When {
     /// The process is a fork, or is not.
     Forked(bool),
     Isolated(fn(Isolation) -> bool),
+    Provoked(Provocation),
+    /// The clock is shifted, to whatever day.
+    Shifted,
+    /// A test has changed this state, and it has not been restored.
+    Changed(&'static str),
+    Restored(&'static str),
 }
 
 #[derive(Clone, Debug)]
@@ -65,11 +73,12 @@ pub struct Rule {
     pub dice: Dice,
     pub status: Status,
     pub in_framework: bool,
+    pub error: &'static str,
 }
 
 impl Rule {
     pub fn fails(when: When) -> Self {
-        Self { when, rate: 1.0, dice: Dice::Chance, status: Status::Failed, in_framework: false }
+        Self { when, rate: 1.0, dice: Dice::Chance, status: Status::Failed, in_framework: false, error: "ModelError" }
     }
 
     pub fn flakes(rate: f64) -> Self {
@@ -100,6 +109,8 @@ pub struct Model {
     pub startup: (Duration, Duration),
     /// A test without rules passes. The first rule that takes effect decides.
     pub rules: FxHashMap<TestIx, Vec<Rule>>,
+    /// The names of the state that a test leaves changed.
+    pub changes: FxHashMap<TestIx, Vec<&'static str>>,
 }
 
 /// The process that a test runs in.
@@ -109,6 +120,8 @@ struct Process<'a> {
     /// The position of each test that has run.
     ran_at: FxHashMap<TestIx, u32>,
     crowded: bool,
+    changed: Vec<&'static str>,
+    restored: Vec<&'static str>,
 }
 
 impl Model {
@@ -127,6 +140,7 @@ impl Model {
             durations: vec![Duration::from_millis(10); tests as usize],
             startup: (Duration::from_millis(200), Duration::from_millis(5)),
             rules: FxHashMap::default(),
+            changes: FxHashMap::default(),
         }
     }
 
@@ -153,9 +167,11 @@ impl Model {
         let loaded = spec.load.modules(suite, &order);
         let forked = spec.launch == Launch::Forked;
         let startup = if forked { FORK } else { self.startup.0 + self.startup.1 * loaded.len() as u32 };
-        let mut process = Process { spec, loaded, ran_at: FxHashMap::default(), crowded };
+        let mut process =
+            Process { spec, loaded, ran_at: FxHashMap::default(), crowded, changed: Vec::new(), restored: Vec::new() };
         let mut result = RunResult { startup, forked, wall: startup, ..RunResult::default() };
         for (position, &test) in (0..).zip(&order) {
+            result.changes.extend(process.inspect_before(position));
             let duration = self.durations[test.index()];
             result.reached += 1;
             result.wall += duration;
@@ -164,7 +180,7 @@ impl Model {
             let mut rules = self.rules.get(&test).into_iter().flatten();
             let decisive = rules.find(|rule| process.meets(&rule.when) && roll(rule, test, spec.seeds, chance));
             if let Some(rule) = decisive.filter(|rule| rule.status != Status::Passed) {
-                let failure = Failure { error_type: "ModelError".into(), message: String::new() };
+                let failure = Failure { error_type: rule.error.into(), message: String::new() };
                 result.exceptions.push(Exception {
                     position,
                     status: rule.status,
@@ -176,6 +192,7 @@ impl Model {
                 }
             }
             process.ran_at.insert(test, position);
+            process.changed.extend(self.changes.get(&test).into_iter().flatten());
         }
         if let Launch::Plain { .. } = spec.launch {
             result.command = Some(order.iter().map(|&test| suite.id(test)).collect::<Vec<_>>().join(" "));
@@ -232,7 +249,22 @@ impl Process<'_> {
             When::Crowded => self.crowded,
             When::Forked(forked) => (self.spec.launch == Launch::Forked) == *forked,
             When::Isolated(applies) => applies(self.spec.isolation),
+            When::Provoked(provocation) => self.spec.twist == Some(Twist::Provoked(*provocation)),
+            When::Shifted => self.spec.provocation().is_some_and(|provocation| provocation.cause() == Cause::Clock),
+            When::Changed(state) => self.changed.contains(state),
+            When::Restored(state) => self.restored.contains(state),
         }
+    }
+
+    fn inspect_before(&mut self, position: u32) -> Vec<Change> {
+        let Some(Twist::Inspected { tests, restore }) = &self.spec.twist else { return Vec::new() };
+        if *tests != position {
+            return Vec::new();
+        }
+        let change = |&name: &&str| Change { kind: StateKind::Attribute, name: name.into(), how: How::Changed };
+        let changes = self.changed.iter().map(change).collect();
+        (self.restored, self.changed) = self.changed.iter().partition(|state| restore.contains(&change(state)));
+        changes
     }
 }
 

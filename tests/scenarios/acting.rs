@@ -34,7 +34,8 @@ fn excuses(judged: &Judged) -> Vec<(&str, Option<ExcuseCode>)> {
 
 #[test]
 fn a_finding_is_reported_quarantined_skipped_and_released_once_it_is_fixed() {
-    let project = project!("bare").file("test_a.py", POLLUTED).file("flakesift.toml", "csv = '../all.csv'");
+    let project = project!("bare").without_pytest().file("test_a.py", POLLUTED);
+    let project = project.file("flakesift.toml", "csv = '../all.csv'");
     let files = ["--html", "../r.html", "--markdown", "../r.md", "--junit", "../r.xml"];
     assert_eq!(project.run(&files).status, 1);
     for (flag, file) in
@@ -61,7 +62,7 @@ fn a_finding_is_reported_quarantined_skipped_and_released_once_it_is_fixed() {
     let excused = project.run(&[]);
     assert_eq!((excused.status, excuses(&excused)), (0, vec![(VICTIM, Some(ExcuseCode::Quarantined))]));
     assert_eq!(project.ask(&["report", "--no-quarantine"]).status, 1);
-    let skipping = project.ask(&["quarantine", "skip-args"]).stdout;
+    let skipping = project.ask(&["quarantine", "skip-args", "--runner", "pytest"]).stdout;
     let ran = project.shell(&format!("{} -B -m pytest -p no:cacheprovider {skipping}", project.python.display()));
     assert!(ran.stdout.contains("2 passed, 1 deselected"), "{}", ran.stdout);
 
@@ -70,14 +71,7 @@ fn a_finding_is_reported_quarantined_skipped_and_released_once_it_is_fixed() {
     let project = project.file("test_a.py", POLLUTED.replace("state['dirty'] = True", "pass"));
     project.run(&[]);
     assert!(release(&project).contains("too few passes"));
-    // A command is quicker to repeat 71 times than pytest.
-    let commands = [
-        "--list-command",
-        &format!("echo {VICTIM}; echo other"),
-        "--test-command",
-        "sed 's/^/ok - /' \"$FLAKESIFT_TESTS\"",
-    ];
-    project.run(&[&commands[..], &["--confidence", "0.95"]].concat()).assert_says("1 quarantined test to be healthy");
+    project.run(&["--confidence", "0.95"]).assert_says("1 quarantined test to be healthy");
     assert!(release(&project).starts_with("released") && !read(&project, QUARANTINE).contains(VICTIM));
 }
 
@@ -157,7 +151,7 @@ fn triage_lets_a_quarantined_failure_pass_until_it_expires() {
 #[test]
 fn the_gate_fails_only_on_what_a_change_brings() {
     let old = "import shop\ndef test_tidy(): assert not shop.state\n";
-    let project = project!("bare").file("shop.py", "state = {}").file("test_old.py", old);
+    let project = project!("bare").without_pytest().file("shop.py", "state = {}").file("test_old.py", old);
     commit(&project, "test_a.py", POLLUTED);
     project.run(&[]).assert_verdicts(4, &[(VICTIM, Verdict::Od)]);
     git(&project, &["checkout", "--quiet", "-b", "feature"]);

@@ -12,7 +12,7 @@ use crate::{
 
 #[test]
 fn a_stored_job_can_be_listed_reported_and_explained() {
-    let project = project!("bare").file("test_a.py", POLLUTED).file("sub/empty", "");
+    let project = project!("bare").without_pytest().file("test_a.py", POLLUTED).file("sub/empty", "");
     let judged = project.run(&[]);
     let again: Judged =
         project.flakesift(&["report", "--json", "-"]).current_dir(project.path().join("sub")).output().unwrap().into();
@@ -43,7 +43,7 @@ fn a_stored_job_can_be_listed_reported_and_explained() {
 
 #[test]
 fn the_json_has_its_documented_names() {
-    let project = project!("bare").file("test_a.py", POLLUTED);
+    let project = project!("bare").without_pytest().file("test_a.py", POLLUTED);
     let report: Value = serde_json::from_slice(&project.run_command(&[]).output().unwrap().stdout).unwrap();
     let expected = [
         ("/schema", json!(1)),
@@ -125,7 +125,7 @@ fn the_printed_command_keeps_the_users_options_and_drops_their_paths() {
 
 #[test]
 fn two_jobs_can_share_a_store() {
-    let project = project!("bare").file("test_a.py", "def test_a(): pass\n");
+    let project = project!("bare").without_pytest().file("test_a.py", "def test_a(): pass\n");
     let start = || project.run_command(&[]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut ended = [start(), start()]
         .map(|job| Judged::from(job.wait_with_output().unwrap()))

@@ -43,8 +43,8 @@ fn matrix(project: &Project) -> Vec<RunRecord> {
     records
 }
 
-fn stop_and_resume(signal: Signal, sandbox: &str) {
-    let project = project!("bare").file("test_a.py", POLLUTED).file("conftest.py", STALLS);
+fn stop_and_resume(project: Project, signal: Signal, sandbox: &str) {
+    let project = project.file("test_a.py", POLLUTED).file("conftest.py", STALLS);
     let listener = UnixListener::bind(project.beside("line")).unwrap();
     let mut command = project.run_command(&["--sandbox", sandbox]);
     let job = command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn().unwrap();
@@ -92,17 +92,17 @@ fn stop_and_resume(signal: Signal, sandbox: &str) {
 
 #[test]
 fn ctrl_c_reports_what_is_known_and_resumes() {
-    stop_and_resume(Signal::SIGINT, "auto");
+    stop_and_resume(project!("bare").without_pytest(), Signal::SIGINT, "auto");
 }
 
 #[test]
 fn kill_9_leaves_no_process_and_resumes() {
-    stop_and_resume(Signal::SIGKILL, "auto");
+    stop_and_resume(project!("bare"), Signal::SIGKILL, "auto");
 }
 
 #[test]
 fn kill_9_leaves_no_process_without_namespaces_either() {
-    stop_and_resume(Signal::SIGKILL, "off");
+    stop_and_resume(project!("bare").without_pytest(), Signal::SIGKILL, "off");
 }
 
 #[test]

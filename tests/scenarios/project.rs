@@ -14,10 +14,12 @@ use walkdir::WalkDir;
 /// Six runs settle a test, which is enough for the original order and its reverse to show what they can.
 pub const QUICK: &str = "0.6";
 
+const FUNCTIONS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/functions.py");
+
 /// A polluter, its victim and a bystander.
 pub const POLLUTED: &str = "
 state = {}
-def test_victim(): assert 'dirty' not in state
+def test_victim(): assert 'dirty' not in state, \"it is 'dirty'\"
 def test_bystander(): pass
 def test_polluter(): state['dirty'] = True
 ";
@@ -37,6 +39,7 @@ macro_rules! project {
 pub struct Project {
     root: TempDir,
     pub python: PathBuf,
+    has_pytest: bool,
 }
 
 pub struct Ran {
@@ -54,11 +57,25 @@ pub struct Judged {
 
 impl Project {
     pub fn on(python: PathBuf) -> Self {
-        let project = Self { root: TempDir::with_prefix("fs").unwrap(), python };
+        let project = Self { root: TempDir::with_prefix("fs").unwrap(), python, has_pytest: true };
         for folder in ["project", "home", "tmp"] {
             fs::create_dir(project.beside(folder)).unwrap();
         }
         project
+    }
+
+    /// For a scenario that is not about pytest, whose start would take most of its time.
+    pub fn without_pytest(self) -> Self {
+        Self { has_pytest: false, ..self }
+    }
+
+    pub fn runner_flags(&self) -> Vec<String> {
+        let python = self.python.to_str().unwrap();
+        let command = |task| shlex::try_join([python, "-S", FUNCTIONS, task]).unwrap();
+        match self.has_pytest {
+            true => vec!["--python".into(), python.into()],
+            false => vec!["--list-command".into(), command("list"), "--test-command".into(), command("run")],
+        }
     }
 
     pub fn beside(&self, name: &str) -> PathBuf {
@@ -119,10 +136,14 @@ impl Project {
 
     /// `flakesift run`, with quick settings wherever `arguments` have none.
     pub fn run_command(&self, arguments: &[&str]) -> Command {
+        self.thorough_command(&[&["--no-leaks"], arguments].concat())
+    }
+
+    /// The same, but it looks for leaked state.
+    pub fn thorough_command(&self, arguments: &[&str]) -> Command {
         let mut command = self.flakesift(&["run", "--json", "-"]);
-        for (flag, value) in
-            [("--confidence", QUICK), ("--seed", "1"), ("-j", "2"), ("--python", self.python.to_str().unwrap())]
-        {
+        command.args(if arguments.contains(&"--python") { Vec::new() } else { self.runner_flags() });
+        for (flag, value) in [("--confidence", QUICK), ("--seed", "1"), ("-j", "2")] {
             if !arguments.contains(&flag) {
                 command.args([flag, value]);
             }

@@ -4,7 +4,7 @@ use std::{
     fs,
     net::TcpListener,
     os::unix::{fs::PermissionsExt, net::UnixListener, process::CommandExt},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Command,
 };
 
@@ -147,9 +147,8 @@ except OSError: holds = False
 def test_needs_the_lock(): assert holds
 def test_other(): pass
 ";
-    let project = project!("bare")
-        .file("test_a.py", source)
-        .file("conftest.py", "import time\ndef pytest_collection_finish(): time.sleep(0.2)\n");
+    let project = project!("bare").without_pytest().file("test_a.py", source);
+    let project = project.file("conftest.py", "import time\ntime.sleep(0.2)\n");
     fs::create_dir(project.beside("outside")).unwrap();
     let judged = project.run(&["--share", "../outside", "--confidence", "0.8"]);
     judged.assert_verdicts(2, &[]);
@@ -183,22 +182,17 @@ fn an_editable_install_with_its_tests_inside_runs_from_the_sandbox() {
     let project = project.file("lib/tests/__init__.py", "").file("lib/tests/test_a.py", source);
     let venv = project.path().join(".venv");
     succeed(Command::new(&project.python).args(["-m", "venv", "--without-pip"]).arg(&venv));
-    let pip = [
-        "-m",
-        "pip",
-        "--quiet",
-        "--python",
-        &venv.join("bin/python").display().to_string(),
-        "install",
-        "pytest==9.2.0",
-        "--editable",
-    ]
-    .map(String::from);
+    let packages =
+        |python: &Path| succeed(Command::new(python).args(["-c", "import site; print(site.getsitepackages()[0])"]));
+    fs::write(format!("{}/pytest.pth", packages(&venv.join("bin/python"))), packages(&project.python)).unwrap();
+    let pip =
+        ["-m", "pip", "--quiet", "--python", &venv.join("bin/python").display().to_string(), "install", "--editable"]
+            .map(String::from);
     succeed(Command::new(&project.python).args(pip).arg(project.path()));
 
     for sandbox in ["auto", "off"] {
-        let judged =
-            project.judge(&mut project.flakesift(&["run", "--json", "-", "--confidence", "0.6", "--sandbox", sandbox]));
+        let arguments = ["run", "--json", "-", "--confidence", "0.6", "--no-leaks", "--sandbox", sandbox];
+        let judged = project.judge(&mut project.flakesift(&arguments));
         judged.assert_says("(.venv/bin/python)");
         judged.assert_verdicts(3, &[("lib/tests/test_a.py::test_victim", Od)]);
     }

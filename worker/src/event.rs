@@ -1,6 +1,9 @@
 //! What a test process tells the worker: one JSON object to a line, on the file descriptor [`CHANNEL_FD`].
 
-use flakesift_core::outcome::{Failure, Status};
+use flakesift_core::{
+    outcome::{Failure, Status},
+    report::Change,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::sandbox::Exit;
@@ -68,6 +71,11 @@ pub enum Event {
     /// What a user would type to make this run.
     Command {
         command: String,
+    },
+    /// In an inspection: before the first test, and after those that it is about, with what they have changed in the
+    /// process. It then waits for an empty line.
+    Checkpoint {
+        changes: Vec<Change>,
     },
     /// From a driver: this is how the process that ran the tests ended. The driver's own exit says nothing.
     Died {

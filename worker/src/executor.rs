@@ -12,7 +12,7 @@ use flakesift_core::{
     outcome::Status,
     plan::FIRST_TIMEOUT,
     random::Seeds,
-    run::{Incident, IncidentKind, Isolation, Launch, RunResult},
+    run::{Incident, IncidentKind, Isolation, Launch, RunResult, Twist},
     suite::{Abilities, TestIx},
 };
 use flakesift_proto::{v1::Execution, worker::Listing};
@@ -21,11 +21,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Pulse,
+    conditions::Conditions,
     fork_server::{Fork, ForkServers},
     late_reports::{Attempt, LateReports},
-    runners::{self, Changes, Naming, Plan, Runner, Site, Stage},
+    runners::{self, Changes, Naming, Plan, Runner, Site, Stage, Variables},
     sandbox::{Place, Sandbox, Scratch, Unavailable},
-    supervise::{Gate, Supervised, Watch, supervise},
+    supervise::{Gate, Strains, Supervised, Watch, supervise},
     transcript::{Death, Transcript},
 };
 
@@ -54,6 +55,7 @@ pub struct Request<'a> {
     pub modules: Option<Vec<&'a str>>,
     pub seeds: Seeds,
     pub launch: Launch,
+    pub twist: Option<&'a Twist>,
     /// The order was drawn at random, so another would do if the runner cannot keep it.
     pub is_drawn: bool,
     pub isolation: Isolation,
@@ -72,6 +74,7 @@ pub struct Executor {
     runner: Box<dyn Runner>,
     naming: Naming,
     sandbox: Arc<Sandbox>,
+    conditions: Conditions,
     project: PathBuf,
     /// The user's own folder, if the project is a checkout of another commit.
     work_tree: String,
@@ -92,7 +95,10 @@ impl Executor {
                 .with_context(|| format!("cannot open the project folder {}", execution.project_dir))?;
             let scratch = Scratch::create()?;
             let (runner, naming, notes) = runners::open(&Site::new(&execution, &project, &scratch, builds, abandoned))?;
+            let visible = scratch.visible();
             let sandbox = Sandbox::probe(&execution, &project, scratch, runner.habits())?;
+            let conditions =
+                Conditions::new(runner.levers(), Variables::of(&execution), sandbox.offers().private_network, visible);
             let forks =
                 (runner.abilities().forks && sandbox.can_undo() && !execution.no_fork).then(ForkServers::default);
             let late_reports = runner.reports_late().then(LateReports::default);
@@ -101,6 +107,7 @@ impl Executor {
                 runner,
                 naming,
                 sandbox: Arc::new(sandbox),
+                conditions,
                 project,
                 work_tree: execution.work_tree,
                 notes,
@@ -134,7 +141,14 @@ impl Executor {
         let hints = std::mem::take(&mut transcript.hints);
         let notes = [self.notes.clone(), std::mem::take(&mut transcript.notes), self.sandbox.notes()].concat();
         let name = self.runner.describe();
-        let abilities = Abilities { overlay, private_network, forks: self.forks.is_some(), ..self.runner.abilities() };
+        let abilities = Abilities {
+            overlay,
+            private_network,
+            forks: self.forks.is_some(),
+            provocations: self.conditions.offered(),
+            inspects_files: true,
+            ..self.runner.abilities()
+        };
         let Some(listed) = transcript.into_suite(abilities) else {
             let Death { description, output, .. } = death;
             return Err(Trouble::Refusal(anyhow!(
@@ -174,14 +188,19 @@ impl Executor {
 
     async fn run_as_asked(&self, request: &Request<'_>) -> Result<RunResult, Trouble> {
         let asked: Vec<TestIx> = request.tests.iter().map(|(test, _)| *test).collect();
+        let Some(arrangement) = self.conditions.arrange(request.twist, request.seeds) else {
+            return Ok(not_made("this machine cannot bring its condition about".into()));
+        };
         let mut plan = Plan {
             tests: request.tests.iter().map(|(_, id)| *id).collect(),
             modules: request.modules.clone(),
             seeds: request.seeds,
             launch: request.launch,
+            twist: request.twist,
             is_drawn: request.is_drawn,
             is_in_original_order: asked.is_sorted(),
-            gated: request.slots.len() > 1,
+            // A quick test could otherwise be over before the strain begins.
+            gated: request.slots.len() > 1 || arrangement.strain.is_some(),
             hints: request.hints,
         };
         let place = |slot| Place {
@@ -215,19 +234,15 @@ impl Executor {
                 Ok(Attempt { transcript, death, wall }) => Ok(transcript.into_result(&asked, death, wall)),
                 // Only a check of the overlay asks for a copy where an overlay works, and the job can do without it.
                 Err(error) if error.is::<Unavailable>() && self.isolation().overlay => {
-                    let incident = Incident {
-                        kind: IncidentKind::EndedEarly,
-                        subject: String::new(),
-                        message: format!("{error:#}"),
-                    };
-                    Ok(RunResult { incidents: vec![incident], ..RunResult::default() })
+                    Ok(not_made(format!("{error:#}")))
                 }
                 Err(error) => Err(Trouble::Fault(error)),
             }
         });
         let mut result = try_join_all(copies).await?.into_iter().reduce(worst_of).unwrap_or_default();
         if let Launch::Plain { with_hash_seed } = request.launch {
-            result.command = result.command.or_else(|| self.runner.plain_command(&plan, with_hash_seed));
+            let command = result.command.or_else(|| self.runner.plain_command(&plan, with_hash_seed));
+            result.command = command.map(|command| arrangement.before(command));
         }
         Ok(result)
     }
@@ -245,7 +260,8 @@ impl Executor {
         let gate = Mutex::new(gate);
         let part = |part: Range<usize>| {
             let gate = gate.lock().unwrap_or_else(PoisonError::into_inner).take();
-            let plan = Plan { tests: plan.tests[part].to_vec(), gated: gate.is_some(), ..plan.clone() };
+            let twist = plan.twist.filter(|twist| twist.provocation().is_some() || part.len() == plan.tests.len());
+            let plan = Plan { tests: plan.tests[part].to_vec(), twist, gated: gate.is_some(), ..plan.clone() };
             self.attempt(request, place, plan, gate, Some(late.timeout(request.test_timeout)))
         };
         late.settle(&plan.tests, part).await
@@ -277,9 +293,17 @@ impl Executor {
         let room = self.sandbox.clone().prepare(place).await?;
         let stage = Stage { project: &self.project, folder: room.folder(), slot: place.slot };
         let (command, instructions) = self.runner.invocation(&stage, plan)?;
-        let mut process = room.start(command)?;
+        let (twist, seeds) = plan.map(|plan| (plan.twist, plan.seeds)).unwrap_or_default();
+        let arrangement = self.conditions.arrange(twist, seeds).unwrap_or_default();
+        let mut process = room.start(command, twist, &arrangement)?;
+        let strains = match arrangement.strain {
+            None => Strains::Never,
+            Some(_) if self.conditions.levers.starts_slowly => Strains::InTests,
+            Some(_) => Strains::OnceReady,
+        };
         let (test_timeout, loading_timeout) = timeouts.unwrap_or((FIRST_TIMEOUT, None));
-        let watch = Watch { runner: &*self.runner, instructions, test_timeout, loading_timeout, gate, is_fork: false };
+        let watch =
+            Watch { runner: &*self.runner, instructions, test_timeout, loading_timeout, gate, strains, is_fork: false };
         let ended = supervise(&mut process, watch, transcript).await;
         transcript.leave_copy(room.folder(), &self.project);
         room.clear(process).await;
@@ -288,6 +312,12 @@ impl Executor {
             (Supervised::Parked(_), _) => Err(anyhow!("a test process acted as a fork server")),
         }
     }
+}
+
+/// A run without outcomes, which the job can do without.
+fn not_made(message: String) -> RunResult {
+    let incident = Incident { kind: IncidentKind::EndedEarly, subject: String::new(), message };
+    RunResult { incidents: vec![incident], ..RunResult::default() }
 }
 
 /// Joins the results of two copies of a run, so that a test fails if it failed in either.

@@ -16,10 +16,11 @@ use flakesift_core::{plan::FIRST_TIMEOUT, run::Isolation};
 use tokio::time::Instant;
 
 use crate::{
+    conditions::Arrangement,
     event::{ForkStep, Parked},
     runners::{Plan, Runner, Stage},
     sandbox::{Place, Process, Room, Sandbox, Undo},
-    supervise::{Supervised, Watch, supervise},
+    supervise::{Strains, Supervised, Watch, supervise},
     transcript::{Death, Transcript},
 };
 
@@ -125,7 +126,7 @@ impl Server {
         let room = fork.sandbox.clone().prepare(Place { loads_everything: false, ..fork.place }).await?;
         let stage = Stage { project: fork.project, folder: room.folder(), slot: fork.place.slot };
         let (command, instructions) = fork.runner.invocation(&stage, Some(fork.plan))?;
-        let process = room.start(command)?;
+        let process = room.start(command, None, &Arrangement::default())?;
         let mut server =
             Self { process, room, hash_seed: fork.plan.seeds.hash, isolation: fork.place.isolation, loaded: None };
         match server.park(fork, instructions, 1, Undo::Mark).await {
@@ -159,6 +160,7 @@ impl Server {
             test_timeout: FIRST_TIMEOUT,
             loading_timeout: None,
             gate: None,
+            strains: Strains::Never,
             is_fork: true,
         };
         match supervise(&mut self.process, watch, &mut Transcript::new(0)).await?.0 {
@@ -179,6 +181,7 @@ impl Server {
             test_timeout: fork.test_timeout,
             loading_timeout: None,
             gate: None,
+            strains: Strains::Never,
             is_fork: true,
         };
         Ok(match supervise(&mut self.process, watch, transcript).await?.0 {

@@ -46,6 +46,15 @@ impl Gate {
     }
 }
 
+/// When the helper's strain is on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Strains {
+    Never,
+    InTests,
+    /// Also while a driver's processes start.
+    OnceReady,
+}
+
 pub struct Watch<'a> {
     pub runner: &'a dyn Runner,
     /// One line, without its newline.
@@ -54,6 +63,7 @@ pub struct Watch<'a> {
     /// Unset, it is generous.
     pub loading_timeout: Option<Duration>,
     pub gate: Option<Gate>,
+    pub strains: Strains,
     pub is_fork: bool,
 }
 
@@ -92,7 +102,16 @@ pub async fn supervise(
         Phase::Done { lingering: false } => EXIT_GRACE,
         Phase::Done { lingering: true } => LINGERING_GRACE,
     };
+    let mut is_strained = false;
     let exit = loop {
+        let wants_strain = match transcript.phase() {
+            Phase::Testing => watch.strains != Strains::Never,
+            Phase::Loading => watch.strains == Strains::OnceReady && transcript.was_ready(),
+            Phase::Finishing | Phase::Done { .. } => false,
+        };
+        if std::mem::replace(&mut is_strained, wants_strain) != wants_strain {
+            process.orders.strain(wants_strain).await;
+        }
         let at_gate = watch.gate.as_mut().filter(|_| transcript.phase() != Phase::Loading).map(|gate| {
             gate.not_ready = None;
             gate.all_ready.clone()
@@ -106,6 +125,12 @@ pub async fn supervise(
                 if stopped_after.is_none() {
                     match parse(line)? {
                         Event::Parked(parked) => return Ok((Supervised::Parked(parked), began.elapsed())),
+                        Event::Checkpoint { changes } => {
+                            let changes = [process.helper.checkpoint(&mut process.orders).await?, changes].concat();
+                            transcript.hear(Event::Checkpoint { changes }, began.elapsed());
+                            since = Instant::now();
+                            unsent.push_back(b'\n');
+                        }
                         event => since = if transcript.hear(event, began.elapsed()) { Instant::now() } else { since },
                     }
                 }
@@ -113,7 +138,7 @@ pub async fn supervise(
             exit = process.helper.exit() => break exit?,
             () = async { sleep_until(deadline.unwrap_or(since)).await }, if deadline.is_some() => {
                 stopped_after = Some(allowed);
-                process.stop.request().await;
+                process.orders.stop().await;
             }
             written = to_process.write(unsent.make_contiguous()), if !unsent.is_empty() => {
                 // A process that dies before it has read its instructions reports that by its exit.

@@ -15,6 +15,7 @@ use crate::{
 };
 
 const MAX_INCIDENTS: usize = 200;
+const MAX_CHANGES: usize = 400;
 
 /// How the process ended, in words that fit after "it".
 #[derive(Default)]
@@ -98,6 +99,10 @@ impl Transcript {
         self.phase
     }
 
+    pub fn was_ready(&self) -> bool {
+        self.was_ready
+    }
+
     /// Makes the command for the user name the project, where the process named a copy of it.
     pub fn leave_copy(&mut self, copy: &Path, project: &Path) {
         let [copy, project] = [copy, project].map(Path::to_string_lossy);
@@ -145,6 +150,10 @@ impl Transcript {
             }
             Event::SharedFailure { name, message } => self.incident(IncidentKind::OutsideTests, name, message),
             Event::Command { command } => self.result.command = Some(command),
+            Event::Checkpoint { changes } => {
+                self.result.changes = changes.into_iter().take(MAX_CHANGES).collect();
+                return true;
+            }
             Event::Died { exit } => self.died = Some(exit),
             Event::Start { test } => {
                 self.end_loading(at);

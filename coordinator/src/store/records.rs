@@ -146,6 +146,7 @@ mod tests {
         let spec = run::RunSpec {
             mode: Mode::Shuffled,
             purpose: Purpose::Round { number: 999, is_shard: false },
+            twist: None,
             order: Order::Drawn { draw, from: 0, to: MAX_TESTS as u32 },
             load: Load::Suite,
             seeds: Seeds { hash: u32::MAX, generator: u32::MAX },

@@ -45,6 +45,7 @@ struct Waiting<T> {
 
 /// How an attempt ended.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly every ending has a result")]
 pub enum Ending {
     /// The caller has the listing.
     Listed,

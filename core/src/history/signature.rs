@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use crate::outcome::Failure;
+use crate::{outcome::Failure, report::FailureCount};
 
 const MASK: &str = "<*>";
 const MOST_LINES: usize = 5;
@@ -51,6 +51,15 @@ pub struct Signature {
 }
 
 impl Signature {
+    /// Whether they start alike. What follows often has the values of one run.
+    pub(crate) fn resembles(&self, other: &Self) -> bool {
+        self.error_type == other.error_type && self.pattern.lines().next() == other.pattern.lines().next()
+    }
+
+    pub(crate) fn of_counted(FailureCount { error_type, message, .. }: &FailureCount) -> Self {
+        Self::of(&Failure { error_type: error_type.clone(), message: message.clone() })
+    }
+
     pub fn of(Failure { error_type, message }: &Failure) -> Self {
         let error_type = simple_type(error_type);
         let mut lines = message.lines().filter(|line| !line.trim().is_empty()).take_while(|line| !is_frame(line));

@@ -31,6 +31,10 @@ pub(crate) struct Board {
     pub(super) examining_breakdown: bool,
     pub(super) breakdowns_examined: u32,
     pub(super) crowded_tests: u32,
+    /// OD tests whose culprit has yet to be examined for what it leaves behind.
+    pub(super) unexamined: Vec<TestIx>,
+    pub is_hunting: bool,
+    pub(super) provoked_serial: u32,
     /// Comparisons that are open, or ended without showing an effect.
     doubtful_comparisons: u32,
 }

@@ -5,11 +5,15 @@
 
 mod board;
 mod breakdown;
+mod cleaners;
 mod compare;
 mod context;
 mod crowding;
+mod hunt;
 mod infrastructure;
 mod leads;
+mod leaks;
+mod reactions;
 mod reproduce;
 mod seeds;
 mod shrink;
@@ -20,9 +24,10 @@ mod together;
 use std::collections::HashSet;
 
 pub(crate) use board::Board;
+pub(crate) use reactions::Reaction;
 pub(crate) use reproduce::Reproduction;
 
-use self::{infrastructure::Blame, subject::Subject};
+use self::{context::Step, infrastructure::Blame, reactions::Reactions, subject::Subject};
 use crate::{
     order::{Draw, Order},
     outcome::{Mode, Side},
@@ -33,7 +38,7 @@ use crate::{
         ledger::History,
         needs::need,
     },
-    report::{Cause, Experiment, Kind, OrderEffect},
+    report::{Cause, Experiment, Kind, Leak, OrderEffect},
     run::{Isolation, Load, RunSpec},
     suite::{ModuleIx, TestIx},
 };
@@ -50,6 +55,9 @@ pub(crate) struct Case {
     pub experiments: Vec<Experiment>,
     pub notes: Vec<String>,
     pub conclusion: Option<Conclusion>,
+    pub reactions: Reactions,
+    pub leak: Option<Leak>,
+    pub cleaners: Vec<TestIx>,
 }
 
 impl Case {
@@ -72,6 +80,10 @@ pub(crate) struct OrderDependence {
     pub imports: Vec<ModuleIx>,
     pub failing: Reproduction,
     pub passing: Option<Reproduction>,
+    /// How to run the culprit, and whether single runs can tell if its effect is there.
+    base: Vec<Step>,
+    steps: Vec<Step>,
+    is_reliable: bool,
 }
 
 pub(crate) struct Unexplained {
@@ -93,6 +105,18 @@ impl Conclusion {
             }),
             Self::OrderDependent(_) => false,
         }
+    }
+}
+
+/// Starts the experiments that are about no one test.
+pub(crate) fn look_for_causes(lab: &Lab) {
+    let policy = &lab.job.policy;
+    if policy.provoke || policy.twice {
+        lab.state_mut().board.is_hunting = true;
+        lab.spawn(hunt::hunt(lab.clone()));
+    }
+    if !policy.no_leaks && lab.suite().abilities().inspects_files {
+        lab.spawn(leaks::examine_culprits(lab.clone()));
     }
 }
 
@@ -146,6 +170,7 @@ async fn investigate(lab: Lab, test: TestIx) {
     }
     lab.publish(|state| {
         state.findings.extend(conclusion.is_some().then_some(Finding::Concluded(test)));
+        state.board.unexamined.extend(matches!(conclusion, Some(Conclusion::OrderDependent(_))).then_some(test));
         let case = state.case(test);
         case.investigating = false;
         case.conclusion = conclusion;
@@ -249,6 +274,9 @@ impl Inquiry {
         }
         let order_effect = if examines_order { OrderEffect::Inconclusive } else { OrderEffect::Untested };
         let (cause, failing) = seeds::explain(&self.subject).await;
+        if cause.is_none() {
+            reactions::diagnose(&self.subject).await;
+        }
         self.check_crowding().await?;
         let reproduced = self.subject.seen().failed > 1 || failing.outcomes.failed > 0;
         Ok(Some(Conclusion::NotOrderDependent(

@@ -11,7 +11,7 @@ use crate::{
     evidence::Comparison,
     outcome::{Side, Tally},
     random::Seeds,
-    report::Kind,
+    report::{Kind, Reproduce},
     run::{Launch, RunSpec},
     suite::TestIx,
 };
@@ -20,13 +20,33 @@ use crate::{
 const LONGEST_PLAIN_COMMAND: usize = 40;
 /// How often a command is tried for an outcome that comes only sometimes.
 const MOST_ATTEMPTS: u32 = 16;
+/// The least difference of rates at which a few runs tell whether an effect is there.
+const RELIABLE: f64 = 0.85;
 
+#[derive(Clone)]
 pub(crate) struct Reproduction {
     /// A run that had the outcome, if any did.
     pub spec: RunSpec,
     /// The runner's own command. Without one, the run has to be replayed from a file.
     pub command: Option<String>,
     pub outcomes: Tally,
+}
+
+impl Reproduction {
+    /// `replay` gives the command that repeats a run, and its file.
+    pub fn describe(&self, replay: &mut dyn FnMut(&RunSpec) -> (String, String)) -> Reproduce {
+        let (command, replay_file) = self.command.is_none().then(|| replay(&self.spec)).unzip();
+        let only_sometimes = self.spec.provocation().is_some() && self.outcomes.passed > 0;
+        let command =
+            command.map(|once| if only_sometimes { format!("{once} --repeat {MOST_ATTEMPTS}") } else { once });
+        Reproduce {
+            command: command.or_else(|| self.command.clone()).unwrap_or_default(),
+            replay_file,
+            attempts: self.outcomes.total(),
+            failures: self.outcomes.failed,
+            passing_command: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,6 +106,8 @@ pub(crate) async fn order_dependence(
     if !subject.control.is_empty() {
         subject.note("It is skipped when alone, so its culprit was compared with an order in which it passes.".into());
     }
+    let margin = comparison.treatment.share(comparison.wanted) - comparison.control.share(comparison.wanted);
+    let (base, is_reliable) = (subject.base.clone(), margin >= RELIABLE && subject.control.is_empty());
     if proof == Proof::NotMinimal {
         subject.note(format!(
             "No small set of tests was found that has the effect by itself. It does show {}.",
@@ -98,6 +120,9 @@ pub(crate) async fn order_dependence(
             imports: Vec::new(),
             failing,
             passing,
+            base,
+            steps: Vec::new(),
+            is_reliable,
         });
     }
     let (_, mut culprit) =
@@ -110,6 +135,9 @@ pub(crate) async fn order_dependence(
         imports: steps.iter().filter_map(|step| step.module()).collect(),
         failing,
         passing,
+        base,
+        steps: steps.to_vec(),
+        is_reliable,
     })
 }
 

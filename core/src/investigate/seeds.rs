@@ -1,12 +1,15 @@
 //! Replays the seeds of a failure that no order explains, for its cause and a command that reproduces it.
 
+use std::cell::Cell;
+
 use super::{
+    Reaction,
     compare::{Arms, compare},
     context::{self, Step},
     reproduce::{Attempts, Reproduction, attempt, plain},
     subject::Subject,
 };
-use crate::{evidence::Comparison, outcome::Side, random::Seeds, report::Cause, run::Launch};
+use crate::{evidence::Comparison, outcome::Side, provocation::Provocation, random::Seeds, report::Cause, run::Launch};
 
 pub(crate) async fn explain(subject: &Subject) -> (Option<Cause>, Reproduction) {
     let failures = subject.lab.state().ledger.sightings(subject.test, Side::Fail);
@@ -26,17 +29,24 @@ pub(crate) async fn explain(subject: &Subject) -> (Option<Cause>, Reproduction) 
         context = &steps;
         replayed = attempt(subject, context, Launch::Fresh, held(1)).await;
     }
-    if replayed.outcomes.failed > 0 {
-        for cause in [Cause::HashSeed, Cause::RandomSeed] {
-            if compare(subject, Side::Fail, &Holding { subject, steps: context, seeds, cause }).await.is_none() {
-                continue;
+    for provocation in [Provocation::HashSeed, Provocation::RandomSeed] {
+        let holding = Holding { subject, steps: context, seeds, provocation, has_passed: Cell::new(false) };
+        let shown = if replayed.outcomes.failed > 0 { compare(subject, Side::Fail, &holding).await } else { None };
+        let Some(comparison) = shown else {
+            if replayed.outcomes.passed > 0 || holding.has_passed.get() {
+                subject.lab.state_mut().case(subject.test).reactions.rule_out(provocation.cause());
             }
-            let command = if cause == Cause::HashSeed { plain(subject, context, held(3)).await } else { None };
-            return match command.filter(|found| found.outcomes.passed == 0) {
-                Some(found) => (Some(cause), found),
-                None => (Some(cause), attempt(subject, context, Launch::Fresh, held(3)).await),
-            };
-        }
+            continue;
+        };
+        let command = if provocation == Provocation::HashSeed { plain(subject, context, held(3)).await } else { None };
+        let failing = match command.filter(|found| found.outcomes.passed == 0) {
+            Some(found) => found,
+            None => attempt(subject, context, Launch::Fresh, held(3)).await,
+        };
+        let description = holding.descriptions().0;
+        let reaction = Reaction { provocation, description, comparison, failure: None, failing: failing.clone() };
+        subject.lab.state_mut().case(subject.test).reactions.add(reaction);
+        return (Some(provocation.cause()), failing);
     }
     let fails_alone =
         subject.control_outcomes().failed > 0 || (replayed.outcomes.failed > 0 && *context == subject.control);
@@ -63,16 +73,35 @@ struct Holding<'a> {
     subject: &'a Subject,
     steps: &'a [Step],
     seeds: Seeds,
-    cause: Cause,
+    provocation: Provocation,
+    has_passed: Cell<bool>,
+}
+
+/// `fresh`, but for the seed of `held` that the provocation is about.
+pub(super) fn holding(provocation: Provocation, held: Seeds, fresh: Seeds) -> Seeds {
+    match provocation {
+        Provocation::HashSeed => Seeds { hash: held.hash, ..fresh },
+        Provocation::RandomSeed => Seeds { generator: held.generator, ..fresh },
+        _ => fresh,
+    }
+}
+
+/// Of the two sides of a comparison.
+pub(super) fn descriptions(provocation: Provocation, held: Seeds) -> (String, String) {
+    match provocation {
+        Provocation::HashSeed => (format!("with hash seed {}", held.hash), "with fresh seeds".into()),
+        Provocation::RandomSeed => (format!("with random seed {}", held.generator), "with fresh seeds".into()),
+        _ if provocation.cause() == Cause::Clock => (provocation.description().into(), "on an ordinary day".into()),
+        _ => (provocation.description().into(), "unprovoked".into()),
+    }
 }
 
 impl Arms for Holding<'_> {
     async fn treatment(&self, fresh: Seeds) -> Option<Side> {
-        let seeds = match self.cause {
-            Cause::HashSeed => Seeds { hash: self.seeds.hash, ..fresh },
-            _ => Seeds { generator: self.seeds.generator, ..fresh },
-        };
-        self.subject.side_of(self.subject.spec(self.steps, seeds)).await
+        let seeds = holding(self.provocation, self.seeds, fresh);
+        let side = self.subject.side_of(self.subject.spec(self.steps, seeds)).await;
+        self.has_passed.set(self.has_passed.get() || side == Some(Side::Pass));
+        side
     }
 
     async fn control(&self, fresh: Seeds) -> Option<Side> {
@@ -80,11 +109,7 @@ impl Arms for Holding<'_> {
     }
 
     fn descriptions(&self) -> (String, String) {
-        let held = match self.cause {
-            Cause::HashSeed => format!("with hash seed {}", self.seeds.hash),
-            _ => format!("with random seed {}", self.seeds.generator),
-        };
-        (held, "with fresh seeds".into())
+        descriptions(self.provocation, self.seeds)
     }
 
     /// A seed that is the cause gives the failure every time.

@@ -17,7 +17,7 @@ use crate::{
         needs::need,
     },
     random::{Generator, Seeds, Stream},
-    run::{Company, Isolation, Launch, Load, Purpose, RunSpec},
+    run::{Company, Isolation, Launch, Load, Purpose, RunSpec, Twist},
     suite::{Suite, TestIx},
 };
 
@@ -25,6 +25,7 @@ pub(crate) struct Subject {
     pub lab: Lab,
     pub test: TestIx,
     pub isolation: Isolation,
+    pub twist: Option<Twist>,
     /// What the test cannot run without. Every context follows it.
     pub base: Vec<Step>,
     /// What contexts are compared with: nothing, unless the test is skipped when alone.
@@ -41,6 +42,7 @@ impl Subject {
             lab: lab.clone(),
             test,
             isolation,
+            twist: None,
             base: Vec::new(),
             control: Vec::new(),
             control_outcomes: Cell::default(),
@@ -155,6 +157,7 @@ impl Subject {
             launch: Launch::Fresh,
             company: self.lab.state().company(self.test),
             isolation: self.isolation,
+            twist: self.twist.clone(),
         }
     }
 

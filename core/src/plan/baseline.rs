@@ -226,6 +226,7 @@ impl Baseline {
         let mut next = Some(RunSpec {
             mode,
             purpose: Purpose::Baseline { serial },
+            twist: None,
             order,
             load: Load::Suite,
             seeds: Generator::new(self.lab.job.seed, Stream::BaselineSeeds, 0, serial.into()).seeds(),

@@ -11,12 +11,15 @@ use crate::{
 /// Rounds in a row without a single outcome, after which the job gives up.
 const BARREN_ROUNDS: u32 = 3;
 const KEPT_INCIDENTS: usize = 50;
+const PROVOKED_SHARE: f64 = 0.9;
 
 #[derive(Default)]
 pub(crate) struct Expenses {
     records: u64,
     runs_by_mode: BTreeMap<Mode, u64>,
     forked_runs: u64,
+    provoked_runs: u64,
+    provoked_seconds: f64,
     test_executions: u64,
     rounds: HashSet<Purpose>,
     wall_seconds: f64,
@@ -39,10 +42,13 @@ impl Expenses {
         self.test_executions += (u64::from(result.reached) - absent) * processes;
         self.wall_seconds = self.wall_seconds.max(record.finished_at.as_secs_f64());
         self.process_seconds += result.wall.as_secs_f64();
-        // A plain command that does not work is simply not offered, and a fork's troubles may be its own.
-        for incident in
-            result.incidents.iter().filter(|_| !result.forked && !matches!(spec.launch, Launch::Plain { .. }))
-        {
+        if spec.provocation().is_some() {
+            self.provoked_runs += processes;
+            self.provoked_seconds += result.wall.as_secs_f64();
+        }
+        // A plain command that does not work is simply not offered, and a fork's or a twist's troubles may be its own.
+        let is_usual = !result.forked && !matches!(spec.launch, Launch::Plain { .. }) && spec.twist.is_none();
+        for incident in result.incidents.iter().filter(|_| is_usual) {
             if incident.kind == IncidentKind::EndedEarly {
                 self.last_early_end.clone_from(&incident.message);
             }
@@ -72,6 +78,11 @@ impl Expenses {
         self.process_seconds
     }
 
+    /// Provoked runs find more for their time, but verdicts must go on too, in case a limit ends the job.
+    pub fn has_room_to_provoke(&self) -> bool {
+        self.provoked_seconds <= PROVOKED_SHARE * self.process_seconds
+    }
+
     pub fn rounds(&self) -> u32 {
         self.rounds.len() as u32
     }
@@ -89,6 +100,7 @@ impl Expenses {
             rounds: self.rounds(),
             runs_by_mode: self.runs_by_mode.clone(),
             forked_runs: self.forked_runs,
+            provoked_runs: self.provoked_runs,
             ..Cost::default()
         }
     }

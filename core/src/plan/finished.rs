@@ -1,12 +1,13 @@
-//! A finished run, in the form that the planner keeps: one byte for each outcome, and no messages.
+//! A finished run, in the form that the planner keeps: one byte for each outcome, and as a rule no messages.
 
-use std::{cell::OnceCell, rc::Rc};
+use std::{cell::OnceCell, rc::Rc, time::Duration};
 
 use super::lab::Job;
 use crate::{
     order::Order,
-    outcome::Status,
-    run::{Company, RunRecord, RunSpec},
+    outcome::{Failure, Status},
+    report::Change,
+    run::{Company, Exception, RunRecord, RunSpec},
     suite::{Suite, TestIx},
 };
 
@@ -35,6 +36,10 @@ pub(crate) struct Run {
     pub beside: u32,
     pub forked: bool,
     pub command: Option<String>,
+    pub wall: Duration,
+    pub changes: Vec<Change>,
+    /// Only of a run with a twist, which no ledger keeps.
+    exceptions: Vec<Exception>,
     positions: OnceCell<Vec<u32>>,
 }
 
@@ -58,6 +63,9 @@ impl Run {
             beside: if record.spec.company == Company::Solo { 0 } else { result.beside },
             forked: result.forked,
             command: result.command.clone(),
+            wall: result.wall,
+            changes: result.changes.clone(),
+            exceptions: if record.spec.twist.is_some() { result.exceptions.clone() } else { Vec::new() },
             positions: OnceCell::new(),
         }
     }
@@ -80,6 +88,12 @@ impl Run {
 
     pub fn status_at(&self, position: usize) -> Status {
         self.statuses.get(position).copied().unwrap_or(Status::NotRun)
+    }
+
+    pub fn failure_of(&self, test: TestIx) -> Option<&Failure> {
+        let position = self.position_of(test)? as u32;
+        let at = self.exceptions.binary_search_by_key(&position, |exception| exception.position).ok()?;
+        Some(&self.exceptions[at]).filter(|exception| exception.status.is_failure()).map(|found| &found.failure)
     }
 
     pub fn outcomes(&self) -> impl DoubleEndedIterator<Item = (TestIx, Status)> + ExactSizeIterator {

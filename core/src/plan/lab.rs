@@ -88,6 +88,8 @@ pub(crate) struct State {
     bystanders: Vec<TestIx>,
     requests: HashMap<RunSpec, Vec<oneshot::Sender<Rc<Run>>>>,
     queue: VecDeque<RunSpec>,
+    /// These take turns with the rounds, where other requests go ahead of them.
+    hunts: VecDeque<RunSpec>,
     watchers: Vec<Waker>,
     yielded: Vec<oneshot::Sender<()>>,
 }
@@ -133,17 +135,20 @@ impl State {
     /// Asks for a run that nothing awaits.
     pub fn request(&mut self, spec: RunSpec) -> &mut Vec<oneshot::Sender<Rc<Run>>> {
         self.requests.entry(spec).or_insert_with_key(|spec| {
-            self.queue.push_back(spec.clone());
+            let is_hunt = matches!(spec.purpose, Purpose::Hunt { .. });
+            if is_hunt { &mut self.hunts } else { &mut self.queue }.push_back(spec.clone());
             Vec::new()
         })
     }
 
-    /// The oldest request that is neither answered nor `taken`.
-    pub fn next_request(&mut self, taken: impl Fn(&RunSpec) -> bool) -> Option<&RunSpec> {
-        while self.queue.front().is_some_and(|spec| taken(spec) || !self.requests.contains_key(spec)) {
-            self.queue.pop_front();
-        }
-        self.queue.front()
+    /// The oldest request, and the oldest hunt, that is neither answered nor `taken`.
+    pub fn next_requests(&mut self, taken: impl Fn(&RunSpec) -> bool) -> [Option<RunSpec>; 2] {
+        [&mut self.queue, &mut self.hunts].map(|queue| {
+            while queue.front().is_some_and(|spec| taken(spec) || !self.requests.contains_key(spec)) {
+                queue.pop_front();
+            }
+            queue.front().cloned()
+        })
     }
 
     pub fn open_requests(&self) -> usize {
@@ -183,6 +188,7 @@ impl Lab {
         targets.extend(&bystanders);
         targets.sort_unstable();
         if policy.repeats.is_some() {
+            (policy.provoke, policy.twice, policy.no_leaks) = (false, false, true);
             (policy.modes, given_order) = (vec![Mode::Original], Vec::new());
         } else if suite.has_fixed_order() {
             (policy.modes, given_order) = (vec![Mode::Original], Vec::new());
@@ -204,6 +210,7 @@ impl Lab {
             bystanders,
             requests: HashMap::new(),
             queue: VecDeque::new(),
+            hunts: VecDeque::new(),
             watchers: Vec::new(),
             yielded: Vec::new(),
         };
@@ -302,6 +309,7 @@ impl Lab {
             launch: if forks { Launch::Forked } else { Launch::Fresh },
             company: if is_apart { Company::Solo } else { Company::Any },
             isolation: state.isolation(),
+            twist: None,
         }
     }
 

@@ -4,6 +4,7 @@
 //! is offered next.
 
 mod baseline;
+mod causes;
 mod chronicle;
 mod draws;
 mod expenses;
@@ -35,6 +36,7 @@ use crate::{
     investigate,
     outcome::{Mode, Status},
     policy::Policy,
+    provocation::Provocation,
     report::counted,
     run::{Company, InvalidRun, Launch, Purpose, RunRecord, RunSpec},
     select::Question,
@@ -118,6 +120,7 @@ impl Planner {
         let lab = Lab::new(question, policy, seed, experiments.spawner());
         if !lab.job.targets.is_empty() {
             lab.spawn(baseline::establish(lab.clone()));
+            investigate::look_for_causes(&lab);
         }
         let schedule = Schedule::new(&lab.job);
         let mut planner = Self {
@@ -155,9 +158,10 @@ impl Planner {
         self.running.insert(spec.clone());
         let (job, state) = (&self.lab.job, self.lab.state());
         let tests = job.tests(&spec.order);
+        let timeout = job.policy.test_timeout.unwrap_or_else(|| state.timing.timeout(&tests, spec.mode));
         Some(Dispatch {
-            timeout: job.policy.test_timeout.unwrap_or_else(|| state.timing.timeout(&tests, spec.mode)),
-            expected: state.timing.expected(&tests),
+            timeout: timeout.saturating_mul(spec.provocation().map_or(1, Provocation::slowdown)),
+            expected: state.timing.expected(&tests).filter(|_| spec.twist.is_none()),
             placement: state.placements.get(&spec).cloned().unwrap_or_default(),
             spec,
         })
@@ -191,13 +195,15 @@ impl Planner {
         self.running.remove(&run.spec);
         let is_remainder = self.expenses.add(record);
         let mut state = self.lab.state_mut();
-        state.timing.add(&run, &record.result, is_remainder);
+        if run.spec.twist.is_none() {
+            state.timing.add(&run, &record.result, is_remainder);
+        }
         let exceptions = &record.result.exceptions;
         match run.spec.purpose {
             Purpose::Baseline { .. } => drop(state.held.insert(run.number, exceptions.clone())),
             // The project's own plugins order a plain run, and a crowd is there to provoke failures.
             _ if matches!(run.spec.launch, Launch::Plain { .. }) || matches!(run.spec.company, Company::Crowd(_)) => {}
-            _ if run.spec.isolation != state.isolation() => {}
+            _ if run.spec.isolation != state.isolation() || run.spec.twist.is_some() => {}
             Purpose::Experiment { .. } if run.forked => {}
             _ => state.enter(&run, exceptions, &job.suite),
         }
@@ -292,12 +298,13 @@ impl Planner {
     /// Experiments go first, so that findings come early.
     fn propose(&mut self) -> Option<RunSpec> {
         let mut state = self.lab.state_mut();
-        if let Some(request) = state.next_request(|spec| self.running.contains(spec)) {
-            return Some(request.clone());
+        let [request, hunt] = state.next_requests(|spec| self.running.contains(spec));
+        if request.is_some() || (hunt.is_some() && self.expenses.has_room_to_provoke()) {
+            return request.or(hunt);
         }
         state.setting?;
         self.schedule.refresh(&self.lab.job, &mut state);
-        self.schedule.propose(&self.lab, &state, &self.running, self.slots)
+        self.schedule.propose(&self.lab, &state, &self.running, self.slots).or(hunt)
     }
 
     /// Lets every experiment go as far as the records allow.

@@ -19,7 +19,9 @@ const NEIGHBOURS: usize = 3;
 impl Planner {
     pub fn overview(&self, cut: &Cut, replay: ReplayCommand) -> Overview {
         let state = self.lab.state();
-        let judged = |test| (test, self.verdict(&state, test, cut).0, state.ledger[test].has_failed());
+        let is_sensitive = |test| state.cases.get(&test).is_some_and(|case| !case.reactions.shown.is_empty());
+        let judged =
+            |test| (test, self.verdict(&state, test, cut).0, state.ledger[test].has_failed() || is_sensitive(test));
         let (overview, chosen) = Overview::choose(self.judged().into_iter().map(judged));
         let mut runs: BTreeMap<u64, _> = state.ledger.rounds().iter().map(|run| (run.number, run.clone())).collect();
         for &test in &chosen {

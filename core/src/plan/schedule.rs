@@ -196,6 +196,7 @@ impl Schedule {
             launch: Launch::Fresh,
             company: if self.demand.solo { Company::Solo } else { Company::Any },
             isolation: state.isolation(),
+            twist: None,
         }));
     }
 

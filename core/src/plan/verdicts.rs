@@ -1,7 +1,7 @@
 //! Turns the planner's state into a report.
 
 use super::{
-    Planner,
+    Planner, causes,
     lab::State,
     ledger::History,
     needs::{awaits_isolation, is_elusive, need},
@@ -81,6 +81,9 @@ impl Planner {
         report.errors.extend(uncollected.iter().map(unloadable));
         report.notes.clone_from(&self.lab.state().notes);
         report.notes.extend(self.expenses.notes(|module| uncollected.iter().any(|known| known.subject == module)));
+        if self.lab.state().board.is_hunting && *cut != Cut::StillRunning {
+            report.notes.push("The job ended before its provoked runs did, so more tests may be sensitive.".into());
+        }
         report.cost = self.expenses.cost();
         // Runs that the budget stopped are not recorded, but they took their time.
         if let Some(budget) = job.policy.limits.budget.filter(|_| *cut == Cut::Budget) {
@@ -112,6 +115,7 @@ impl Planner {
             report.experiments.clone_from(&case.experiments);
             report.notes.extend(case.notes.iter().cloned());
             self.describe_conclusion(&mut report, case, &mut |spec| replay(test, spec));
+            causes::describe(&mut report, case, &job.suite, &mut |spec| replay(test, spec));
             let (culprit, effect) = match &case.conclusion {
                 Some(Conclusion::OrderDependent(od)) if od.kind == Kind::Brittle => (&od.culprit[..], Side::Pass),
                 Some(Conclusion::OrderDependent(od)) => (&od.culprit[..], Side::Fail),
@@ -195,14 +199,8 @@ impl Planner {
             Some(Conclusion::Broken) | None => return,
         };
         report.flaky = true;
-        let (command, replay_file) = failing.command.is_none().then(|| replay(&failing.spec)).unzip();
-        report.reproduce = Some(Reproduce {
-            command: command.or_else(|| failing.command.clone()).unwrap_or_default(),
-            replay_file,
-            attempts: failing.outcomes.total(),
-            failures: failing.outcomes.failed,
-            passing_command: passing.and_then(|passing| passing.command.clone()),
-        });
+        let passing_command = passing.and_then(|passing| passing.command.clone());
+        report.reproduce = Some(Reproduce { passing_command, ..failing.describe(replay) });
     }
 
     /// Ruling out a fifth of the rate takes five times the rounds, and the rest of the job stays as it is.

@@ -1,5 +1,6 @@
 //! The report of a job, in the shape of its JSON.
 
+mod causes;
 mod overview;
 mod words;
 
@@ -8,6 +9,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    causes::{Change, How, Leak, Sensitivity, StateKind},
     overview::{Column, Overview, Row},
     words::{REFERENCE_ROUNDS, clean, counted, duration, percent, with_commas},
 };
@@ -91,6 +93,9 @@ pub struct Cost {
     pub runs_by_mode: BTreeMap<Mode, u64>,
     /// Of `runs`: those that were forks of a process that had already started.
     pub forked_runs: u64,
+    /// Of the probes: those under a condition.
+    #[serde(default)]
+    pub provoked_runs: u64,
     /// The share of ordered pairs of tests that met in a process.
     pub pair_coverage: Option<f64>,
     pub deeper: Option<DeeperJob>,
@@ -150,6 +155,13 @@ pub enum OrderEffect {
 pub enum Cause {
     HashSeed,
     RandomSeed,
+    Timing,
+    Clock,
+    Timezone,
+    Locale,
+    Network,
+    /// Its own earlier run in the process.
+    Nio,
     /// Loading another module, rather than running a test.
     Import,
     /// The worker, or its environment.
@@ -162,6 +174,12 @@ pub struct TestReport {
     pub verdict: Verdict,
     /// Seen both passing and failing.
     pub flaky: bool,
+    /// It has failed only when provoked.
+    #[serde(default)]
+    pub sensitive: bool,
+    /// It fails when it is repeated in one process.
+    #[serde(default)]
+    pub nio: bool,
     pub basis: Basis,
     pub kind: Option<Kind>,
     pub deterministic: Option<bool>,
@@ -182,6 +200,19 @@ pub struct TestReport {
     /// Their fingerprint, if that sets them apart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub environment: Option<String>,
+    /// One for each cause, and that of `cause` first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Sensitivity>,
+    /// For a NOD test without a cause: those that were varied, and had no effect.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ruled_out: Vec<Cause>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leak: Option<Leak>,
+    /// Tests that make a victim pass, if they come between its polluter and it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cleaners: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub advice: Option<String>,
     pub reproduce: Option<Reproduce>,
     pub outcomes: Outcomes,
     pub score: Score,
@@ -219,6 +250,13 @@ impl TestReport {
             suspects: Vec::new(),
             workers: Vec::new(),
             environment: None,
+            sensitive: false,
+            nio: false,
+            conditions: Vec::new(),
+            ruled_out: Vec::new(),
+            leak: None,
+            cleaners: Vec::new(),
+            advice: None,
             reproduce: None,
             outcomes: measured.outcomes,
             score: measured.score,
@@ -347,7 +385,7 @@ impl FailureLog {
         self.0.is_empty()
     }
 
-    fn most_common_first(&self) -> Vec<FailureCount> {
+    pub(crate) fn most_common_first(&self) -> Vec<FailureCount> {
         let mut failures = self.0.clone();
         failures.sort_by_key(|failure| std::cmp::Reverse(failure.count));
         failures

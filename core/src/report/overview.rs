@@ -43,7 +43,7 @@ impl Overview {
 
     /// Without columns, as a report does not have its runs.
     pub fn of(report: &Report) -> Self {
-        let tests = report.tests.iter().map(|test| (test, test.verdict, test.has_failed()));
+        let tests = report.tests.iter().map(|test| (test, test.verdict, test.is_finding()));
         let (overview, chosen) = Self::choose(tests);
         Self {
             rows: chosen.into_iter().map(|test| Row { test: test.clone(), marks: String::new() }).collect(),

@@ -64,23 +64,13 @@ impl Verdict {
     }
 }
 
-impl Cause {
-    pub fn phrase(self) -> &'static str {
-        match self {
-            Self::HashSeed => "the hash seed, which decides the order of sets",
-            Self::RandomSeed => "the seed of the global random generator",
-            Self::Import => "importing a module",
-            Self::Infrastructure => "the worker",
-        }
-    }
-}
-
 impl TestReport {
     pub fn label(&self) -> &'static str {
-        if self.flaky && self.verdict == Verdict::Undecided {
-            "flaky, undecided"
-        } else {
-            self.verdict.label(self.kind)
+        match () {
+            () if self.flaky && self.verdict == Verdict::Undecided => "flaky, undecided",
+            () if self.sensitive => "sensitive",
+            () if self.nio && !self.has_failed() => "NIO",
+            () => self.verdict.label(self.kind),
         }
     }
 
@@ -91,7 +81,6 @@ impl TestReport {
             ids.iter().enumerate().map(line).collect()
         };
         match (self.cause, self.culprits.first()) {
-            (Some(cause @ (Cause::HashSeed | Cause::RandomSeed)), _) => Some(("cause", vec![cause.phrase().into()])),
             (Some(Cause::Infrastructure), _) => {
                 let workers =
                     format!("the worker{} {}", if self.workers.len() == 1 { "" } else { "s" }, self.workers.join(", "));
@@ -110,6 +99,7 @@ impl TestReport {
                 }
                 Some((if self.kind == Some(Kind::Brittle) { "needs" } else { "polluter" }, lines))
             }
+            (Some(cause), None) => Some(("cause", vec![cause.phrase().into()])),
             _ => self.suspects.first().map(|suspect| ("suspect", vec![clean(suspect)])),
         }
     }
@@ -152,7 +142,11 @@ impl Report {
     pub fn verdict_counts(&self) -> String {
         let counts = Verdict::ALL.map(|verdict| (self.with_verdict(verdict).count() as u64, verdict.label(None)));
         let counts = counts.iter().filter(|(count, _)| *count > 0);
-        counts.map(|(count, name)| format!("{} {name}", with_commas(*count))).collect::<Vec<_>>().join(", ")
+        let counts: Vec<_> = counts.map(|(count, name)| format!("{} {name}", with_commas(*count))).collect();
+        match self.tests.iter().filter(|test| test.is_only_provoked()).count() {
+            0 => counts.join(", "),
+            tests => format!("{}; {} failed only when provoked", counts.join(", "), with_commas(tests as u64)),
+        }
     }
 
     /// "Job 3, seed 7: 190 runs in 10 s."

@@ -63,6 +63,7 @@ impl Page for TestPage {
         let link = |id: &str| Some(TestAddress { job: None, ..self.address.clone() }.of(id));
         let found = self.finding.as_ref();
         let badge = match (&self.standing, found) {
+            (_, Some(found)) if found.test.is_only_provoked() => parts::verdict(&found.test),
             (Some(Ranked { standing, .. }), _) => verdict(standing.condition, standing.kind),
             (None, found) => html! { @if let Some(found) = found { (parts::verdict(&found.test)) } },
         };
@@ -73,6 +74,11 @@ impl Page for TestPage {
             div.pair.uneven { (self.finding(viewer, &link)) (self.posterior()) }
             @if let Some((test, orders)) = found.and_then(|found| Some((&found.test, found.test.orders.as_ref()?))) {
                 (card("Orders", "One run in which it failed, and one in which it passed.", finding::orders(test, orders, &link)))
+            }
+            @if let Some(found) = found.filter(|found| !found.test.conditions.is_empty()) {
+                @if self.history.is_some() || found.test.failures.is_empty() {
+                    (card("When provoked", "These failures count in no rate.", finding::provoked_failures(&found.test)))
+                }
             }
             @match (&self.history, found) {
                 (Some(history), _) => { (commits(history, viewer)) (signatures(history)) }

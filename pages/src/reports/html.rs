@@ -70,7 +70,7 @@ fn details(report: &Report, number: usize, test: &TestReport, link: Link) -> Mar
 fn others(report: &Report) -> Markup {
     let lists = html! {
         @for verdict in [Verdict::Undecided, Verdict::Skipped, Verdict::NonFlaky] {
-            @let tests = report.with_verdict(verdict).filter(|test| !test.has_failed());
+            @let tests = report.with_verdict(verdict).filter(|test| !test.is_finding());
             @if let count @ 1.. = tests.clone().count() {
                 details {
                     summary { (counted(count, &format!("{} test", verdict.label(None)))) }

@@ -8,7 +8,7 @@ use quick_xml::{
     events::{BytesDecl, BytesText, Event},
 };
 
-use crate::text::{plain, split_id};
+use crate::text::{capitalised, plain, split_id};
 
 type Out<'a> = Writer<&'a mut dyn Write>;
 
@@ -78,7 +78,7 @@ fn case(out: &mut Out, test: &TestReport) -> io::Result<()> {
     let (place, name) = split_id(&id);
     let class = place.strip_suffix("::").or(place.strip_suffix('#')).unwrap_or(place);
     let element = out.create_element("testcase").with_attributes([("classname", class), ("name", name), ("time", "0")]);
-    if ending == Ending::Passed {
+    if ending == Ending::Passed && !test.is_finding() {
         return element.write_empty().map(drop);
     }
     let unknown = [FailureCount { error_type: String::new(), message: String::new(), count: 1 }];
@@ -102,10 +102,16 @@ fn case(out: &mut Out, test: &TestReport) -> io::Result<()> {
             let message = format!("{}: {}", test.label(), first_line(reason));
             out.create_element("skipped").with_attribute(("message", &*message)).write_empty()?;
         }
-        if test.has_failed() {
+        if test.is_finding() {
             let command =
                 test.reproduce.as_ref().map(|reproduce| format!("\nTo reproduce it: {}", clean(&reproduce.command)));
-            let text = format!("{}\nFailure rate: {}{}", test.finding(), test.rate(), command.unwrap_or_default());
+            let reasons: String = test
+                .reasons()
+                .iter()
+                .map(|(label, lines)| format!("\n{}: {}", capitalised(label), lines.join("; ")))
+                .collect();
+            let text =
+                format!("{}{reasons}\nFailure rate: {}{}", test.finding(), test.rate(), command.unwrap_or_default());
             out.create_element("system-out").write_text_content(lines(&text))?;
         }
         Ok(())

@@ -59,13 +59,14 @@ pub fn of(report: &Report) -> String {
 
 fn section(test: &TestReport) -> String {
     let mut text = format!("\n### {}: {}\n\n{}\n\n", capitalised(test.label()), span(&test.id), meaning(test));
-    if let Some((label, lines)) = test.blame() {
-        text += &format!("- **{}:** {}\n", capitalised(label), span(&lines.join(", ")));
+    let advice = test.advice.clone().map(|advice| ("advice", vec![advice]));
+    for (label, lines) in test.blame().into_iter().chain(test.reasons()).chain(advice) {
+        text += &format!("- **{}:** {}\n", capitalised(label), span(&lines.join("; ")));
     }
     if test.outcomes.total().failed > 0 {
         text += &format!("- **Failure rate:** {}\n", test.rate());
     }
-    if let Some(error) = test.failures.first().map(of_failure).filter(|error| !error.is_empty()) {
+    if let Some(error) = test.first_failure().map(of_failure).filter(|error| !error.is_empty()) {
         let error = error.lines().take(MOST_ERROR_LINES).collect::<Vec<_>>().join("\n");
         text += &format!("\n{}", block("text", &shortened(&error, LONGEST_BLOCK)));
     }

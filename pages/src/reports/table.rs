@@ -6,14 +6,14 @@ use std::{
     io::{self, Write},
 };
 
-use flakesift_core::report::{Report, TestReport};
+use flakesift_core::report::{Change, Report, TestReport};
 use flakesift_proto::word;
 
 use crate::text::plain;
 
 type Column = (&'static str, fn(&TestReport) -> String);
 
-const COLUMNS: [Column; 20] = [
+const COLUMNS: [Column; 24] = [
     ("test", |test| test.id.clone()),
     ("verdict", |test| word(test.verdict)),
     ("flaky", |test| test.flaky.to_string()),
@@ -29,11 +29,18 @@ const COLUMNS: [Column; 20] = [
     ("shuffled_failed", |test| test.outcomes.shuffled.failed.to_string()),
     ("isolated_passed", |test| test.outcomes.isolated.passed.to_string()),
     ("isolated_failed", |test| test.outcomes.isolated.failed.to_string()),
-    ("type", |test| test.failures.first().map(|seen| plain(&seen.error_type)).unwrap_or_default()),
-    ("message", |test| test.failures.first().map(|seen| plain(&seen.message)).unwrap_or_default()),
+    ("type", |test| test.first_failure().map(|seen| plain(&seen.error_type)).unwrap_or_default()),
+    ("message", |test| test.first_failure().map(|seen| plain(&seen.message)).unwrap_or_default()),
     ("reproduce", |test| test.reproduce.as_ref().map(|reproduce| reproduce.command.clone()).unwrap_or_default()),
     ("stopped", |test| word(test.stopped.code)),
     ("excuse", |test| spelled(test.excuse.as_ref().map(|excuse| excuse.code))),
+    ("sensitive", |test| test.sensitive.to_string()),
+    ("nio", |test| test.nio.to_string()),
+    ("leak", |test| {
+        let changes = test.leak.iter().filter(|leak| leak.confirmed).flat_map(|leak| &leak.changes);
+        changes.map(Change::phrase).collect::<Vec<_>>().join("\n")
+    }),
+    ("advice", |test| test.advice.clone().unwrap_or_default()),
 ];
 
 fn spelled(value: Option<impl Debug>) -> String {

@@ -19,12 +19,14 @@ fn a_worker_is_killed() {
     let (mut held, worker, stored) = gate.hold_in_mid_job(&cluster);
     workers[worker.parse::<usize>().unwrap()].signal(Signal::SIGKILL);
     assert_eq!(held.read(&mut [0]).unwrap(), 0, "its test goes with it");
-    cluster.assert_undisturbed(&job.judged(), &stored);
+    let judged = job.judged();
+    cluster.assert_undisturbed(&judged, &stored);
+    judged.assert_says("leaked     test_a.state");
 }
 
 #[test]
 fn the_coordinator_is_killed_and_restarted() {
-    let mut cluster = Cluster::polluted(project!("bare"));
+    let mut cluster = Cluster::polluted(project!("bare").without_pytest());
     let (gate, _workers, mut job) =
         (Gate::of(&cluster), ["a", "b"].map(|name| cluster.worker(name)), cluster.submit(&[]));
     let (mut held, _, stored) = gate.hold_in_mid_job(&cluster);
@@ -39,7 +41,7 @@ fn the_coordinator_is_killed_and_restarted() {
 
 #[test]
 fn a_worker_is_frozen_past_its_lease_and_wakes() {
-    let cluster = Cluster::polluted(project!("bare"));
+    let cluster = Cluster::polluted(project!("bare").without_pytest());
     let (gate, worker, mut job) = (Gate::of(&cluster), cluster.worker("a"), cluster.submit(&[]));
     let (held, _, stored) = gate.hold_in_mid_job(&cluster);
     worker.signal(Signal::SIGSTOP);
@@ -52,8 +54,10 @@ fn a_worker_is_frozen_past_its_lease_and_wakes() {
 
 #[test]
 fn connections_are_cut_and_the_run_that_was_going_still_counts() {
-    let cluster =
-        Cluster::start(gated(project!("bare")).file("test_a.py", crate::project::POLLUTED), &["--lease", "10m"]);
+    let cluster = Cluster::start(
+        gated(project!("bare").without_pytest()).file("test_a.py", crate::project::POLLUTED),
+        &["--lease", "10m"],
+    );
     let (gate, worker, mut job) = (Gate::of(&cluster), cluster.worker("a"), cluster.submit(&[]));
     let (held, _, stored) = gate.hold_in_mid_job(&cluster);
     cluster.proxy.lead_to(None);

@@ -200,8 +200,8 @@ impl Cluster {
     }
 
     pub fn submit_command(&self, arguments: &[&str]) -> Command {
-        let mut command =
-            self.command(&["submit", "--json", "-", "--seed", "1", "--python", self.project.python.to_str().unwrap()]);
+        let mut command = self.command(&["submit", "--json", "-", "--seed", "1"]);
+        command.args(self.project.runner_flags());
         command.args(["--confidence", QUICK].iter().filter(|_| !arguments.contains(&"--confidence"))).args(arguments);
         command
     }

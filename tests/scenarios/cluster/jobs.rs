@@ -59,7 +59,7 @@ def test_it():
 fn a_failure_that_follows_a_worker_names_it_and_its_replay_file_comes_home() {
     let project =
         project!("bare").file("test_a.py", "import os\ndef test_a(): assert os.environ.get('WORKER') != 'odd'");
-    let cluster = Cluster::start(project, &[]);
+    let cluster = Cluster::start(project.without_pytest(), &[]);
     let _workers = ["odd", "even"].map(|name| cluster.worker(name));
     let judged = cluster.submit(&[]).judged();
     let test = judged.test("test_a.py::test_a");

@@ -75,6 +75,9 @@ fn conforms(fixture: &Fixture, expected: &Expected) {
         let output = (ran.stdout + &ran.stderr).to_lowercase();
         assert!(ran.status != 0 && output.contains(role) && output.contains("fail"), "{command}\n{output}");
     }
+    let victim = the(&judged, "victim");
+    assert!(victim.notes.iter().any(|note| note.contains("in the process, not in a file")), "{victim:?}");
+    assert!(victim.cleaners.iter().all(|id| *id == the(&judged, "cleaner").id), "{victim:?}");
     if !expected.plain.is_empty() {
         skips_the_quarantine(fixture, &judged, expected);
     }

@@ -1,6 +1,7 @@
 //! The runners other than pytest, with their real toolchains.
 
 mod command;
+mod conditions;
 mod conformance;
 pub mod fixture;
 mod projects;

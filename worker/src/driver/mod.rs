@@ -16,7 +16,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use flakesift_core::{run::Launch, suite::Abilities};
+use flakesift_core::{
+    provocation::Provocation,
+    run::{Launch, Twist},
+    suite::Abilities,
+};
 use nix::{
     fcntl::{FcntlArg, FdFlag, fcntl},
     sys::signal::Signal,
@@ -30,6 +34,7 @@ pub use self::{
     relay::{Asked, Relay, by_module},
 };
 use crate::{
+    conditions::Levers,
     event::{CHANNEL_FD, Event},
     runners::{self, Command, Habits, Plan, Runner, Site, Stage},
     sandbox::own_executable,
@@ -59,6 +64,7 @@ pub struct Profile {
     pub description: String,
     pub abilities: Abilities,
     pub habits: Habits,
+    pub levers: Levers,
     pub stack_signal: Option<Signal>,
     pub reports_late: bool,
 }
@@ -67,6 +73,11 @@ pub struct Profile {
 #[derive(Serialize, Deserialize)]
 pub struct Assignment {
     tests: Vec<String>,
+    /// The position of the first of them.
+    first: usize,
+    /// There is a checkpoint after this many tests, and the others get new processes.
+    inspected: Option<usize>,
+    pub provocation: Option<Provocation>,
     gated: bool,
     /// Run the tool's own command, and only watch it.
     pub is_plain: bool,
@@ -77,7 +88,7 @@ pub struct Assignment {
 
 impl Assignment {
     pub fn tests(&self) -> Vec<Asked<'_>> {
-        self.tests.iter().enumerate().map(|(position, id)| Asked { position, id }).collect()
+        (self.first..).zip(&self.tests).map(|(position, id)| Asked { position, id }).collect()
     }
 }
 
@@ -110,9 +121,19 @@ impl Runner for Driven {
         self.profile.habits.clone()
     }
 
+    fn levers(&self) -> Levers {
+        self.profile.levers
+    }
+
     fn invocation(&self, stage: &Stage, plan: Option<&Plan>) -> Result<(Command, String)> {
         let assignment = plan.map(|plan| Assignment {
             tests: plan.tests.iter().map(|&id| id.to_owned()).collect(),
+            first: 0,
+            inspected: match plan.twist {
+                Some(&Twist::Inspected { tests, .. }) => Some(tests as usize),
+                _ => None,
+            },
+            provocation: plan.twist.and_then(Twist::provocation),
             gated: plan.gated,
             is_plain: matches!(plan.launch, Launch::Plain { .. }),
             is_drawn: plan.is_drawn,
@@ -186,7 +207,7 @@ impl Channel {
 pub fn drive<F: Framework>(instructions: &str, channel: &mut Channel) -> Result<()> {
     let (framework, (scratch, assignment)): (F, (PathBuf, Option<Assignment>)) = serde_json::from_str(instructions)?;
     let workbench = Workbench::new(scratch);
-    let Some(assignment) = assignment else {
+    let Some(mut assignment) = assignment else {
         framework.list(&workbench, &mut Lister::new(channel))?;
         channel.send(&Event::Ready);
         channel.send(&Event::Done { lingering: false });
@@ -197,6 +218,16 @@ pub fn drive<F: Framework>(instructions: &str, channel: &mut Channel) -> Result<
         channel.receive()?;
     }
     let mut relay = Relay::new(channel, assignment.tests.len());
+    if let Some(inspected) = assignment.inspected {
+        let others = assignment.tests.split_off(inspected.min(assignment.tests.len()));
+        relay.checkpoint()?;
+        framework.run(&assignment, &workbench, &mut relay)?;
+        if relay.is_cut_short {
+            return Ok(());
+        }
+        relay.checkpoint()?;
+        (assignment.first, assignment.tests) = (assignment.tests.len(), others);
+    }
     framework.run(&assignment, &workbench, &mut relay)?;
     relay.finish();
     Ok(())

@@ -36,7 +36,7 @@ pub struct Relay<'a> {
     any_started: bool,
     any_failed: bool,
     /// A process died, so the tests that are left wait for another run.
-    is_cut_short: bool,
+    pub(super) is_cut_short: bool,
 }
 
 impl<'a> Relay<'a> {
@@ -141,6 +141,11 @@ impl<'a> Relay<'a> {
     pub fn halt(&mut self) {
         self.is_cut_short = true;
         self.channel.send(&Event::Done { lingering: false });
+    }
+
+    pub(super) fn checkpoint(&mut self) -> anyhow::Result<()> {
+        self.channel.send(&Event::Checkpoint { changes: Vec::new() });
+        self.channel.receive().map(drop)
     }
 
     pub(super) fn finish(mut self) {

@@ -19,7 +19,11 @@ use std::{
 };
 
 use anyhow::Result;
-use flakesift_core::{random::Seeds, run::Launch, suite::Abilities};
+use flakesift_core::{
+    random::Seeds,
+    run::{Launch, Twist},
+    suite::Abilities,
+};
 use flakesift_proto::v1::Execution;
 
 use self::detect::{Sign, is_foreign};
@@ -27,7 +31,7 @@ pub use self::{
     naming::{Changes, Naming, Skip},
     site::{NEWLY_BUILT, Site},
 };
-use crate::driver::Drive;
+use crate::{conditions::Levers, driver::Drive};
 
 /// Every runner. Adding one means adding its folder and a line here.
 const KINDS: &[Kind] =
@@ -62,6 +66,8 @@ pub trait Runner: Send + Sync {
 
     fn habits(&self) -> Habits;
 
+    fn levers(&self) -> Levers;
+
     /// The process that executes `plan`, or lists the suite if there is none, and the line of instructions for it.
     fn invocation(&self, stage: &Stage, plan: Option<&Plan>) -> Result<(Command, String)>;
 
@@ -84,6 +90,8 @@ pub struct Habits {
     pub cache_folder: Option<&'static str>,
     /// Folders that all runs write to, since nothing in them can change an outcome.
     pub caches: Vec<PathBuf>,
+    /// The starts of the names of files that the framework itself leaves behind.
+    pub litter: &'static [&'static str],
 }
 
 /// Where a process runs.
@@ -101,6 +109,7 @@ pub struct Plan<'a> {
     pub modules: Option<Vec<&'a str>>,
     pub seeds: Seeds,
     pub launch: Launch,
+    pub twist: Option<&'a Twist>,
     /// The order was drawn at random, so another would do.
     pub is_drawn: bool,
     pub is_in_original_order: bool,
@@ -131,6 +140,10 @@ impl Variables {
 
     pub fn get(&self, name: &str) -> Option<OsString> {
         self.0.get(name).map(Into::into).or_else(|| std::env::var_os(name))
+    }
+
+    pub fn is_of_job(&self, name: &str) -> bool {
+        self.0.contains_key(name)
     }
 
     pub fn find_program(&self, name: &str, folder: &Path) -> Option<PathBuf> {

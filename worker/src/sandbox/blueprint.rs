@@ -8,6 +8,12 @@ use serde::{Deserialize, Serialize};
 pub const HELPER_FLAG: &str = "--internal-sandbox-helper";
 /// Sent on the helper's standard input to stop the command. The end of that input stops everything at once.
 pub const STOP: u8 = b'k';
+/// These two turn a [`Strain`] on and off.
+pub const STRAIN: u8 = b's';
+pub const EASE: u8 = b'r';
+/// For an [`Inspection`]: before its first test, and again after those that it is about. The helper answers with a line
+/// of JSON that has the changes.
+pub const CHECKPOINT: u8 = b'c';
 /// A folder with content that the first layer has while probing.
 pub const PROBE_FOLDER: &str = "folder";
 
@@ -20,6 +26,39 @@ pub struct Blueprint {
     /// The command is a driver, so its children get the stack signal.
     pub is_driver: bool,
     pub namespaces: Option<Namespaces>,
+    pub slot: u32,
+    pub strain: Option<Strain>,
+    pub inspection: Option<Inspection>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Strain {
+    Pauses {
+        seed: u32,
+    },
+    /// One core, which busy threads also want.
+    Competition,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Inspection {
+    /// Copies and stand-ins. The helper adds its overlays.
+    pub folders: Vec<Layers>,
+    /// Folders, inner ones first, and what the paths in them start with in a report.
+    pub names: Vec<(PathBuf, PathBuf)>,
+    pub scratch: PathBuf,
+    /// The starts of names that are not looked at.
+    pub litter: Vec<String>,
+    pub restore: Vec<String>,
+}
+
+/// One overlay. A copy is its own upper layer.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Layers {
+    pub merged: PathBuf,
+    pub upper: PathBuf,
+    /// The real folder is last.
+    pub lowers: Vec<PathBuf>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

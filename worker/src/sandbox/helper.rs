@@ -22,9 +22,12 @@ use nix::{
     },
     unistd::Pid,
 };
+use serde_json::json;
 
 use super::{
-    blueprint::{Answer, Blueprint, Exit, HELPER_FLAG, Undo},
+    blueprint::{Answer, Blueprint, CHECKPOINT, EASE, Exit, HELPER_FLAG, STRAIN, Undo},
+    changes::Inspector,
+    strain::{self, Switch},
     undo::Marks,
 };
 
@@ -47,7 +50,7 @@ pub fn run_if_asked() {
     let answer =
         answer.unwrap_or_else(|error| Answer { exit: Exit::Failed(format!("{error:#}")), unmounted: Vec::new() });
     // The worker may be gone.
-    writeln!(std::io::stdout(), "{}", serde_json::json!(answer)).ok();
+    writeln!(std::io::stdout(), "{}", json!(answer)).ok();
     std::process::exit(0);
 }
 
@@ -60,11 +63,16 @@ fn help(blueprint: &Blueprint, command: Vec<OsString>) -> Result<Answer> {
     };
     let stack_signal = blueprint.stack_signal.and_then(|signal| Signal::try_from(signal).ok());
     #[cfg(target_os = "linux")]
-    let marks = Marks::of(inside.layers());
+    let layers = inside.layers();
     #[cfg(not(target_os = "linux"))]
-    let marks = Marks::of(Vec::new());
-    let is_driver = blueprint.is_driver;
-    std::thread::spawn(move || obey_worker(stack_signal, is_driver, marks));
+    let layers = Vec::new();
+    let inspector = blueprint.inspection.clone().map(|inspection| Inspector::new(inspection, layers.clone()));
+    let (is_driver, switch) = (blueprint.is_driver, Switch::default());
+    let servant = Servant { stack_signal, is_driver, marks: Marks::of(layers), inspector, switch: switch.clone() };
+    std::thread::spawn(move || servant.obey_worker());
+    if let Some(strain) = blueprint.strain {
+        strain::prepare(strain, blueprint.slot, &switch, signal_group).context("cannot slow the run down")?;
+    }
     let exit = if command.is_empty() { Ok(Exit::Code(0)) } else { run_with_hooks(blueprint, &command) };
     end_descendants();
     #[cfg(target_os = "linux")]
@@ -130,18 +138,36 @@ fn run(command: &[OsString], folder: &Path) -> Result<Exit> {
     }
 }
 
-fn obey_worker(stack_signal: Option<Signal>, is_driver: bool, mut marks: Marks) {
-    for order in std::io::stdin().lock().bytes().map_while(Result::ok) {
-        if let Some(undo) =
-            [Undo::Mark, Undo::ToMark, Undo::ToEarlierMark].into_iter().find(|&undo| undo as u8 == order)
-        {
-            let obstacle = marks.obey(undo).err().map(|error| format!("{error:#}"));
-            writeln!(std::io::stdout(), "{}", serde_json::json!(obstacle)).ok();
-            continue;
+struct Servant {
+    stack_signal: Option<Signal>,
+    is_driver: bool,
+    marks: Marks,
+    inspector: Option<Inspector>,
+    switch: Switch,
+}
+
+impl Servant {
+    fn obey_worker(mut self) {
+        let answer = |answer: serde_json::Value| drop(writeln!(std::io::stdout(), "{answer}"));
+        for order in std::io::stdin().lock().bytes().map_while(Result::ok) {
+            match [Undo::Mark, Undo::ToMark, Undo::ToEarlierMark].into_iter().find(|&undo| undo as u8 == order) {
+                Some(undo) => answer(json!(self.marks.obey(undo).err().map(|error| format!("{error:#}")))),
+                None if order == CHECKPOINT => {
+                    answer(json!(self.inspector.as_mut().map(Inspector::checkpoint).unwrap_or_default()))
+                }
+                None if order == STRAIN || order == EASE => self.switch.set(order == STRAIN),
+                None => self.stop_command(),
+            }
         }
+        end_descendants();
+        std::process::exit(0);
+    }
+
+    fn stop_command(&self) {
+        self.switch.set(false);
         let running = RUNNING.load(Ordering::SeqCst);
-        let hung = if is_driver { children_of(running) } else { vec![Pid::from_raw(running)] };
-        if running > 0 && stack_signal.is_some_and(|signal| hung.iter().any(|&pid| kill(pid, signal).is_ok())) {
+        let hung = if self.is_driver { children_of(running) } else { vec![Pid::from_raw(running)] };
+        if running > 0 && self.stack_signal.is_some_and(|signal| hung.iter().any(|&pid| kill(pid, signal).is_ok())) {
             std::thread::sleep(LAST_WORDS);
         }
         // By now the --after-run command may be running instead.
@@ -149,8 +175,6 @@ fn obey_worker(stack_signal: Option<Signal>, is_driver: bool, mut marks: Marks) 
             signal_group(Signal::SIGKILL);
         }
     }
-    end_descendants();
-    std::process::exit(0);
 }
 
 fn signal_group(signal: Signal) {

@@ -4,6 +4,7 @@
 //! own. Where those are not allowed, each slot works in a copy that is restored between runs.
 
 mod blueprint;
+mod changes;
 mod copy;
 pub mod helper;
 #[cfg(target_os = "linux")]
@@ -12,6 +13,7 @@ mod passthrough;
 mod probe;
 mod process;
 mod scratch;
+mod strain;
 mod unconfined;
 mod undo;
 
@@ -27,22 +29,28 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use flakesift_core::run::Isolation;
+use flakesift_core::{
+    report::{Change, StateKind},
+    run::{Isolation, Twist},
+};
 use flakesift_proto::v1::{self, Execution};
 
 use self::{
-    blueprint::{Blueprint, Harvest, Layer, Mounts, Namespaces},
+    blueprint::{Blueprint, Harvest, Inspection, Layer, Layers, Mounts, Namespaces},
     copy::ProjectCopy,
     probe::Support,
 };
 pub(crate) use self::{
-    blueprint::{Exit, Undo},
+    blueprint::{Exit, Strain, Undo},
     copy::Unavailable,
     process::{Process, own_executable},
     scratch::{Scratch, remove_tree},
     unconfined::{run_setup, run_unconfined},
 };
-use crate::runners::{Command, Habits};
+use crate::{
+    conditions::Arrangement,
+    runners::{Command, Habits},
+};
 
 /// Runs whose compiled files are kept: the listing, and a round for what only tests import.
 const HARVESTS: usize = 2;
@@ -255,12 +263,12 @@ impl Room {
         self.copy.as_ref().map_or(&self.sandbox.project, ProjectCopy::folder)
     }
 
-    pub fn start(&self, command: Command) -> Result<Process> {
+    pub fn start(&self, command: Command, twist: Option<&Twist>, arrangement: &Arrangement) -> Result<Process> {
         let sandbox = &self.sandbox;
         let namespaces = sandbox.support.user.map(|user| Namespaces {
             user,
             pid: sandbox.support.pid,
-            network: self.place.isolation.private_network && sandbox.support.network,
+            network: (self.place.isolation.private_network || arrangement.is_offline) && sandbox.support.network,
             mounts: sandbox.offers().overlay.then(|| self.mounts()),
         });
         let blueprint = Blueprint {
@@ -270,11 +278,36 @@ impl Room {
             stack_signal: command.stack_signal.map(|signal| signal as i32),
             is_driver: command.is_driver,
             namespaces,
+            slot: self.place.slot,
+            strain: arrangement.strain,
+            inspection: match twist {
+                Some(Twist::Inspected { restore, .. }) => Some(self.inspection(restore)),
+                _ => None,
+            },
         };
         let of_job = sandbox.variables.iter().map(|(name, value)| (name.as_str(), value.into()));
         let ours = of_job.chain(self.environment.iter().cloned()).chain([("PWD", self.folder().into())]);
+        let ours = ours.chain(arrangement.variables().map(|(name, value)| (*name, value.into())));
         let environment = ours.map(|(name, value)| (name, Some(value))).chain(command.environment);
         Process::start(&blueprint, &command.arguments, environment, &sandbox.scratch)
+    }
+
+    fn inspection(&self, restore: &[Change]) -> Inspection {
+        let Sandbox { project, home, temporary, habits, scratch, .. } = &*self.sandbox;
+        let (own_temporary, own_home) = (self.visible.join("t"), self.visible.join("home"));
+        let copy = self.copy.as_ref().map(|copy| (copy.folder().to_owned(), vec![project.clone()]));
+        let stand_ins = [&own_temporary, &own_home].into_iter().filter(|folder| folder.is_dir());
+        let folders = copy.into_iter().chain(stand_ins.map(|folder| (folder.clone(), Vec::new())));
+        let mut names = vec![(self.folder().to_owned(), PathBuf::new()), (own_temporary.clone(), temporary.clone())];
+        names.extend(home.iter().chain([&own_home]).map(|home| (home.clone(), "~".into())));
+        let files = restore.iter().filter(|change| change.kind == StateKind::File);
+        Inspection {
+            folders: folders.map(|(merged, lowers)| Layers { upper: merged.clone(), merged, lowers }).collect(),
+            names,
+            scratch: scratch.root().to_owned(),
+            litter: habits.litter.iter().chain(&habits.cache_folder).map(|&start| start.to_owned()).collect(),
+            restore: files.map(|change| change.name.clone()).collect(),
+        }
     }
 
     fn mounts(&self) -> Mounts {

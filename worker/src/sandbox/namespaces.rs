@@ -24,10 +24,7 @@ use nix::{
 };
 use walkdir::WalkDir;
 
-use super::{
-    blueprint::{Harvest, Layer, Mounts, Namespaces, PROBE_FOLDER},
-    undo::Layers,
-};
+use super::blueprint::{Harvest, Layer, Layers, Mounts, Namespaces, PROBE_FOLDER};
 
 /// A path that still leads to the same place after something is mounted over it.
 struct Handle(File);

@@ -4,6 +4,7 @@ use std::{ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process::
 
 use anyhow::{Context, Result, anyhow};
 use command_fds::{CommandFdExt, FdMapping};
+use flakesift_core::report::Change;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
     net::UnixStream,
@@ -12,7 +13,7 @@ use tokio::{
 
 use super::{
     Scratch,
-    blueprint::{Answer, Blueprint, Exit, HELPER_FLAG, STOP, Undo},
+    blueprint::{Answer, Blueprint, CHECKPOINT, EASE, Exit, HELPER_FLAG, STOP, STRAIN, Undo},
 };
 use crate::event::CHANNEL_FD;
 
@@ -24,11 +25,11 @@ pub struct Process {
     pub channel: UnixStream,
     /// Its standard output and error.
     pub output: ChildStderr,
-    pub stop: Stop,
+    pub orders: Orders,
     pub helper: Helper,
 }
 
-pub struct Stop(ChildStdin);
+pub struct Orders(ChildStdin);
 
 pub struct Helper {
     child: Child,
@@ -71,33 +72,44 @@ impl Process {
         }
         let mut child = tokio::process::Command::from(command).spawn().context("cannot start a process")?;
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
-        let ((stop, answers), output) = pipes.context("the helper has no pipes")?;
+        let ((orders, answers), output) = pipes.context("the helper has no pipes")?;
         let helper = Helper { child, answers: BufReader::new(answers).lines() };
-        Ok(Self { channel: UnixStream::from_std(ours)?, output, stop: Stop(stop), helper })
+        Ok(Self { channel: UnixStream::from_std(ours)?, output, orders: Orders(orders), helper })
     }
 
     /// After an error, the sandbox is no longer pristine.
     pub async fn undo(&mut self, undo: Undo) -> Result<()> {
-        self.stop.0.write_all(&[undo as u8]).await?;
+        self.orders.0.write_all(&[undo as u8]).await?;
         let answer = self.helper.answers.next_line().await?.context("the sandbox has ended")?;
         serde_json::from_str::<Option<String>>(&answer)?.map_or(Ok(()), |obstacle| Err(anyhow!(obstacle)))
     }
 
     pub(super) async fn finish(self) {
-        let Self { mut helper, stop, .. } = self;
-        drop(stop);
+        let Self { mut helper, orders, .. } = self;
+        drop(orders);
         helper.child.wait().await.ok();
     }
 }
 
-impl Stop {
-    pub async fn request(&mut self) {
-        // This fails only if the helper is gone, which its exit reports.
+/// These fail only if the helper is gone, which its exit reports.
+impl Orders {
+    pub async fn stop(&mut self) {
         self.0.write_all(&[STOP]).await.ok();
+    }
+
+    pub async fn strain(&mut self, is_on: bool) {
+        self.0.write_all(&[if is_on { STRAIN } else { EASE }]).await.ok();
     }
 }
 
 impl Helper {
+    /// Gives the files that have changed since the first checkpoint.
+    pub async fn checkpoint(&mut self, orders: &mut Orders) -> Result<Vec<Change>> {
+        orders.0.write_all(&[CHECKPOINT]).await?;
+        let answer = self.answers.next_line().await?.unwrap_or_default();
+        serde_json::from_str(&answer).context("a test process ended while its files were inspected")
+    }
+
     /// Safe to cancel.
     pub async fn exit(&mut self) -> Result<Exit> {
         let line = self.answers.next_line().await?.context("the process that supervised a run was killed")?;

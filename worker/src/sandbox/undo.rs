@@ -14,28 +14,24 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use walkdir::WalkDir;
 
-use super::{blueprint::Undo, copy::Stamp};
-
-/// One overlay.
-pub(super) struct Layers {
-    pub merged: PathBuf,
-    pub upper: PathBuf,
-    pub lowers: Vec<PathBuf>,
-}
+use super::{
+    blueprint::{Layers, Undo},
+    copy::Stamp,
+};
 
 const SMALL_FILE_BYTES: u64 = 1 << 20;
 /// The content that one mark keeps in memory.
-const KEPT_BYTES: u64 = 16 << 20;
+pub(super) const KEPT_BYTES: u64 = 16 << 20;
 
 /// A file or folder as it once was.
-struct Entry {
-    found: Metadata,
+pub(super) struct Entry {
+    pub found: Metadata,
     /// Only for a small, plain file.
-    content: Option<Vec<u8>>,
+    pub content: Option<Vec<u8>>,
 }
 
 impl Entry {
-    fn read(path: &Path, most_bytes: u64) -> Result<Self> {
+    pub fn read(path: &Path, most_bytes: u64) -> Result<Self> {
         let found = path.symlink_metadata()?;
         let is_small = found.is_file() && found.len() <= most_bytes.min(SMALL_FILE_BYTES);
         Ok(Self { content: is_small.then(|| fs::read(path).ok()).flatten(), found })

@@ -162,6 +162,7 @@ impl Jobs {
             tests: tests.iter().map(|&test| (test, suite.id(test))).collect(),
             seeds: spec.seeds,
             launch: spec.launch,
+            twist: spec.twist.as_ref(),
             is_drawn: matches!(spec.order, Order::Drawn { .. }),
             isolation: spec.isolation,
             slots: match spec.company {

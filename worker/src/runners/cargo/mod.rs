@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use self::{arguments::Arguments, libtest::Stream};
 use super::{Habits, Kind, Runner, Sign, Site, recorder::Launcher, shell_line};
 use crate::{
+    conditions::{Levers, Preloading},
     driver::{self, Asked, Assignment, Framework, Lister, Profile, Relay, Workbench, by_module},
     event::{Ending, Reported},
     sandbox::Exit,
@@ -68,6 +69,7 @@ impl Framework for Cargo {
             description: self.description.clone(),
             abilities: Abilities { reordering: Reordering::BySeed, hosting: Hosting::Apart, ..Abilities::default() },
             habits: Habits { toolchain: vec![self.target_folder.clone()], ..Habits::default() },
+            levers: Levers { preloading: Preloading::SeesTests, ..Levers::default() },
             ..Profile::default()
         }
     }

@@ -22,6 +22,7 @@ use super::{
     shell_line,
 };
 use crate::{
+    conditions::{ASCII, Levers},
     driver::{self, Assignment, Framework, Lister, Profile, Relay, Workbench},
     event::{Ending, Reported},
     sandbox::Exit,
@@ -197,6 +198,7 @@ impl Framework for Commands {
                 replay_only: has_orders,
                 ..Abilities::default()
             },
+            levers: Levers { own: &[ASCII], ..Levers::default() },
             reports_late: has_orders,
             ..Profile::default()
         }
@@ -226,7 +228,8 @@ impl Framework for Commands {
         }
         relay.loading(assignment.hints.parse().unwrap_or(0));
         let report = self.execute(&ids, workbench)?;
-        let mut positions: HashMap<&str, usize> = ids.iter().copied().zip(0..).collect();
+        let mut positions: HashMap<&str, usize> =
+            assignment.tests().iter().map(|test| (test.id, test.position)).collect();
         for (case, in_whole_suite) in report.cases.iter().zip(numbered(&report.cases)) {
             let position = match self.list {
                 Some(_) => spellings(case).iter().find_map(|id| positions.remove(&**id)),

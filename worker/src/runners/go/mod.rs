@@ -6,7 +6,10 @@ mod stream;
 use std::{collections::BTreeMap, path::Path, process::Command};
 
 use anyhow::Result;
-use flakesift_core::suite::{Abilities, Hosting, Reordering};
+use flakesift_core::{
+    provocation::Provocation,
+    suite::{Abilities, Hosting, Reordering},
+};
 use flakesift_proto::v1::Execution;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
@@ -18,7 +21,10 @@ use super::{
     recorder::Launcher,
     shell_line,
 };
-use crate::driver::{self, Asked, Assignment, Framework, Lister, Profile, Relay, Workbench, by_module};
+use crate::{
+    conditions::{Levers, Preloading},
+    driver::{self, Asked, Assignment, Framework, Lister, Profile, Relay, Workbench, by_module},
+};
 
 pub const KIND: Kind = Kind { name: "go", recognises, open, drive: Some(driver::drive::<Go>), naming: NAMING };
 
@@ -28,6 +34,16 @@ const NAMING: Naming = Naming {
         Skip::by(["-skip".into(), format!("^({})$", ids.iter().map(|id| name(id)).collect::<Vec<_>>().join("|"))])
     },
     also_skips: |skipped, other| name(skipped) == name(other),
+};
+
+const LEVERS: Levers = Levers {
+    own: &[
+        (Provocation::Switching, &[("GOMAXPROCS", "32")]),
+        (Provocation::RandomSeed, &[]),
+        (Provocation::Twice, &[]),
+    ],
+    preloading: Preloading::Nothing,
+    starts_slowly: false,
 };
 
 /// The injected code's own lines start with this.
@@ -70,6 +86,7 @@ impl Framework for Go {
                 hosting: Hosting::Apart,
                 ..Abilities::default()
             },
+            levers: LEVERS,
             stack_signal: Some(Signal::SIGQUIT),
             ..Profile::default()
         }

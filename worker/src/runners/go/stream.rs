@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use super::{build::INJECTED_NAME, name};
+use super::{build::INJECTED_NAME, name, said};
 use crate::{
     driver::{Asked, Ended, Relay},
     event::{Ending, Reported},
@@ -27,6 +27,8 @@ pub struct Stream<'a> {
     /// From the start of a panic's report on.
     panic: Option<String>,
     is_over: bool,
+    /// The tests are having a turn that does not count.
+    is_rehearsing: bool,
 }
 
 struct Running<'a> {
@@ -55,10 +57,23 @@ impl<'a> Stream<'a> {
     pub fn new(tests: &'a [Asked<'a>], is_plain: bool) -> Self {
         let mut unstarted: HashMap<_, VecDeque<_>> = HashMap::new();
         tests.iter().for_each(|test| unstarted.entry(name(test.id)).or_default().push_back(test.position));
-        Self { tests, is_plain, unstarted, paused: HashMap::new(), running: None, panic: None, is_over: false }
+        Self {
+            tests,
+            is_plain,
+            unstarted,
+            paused: HashMap::new(),
+            running: None,
+            panic: None,
+            is_over: false,
+            is_rehearsing: false,
+        }
     }
 
     pub fn read(&mut self, line: &str, relay: &mut Relay) {
+        self.is_rehearsing = said(line, "rehearsing ").map_or(self.is_rehearsing, |is_on| is_on == "true");
+        if self.is_rehearsing {
+            return;
+        }
         let (printed, own) = match line.rsplit_once(MARKER) {
             Some((printed, own)) => (printed, own),
             None if self.is_plain && is_framing(line.trim_start()) => ("", line),

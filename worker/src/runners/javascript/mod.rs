@@ -9,13 +9,17 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use flakesift_core::suite::{Abilities, Hosting, Reordering};
+use flakesift_core::{
+    provocation::Provocation,
+    suite::{Abilities, Hosting, Reordering},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Habits, Kind, Runner, Sign, Site, naming::file_of, shell_line};
-use crate::driver::{
-    self, Asked, Assignment, Framework, Lister, Profile, Relay, Workbench, list_injected, run_injected,
+use crate::{
+    conditions::{Levers, Settings},
+    driver::{self, Asked, Assignment, Framework, Lister, Profile, Relay, Workbench, list_injected, run_injected},
 };
 
 pub const JEST: Kind = Kind {
@@ -38,6 +42,7 @@ macro_rules! js_files {
 }
 
 const INJECTED: &[(&str, &str)] = js_files![
+    "conditions.cjs",
     "reporting.cjs",
     "jest-adapter.cjs",
     "jest-reporter.cjs",
@@ -45,6 +50,9 @@ const INJECTED: &[(&str, &str)] = js_files![
     "vitest-main.mjs",
     "vitest-runner.mjs"
 ];
+/// Jest has no way to repeat a test.
+const CONDITIONS: &[(Provocation, Settings)] =
+    &[(Provocation::Twice, &[]), (Provocation::Turkish, &[("LC_ALL", "tr_TR.UTF-8")]), (Provocation::RandomSeed, &[])];
 const CONFIG_ENDINGS: [&str; 7] = ["js", "ts", "mjs", "mts", "cjs", "cts", "json"];
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -215,7 +223,13 @@ impl Framework for Node {
             habits: Habits {
                 toolchain: vec![self.installed.clone()],
                 caches: vec![self.cache.clone()],
+                litter: &["node_modules", "node-compile-cache"],
                 ..Habits::default()
+            },
+            levers: Levers {
+                own: &CONDITIONS[usize::from(self.tool == Tool::Jest)..],
+                starts_slowly: true,
+                ..Levers::default()
             },
             ..Profile::default()
         }

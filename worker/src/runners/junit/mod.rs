@@ -12,15 +12,19 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use flakesift_core::suite::{Abilities, Hosting, Reordering};
+use flakesift_core::{
+    provocation::Provocation,
+    suite::{Abilities, Hosting, Reordering},
+};
 use flakesift_proto::v1::Execution;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
-use super::{Kind, Runner, Sign, Site, recorder::Launcher};
-use crate::driver::{
-    self, Assignment, Framework, Lister, Profile, Relay, Workbench, by_module, list_injected, run_injected,
+use super::{Habits, Kind, Runner, Sign, Site, recorder::Launcher};
+use crate::{
+    conditions::{ASCII, Levers, Preloading},
+    driver::{self, Assignment, Framework, Lister, Profile, Relay, Workbench, by_module, list_injected, run_injected},
 };
 
 pub const KIND: Kind =
@@ -32,6 +36,11 @@ const ROOT: &str = ".";
 /// Linux allows an argument 128 KiB.
 const LONGEST_ARGUMENT: usize = 100_000;
 const MOST_FRAMES: usize = 6;
+const LEVERS: Levers = Levers {
+    own: &[ASCII, (Provocation::Turkish, &[]), (Provocation::Twice, &[])],
+    preloading: Preloading::Clock,
+    starts_slowly: true,
+};
 
 fn recognises(project: &Path, _: &Execution) -> Option<Sign> {
     Sign::first_file(project, &BUILD_FILES)
@@ -139,9 +148,13 @@ impl Module {
         (self.included.is_empty() || self.included.iter().any(matches)) && !self.excluded.iter().any(matches)
     }
 
-    fn command(&self, workbench: &Workbench) -> Result<Command> {
+    fn command(&self, workbench: &Workbench, provocation: Option<Provocation>) -> Result<Command> {
         let class_path = std::env::join_paths(&self.class_path)?.to_string_lossy().into_owned();
         let mut command = self.launcher.program();
+        // First, so that a locale which the build fixes is kept.
+        if provocation == Some(Provocation::Turkish) {
+            command.args(["-Duser.language=tr", "-Duser.country=TR"]);
+        }
         command.args(&self.launcher.arguments).arg("-classpath");
         if class_path.len() > LONGEST_ARGUMENT {
             let quoted = format!("\"{}\"", class_path.replace('\\', "\\\\").replace('"', "\\\""));
@@ -161,6 +174,8 @@ impl Framework for Junit {
             runner: KIND.name,
             description: self.description.clone(),
             abilities: Abilities { reordering, hosting, replay_only: true, ..Abilities::default() },
+            habits: Habits { litter: &["hsperfdata_"], ..Habits::default() },
+            levers: LEVERS,
             stack_signal: Some(Signal::SIGQUIT),
             ..Profile::default()
         }
@@ -169,7 +184,7 @@ impl Framework for Junit {
     fn list(&self, workbench: &Workbench, lister: &mut Lister) -> Result<()> {
         for module in &self.modules {
             lister.loading(0);
-            let listed = match list_injected(module.command(workbench)?, workbench)? {
+            let listed = match list_injected(module.command(workbench, None)?, workbench)? {
                 Ok(listed) => listed,
                 Err(ended) => {
                     lister.uncollected(module.label(), ended.explanation());
@@ -198,7 +213,13 @@ impl Framework for Junit {
             tests.iter_mut().for_each(|test| test.id = module.own(test.id).unwrap_or(test.id));
             let jvm_of = |id| Some(str::split(id, ['#', '$', '/']).next().filter(|_| module.forks_each_class));
             for (_, tests) in by_module(&tests, jvm_of) {
-                if !run_injected(module.command(workbench)?, module.label(), &tests, workbench, relay)? {
+                if !run_injected(
+                    module.command(workbench, assignment.provocation)?,
+                    module.label(),
+                    &tests,
+                    workbench,
+                    relay,
+                )? {
                     return Ok(());
                 }
             }

@@ -10,7 +10,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use flakesift_core::{run::Launch, suite::Abilities};
+use flakesift_core::{
+    provocation::Provocation,
+    run::{Launch, Twist},
+    suite::Abilities,
+};
 use flakesift_proto::v1::Execution;
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -18,6 +22,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use self::interpreter::Interpreter;
 use super::{Command, Habits, Kind, Plan, Runner, Sign, Site, Stage, Variables, is_foreign};
+use crate::conditions::{ASCII, Levers, Preloading, Settings};
 
 pub const KIND: Kind = Kind { name: "pytest", recognises, open, drive: None, naming: naming::NAMING };
 
@@ -30,13 +35,26 @@ const PLUGIN_FILES: &[(&str, &str)] = python_files![
     "_flakesift/__init__.py",
     "_flakesift/channel.py",
     "_flakesift/forking.py",
+    "_flakesift/holders.py",
+    "_flakesift/inspecting.py",
     "_flakesift/listing.py",
     "_flakesift/marks.py",
+    "_flakesift/memory.py",
     "_flakesift/options.py",
     "_flakesift/outcomes.py",
     "_flakesift/plugin.py",
+    "_flakesift/process.py",
+    "_flakesift/provoking.py",
     "_flakesift/relocate.py",
     "_flakesift/seeds.py",
+];
+const CONDITIONS: &[(Provocation, Settings)] = &[
+    (Provocation::HashSeed, &[]),
+    (Provocation::RandomSeed, &[]),
+    (Provocation::LateThreads, &[]),
+    (Provocation::Switching, &[]),
+    (Provocation::Twice, &[]),
+    ASCII,
 ];
 const MOST_STACK_LINES: usize = 8;
 
@@ -95,6 +113,11 @@ struct Pytest {
 }
 
 impl Pytest {
+    /// It is then part of how the project runs its tests.
+    fn has_fixed_hash_seed(&self) -> bool {
+        self.variables.get("PYTHONHASHSEED").is_some_and(|seed| seed.to_string_lossy().parse::<u32>().is_ok())
+    }
+
     /// The user's options without their paths, what undoes the project's own, and then the tests.
     fn plain_arguments(plan: &Plan) -> Vec<String> {
         let options: Vec<String> = serde_json::from_str(plan.hints).unwrap_or_default();
@@ -110,12 +133,18 @@ impl Runner for Pytest {
     }
 
     fn abilities(&self) -> Abilities {
-        Abilities { forks: true, ..Abilities::default() }
+        Abilities { forks: true, inspects_memory: true, ..Abilities::default() }
     }
 
     fn habits(&self) -> Habits {
         let toolchain = self.interpreter.environment.iter().cloned().collect();
-        Habits { toolchain, cache_folder: Some("__pycache__"), ..Habits::default() }
+        let litter = &[".pytest_cache", "pytest-of-", ".hypothesis"];
+        Habits { toolchain, cache_folder: Some("__pycache__"), litter, ..Habits::default() }
+    }
+
+    fn levers(&self) -> Levers {
+        let own = &CONDITIONS[usize::from(self.has_fixed_hash_seed())..];
+        Levers { own, preloading: Preloading::ToldOfTests, starts_slowly: true }
     }
 
     fn invocation(&self, stage: &Stage, plan: Option<&Plan>) -> Result<(Command, String)> {
@@ -132,11 +161,10 @@ impl Runner for Pytest {
         let users_path = self.variables.get("PYTHONPATH").filter(|path| !path.is_empty());
         let search_path = std::iter::once(self.plugin.clone()).chain(users_path.iter().flat_map(std::env::split_paths));
         let mut environment = vec![("PYTHONPATH", Some(std::env::join_paths(search_path)?))];
-        // A hash seed that the user has fixed is part of how the project runs its tests.
-        let is_fixed =
-            self.variables.get("PYTHONHASHSEED").is_some_and(|seed| seed.to_string_lossy().parse::<u32>().is_ok());
         match plan {
-            Some(plan) if !is_fixed => environment.push(("PYTHONHASHSEED", Some(plan.seeds.hash.to_string().into()))),
+            Some(plan) if !self.has_fixed_hash_seed() => {
+                environment.push(("PYTHONHASHSEED", Some(plan.seeds.hash.to_string().into())))
+            }
             Some(_) => {}
             // What the listing compiles is kept for the runs, outside the project.
             None => environment.push(("PYTHONDONTWRITEBYTECODE", None)),
@@ -146,6 +174,7 @@ impl Runner for Pytest {
             Launch::Forked => "serve",
             Launch::Plain { .. } => "watch",
         });
+        let twist = plan.and_then(|plan| plan.twist);
         let instructions = json!({
             "task": task,
             "tests": plan.map_or(&[][..], |plan| &plan.tests),
@@ -153,6 +182,11 @@ impl Runner for Pytest {
             "seed": plan.map(|plan| plan.seeds.generator),
             "gated": plan.is_some_and(|plan| plan.gated),
             "slot": stage.slot,
+            "condition": twist.and_then(Twist::provocation),
+            "inspection": match twist {
+                Some(Twist::Inspected { tests, restore }) => json!({ "tests": tests, "restore": restore }),
+                _ => json!(null),
+            },
             "copy_of": Some(self.work_tree.as_deref().unwrap_or(stage.project)).filter(|&original| original != stage.folder),
         });
         Ok((

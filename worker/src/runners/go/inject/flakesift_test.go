@@ -16,6 +16,7 @@ import (
 	"regexp"
 	"runtime"
 	"sort"
+	"strconv"
 	"strings"
 	"testing"
 	_ "unsafe" // for go:linkname
@@ -44,6 +45,7 @@ func init() {
 	case "list":
 		flakesiftList()
 	case "run":
+		flakesiftSeedGenerator()
 		flakesiftArrange(flakesiftOrder())
 	case "seed":
 		flakesiftFindSeed(flakesiftOrder())
@@ -53,6 +55,15 @@ func init() {
 
 func flakesiftSay(words ...interface{}) {
 	fmt.Fprintln(flakesiftOutput, append([]interface{}{"\x16flakesift"}, words...)...)
+}
+
+func flakesiftSeedGenerator() {
+	seed, err := strconv.ParseInt(os.Getenv("FLAKESIFT_SEED"), 10, 64)
+	if err == nil && os.Getenv("FLAKESIFT_CONDITION") == "random-seed" {
+		// From Go 1.24 on, seeding would do nothing.
+		os.Setenv("GODEBUG", os.Getenv("GODEBUG")+",randseednop=0")
+		rand.Seed(seed)
+	}
 }
 
 func flakesiftID(name string, function interface{}) string {
@@ -115,6 +126,11 @@ func flakesiftArrange(order map[string]int) {
 	flakesiftTests = []testing.InternalTest{{Name: "flakesift", F: func(t *testing.T) {
 		if err := flag.Set("test.run", flakesiftAlsoOurs(pattern)); err != nil {
 			panic(err)
+		}
+		if os.Getenv("FLAKESIFT_CONDITION") == "twice" {
+			flakesiftSay("rehearsing", true)
+			flakesiftRunInTurn(tests)
+			flakesiftSay("rehearsing", false)
 		}
 		if !flakesiftRunInTurn(tests) {
 			t.Fail()

@@ -2,6 +2,7 @@
 // Runs a file with jest-circus as ever, and listens through the project's own environment.
 
 const { createRequire } = require("node:module");
+const { seedGenerator } = require("./conditions.cjs");
 const { Tree, isWatching, moduleName, reportOutsideTests } = require("./reporting.cjs");
 
 /**
@@ -78,6 +79,7 @@ function listener(module, environment) {
  * @param {unknown[]} rest
  */
 function runFile(globalConfig, config, environment, runtime, path, ...rest) {
+  seedGenerator(environment.global.Math);
   const own = environment.handleTestEvent?.bind(environment);
   const listen = listener(moduleName(path, config.displayName?.name), environment);
   /** @type {(...given: Parameters<typeof listen>) => unknown} */

@@ -1,6 +1,7 @@
 // Vitest's own runner, which also orders a file's tests and reports on them.
 
 import * as vitest from "vitest";
+import { repeats, seedGenerator } from "./conditions.cjs";
 import { Tree, isWatching, moduleName, reportOutsideTests, send } from "./reporting.cjs";
 
 /**
@@ -21,7 +22,7 @@ const titles = (task) => (task && task !== task.file ? [...titles(task.suite), t
 
 /** @param {Task} task */
 function runPlainly(task) {
-  Object.assign(task, { retry: 0, repeats: 0, concurrent: false, shuffle: false });
+  Object.assign(task, { retry: 0, repeats, concurrent: false, shuffle: false });
   if (task.type === "suite") {
     task.tasks.forEach(runPlainly);
   }
@@ -38,6 +39,7 @@ export default class Runner extends Base {
 
   onBeforeCollect() {
     send("loading");
+    seedGenerator(Math);
   }
 
   /** @param {Suite} suite */

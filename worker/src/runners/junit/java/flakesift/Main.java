@@ -25,9 +25,10 @@ public final class Main {
                 reporter.list(framework(name).discover(classes, settings, reporter));
             }
         } else {
-            for (Map.Entry<Node, Framework> turn : turns(classes, settings, reporter).entrySet()) {
-                turn.getValue().run(turn.getKey(), reporter);
+            if ("twice".equals(System.getenv("FLAKESIFT_CONDITION"))) {
+                run(classes, new Settings(arguments[0]), new Reporter("/dev/null"));
             }
+            run(classes, settings, reporter);
         }
         reporter.done();
         // A test may have left a thread running.
@@ -48,6 +49,13 @@ public final class Main {
             }
         }
         return classes;
+    }
+
+    private static void run(List<Class<?>> classes, Settings settings, Reporter reporter)
+            throws ReflectiveOperationException {
+        for (Map.Entry<Node, Framework> turn : turns(classes, settings, reporter).entrySet()) {
+            turn.getValue().run(turn.getKey(), reporter);
+        }
     }
 
     /** The Platform is asked last, and only for tests that are left: it is slow to start. */

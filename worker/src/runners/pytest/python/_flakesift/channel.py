@@ -18,6 +18,17 @@ _encode = JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 _decode = JSONDecoder().decode
 
 
+class Change(TypedDict):
+    kind: str
+    name: str
+    how: str
+
+
+class Inspection(TypedDict):
+    tests: int
+    restore: list[Change]
+
+
 class Instructions(TypedDict):
     task: str  # "list", "run", "serve" forks, or "watch" a command whose order pytest decides
     tests: list[str]
@@ -26,6 +37,8 @@ class Instructions(TypedDict):
     gated: bool
     slot: int
     copy_of: str | None
+    condition: str | None
+    inspection: Inspection | None
 
 
 class Step(TypedDict):

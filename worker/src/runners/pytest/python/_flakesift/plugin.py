@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import json
 import os
 import signal
@@ -31,6 +32,8 @@ def install(manager: pytest.PytestPluginManager) -> None:
     if _installed:
         return
     _installed = True
+    # What exists by now is pytest's own, and stays. Searching it for garbage takes a tenth of a short run.
+    gc.freeze()
     channel = Channel()
     instructions = channel.receive_instructions()
     _hide_from_tests()
@@ -42,6 +45,10 @@ def install(manager: pytest.PytestPluginManager) -> None:
     outcomes = Outcomes(channel)
     outcomes.separate_shared_teardowns()
     manager.register(outcomes, f"{NAME}-outcomes")
+    if instructions["condition"]:
+        from .provoking import provoke
+
+        provoke(instructions["condition"], manager)
     server = ForkServer(channel, generators) if generators and instructions["task"] == "serve" else None
     manager.register(Driver(channel, instructions, outcomes, server), NAME)
 
@@ -126,6 +133,11 @@ class Driver:
             return None
         if self._instructions["gated"]:
             self._channel.receive_line()
+        inspection = self._instructions["inspection"]
+        if inspection:
+            from .inspecting import inspect
+
+            inspect(inspection, asked, self._channel)
         self._run(session, asked)
         self._did_its_task = True
         return True

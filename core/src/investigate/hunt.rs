@@ -1,0 +1,231 @@
+//! Runs the healthy tests under each condition, and spends more on the conditions that pay.
+
+use std::rc::Rc;
+
+use futures::future::join_all;
+
+use super::{
+    context,
+    reactions::{self, Check, offered},
+};
+use crate::{
+    order::{Draw, Order},
+    outcome::Status,
+    plan::{
+        Finding,
+        finished::{Run, Sighting},
+        lab::{Lab, State},
+    },
+    provocation::Provocation,
+    report::{Cause, counted},
+    run::{Launch, Load, Purpose, RunSpec, Twist},
+    suite::TestIx,
+};
+
+/// After a first run under each condition. Together they take about as long as the job's rounds.
+const WAVES: u32 = 4;
+/// Forks are cheap, and the first ones include starting the process to fork from.
+const FIRST_FORKS: u32 = 8;
+/// The most runs of one condition in a wave, for each round of the job.
+const MOST_RUNS_PER_ROUND: u32 = 3;
+/// For each test and condition that is not steady.
+const MOST_CHECKS: usize = 2;
+/// Runs that go on after a crash, in one pass over the suite.
+const MOST_REMAINDERS: usize = 8;
+const PROVOKED_CAUSES: [Cause; 6] =
+    [Cause::Timing, Cause::Clock, Cause::Timezone, Cause::Locale, Cause::HashSeed, Cause::RandomSeed];
+
+struct Arm {
+    provocation: Provocation,
+    /// Of each of its passes over the suite.
+    seconds: Vec<f64>,
+    found: u32,
+    /// For the next wave.
+    runs: u32,
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len().saturating_sub(1) / 2).map_or(0.0, |&value| value).max(1e-3)
+}
+
+pub(super) async fn hunt(lab: Lab) {
+    lab.until(|state| state.setting.map(drop)).await;
+    let (policy, forks) = (&lab.job.policy, lab.can_fork(&lab.state()));
+    let arm = |provocation| {
+        let runs = if provocation == Provocation::RandomSeed && forks { FIRST_FORKS } else { 1 };
+        Arm { provocation, seconds: Vec::new(), found: 0, runs }
+    };
+    let causes = offered(&lab, |one| if one == Provocation::Twice { policy.twice } else { policy.provoke });
+    let mut causes: Vec<Vec<Arm>> = causes.into_iter().map(|all| all.into_iter().map(arm).collect()).collect();
+    let mut round_seconds = None;
+    for _ in 0..=WAVES {
+        join_all(causes.iter_mut().map(|arms| pursue(&lab, arms))).await;
+        let mut arms: Vec<&mut Arm> = causes.iter_mut().flatten().collect();
+        let firsts = || median(arms.iter().filter_map(|arm| arm.seconds.first().copied()).collect());
+        let round = *round_seconds.get_or_insert_with(firsts);
+        apportion(&mut arms, round, lab.job.passes_needed);
+    }
+    let arms: Vec<&Arm> = causes.iter().flatten().collect();
+    let mut state = lab.state_mut();
+    state.board.is_hunting = false;
+    notes(&lab, &arms).into_iter().for_each(|note| state.note(note));
+}
+
+/// Shares a wave's time by what each condition has found for the time that it has had.
+fn apportion(arms: &mut [&mut Arm], round_seconds: f64, rounds: u32) {
+    let promise = |arm: &Arm| match arm.provocation.is_steady() {
+        true => 0.0,
+        false => f64::from(arm.found + 1) / (arm.seconds.iter().sum::<f64>() + round_seconds),
+    };
+    let (all, seconds) =
+        (arms.iter().map(|arm| promise(arm)).sum::<f64>(), round_seconds * f64::from(rounds) / f64::from(WAVES));
+    for arm in arms {
+        let runs = seconds * promise(arm) / all.max(f64::MIN_POSITIVE) / median(arm.seconds.clone());
+        arm.runs = (runs.round() as u32).min(MOST_RUNS_PER_ROUND * rounds);
+    }
+}
+
+fn is_candidate(lab: &Lab, state: &State, test: TestIx, cause: Cause) -> bool {
+    let history = &state.ledger[test];
+    let is_skipped = history.skips > 0 && history.counts().scored().passed == 0;
+    let is_known = state.cases.get(&test).is_some_and(|case| case.reactions.is_sure_of(cause));
+    lab.job.is_target(test) && !(state.only_watches(test) || history.has_failed() || is_skipped || is_known)
+}
+
+/// One wave of the conditions of one cause. Their leads are checked in turn, as the first may settle the others'.
+async fn pursue(lab: &Lab, arms: &mut [Arm]) {
+    let passes = arms.iter().map(|arm| join_all((0..arm.runs).map(|_| pass(lab, arm.provocation))));
+    let passes = join_all(passes).await;
+    for (arm, passes) in arms.iter_mut().zip(passes) {
+        let (seconds, leads): (Vec<_>, Vec<_>) = passes.into_iter().flatten().unzip();
+        arm.seconds.extend(seconds);
+        let leads = leads.concat();
+        arm.found += follow(lab, arm.provocation, leads.clone()).await;
+        try_their_seeds(lab, arm.provocation, leads).await;
+    }
+    for arm in arms.iter_mut().filter(|arm| arm.provocation.cause() == Cause::Timing) {
+        let mut weak: Vec<TestIx> = {
+            let state = lab.state();
+            let cases = state.cases.iter().filter(|(_, case)| {
+                case.reactions.has(Cause::Timing) && !case.reactions.checked.contains(&arm.provocation)
+            });
+            cases.map(|(&test, _)| test).filter(|&test| is_candidate(lab, &state, test, Cause::Timing)).collect()
+        };
+        weak.sort_unstable();
+        Check { lab, provocation: arm.provocation, seeds: Default::default(), context: &[] }
+            .screen_and_compare(weak)
+            .await;
+    }
+}
+
+/// Runs the candidates once in their original order. Gives its seconds and its failures, unless there are no candidates.
+async fn pass(lab: &Lab, provocation: Provocation) -> Option<(f64, Vec<Sighting>)> {
+    let (mut next, mut seconds, mut leads) = (Some(whole_pass(lab, provocation)?), 0.0, Vec::new());
+    for _ in 0..MOST_REMAINDERS {
+        let Some(spec) = next else { break };
+        let run = lab.run(spec).await;
+        seconds += run.wall.as_secs_f64();
+        leads.extend(note_failures(lab, &run, provocation));
+        next = run.remainder(lab.suite());
+    }
+    Some((seconds, leads))
+}
+
+fn whole_pass(lab: &Lab, provocation: Provocation) -> Option<RunSpec> {
+    let (tests, is_whole, forks) = {
+        let state = lab.state();
+        let targets = lab.job.targets.iter().copied();
+        let tests: Vec<TestIx> = targets.filter(|&test| is_candidate(lab, &state, test, provocation.cause())).collect();
+        let is_deadly = |run: &Rc<Run>| matches!(run.statuses.last(), Some(Status::TimedOut | Status::Crashed));
+        // The whole order takes no room in the store, but it would wait for every hang again.
+        let is_whole = 2 * tests.len() > lab.suite().len() && !state.ledger.rounds().iter().any(is_deadly);
+        (tests, is_whole, provocation == Provocation::RandomSeed && lab.can_fork(&state))
+    };
+    let end = tests.last()?.0 + 1;
+    let mut spec = reactions::spec(lab, &[], &tests, Some(Twist::Provoked(provocation)));
+    spec.purpose = Purpose::Hunt { serial: lab.state().board.provoked_serial };
+    if is_whole && lab.suite().pins().is_empty() {
+        (spec.order, spec.load) = (Order::Drawn { draw: Draw::ORIGINAL, from: 0, to: end }, Load::Suite);
+    }
+    if forks {
+        (spec.launch, spec.seeds) = (Launch::Forked, lab.fork_seeds(spec.seeds));
+    }
+    Some(spec)
+}
+
+fn note_failures(lab: &Lab, run: &Rc<Run>, provocation: Provocation) -> Vec<Sighting> {
+    let (mut state, mut leads) = (lab.state_mut(), Vec::new());
+    for (position, (test, _)) in run.outcomes().enumerate().filter(|(_, (_, status))| status.is_failure()) {
+        if !is_candidate(lab, &state, test, provocation.cause()) {
+            continue;
+        }
+        let reactions = &mut state.case(test).reactions;
+        let is_first = reactions.stray.is_empty() && reactions.checked.is_empty();
+        // A fork's failure may be its own.
+        reactions.stray.extend((!run.forked).then_some(provocation));
+        let context = format!("fails {}", provocation.description());
+        state.findings.extend(is_first.then_some(Finding::Suspected { test, context }));
+        leads.push(Sighting { run: run.clone(), position });
+    }
+    leads
+}
+
+/// Gives the number of tests that the condition is shown to make fail.
+async fn follow(lab: &Lab, provocation: Provocation, mut leads: Vec<Sighting>) -> u32 {
+    let test_of = |lead: &Sighting| lead.run.order[lead.position];
+    leads.sort_by_key(test_of);
+    leads.dedup_by_key(|lead| test_of(lead));
+    leads.retain(|lead| {
+        let state = lab.state();
+        let checks = state.cases[&test_of(lead)].reactions.checked.iter().filter(|&&done| done == provocation).count();
+        checks < MOST_CHECKS && is_candidate(lab, &state, test_of(lead), provocation.cause())
+    });
+    let check = Check { lab, provocation, seeds: Default::default(), context: &[] };
+    if !provocation.is_seed() && provocation != Provocation::Twice {
+        return check.screen_and_compare(leads.iter().map(test_of).collect()).await;
+    }
+    // Each has its own seed. And run twice among others, a test could be their victim.
+    let alone = async |lead: &Sighting| {
+        let (check, tests) = (Check { seeds: lead.run.spec.seeds, ..check }, vec![test_of(lead)]);
+        let (screened, before) = (check.screen(tests.clone()).await, context::before(lead, lab.suite()));
+        // What a generator gives depends on what was drawn from it before.
+        match screened.is_empty() && provocation == Provocation::RandomSeed && !before.is_empty() {
+            true => Check { context: &before, ..check }.screen_and_compare(tests).await,
+            false => check.compare(&screened).await,
+        }
+    };
+    join_all(leads.iter().map(alone)).await.into_iter().sum()
+}
+
+/// Where every run has seeds, a failure that its condition does not explain may be theirs.
+async fn try_their_seeds(lab: &Lab, provocation: Provocation, mut leads: Vec<Sighting>) {
+    if lab.suite().abilities().unseeded || provocation == Provocation::Twice {
+        return;
+    }
+    for seed in offered(lab, |other| other.is_seed() && other != provocation).concat() {
+        leads.retain(|lead| lab.state().cases[&lead.run.order[lead.position]].reactions.shown.is_empty());
+        follow(lab, seed, leads.clone()).await;
+    }
+}
+
+fn notes(lab: &Lab, arms: &[&Arm]) -> Vec<String> {
+    let has = |cause| arms.iter().any(|arm| arm.provocation.cause() == cause);
+    let list = |causes: Vec<Cause>| causes.into_iter().map(Cause::phrase).collect::<Vec<_>>().join(", ");
+    let mut notes = Vec::new();
+    if lab.job.policy.provoke {
+        let (mut varied, lacking): (Vec<_>, Vec<_>) = PROVOKED_CAUSES.into_iter().partition(|&cause| has(cause));
+        varied.extend(has(Cause::Network).then_some(Cause::Network));
+        let passes = counted(arms.iter().map(|arm| arm.seconds.len()).sum::<usize>(), "provoked round");
+        let lacking = if lacking.is_empty() {
+            String::new()
+        } else {
+            format!(" This runner or machine cannot vary {}.", list(lacking))
+        };
+        notes.push(format!("{passes} varied {}.{lacking}", list(varied)));
+    }
+    if lab.job.policy.twice && !has(Cause::Nio) {
+        notes.push("This runner cannot repeat a test in one process, so --twice did nothing.".into());
+    }
+    notes
+}

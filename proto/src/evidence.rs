@@ -1,0 +1,100 @@
+//! The parts of a test's report that say how and why it fails.
+
+use flakesift_core::{
+    outcome::Tally,
+    report::{Arm, Change, FailureCount, How, Leak, Reproduce, Sensitivity, StateKind},
+};
+
+use crate::{
+    report::{meaning, word},
+    v1,
+};
+
+impl From<Arm> for v1::Arm {
+    fn from(Arm { description, outcomes: Tally { passed, failed } }: Arm) -> Self {
+        Self { description, passed, failed }
+    }
+}
+
+impl From<v1::Arm> for Arm {
+    fn from(v1::Arm { description, passed, failed }: v1::Arm) -> Self {
+        Self { description, outcomes: Tally { passed, failed } }
+    }
+}
+
+impl From<FailureCount> for v1::FailureCount {
+    fn from(FailureCount { error_type, message, count }: FailureCount) -> Self {
+        Self { r#type: error_type, message, count }
+    }
+}
+
+impl From<v1::FailureCount> for FailureCount {
+    fn from(v1::FailureCount { r#type, message, count }: v1::FailureCount) -> Self {
+        Self { error_type: r#type, message, count }
+    }
+}
+
+impl From<Reproduce> for v1::Reproduce {
+    fn from(Reproduce { command, attempts, failures, passing_command, replay_file }: Reproduce) -> Self {
+        Self { command, attempts, failures, passing_command, replay_file }
+    }
+}
+
+impl From<v1::Reproduce> for Reproduce {
+    fn from(v1::Reproduce { command, attempts, failures, passing_command, replay_file }: v1::Reproduce) -> Self {
+        Self { command, attempts, failures, passing_command, replay_file }
+    }
+}
+
+impl From<Sensitivity> for v1::Sensitivity {
+    fn from(Sensitivity { cause, condition, description, with, without, failure, reproduce }: Sensitivity) -> Self {
+        Self {
+            cause: word(cause),
+            condition,
+            with: Some(Arm { description, outcomes: with }.into()),
+            without: Some(Arm { description: String::new(), outcomes: without }.into()),
+            failure: failure.map(Into::into),
+            reproduce: Some(reproduce.into()),
+        }
+    }
+}
+
+impl v1::Sensitivity {
+    /// Nothing for a cause that a later release added.
+    pub(crate) fn if_known(self) -> Option<Sensitivity> {
+        let [with, without] = [self.with, self.without].map(|arm| Arm::from(arm.unwrap_or_default()));
+        Some(Sensitivity {
+            cause: meaning(self.cause)?,
+            condition: self.condition,
+            description: with.description,
+            with: with.outcomes,
+            without: without.outcomes,
+            failure: self.failure.map(Into::into),
+            reproduce: self.reproduce.unwrap_or_default().into(),
+        })
+    }
+}
+
+impl From<Change> for v1::StateChange {
+    fn from(Change { kind, name, how }: Change) -> Self {
+        Self { kind: word(kind), name, how: word(how) }
+    }
+}
+
+impl From<v1::StateChange> for Change {
+    fn from(v1::StateChange { kind, name, how }: v1::StateChange) -> Self {
+        Self { kind: meaning(kind).unwrap_or(StateKind::Other), name, how: meaning(how).unwrap_or(How::Changed) }
+    }
+}
+
+impl From<Leak> for v1::Leak {
+    fn from(Leak { changes, confirmed }: Leak) -> Self {
+        Self { changes: changes.into_iter().map(Into::into).collect(), confirmed }
+    }
+}
+
+impl From<v1::Leak> for Leak {
+    fn from(v1::Leak { changes, confirmed }: v1::Leak) -> Self {
+        Self { changes: changes.into_iter().map(Into::into).collect(), confirmed }
+    }
+}

@@ -1,0 +1,155 @@
+//! Brings a [`Provocation`] about, with what the runner and this machine allow.
+
+mod clock;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
+
+use flakesift_core::{
+    provocation::{Provocation, Provocations},
+    random::Seeds,
+    run::Twist,
+};
+
+use self::clock::Moment;
+use crate::{runners::Variables, sandbox::Strain};
+
+const PRELOADED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
+const ZONES: &str = "/usr/share/zoneinfo";
+
+pub type Settings = &'static [(&'static str, &'static str)];
+
+/// Python would otherwise take the C locale for UTF-8.
+pub const ASCII: (Provocation, Settings) = (Provocation::Ascii, &[("LC_ALL", "C"), ("PYTHONUTF8", "0")]);
+
+/// How a runner's tests can be provoked, beyond what works for any process.
+#[derive(Clone, Copy, Default)]
+pub struct Levers {
+    /// With their variables. Injected code also finds `FLAKESIFT_CONDITION` and `FLAKESIFT_SEED`.
+    pub own: &'static [(Provocation, Settings)],
+    pub preloading: Preloading,
+    /// A strain would cost more during its start than during its tests.
+    pub starts_slowly: bool,
+}
+
+/// What the preloaded library can do for a runner.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Preloading {
+    /// Its processes go past the C library.
+    Nothing,
+    #[default]
+    Clock,
+    /// Also midnight, since the injected code says when a test begins.
+    ToldOfTests,
+    /// Also late threads and hash seeds, since it is Rust's harness, which gives each test a thread.
+    SeesTests,
+}
+
+/// What one run gets.
+#[derive(Default)]
+pub struct Arrangement {
+    /// Those that a user could type before a command.
+    pub typed: Vec<(&'static str, String)>,
+    internal: Vec<(&'static str, String)>,
+    pub strain: Option<Strain>,
+    pub is_offline: bool,
+}
+
+impl Arrangement {
+    pub fn variables(&self) -> impl Iterator<Item = &(&'static str, String)> {
+        self.typed.iter().chain(&self.internal)
+    }
+
+    /// `command` under the condition, for a shell.
+    pub fn before(&self, command: String) -> String {
+        let settings = self.typed.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ");
+        match command.contains([';', '&', '|', '\n', '#']) {
+            _ if settings.is_empty() => command,
+            true if command.contains(['\n', '#']) => format!("(export {settings}; {command}\n)"),
+            true => format!("(export {settings}; {command})"),
+            false => format!("{settings} {command}"),
+        }
+    }
+}
+
+pub struct Conditions {
+    pub levers: Levers,
+    variables: Variables,
+    can_go_offline: bool,
+    folder: PathBuf,
+    /// The value of `LD_PRELOAD`, if the library works here.
+    preload: OnceLock<Option<String>>,
+}
+
+impl Conditions {
+    /// Runs must be able to read `folder`.
+    pub fn new(levers: Levers, variables: Variables, can_go_offline: bool, folder: PathBuf) -> Self {
+        Self { levers, variables, can_go_offline, folder, preload: OnceLock::new() }
+    }
+
+    pub fn offered(&self) -> Provocations {
+        let is_offered = |&one: &Provocation| self.arrange(Some(&Twist::Provoked(one)), Seeds::default()).is_some();
+        Provocation::ALL.into_iter().filter(is_offered).collect()
+    }
+
+    /// Nothing if the condition cannot be had here.
+    pub fn arrange(&self, twist: Option<&Twist>, seeds: Seeds) -> Option<Arrangement> {
+        let mut made = Arrangement::default();
+        let Some(provocation) = twist.and_then(Twist::provocation) else { return Some(made) };
+        let Levers { own, preloading, .. } = self.levers;
+        let has_zone = |zone: &str| zone == "UTC" || Path::new(ZONES).join(zone).is_file();
+        let zone = |zone: &str| has_zone(zone).then(|| vec![("TZ", zone.to_owned())]);
+        match (provocation, preloading) {
+            (Provocation::Paused, _) => made.strain = Some(Strain::Pauses { seed: seeds.generator }),
+            (Provocation::Starved, _) => made.strain = Some(cfg!(target_os = "linux").then_some(Strain::Competition)?),
+            (Provocation::ZoneEast, _) => made.typed = zone("Pacific/Chatham")?,
+            (Provocation::ZoneWest, _) => made.typed = zone("Pacific/Pago_Pago")?,
+            (Provocation::ZoneUtc, _) => made.typed = zone("UTC")?,
+            (Provocation::Offline, _) => made.is_offline = self.can_go_offline.then_some(true)?,
+            (Provocation::Midnight, Preloading::Clock) => return None,
+            (Provocation::MidnightInSetup, _) if preloading != Preloading::ToldOfTests => return None,
+            _ if Moment::of(provocation).is_some() => {
+                let moment = Moment::of(provocation).filter(|moment| has_zone(moment.zone))?;
+                let moment = if matches!(twist, Some(Twist::Placebo(_))) { moment.ordinary() } else { moment };
+                made.internal = self.preloaded(moment.variables())?;
+            }
+            (Provocation::LateThreads, Preloading::SeesTests) => {
+                made.internal = self.preloaded(vec![("FLAKESIFT_LATE_THREADS", "1".into())])?;
+            }
+            (Provocation::HashSeed, Preloading::SeesTests) => {
+                made.internal =
+                    self.preloaded(vec![("FLAKESIFT_HASH_SEED", (u64::from(seeds.hash) + 1).to_string())])?;
+            }
+            _ => {
+                let (_, settings) = own.iter().find(|(own, _)| *own == provocation)?;
+                made.typed = settings.iter().map(|&(name, value)| (name, value.to_owned())).collect();
+            }
+        }
+        made.internal
+            .extend([("FLAKESIFT_CONDITION", provocation.name()), ("FLAKESIFT_SEED", seeds.generator.to_string())]);
+        // What the job itself sets is part of how the project runs its tests.
+        made.typed.iter().all(|(name, _)| !self.variables.is_of_job(name)).then_some(made)
+    }
+
+    fn preloaded(&self, mut settings: Vec<(&'static str, String)>) -> Option<Vec<(&'static str, String)>> {
+        let usable = self.levers.preloading != Preloading::Nothing;
+        let preload = self.preload.get_or_init(|| usable.then(|| self.install()).flatten()).clone()?;
+        let sees_tests = u8::from(self.levers.preloading == Preloading::SeesTests);
+        settings.extend([("LD_PRELOAD", preload), ("FLAKESIFT_TESTS_ARE_THREADS", sees_tests.to_string())]);
+        Some(settings)
+    }
+
+    /// A folder may forbid running what is in it, so this checks that `date` is fooled.
+    fn install(&self) -> Option<String> {
+        let path = self.folder.join("preload.so");
+        fs::write(&path, Some(PRELOADED).filter(|library| !library.is_empty())?).ok()?;
+        let users = self.variables.get("LD_PRELOAD").unwrap_or_default();
+        let preload = format!("{} {}", users.to_str()?, path.to_str()?).trim_start().to_owned();
+        let mut date = self.variables.command("date", &self.folder);
+        date.arg("+%m-%d").env("LD_PRELOAD", &preload).envs(Moment::of(Provocation::LeapDay)?.variables());
+        (date.output().ok()?.stdout.trim_ascii() == b"02-29").then_some(preload)
+    }
+}

@@ -1,0 +1,171 @@
+//! Finds the files that a run's tests have changed, and takes chosen ones back, inside its helper.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs::{self, Metadata},
+    io,
+    os::unix::fs::{MetadataExt, symlink},
+    path::{Path, PathBuf},
+};
+
+use flakesift_core::report::{Change, How, StateKind};
+use walkdir::WalkDir;
+
+use super::{
+    blueprint::{Inspection, Layers},
+    copy::Stamp,
+    scratch::remove_tree,
+    undo::{Entry, KEPT_BYTES},
+};
+
+/// Together these keep the names that come back within what an argument of the helper can hold.
+const MOST_CHANGES: usize = 100;
+const LONGEST_NAME: usize = 500;
+
+pub(super) struct Inspector {
+    inspection: Inspection,
+    /// What the upper layers held before the first test, by the path that tests see.
+    start: Option<HashMap<PathBuf, Entry>>,
+}
+
+/// `original` is where its untouched form is, if it has one.
+struct Found {
+    path: PathBuf,
+    original: Option<PathBuf>,
+    how: How,
+    is_folder: bool,
+}
+
+/// An overlay marks what was removed with a device.
+fn is_whiteout(found: &Metadata) -> bool {
+    std::os::unix::fs::FileTypeExt::is_char_device(&found.file_type())
+}
+
+impl Inspector {
+    pub fn new(mut inspection: Inspection, overlays: Vec<Layers>) -> Self {
+        inspection.folders.extend(overlays);
+        Self { inspection, start: None }
+    }
+
+    /// The first time, this only remembers how things are.
+    pub fn checkpoint(&mut self) -> Vec<Change> {
+        let Some(start) = &self.start else {
+            self.start = Some(self.remember());
+            return Vec::new();
+        };
+        let mut all = Vec::new();
+        self.inspection.folders.iter().for_each(|layers| self.compare(layers, Path::new(""), start, &mut all));
+        let mut named: Vec<(String, Found)> = all.into_iter().map(|found| (self.name_of(&found), found)).collect();
+        named.retain(|(name, _)| name.len() <= LONGEST_NAME);
+        named.sort_by_key(|(name, _)| (name.starts_with('/'), name.starts_with('~')));
+        for (_, found) in named.iter().filter(|(name, _)| self.inspection.restore.contains(name)) {
+            // If this fails, the victim goes on failing, and the change is not confirmed.
+            restore(found, start).ok();
+        }
+        let change = |(name, found): (String, Found)| Change { kind: StateKind::File, name, how: found.how };
+        named.into_iter().take(MOST_CHANGES).map(change).collect()
+    }
+
+    fn is_litter(&self, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        path == self.inspection.scratch || self.inspection.litter.iter().any(|start| name.starts_with(start))
+    }
+
+    fn remember(&self) -> HashMap<PathBuf, Entry> {
+        let (mut start, mut room) = (HashMap::new(), KEPT_BYTES);
+        for Layers { merged, upper, lowers } in &self.inspection.folders {
+            let entries =
+                WalkDir::new(upper).min_depth(1).into_iter().filter_entry(|entry| !self.is_litter(entry.path()));
+            for entry in entries.flatten() {
+                let inside = entry.path().strip_prefix(upper).unwrap_or(entry.path());
+                let times =
+                    |path: &Path| path.symlink_metadata().ok().map(|found| (found.len(), found.modified().ok()));
+                // A copy of the project has every file, and the project has their content.
+                let is_copy = lowers.last().is_some_and(|lower| times(&lower.join(inside)) == times(entry.path()));
+                if let Ok(read) = Entry::read(entry.path(), if is_copy { 0 } else { room }) {
+                    room = room.saturating_sub(read.content.as_ref().map_or(0, |content| content.len() as u64));
+                    start.insert(merged.join(inside), read);
+                }
+            }
+        }
+        start
+    }
+
+    fn compare(&self, layers: &Layers, folder: &Path, start: &HashMap<PathBuf, Entry>, all: &mut Vec<Found>) {
+        let names_in = |layer: &PathBuf| fs::read_dir(layer.join(folder)).into_iter().flatten().flatten();
+        let mut paths: BTreeSet<PathBuf> = [&layers.upper]
+            .into_iter()
+            .chain(layers.lowers.last())
+            .flat_map(names_in)
+            .map(|entry| folder.join(entry.file_name()))
+            .collect();
+        if layers.lowers.is_empty() {
+            let remembered = start.keys().filter_map(|path| path.strip_prefix(&layers.merged).ok());
+            paths.extend(remembered.filter(|path| path.parent() == Some(folder)).map(Path::to_owned));
+        }
+        for inside in paths {
+            let path = layers.merged.join(&inside);
+            let (now, is_written) =
+                (path.symlink_metadata().ok(), layers.upper.join(&inside).symlink_metadata().is_ok());
+            if self.is_litter(&path) || (now.is_some() && !is_written) {
+                continue;
+            }
+            let original = layers.lowers.last().map(|lower| lower.join(&inside));
+            let below = || Entry::read(original.as_ref()?, KEPT_BYTES).ok();
+            let read_below = if start.contains_key(&path) { None } else { below() };
+            let before = start.get(&path).or(read_below.as_ref()).filter(|before| !is_whiteout(&before.found));
+            let (how, is_folder) = match (before, now) {
+                (None, None) => continue,
+                (None, Some(now)) => (How::Created, now.is_dir()),
+                (Some(before), None) => (How::Removed, before.found.is_dir()),
+                (Some(before), Some(now)) if before.found.is_dir() && now.is_dir() => {
+                    self.compare(layers, &inside, start, all);
+                    continue;
+                }
+                (Some(before), Some(now)) if is_same(before, &now, &path) => continue,
+                (Some(_), Some(_)) => (How::Changed, false),
+            };
+            all.push(Found { path, original, how, is_folder });
+        }
+    }
+
+    fn name_of(&self, Found { path, is_folder, .. }: &Found) -> String {
+        let mut roots = self.inspection.names.iter();
+        let named = roots.find_map(|(root, name)| Some(name.join(path.strip_prefix(root).ok()?)));
+        format!("{}{}", named.as_ref().unwrap_or(path).display(), if *is_folder { "/" } else { "" })
+    }
+}
+
+fn is_same(before: &Entry, now: &Metadata, path: &Path) -> bool {
+    let has_content =
+        |content: &Vec<u8>| now.len() == content.len() as u64 && fs::read(path).is_ok_and(|now| now == *content);
+    Stamp::of(&before.found) == Stamp::of(now)
+        || (before.found.mode() == now.mode() && before.content.as_ref().is_some_and(has_content))
+}
+
+fn restore(Found { path, original, how, .. }: &Found, start: &HashMap<PathBuf, Entry>) -> io::Result<()> {
+    // A plain file stays the same one, since the process may have it open.
+    if *how == How::Created || !path.symlink_metadata().is_ok_and(|found| found.is_file()) {
+        remove_tree(path);
+    }
+    if *how == How::Created {
+        return Ok(());
+    }
+    for entry in original.iter().flat_map(|original| WalkDir::new(original).follow_root_links(false)).flatten() {
+        let below: Vec<_> = entry.path().components().rev().take(entry.depth()).collect();
+        let target = below.into_iter().rev().fold(path.clone(), |target, name| target.join(name));
+        match entry.file_type() {
+            kind if kind.is_dir() => fs::create_dir_all(target)?,
+            kind if kind.is_symlink() => symlink(fs::read_link(entry.path())?, target)?,
+            kind if kind.is_file() => drop(fs::copy(entry.path(), target)?),
+            _ => {}
+        }
+    }
+    for (target, Entry { found, content }) in start.iter().filter(|(target, _)| target.starts_with(path)) {
+        fs::create_dir_all(if found.is_dir() { target } else { target.parent().unwrap_or(target) })?;
+        if let Some(content) = content {
+            fs::write(target, content).and_then(|()| fs::set_permissions(target, found.permissions()))?;
+        }
+    }
+    Ok(())
+}
