@@ -6,7 +6,7 @@ import argparse
 import os
 import platform
 
-from . import detection, memory, overhead, polluter, suites
+from . import causes, detection, memory, overhead, polluter, rare, suites
 from .clock import cores
 
 PARTS = {
@@ -15,6 +15,8 @@ PARTS = {
     "rounds": overhead.measure_rounds,
     "isolated": overhead.measure_isolated,
     "memory": memory.measure,
+    "rare": rare.measure,
+    "causes": causes.measure,
 }
 
 
