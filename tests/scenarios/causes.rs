@@ -28,18 +28,17 @@ def test_healthy():
 ";
 
 const LEAKY: &str = "
-import json, logging, os, pathlib
+import json, os, pathlib
 from unittest import mock
 
 class Settings: currency, visits = 'USD', 0
-LOG, DUMPS, CHILD = [], json.dumps, logging.getLogger('shop.cart')
+LOG, DUMPS = [], json.dumps
 
 def test_variable(): assert 'SHOP_KEY' not in os.environ
 def test_attribute(): assert Settings.currency == 'USD'
 def test_patch(): assert json.dumps is DUMPS
 def test_file(): assert not pathlib.Path(__file__).with_name('lock').exists()
 def test_folder(): assert os.path.exists('test_a.py')
-def test_logger(): assert not logging.getLogger('shop').handlers and CHILD.parent.name == 'shop'
 def test_cleaner(): Settings.currency = 'USD'
 def test_polluter():
     pathlib.Path('lock').touch()
@@ -47,7 +46,6 @@ def test_polluter():
     os.environ.update(SHOP_KEY='hunter2', HARMLESS='1')
     Settings.currency, Settings.visits = 'EUR', 1
     LOG.append(1)
-    logging.getLogger('shop').addHandler(logging.NullHandler())
     mock.patch('json.dumps').start()
     os.chdir('/')
 ";
@@ -119,7 +117,6 @@ fn each_victim_gets_the_one_change_that_it_suffers_from() {
         ("variable", "the environment variable SHOP_KEY, set"),
         ("attribute", "test_a.Settings.currency, changed"),
         ("patch", "json.dumps, left patched"),
-        ("logger", "logging.getLogger('shop'), changed"),
         ("file", "the file lock, created"),
         ("folder", "the working folder, changed"),
     ] {
@@ -133,10 +130,18 @@ fn each_victim_gets_the_one_change_that_it_suffers_from() {
 }
 
 #[test]
-fn a_removed_file_is_found_without_an_overlay_too() {
-    let tests =
-        "import os\ndef test_victim(): open('data/rates.csv')\ndef test_polluter(): os.remove('data/rates.csv')";
+fn a_removed_file_and_a_new_logger_are_found_without_an_overlay_too() {
+    let tests = "
+import logging, os
+CHILD = logging.getLogger('shop.cart')
+def test_victim(): open('data/rates.csv')
+def test_logger(): assert not logging.getLogger('shop').handlers and CHILD.parent.name == 'shop'
+def test_polluter():
+    os.remove('data/rates.csv')
+    logging.getLogger('shop').addHandler(logging.NullHandler())
+";
     let project = project!("bare").file("test_a.py", tests).file("data/rates.csv", "1");
     let judged = project.judge(&mut project.thorough_command(&["--sandbox", "off"]));
     assert_eq!(leaked(&judged, "test_a.py::test_victim"), ["the file data/rates.csv, removed"]);
+    assert_eq!(leaked(&judged, "test_a.py::test_logger"), ["logging.getLogger('shop'), changed"]);
 }
