@@ -226,8 +226,8 @@ fn list<T>(own: Vec<T>, fallback: Vec<T>) -> Vec<T> {
 }
 
 impl Settings {
-    /// The flags that [`Self::chooses_orders`] is about.
-    pub const ORDER_FLAGS: [&str; 8] =
+    /// The flags that [`Self::shapes_the_search`] is about.
+    pub const SEARCH_FLAGS: [&str; 8] =
         ["order", "modes", "pin", "rate_width", "shard_time", "provoke", "twice", "no_leaks"];
     /// Those that choose the tests to judge, and how.
     pub const VERDICT_FLAGS: [&str; 4] = ["target", "confidence", "prior", "fail_on"];
@@ -344,7 +344,8 @@ impl Settings {
         adjustable != Self::default()
     }
 
-    pub fn chooses_orders(&self) -> bool {
+    /// Whether anything is set that has no meaning where the tests only run again in their original order.
+    pub fn shapes_the_search(&self) -> bool {
         let has_lists = !(self.modes.is_empty() && self.pin.is_empty());
         let seeks_causes = self.provoke || self.twice || self.no_leaks;
         has_lists || seeks_causes || self.order.is_some() || self.rate_width.is_some() || self.shard_time.is_some()

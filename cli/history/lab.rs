@@ -30,9 +30,9 @@ use crate::{
 const MOST_AT_ONCE: usize = 16;
 const SLOTS_PER_COMMIT: u32 = 8;
 
-/// The flags of `run` and `submit`, apart from those about orders.
+/// The flags of `run` and `submit`, apart from those about orders and causes.
 #[derive(Args)]
-#[command(mut_args = hiding(&Settings::ORDER_FLAGS))]
+#[command(mut_args = hiding(&Settings::SEARCH_FLAGS))]
 pub struct Rerunning {
     /// The project's folder
     #[arg(long, value_name = "DIR", default_value = ".")]
@@ -72,7 +72,7 @@ pub struct Plan {
 impl Site {
     pub fn of(Rerunning { dir, settings: flags, cluster, remote }: Rerunning, name: &ProjectFlag) -> Result<Self> {
         ensure!(
-            !flags.chooses_orders(),
+            !flags.shapes_the_search(),
             "this command runs the tests only in their original order. Leave out \
              --order, --modes, --pin, --rate-width, --shard-time, --provoke, --twice and --no-leaks"
         );

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use console::style;
 use flakesift_core::report::{
-    DeeperJob, JobState, REFERENCE_ROUNDS, Report, StopCode, TestReport, Verdict, counted, percent, with_commas,
+    JobState, REFERENCE_ROUNDS, Report, StopCode, TestReport, Verdict, counted, percent, with_commas,
 };
 
 use super::text::{clean, failure, headline, indented, note, row};
@@ -117,7 +117,7 @@ fn totals(report: &Report) -> String {
         });
         out += &format!("{}:{bound}{}\n", style(count).green().bold(), saved.unwrap_or_default());
     }
-    out.extend(report.cost.deeper.iter().map(DeeperJob::advice).map(|advice| advice + "\n"));
+    out.extend(report.cost.advice().map(|advice| advice + "\n"));
     let excused = match report.tests.iter().filter(|test| test.excuse.is_some()).count() {
         0 => String::new(),
         tests => format!(" ({tests} excused)"),

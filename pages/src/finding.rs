@@ -83,10 +83,7 @@ pub fn facts(test: &TestReport, link: Link) -> Markup {
 }
 
 pub fn failures(test: &TestReport) -> Markup {
-    html! {
-        @for seen in &test.failures { (failure(&format!("Seen {}", counted(seen.count, "time")), &of_failure(seen))) }
-        (provoked_failures(test))
-    }
+    html! { @for seen in &test.failures { (failure(&format!("Seen {}", counted(seen.count, "time")), &of_failure(seen))) } }
 }
 
 pub fn provoked_failures(test: &TestReport) -> Markup {

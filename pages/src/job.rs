@@ -118,7 +118,6 @@ pub fn narrowing(report: &Report, overview: &Overview) -> Markup {
 }
 
 pub fn notes(report: &Report) -> Markup {
-    let deeper = report.cost.deeper.as_ref().map(|deeper| deeper.advice());
-    let notes: Vec<String> = report.notes.iter().map(|note| plain(note)).chain(deeper).collect();
+    let notes: Vec<String> = report.notes.iter().map(|note| plain(note)).chain(report.cost.advice()).collect();
     html! { @if !notes.is_empty() { (card("Notes", "", html! { ul.notes { @for note in notes { li.lines { (note) } } } })) } }
 }

@@ -57,3 +57,7 @@ pub fn succeed(command: &mut Command) -> String {
     assert!(output.status.success(), "{command:?} failed:\n{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).trim().to_owned()
 }
+
+pub fn site_packages(python: &Path) -> String {
+    succeed(Command::new(python).args(["-c", "import site; print(site.getsitepackages()[0])"]))
+}

@@ -4,7 +4,7 @@ use std::{
     fs,
     net::TcpListener,
     os::unix::{fs::PermissionsExt, net::UnixListener, process::CommandExt},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::Command,
 };
 
@@ -13,7 +13,7 @@ use flakesift_core::report::Verdict::*;
 use crate::{
     project,
     project::{Judged, POLLUTED, Project},
-    python::{missing, succeed},
+    python::{missing, site_packages, succeed},
 };
 
 const WRITES_EVERYWHERE: &str = "
@@ -74,9 +74,7 @@ fn an_ordinary_user_gets_the_sandbox_and_keeps_their_id() {
         {
             return missing("/usr/bin/python3, version 3.11 or later").unwrap_or_default();
         }
-        let packages =
-            succeed(Command::new(&project.python).args(["-c", "import site; print(site.getsitepackages()[0])"]));
-        succeed(Command::new("cp").arg("-r").arg(packages).arg(project.beside("packages")));
+        succeed(Command::new("cp").arg("-rp").arg(site_packages(&project.python)).arg(project.beside("packages")));
         fs::copy(&binary, project.beside("flakesift")).unwrap();
         (binary, project.python) = (project.beside("flakesift"), "/usr/bin/python3".into());
         fs::remove_dir_all(project.path().join(".flakesift")).unwrap();
@@ -182,9 +180,8 @@ fn an_editable_install_with_its_tests_inside_runs_from_the_sandbox() {
     let project = project.file("lib/tests/__init__.py", "").file("lib/tests/test_a.py", source);
     let venv = project.path().join(".venv");
     succeed(Command::new(&project.python).args(["-m", "venv", "--without-pip"]).arg(&venv));
-    let packages =
-        |python: &Path| succeed(Command::new(python).args(["-c", "import site; print(site.getsitepackages()[0])"]));
-    fs::write(format!("{}/pytest.pth", packages(&venv.join("bin/python"))), packages(&project.python)).unwrap();
+    fs::write(format!("{}/pytest.pth", site_packages(&venv.join("bin/python"))), site_packages(&project.python))
+        .unwrap();
     let pip =
         ["-m", "pip", "--quiet", "--python", &venv.join("bin/python").display().to_string(), "install", "--editable"]
             .map(String::from);

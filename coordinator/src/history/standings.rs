@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use flakesift_core::history::{
+    Source,
     ranking::Search,
     standing::{Condition, Standing},
 };
@@ -11,7 +12,7 @@ use flakesift_proto::v1;
 use super::{LIVE_COMMITS, scoped};
 use crate::{
     Error,
-    store::{Reader, Store},
+    store::{JobId, Reader, Store},
 };
 
 /// Older imports say nothing of today. A job's finding stands until it is overturned.
@@ -50,18 +51,24 @@ pub fn of_project(store: &Store, v1::Scope { project, branch, .. }: &v1::Scope) 
     Ok(Standings { tests, all_tests: reader.names.count(), branches })
 }
 
+pub struct Dossier {
+    pub standing: Standing,
+    pub record: v1::TestRecord,
+    pub last_job: Option<JobId>,
+}
+
 /// With its latest commits. Nothing if no test has that very id.
-pub fn of_test(
-    store: &Store,
-    scope: &v1::Scope,
-    id: &str,
-    commits: u32,
-) -> Result<Option<(Standing, v1::TestRecord)>, Error> {
+pub fn of_test(store: &Store, scope: &v1::Scope, id: &str, commits: u32) -> Result<Option<Dossier>, Error> {
     let mut reader = scoped(store, &Some(scope.clone()), id)?;
     keep_what_tells(&mut reader);
     let (criteria, mut found) = (reader.criteria(), None);
     reader.each(&reader.names.exactly(id), None, |_, history| {
-        found = Some((Standing::of(&history, criteria), v1::TestRecord::of(&history, criteria, commits)));
+        let last_job = history.entries.iter().rev().find_map(|entry| match entry.occasion.source {
+            Source::Job(job) => Some(JobId(job)),
+            _ => None,
+        });
+        let (standing, record) = (Standing::of(&history, criteria), v1::TestRecord::of(&history, criteria, commits));
+        found = Some(Dossier { standing, record, last_job });
         Ok::<_, Error>(())
     })?;
     Ok(found)

@@ -1,6 +1,6 @@
 //! How numbers and findings are put into words, wherever they are shown.
 
-use super::{Basis, Cause, DeeperJob, Kind, OrderEffect, Report, TestReport, Verdict};
+use super::{Basis, Cause, Cost, DeeperJob, Kind, OrderEffect, Report, TestReport, Verdict};
 
 /// The rounds of the usual protocol for these labels: 2,500 in order and 2,500 shuffled.
 pub const REFERENCE_ROUNDS: u64 = 5000;
@@ -126,10 +126,15 @@ impl TestReport {
     }
 }
 
-impl DeeperJob {
-    pub fn advice(&self) -> String {
-        let (rate, time) = (percent(1.0 - self.confidence), duration(self.wall_seconds));
-        format!("Rarer flakes can remain: --confidence {} would rule out {rate}, in about {time}.", self.confidence)
+impl Cost {
+    /// What would find the flakes that this job is too short to see.
+    pub fn advice(&self) -> Option<String> {
+        let DeeperJob { confidence, wall_seconds, .. } = self.deeper.as_ref()?;
+        let (rate, time) = (percent(1.0 - confidence), duration(*wall_seconds));
+        let provoking = if self.provoked_runs == 0 { " --provoke makes many of them likelier." } else { "" };
+        Some(format!(
+            "Rarer flakes can remain: --confidence {confidence} would rule out {rate}, in about {time}.{provoking}"
+        ))
     }
 }
 

@@ -76,9 +76,7 @@ impl Page for TestPage {
                 (card("Orders", "One run in which it failed, and one in which it passed.", finding::orders(test, orders, &link)))
             }
             @if let Some(found) = found.filter(|found| !found.test.conditions.is_empty()) {
-                @if self.history.is_some() || found.test.failures.is_empty() {
-                    (card("When provoked", "These failures count in no rate.", finding::provoked_failures(&found.test)))
-                }
+                (card("When provoked", "These failures count in no rate.", finding::provoked_failures(&found.test)))
             }
             @match (&self.history, found) {
                 (Some(history), _) => { (commits(history, viewer)) (signatures(history)) }

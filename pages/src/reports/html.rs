@@ -63,6 +63,7 @@ fn details(report: &Report, number: usize, test: &TestReport, link: Link) -> Mar
             }
             @if let Some(orders) = &test.orders { (finding::orders(test, orders, link)) }
             (finding::failures(test))
+            (finding::provoked_failures(test))
         }
     }
 }

@@ -133,3 +133,21 @@ fn the_local_dashboard_needs_its_link_and_cancels_the_job_of_another_process() {
     ui.signal(Signal::SIGINT);
     assert_eq!(ui.end().status, 0);
 }
+
+#[test]
+fn a_sensitive_test_is_shown_with_its_condition_and_is_not_ranked_as_flaky() {
+    let cluster = Cluster::bare(&[]);
+    let _worker = cluster.worker("one");
+    let script = r#"[ "$TZ" != Pacific/Chatham ] || { echo '<b>too far east'; false; }"#;
+    let ran = cluster.ask(&["submit", "--provoke", "--confidence", "0.6", "--test-command", script]);
+    assert_eq!(ran.status, 0, "{}", ran.stderr);
+    let get = |path: &str| request(cluster.http, &format!("GET {path}"), &[], "");
+
+    let (job, test) = (get("/jobs/1").body, get("/test?id=(whole+suite)").body);
+    assert!([&job, &test].iter().all(|page| page.contains(">sensitive<") && page.contains("time zone")));
+    let (_, card) = test.split_once("When provoked").unwrap();
+    assert_eq!(card.matches("&lt;b&gt;too far east").count(), 1, "{card}");
+    let finding = &get("/api/v1/test?id=(whole+suite)").json(200)["finding"];
+    assert_eq!((&finding["verdict"], &finding["cause"]), (&json!("non-flaky"), &json!("timezone")));
+    assert_eq!(get("/api/v1/tests").json(200)["total"], 0);
+}

@@ -16,8 +16,9 @@ const TWICE: Sight = ("twice", "turn=2");
 const TURKISH: Sight = ("turkish", "half=0,5");
 const SEEDED: Sight = ("random-seed", "seeded=true");
 
-fn sees(fixture: &Fixture, sights: &[Sight]) -> Judged {
-    let judged = fixture.run(&["--provoke", "--twice", "--confidence", "0.3", "--modes", "original,shuffled"]);
+fn sees(fixture: &Fixture, arguments: &[&str], sights: &[Sight]) -> Judged {
+    let judged =
+        fixture.run(&[&["--provoke", "--twice", "--confidence", "0.3", "--modes", "original"], arguments].concat());
     let seen = fs::read_to_string(fixture.project.beside("shared/turns")).unwrap();
     for (condition, words) in sights {
         let shows = |line: &str| line.split(' ').next() == Some(condition) && line.contains(words);
@@ -36,26 +37,42 @@ fn cargo() {
         ("late-threads", "late=true"),
         ("hash-seed", "seeded=true"),
     ];
-    sees(&fixture.with("watchers/cargo"), &sights).assert_says("--twice did nothing");
+    sees(&fixture.with("watchers/cargo"), &[], &sights).assert_says("--twice did nothing");
 }
 
 #[test]
 fn junit() {
     let Some(fixture) = Fixture::needing(&["mvn", "javac"]) else { return };
-    sees(&fixture.with("watchers/maven"), &[LEAP_DAY, EAST, TWICE, TURKISH]);
+    sees(&fixture.with("watchers/maven"), &[], &[LEAP_DAY, EAST, TWICE, TURKISH]);
 }
 
 #[test]
 fn vitest() {
     let Some(fixture) = Fixture::needing(&["node", "npm"]) else { return };
-    sees(&fixture.with("watchers/vitest").with_node_modules(), &[LEAP_DAY, EAST, TWICE, TURKISH, SEEDED]);
+    let fixture = fixture.with("watchers/javascript").with("watchers/vitest").with_node_modules();
+    sees(&fixture, &[], &[LEAP_DAY, EAST, TWICE, TURKISH, SEEDED]);
+}
+
+#[test]
+fn jest() {
+    let Some(fixture) = Fixture::needing(&["node", "npm"]) else { return };
+    let fixture = fixture.with("watchers/javascript").with("watchers/jest").with_node_modules();
+    sees(&fixture, &[], &[LEAP_DAY, EAST, TURKISH, SEEDED]).assert_says("--twice did nothing");
+}
+
+#[test]
+fn command() {
+    let script =
+        r#"echo "$FLAKESIFT_CONDITION $(date -u +date=%m-%d) $(date -d @0 +zone=%z) locale=$LC_ALL" >>"$TURNS""#;
+    let sights = [LEAP_DAY, ("zone-east", "zone=+1245"), ("ascii", "locale=C")];
+    sees(&Fixture::needing(&[]).unwrap(), &["--test-command", script], &sights).assert_says("--twice did nothing");
 }
 
 #[test]
 fn go_also_with_a_leaked_file_and_a_test_that_pollutes_itself() {
     let Some(fixture) = Fixture::needing(&["go"]) else { return };
     let fixture = fixture.with("watchers/go");
-    let judged = sees(&fixture, &[EAST, SEEDED, ("switching", "threads=32")]);
+    let judged = sees(&fixture, &[], &[EAST, SEEDED, ("switching", "threads=32")]);
     assert_eq!(judged.test("shop_test.go::TestRepeated").cause, Some(Cause::Nio), "{}", judged.text);
     judged.assert_says("cannot vary the date or the time of day");
     let judged = fixture.run(&[]);

@@ -96,9 +96,13 @@ impl Site {
         Ok(JobPage { job, project, summary, overview: made.value.overview.clone() })
     }
 
-    /// Nothing if the job has no row for the test.
-    async fn row_of(&self, job: JobId, id: &str, visit: Visit) -> Result<Option<Finding>, Error> {
-        let (_, summary, made) = self.glance(job, visit).await?;
+    /// Nothing if the job has been removed, or has no row for the test.
+    async fn row_of(&self, job: Option<JobId>, id: &str, visit: Visit) -> Result<Option<Finding>, Error> {
+        let Some(job) = job else { return Ok(None) };
+        let (_, summary, made) = match self.glance(job, visit).await {
+            Err(Error::Store(StoreError::NoSuchJob(_))) => return Ok(None),
+            glance => glance?,
+        };
         let row = made.value.overview.rows.iter().find(|row| row.test.id == id);
         Ok(row.map(|row| Finding { job: summary.job, prior: summary.policy.prior, test: row.test.clone() }))
     }
@@ -142,16 +146,12 @@ pub async fn test(State(site): Served, Extension(visit): Visited, RawQuery(query
     let mut address: TestAddress = fields(query.as_deref())?;
     // A project has no history until its first job has ended.
     site.projects(&mut address.project).await.or_else(|error| address.job.map(|_| Vec::new()).ok_or(error))?;
-    let asked = match address.job {
-        Some(job) => match site.row_of(JobId(job), &address.id, visit).await {
-            Err(Error::Store(StoreError::NoSuchJob(_))) => None,
-            found => found?,
-        },
-        None => None,
-    };
+    let asked = site.row_of(address.job.map(JobId), &address.id, visit).await?;
     let page = site.coordinator.with_history_turn(move |store| {
         let scope = v1::Scope { project: address.project.clone(), branch: address.branch.clone(), jobs: Vec::new() };
-        let (standing, history) = standings::of_test(store, &scope, &address.id, COMMITS)?.unzip();
+        let dossier = standings::of_test(store, &scope, &address.id, COMMITS)?;
+        let last_job = dossier.as_ref().and_then(|dossier| dossier.last_job);
+        let (standing, history) = dossier.map(|dossier| (dossier.standing, dossier.record)).unzip();
         let finding = match (asked, standing.as_ref().map(|standing| (&standing.id, standing.found_by))) {
             (None, None) => return Err(Error::NotFound(format!("the history has no test {:.200?}", address.id))),
             (None, Some((id, Some((job, position))))) => {
@@ -159,9 +159,14 @@ pub async fn test(State(site): Served, Extension(visit): Visited, RawQuery(query
             }
             (asked, _) => asked,
         };
-        Ok(TestPage { address, standing: standing.map(Into::into), history, finding })
+        Ok((TestPage { address, standing: standing.map(Into::into), history, finding }, last_job))
     });
-    Ok(visit.show(&page.await?))
+    let (mut page, last_job) = page.await?;
+    if page.finding.is_none() {
+        // Provoked failures are not in the history.
+        page.finding = site.row_of(last_job, &page.address.id, visit).await?.filter(|row| row.test.is_only_provoked());
+    }
+    Ok(visit.show(&page))
 }
 
 pub async fn jobs(State(site): Served, Extension(visit): Visited, RawQuery(query): RawQuery) -> Answer {
