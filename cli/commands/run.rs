@@ -24,6 +24,9 @@ use crate::{
     settings::{DEFAULT_STORE, Settings},
 };
 
+/// The job's own build writes in these.
+const BUILD_FOLDERS: [&str; 4] = ["__pycache__", "build", "node_modules", "target"];
+
 /// A project, and its settings with the flags over them.
 pub struct Request {
     pub project: PathBuf,
@@ -115,8 +118,8 @@ pub fn resume_command(mut command: Vec<String>, dir: &Path, job: &str) -> String
 fn warn_of_changes(project: &Path, since: SystemTime) {
     let is_generated = |entry: &DirEntry| {
         let name = entry.file_name().to_string_lossy();
-        entry.depth() > 0
-            && (name.starts_with('.') || name == "__pycache__" || entry.path().join("store.redb").exists())
+        let is_built = entry.file_type().is_dir() && BUILD_FOLDERS.contains(&&*name);
+        entry.depth() > 0 && (name.starts_with('.') || is_built || entry.path().join("store.redb").exists())
     };
     let mut files =
         WalkDir::new(project).into_iter().filter_entry(|entry| !is_generated(entry)).flatten().take(200_000);

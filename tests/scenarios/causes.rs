@@ -71,7 +71,17 @@ fn a_test_that_fails_only_when_provoked_is_reported_apart_with_its_cause() {
     let (project, service) = (project!("bare").file("test_a.py", SENSITIVE), TcpListener::bind("127.0.0.1:0").unwrap());
     let (port, page) = (format!("PORT={}", service.local_addr().unwrap().port()), project.beside("report.html"));
     std::thread::spawn(move || service.incoming().for_each(drop));
-    let judged = project.run(&["--provoke", "--env", &port, "--html", page.to_str().unwrap()]);
+    let judged = project.run(&[
+        "--provoke",
+        "--confidence",
+        "0.3",
+        "--modes",
+        "original",
+        "--env",
+        &port,
+        "--html",
+        page.to_str().unwrap(),
+    ]);
     judged.assert_verdicts(6, &[]);
     let causes = judged.report.tests.iter().map(|test| (test.cause, test.sensitive, test.outcomes.total().failed));
     let expected = [Some(Cause::Clock), Some(Cause::Timezone), Some(Cause::Network), Some(Cause::Timing), None, None];

@@ -58,8 +58,8 @@ def test_decorated(): calls.append('d'); assert calls.count('d') > 1
 #[test]
 fn a_plugin_that_seeds_the_generators_does_not_hide_a_flake() {
     let project = project!("plugins").file("pytest.ini", settings("--randomly-seed=1", &["randomly"]));
-    let project = project.file("test_a.py", "import numpy\ndef test_draw(): assert numpy.random.random() < 0.7\n");
-    let judged = project.run(&["--confidence", "0.85"]);
+    let project = project.file("test_a.py", "import numpy\ndef test_draw(): assert numpy.random.random() < 0.5\n");
+    let judged = project.run(&["--env", "OPENBLAS_NUM_THREADS=1"]);
     let test = judged.test("test_a.py::test_draw");
     assert_eq!((test.verdict, test.cause), (Nod, Some(Cause::RandomSeed)), "{}", judged.text);
 }

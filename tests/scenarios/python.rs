@@ -47,6 +47,13 @@ fn build(name: &str, base: &Path) -> PathBuf {
     if fs::read(&installed).ok() != fs::read(&requirements).ok() || !python.exists() {
         succeed(Command::new(base).args(["-m", "venv", "--clear"]).arg(&folder));
         succeed(Command::new(&python).args(["-m", "pip", "install", "--quiet", "--requirement"]).arg(&requirements));
+        // pytest rewrites its plugins at each start, unless it has once been allowed to keep the result.
+        let mut once = Command::new(&python);
+        once.args(["-m", "pytest", "--help"])
+            .env_remove("PYTHONDONTWRITEBYTECODE")
+            .current_dir(&folder)
+            .output()
+            .unwrap();
         fs::copy(requirements, installed).unwrap();
     }
     python
