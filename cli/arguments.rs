@@ -10,6 +10,7 @@ use crate::{
     delivery::ReportFlags,
     exit::FailOn,
     history,
+    prediction::{self, guidance::Guidance},
     provenance::Stamp,
     quarantine::{self, Honouring},
     remote::Remote,
@@ -79,6 +80,13 @@ pub enum Command {
     Export(Box<history::export::Arguments>),
     /// List the projects that have a history, or change one's settings
     Project(Box<history::show::Project>),
+    /// Measure the 16 features of each test, in one run
+    Features(Box<prediction::features::Arguments>),
+    /// Learn from features and verdicts which tests tend to be flaky
+    #[command(subcommand)]
+    Model(Box<prediction::model::Command>),
+    /// Rank a project's tests by their risk of being flaky
+    Predict(Box<prediction::predict::Arguments>),
     /// Take jobs, and share workers among them
     Coordinator(Box<coordinator::Arguments>),
     /// Execute a coordinator's runs
@@ -183,6 +191,9 @@ pub struct Run {
     /// and fail only on what was not known then
     #[arg(long, value_name = "REF", conflicts_with = "resume", help_heading = WHAT)]
     pub changed_since: Option<String>,
+
+    #[command(flatten)]
+    pub guidance: Guidance,
 
     #[command(flatten)]
     pub settings: Settings,

@@ -1,23 +1,23 @@
 //! What becomes of a job's report: the quarantine is applied, it is shown and written, and it gives the exit status.
 
-use std::{
-    fs::File,
-    io::{self, BufWriter, Write},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::Args;
 use flakesift_core::{
     quarantine::{self, Entry},
     report::{Overview, Report},
 };
-use flakesift_pages::reports::Format;
+use flakesift_pages::reports::{Format, page};
+use flakesift_predict::prediction::Prediction;
 
 use crate::{
     arguments::Output,
     exit::{Exit, FailOn},
-    output::{self, Destination},
+    output::{
+        self,
+        files::{self, is_standard_output},
+    },
     quarantine::{Honouring, today},
     venue::project_folder,
 };
@@ -56,10 +56,8 @@ pub struct Delivery {
     files: Vec<(Format, PathBuf)>,
     fail_on: Vec<FailOn>,
     quarantine: Vec<Entry>,
-}
-
-fn is_standard_output(path: &Path) -> bool {
-    path == Path::new("-")
+    /// What ordered the job's work.
+    pub prediction: Option<Prediction>,
 }
 
 impl Delivery {
@@ -74,19 +72,8 @@ impl Delivery {
         let paths = [flags.html, flags.markdown, flags.junit, flags.csv, json];
         let files: Vec<_> =
             Format::ALL.into_iter().zip(paths).filter_map(|(format, path)| Some((format, path?))).collect();
-        for (at, (format, path)) in files.iter().enumerate() {
-            Destination::check(Some(path.clone()))?;
-            let is_same = |other: &Path| std::path::absolute(other).ok() == std::path::absolute(path).ok();
-            if let Some((other, _)) = files[..at].iter().find(|(_, other)| is_same(other)) {
-                let [first, second] = [other, format].map(|format| format.names()[0]);
-                ensure!(
-                    path == Path::new("/dev/null"),
-                    "{first} and {second} would both go to {}. Give each a file of its own",
-                    path.display()
-                );
-            }
-        }
-        Ok(Self { files, fail_on, quarantine: honouring.entries(project)? })
+        files::check(files.iter().map(|(format, path)| (format.names()[0], path.as_path())))?;
+        Ok(Self { files, fail_on, quarantine: honouring.entries(project)?, prediction: None })
     }
 
     /// For a command that is not given the project's folder.
@@ -106,21 +93,11 @@ impl Delivery {
         let mut outcome = output::summarise(&output::summary::of(&report, resume), &report.errors, has_output);
         // One file that cannot be written is no reason to lose the others.
         for (format, path) in &self.files {
-            let written = open(path)
-                .map(BufWriter::new)
-                .and_then(|mut out| format.write(&report, &overview, &mut out).and_then(|()| out.flush()));
-            outcome = outcome
-                .and(output::unless_reader_left(written.with_context(|| format!("cannot write {}", path.display()))));
+            outcome = outcome.and(files::write(path, |out| match format {
+                Format::Html => out.write_all(page(&report, &overview, self.prediction.as_ref()).as_bytes()),
+                _ => format.write(&report, &overview, out),
+            }));
         }
         outcome.map(|()| Exit::of(&report, &self.fail_on))
     }
-}
-
-fn open(path: &Path) -> io::Result<Box<dyn Write>> {
-    // Other commands of the step may have written to it.
-    let is_shared = std::env::var_os("GITHUB_STEP_SUMMARY").is_some_and(|summary| summary == path);
-    Ok(match is_standard_output(path) {
-        true => Box::new(io::stdout().lock()),
-        false => Box::new(File::options().create(true).write(true).append(is_shared).truncate(!is_shared).open(path)?),
-    })
 }

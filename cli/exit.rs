@@ -59,3 +59,15 @@ impl Exit {
         }
     }
 }
+
+/// Ends a command that was interrupted before it had anything to report.
+#[derive(Debug)]
+pub struct Interruption;
+
+impl std::fmt::Display for Interruption {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str("interrupted")
+    }
+}
+
+impl std::error::Error for Interruption {}

@@ -10,6 +10,7 @@ mod git;
 mod history;
 mod input;
 mod output;
+mod prediction;
 mod provenance;
 mod quarantine;
 mod remote;
@@ -25,7 +26,7 @@ use tracing_subscriber::EnvFilter;
 
 use self::{
     arguments::{Arguments, Command, LogFormat},
-    exit::Exit,
+    exit::{Exit, Interruption},
 };
 
 fn main() -> ExitCode {
@@ -57,6 +58,9 @@ fn main() -> ExitCode {
         Command::Bisect(bisect) => history::bisect::bisect(*bisect),
         Command::Export(export) => history::export::export(&export),
         Command::Project(project) => history::show::project(&project),
+        Command::Features(features) => prediction::features::features(*features),
+        Command::Model(model) => prediction::model::model(*model),
+        Command::Predict(predict) => prediction::predict::predict(*predict),
         Command::Coordinator(coordinator) => commands::coordinator::coordinator(&coordinator),
         Command::Worker(worker) => commands::worker::worker(*worker),
         Command::Workers(remote) => commands::cluster::workers(&remote),
@@ -65,6 +69,9 @@ fn main() -> ExitCode {
         Command::Completions { shell } => commands::completions::completions(shell),
     };
     let exit = outcome.unwrap_or_else(|error| {
+        if error.is::<Interruption>() {
+            return Exit::Interrupted;
+        }
         if service_logs == Some(LogFormat::Json) {
             tracing::error!("{error:#}");
         } else {

@@ -97,7 +97,7 @@ pub struct Settings {
 
     /// For pytest: the interpreter [default: the project's virtualenv, the active one, or python3]
     #[arg(long, value_name = "PATH", help_heading = HOW)]
-    python: Option<PathBuf>,
+    pub python: Option<PathBuf>,
 
     /// For any other framework: a shell command that runs the tests, or those in the file $FLAKESIFT_TESTS in their
     /// order. It may print TAP, or write JUnit XML to $FLAKESIFT_REPORT
@@ -167,6 +167,8 @@ pub struct Settings {
     // The rest are flags only of some commands.
     #[arg(skip)]
     pub changed_since: Option<String>,
+    #[arg(skip)]
+    pub model: Option<PathBuf>,
     #[arg(skip)]
     html: Option<PathBuf>,
     #[arg(skip)]
@@ -272,6 +274,7 @@ impl Settings {
         let reports = reports.into_iter().flatten().filter(|path| *path != Path::new("-"));
         let others = [
             &mut self.order,
+            &mut self.model,
             &mut self.store,
             &mut self.token_file,
             &mut self.tls_ca,
@@ -395,7 +398,8 @@ impl Settings {
             ..self.runner_choice()?
         };
         let order = self.order.as_deref().map(input::order::read).transpose()?.unwrap_or_default();
-        let selection = Selection { targets: self.target.clone(), pins: self.pin.clone(), order, may_be_absent: false };
+        let selection =
+            Selection { targets: self.target.clone(), pins: self.pin.clone(), order, ..Selection::default() };
         let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
         Ok(JobSpec {
             seed,

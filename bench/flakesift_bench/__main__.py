@@ -6,7 +6,7 @@ import argparse
 import os
 import platform
 
-from . import causes, detection, memory, overhead, polluter, rare, suites
+from . import causes, detection, memory, overhead, polluter, prediction, rare, suites
 from .clock import cores
 
 PARTS = {
@@ -17,6 +17,7 @@ PARTS = {
     "memory": memory.measure,
     "rare": rare.measure,
     "causes": causes.measure,
+    "prediction": prediction.measure,
 }
 
 

@@ -10,7 +10,7 @@ import sys
 import tarfile
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -25,15 +25,15 @@ class Suite:
     version: str
     sha256: str
     requirements: list[str]
-    import_from: str
-    paths: list[str]
-    options: list[str]
     tests: int
-    od: list[str]
-    nod: list[str]
-    broken: list[str]
+    paths: list[str]
+    import_from: str = "."
+    options: list[str] = field(default_factory=list)
+    od: list[str] = field(default_factory=list)
+    nod: list[str] = field(default_factory=list)
+    broken: list[str] = field(default_factory=list)
     # One with a single polluter, for the tools that are given a failing order.
-    victim: str | None
+    victim: str | None = None
 
     def source(self) -> Path:
         """The unpacked release, without the test files that are not part of the suite."""
@@ -65,8 +65,8 @@ class Suite:
         return release
 
 
-def load() -> list[Suite]:
-    return [Suite(**fields) for fields in json.loads((ROOT / "bench" / "suites.json").read_text())]
+def load(file: str = "suites.json") -> list[Suite]:
+    return [Suite(**fields) for fields in json.loads((ROOT / "bench" / file).read_text())]
 
 
 def pip(environment: Path, *arguments: str) -> None:

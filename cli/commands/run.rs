@@ -21,6 +21,7 @@ use crate::{
     exit::Exit,
     git::Repository,
     output::{self, progress::Display},
+    prediction::measuring::Place,
     settings::{DEFAULT_STORE, Settings},
 };
 
@@ -69,13 +70,15 @@ impl Run {
 pub fn run(run: &Run) -> Result<Exit> {
     let request = Request::new(&run.dir, &run.settings)?;
     let Request { project, settings } = &request;
-    let (slots, delivery) = (settings.slots()?, run.delivery(&request)?);
+    let (slots, mut delivery) = (settings.slots()?, run.delivery(&request)?);
     let store_path = settings.store.clone().unwrap_or_else(|| project.join(DEFAULT_STORE));
     let (spec, store) = match run.resume {
         None => {
             // Settings that are refused leave no store behind.
             let known = Store::open(&store_path).and_then(|store| store.projects()).unwrap_or_default();
-            (run.job_spec(&request, &known)?, Store::open_or_create(&store_path)?)
+            let mut spec = run.job_spec(&request, &known)?;
+            delivery.prediction = run.guidance.steer(&mut spec, &request, Place::Here)?;
+            (spec, Store::open_or_create(&store_path)?)
         }
         Some(job) => {
             let store = Store::open(&store_path)?;

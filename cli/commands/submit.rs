@@ -18,6 +18,7 @@ use crate::{
     arguments::Submit,
     exit::Exit,
     output::{self, progress::Display},
+    prediction::measuring::Place,
 };
 
 pub fn submit(Submit { run, remote: remote_flags, cluster, detach, idempotency_key }: Submit) -> Result<Exit> {
@@ -27,22 +28,29 @@ pub fn submit(Submit { run, remote: remote_flags, cluster, detach, idempotency_k
     if run.settings.slots.is_some() {
         output::remark("-j has no effect here: a job gets its share of the workers' slots.");
     }
-    let delivery = run.delivery(&request)?;
+    let mut delivery = run.delivery(&request)?;
     let remote = remote_flags.clone().or(settings.remote());
+    let cluster = settings.cluster().overridden_by(cluster);
+    let mut job = match run.resume {
+        None => Ok(run.job_spec(&request, &[])?),
+        Some(job) => Err(job),
+    };
+    if let Ok(spec) = &mut job {
+        cluster.apply(spec);
+        let place = Place::Cluster { remote: &remote, key: idempotency_key.as_deref() };
+        delivery.prediction = run.guidance.steer(spec, &request, place)?;
+    }
     runtime()?.block_on(async {
         let mut interrupted = std::pin::pin!(interruption()?);
         let prepare = async {
-            let Some(job) = run.resume else {
-                let mut spec = run.job_spec(&request, &[])?;
-                settings.cluster().overridden_by(cluster).apply(&mut spec);
-                let client = remote.client().await?;
-                upload(&client, project, &mut spec).await?;
-                return anyhow::Ok((client, Ok(spec)));
-            };
-            remark_on_resumed_settings(&run.settings);
-            Ok((remote.client().await?, Err(job)))
+            let client = remote.client().await?;
+            match &mut job {
+                Ok(spec) => upload(&client, project, spec).await?,
+                Err(_) => remark_on_resumed_settings(&run.settings),
+            }
+            anyhow::Ok(client)
         };
-        let (client, job) = tokio::select! {
+        let client = tokio::select! {
             prepared = prepare => prepared?,
             () = &mut interrupted => return Ok(Exit::Interrupted),
         };
@@ -66,7 +74,7 @@ fn shell(words: Vec<String>, last: &str) -> String {
     shlex::try_join(words.iter().map(String::as_str).chain([last])).unwrap_or_default()
 }
 
-async fn upload(client: &Client, project: &Path, spec: &mut JobSpec) -> Result<()> {
+pub async fn upload(client: &Client, project: &Path, spec: &mut JobSpec) -> Result<()> {
     let uploaded = client.upload(project).await?;
     output::say(&format!(
         "Uploaded {} of {} ({}) to {}",

@@ -1,6 +1,7 @@
 //! What git knows of a project. Nothing here writes to the repository or to its work tree.
 
 pub mod checkout;
+mod edits;
 mod remote;
 
 use std::{

@@ -3,7 +3,7 @@
 pub mod bisect;
 pub mod export;
 pub mod import;
-mod lab;
+pub mod lab;
 pub mod show;
 pub mod sweep;
 pub mod triage;

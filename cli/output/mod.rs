@@ -1,7 +1,9 @@
 //! What the commands print. Reports go to standard output, and everything else to standard error.
 
 pub mod explanation;
+pub mod files;
 pub mod history;
+pub mod prediction;
 pub mod progress;
 pub mod summary;
 pub mod tables;
@@ -63,7 +65,7 @@ pub struct WithTests<T> {
     pub tests: Vec<T>,
 }
 
-fn write_json(out: impl Write, report: &impl Serialize) -> io::Result<()> {
+pub fn write_json(out: impl Write, report: &impl Serialize) -> io::Result<()> {
     let mut out = BufWriter::new(out);
     serde_json::to_writer_pretty(&mut out, report)?;
     writeln!(out)?;

@@ -26,6 +26,8 @@ pub struct Display {
     hold_up: Option<String>,
     /// This process is also the job's worker, so the job never lacks one for long.
     is_local: bool,
+    /// The job makes one run, and has no rounds to tell of.
+    only_measures: bool,
 }
 
 impl Display {
@@ -45,7 +47,21 @@ impl Display {
             bar.enable_steady_tick(Duration::from_millis(120));
         }
         let now = Instant::now();
-        Self { bar, began: now, last_line: now, introduced: false, estimated: false, hold_up: None, is_local: false }
+        Self {
+            bar,
+            began: now,
+            last_line: now,
+            introduced: false,
+            estimated: false,
+            hold_up: None,
+            is_local: false,
+            only_measures: false,
+        }
+    }
+
+    pub fn measuring(mut self) -> Self {
+        self.only_measures = true;
+        self
     }
 
     pub fn update(&mut self, update: Update) {
@@ -73,6 +89,13 @@ impl Display {
             lacks_workers.then(|| format!("Job {} waits for a worker{wanted}. `flakesift workers` lists them", job.id)),
         );
         if progress.description.is_empty() {
+            return;
+        }
+        if self.only_measures {
+            if !std::mem::replace(&mut self.introduced, true) {
+                self.line(&clean(&format!("Measuring in one run, with {}", progress.description)));
+                self.bar.iter().for_each(|bar| bar.set_message("measuring"));
+            }
             return;
         }
         if !std::mem::replace(&mut self.introduced, true) {

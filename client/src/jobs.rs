@@ -1,6 +1,7 @@
 //! Starting jobs, following them and reading their reports.
 
 use flakesift_core::{
+    features::TestFeatures,
     policy::Limits,
     report::{Overview, Report},
 };
@@ -122,6 +123,19 @@ impl Client {
         let request = v1::GetOverviewRequest { job: job.into() };
         let answer = self.call(|| async { self.job_service().get_overview(request.clone()).await }).await?;
         Ok(answer.overview.unwrap_or_default().try_into()?)
+    }
+
+    /// What a job that only measures has measured.
+    pub async fn features(&self, job: &str) -> Result<Vec<TestFeatures>, Error> {
+        let (mut tests, mut request) = (Vec::new(), v1::ListFeaturesRequest { job: job.into(), ..Default::default() });
+        loop {
+            let page = self.call(|| async { self.job_service().list_features(request.clone()).await }).await?;
+            tests.extend(page.tests.into_iter().map(TestFeatures::from));
+            request.page_token = page.next_page_token;
+            if request.page_token.is_empty() {
+                return Ok(tests);
+            }
+        }
     }
 
     /// The content of a test's `replay_file`.

@@ -4,6 +4,7 @@ use std::{collections::HashSet, time::Duration};
 
 use flakesift_core::{
     cluster::Allotment,
+    features::{self, TestFeatures},
     plan::{Chronicler, Cut, Planner},
     policy::Policy,
     report::{JobState, Overview, Report, TestReport, with_commas},
@@ -57,6 +58,18 @@ pub fn report_of(store: &Store, id: JobId, program: &str) -> Result<Report, Erro
 /// The overview that a job ended with, or that of its runs so far.
 pub fn overview_of(store: &Store, id: JobId, program: &str) -> Result<Overview, Error> {
     Ok(glance_at(store, id, program)?.overview)
+}
+
+pub fn features_of(store: &Store, id: JobId) -> Result<Vec<TestFeatures>, Error> {
+    let spec = store.spec(id)?;
+    if !spec.only_measures() {
+        return Err(invalid(format!("job {id} judges tests, and measures no features. Submit one with `measuring`")));
+    }
+    let Some(listing) = store.listing(id)? else { return Ok(Vec::new()) };
+    let (suite, mut runs) = (listing.suite().map_err(invalid)?, Vec::new());
+    let suite = Selection::from(spec.selection.unwrap_or_default()).apply(suite).map_err(invalid)?.suite;
+    store.each_run(id, |run| run.check(&suite, spec.seed).map(|()| runs.push(run)).map_err(invalid))?;
+    Ok(features::of_runs(&suite, spec.seed, &runs))
 }
 
 /// All of a job but the results of its tests.

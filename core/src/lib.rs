@@ -5,6 +5,7 @@
 
 pub mod cluster;
 pub mod evidence;
+pub mod features;
 pub mod gate;
 pub mod history;
 mod investigate;

@@ -32,6 +32,8 @@ pub struct Policy {
     pub twice: bool,
     /// Do not look for what culprits leave behind, or for cleaners.
     pub no_leaks: bool,
+    /// Make one instrumented run, and judge nothing.
+    pub only_measures: bool,
     pub limits: Limits,
 }
 
@@ -102,6 +104,7 @@ impl Default for Policy {
             provoke: false,
             twice: false,
             no_leaks: false,
+            only_measures: false,
             limits: Limits::default(),
         }
     }

@@ -20,6 +20,7 @@ pub(crate) enum Stream {
     Fisher = 9,
     Sample = 10,
     ProvokedSeeds = 11,
+    FocusSeeds = 12,
 }
 
 pub(crate) struct Generator(ChaCha8Rng);

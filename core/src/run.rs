@@ -3,6 +3,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use crate::{
+    features::Features,
     order::Order,
     outcome::{Failure, Mode, Status},
     provocation::Provocation,
@@ -21,6 +22,10 @@ pub enum Purpose {
     Round {
         number: u32,
         is_shard: bool,
+    },
+    /// A round of just the tests that are predicted to be the riskiest.
+    Focus {
+        number: u32,
     },
     Alone {
         test: TestIx,
@@ -117,13 +122,15 @@ pub enum Twist {
         tests: u32,
         restore: Vec<Change>,
     },
+    /// The tests are instrumented, for their features.
+    Measured,
 }
 
 impl Twist {
     pub fn provocation(&self) -> Option<Provocation> {
         match self {
             Self::Provoked(provocation) | Self::Placebo(provocation) => Some(*provocation),
-            Self::Inspected { .. } => None,
+            Self::Inspected { .. } | Self::Measured => None,
         }
     }
 }
@@ -185,7 +192,7 @@ pub enum IncidentKind {
 }
 
 /// What a run did. Passes are implied: every position below `reached` without an exception passed.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct RunResult {
     /// The same tests in the order that they ran, if that is not the one that was asked for.
     pub reordered: Option<Vec<TestIx>>,
@@ -208,10 +215,12 @@ pub struct RunResult {
     pub command: Option<String>,
     /// For [`Twist::Inspected`], the likeliest to matter first.
     pub changes: Vec<Change>,
+    /// For [`Twist::Measured`]: by position, as far as the runner gave any.
+    pub features: Vec<Features>,
 }
 
 /// A row of the matrix.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct RunRecord {
     pub spec: RunSpec,
     pub result: RunResult,

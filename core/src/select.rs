@@ -18,6 +18,8 @@ pub struct Selection {
     pub order: Vec<String>,
     /// A target or a pin may match nothing, as at a commit before its test was written.
     pub may_be_absent: bool,
+    /// Ids, the likeliest to be flaky first. Those that the suite lacks are left out.
+    pub riskiest: Vec<String>,
 }
 
 /// A suite with a [`Selection`] applied.
@@ -30,6 +32,8 @@ pub struct Question {
     pub bystanders: Vec<TestIx>,
     /// An order to try first. May be empty.
     pub order: Vec<TestIx>,
+    /// The tests to settle first. May be empty.
+    pub riskiest: Vec<TestIx>,
     pub notes: Vec<String>,
 }
 
@@ -88,8 +92,9 @@ impl Selection {
         let pins = self.pins.iter().map(|pattern| Ok(Pin { tests: find("pin", pattern)?, anchor: Anchor::Anywhere }));
         let pins = pins.collect::<Result<_, _>>()?;
         let (order, notes) = self.resolve_order(&suite)?;
+        let riskiest = self.riskiest.iter().filter_map(|id| names.by_id.get(id.as_str()).copied()).collect();
         drop(names);
-        Ok(Question { suite: suite.with_pins(pins), targets, bystanders: Vec::new(), order, notes })
+        Ok(Question { suite: suite.with_pins(pins), targets, bystanders: Vec::new(), order, riskiest, notes })
     }
 
     fn resolve_order(&self, suite: &Suite) -> Result<(Vec<TestIx>, Vec<String>), SelectionError> {

@@ -7,6 +7,7 @@ pub mod dashboard;
 mod finding;
 mod job;
 mod parts;
+pub mod prediction;
 pub mod reports;
 pub mod text;
 

@@ -1,7 +1,7 @@
 //! The small pieces of markup that several pages share.
 
 use flakesift_core::report::{TestReport, Verdict, clean, percent};
-use maud::{Markup, Render, html};
+use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
 
 use crate::{
     charts,
@@ -87,4 +87,26 @@ pub fn empty(heading: &str, advice: Markup) -> Markup {
 /// The dashboard's script adds a button that copies it.
 pub fn command(text: &str) -> Markup {
     html! { div.command { pre { code { (clean(text)) } } } }
+}
+
+/// A whole page that needs nothing else, and has no script.
+pub fn file(title: &str, content: Markup) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { "flakesift: " (title) }
+                link rel="icon" href="data:,";
+                style { (PreEscaped(crate::STYLE)) }
+            }
+            body {
+                header.top { div { span.brand { (charts::sieve()) "flakesift" } } }
+                main { (content) }
+            }
+        }
+    };
+    page.into_string()
 }

@@ -36,7 +36,11 @@ impl From<&Policy> for v1::Policy {
 impl v1::JobSpec {
     /// The job's policy, checked.
     pub fn stopping_policy(&self) -> Result<Policy, InvalidMessage> {
-        self.policy.clone().unwrap_or_default().try_into()
+        Ok(Policy { only_measures: self.only_measures(), ..self.policy.clone().unwrap_or_default().try_into()? })
+    }
+
+    pub fn only_measures(&self) -> bool {
+        self.execution.as_ref().is_some_and(|execution| execution.measuring.is_some())
     }
 }
 
@@ -55,6 +59,7 @@ impl TryFrom<v1::Policy> for Policy {
             provoke: wire.provoke,
             twice: wire.twice,
             no_leaks: wire.no_leaks,
+            only_measures: false,
             shard_time: wire.shard_time_millis.map(Duration::from_millis),
             limits: Limits { max_runs: wire.max_runs, budget: wire.budget_millis.map(Duration::from_millis) },
         };
@@ -64,8 +69,8 @@ impl TryFrom<v1::Policy> for Policy {
 }
 
 impl From<v1::Selection> for Selection {
-    fn from(v1::Selection { targets, pins, order, may_be_absent }: v1::Selection) -> Self {
-        Self { targets, pins, order, may_be_absent }
+    fn from(v1::Selection { targets, pins, order, may_be_absent, riskiest }: v1::Selection) -> Self {
+        Self { targets, pins, order, may_be_absent, riskiest }
     }
 }
 

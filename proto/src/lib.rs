@@ -1,6 +1,7 @@
 //! The gRPC protocols of flakesift, and conversions between their messages and the types of `flakesift-core`.
 
 mod evidence;
+mod features;
 mod history;
 mod job;
 mod listing;

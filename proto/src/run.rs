@@ -46,6 +46,7 @@ impl From<&RunSpec> for worker::RunSpec {
             Purpose::Baseline { serial } => (worker::Purpose::Baseline, 0, serial),
             Purpose::Round { number, is_shard: false } => (worker::Purpose::Round, 0, number),
             Purpose::Round { number, is_shard: true } => (worker::Purpose::Shard, 0, number),
+            Purpose::Focus { number } => (worker::Purpose::Focus, 0, number),
             Purpose::Alone { test, serial } => (worker::Purpose::Alone, test.0, serial),
             Purpose::Experiment { test, serial } => (worker::Purpose::Experiment, test.0, serial),
             Purpose::Hunt { serial } => (worker::Purpose::Hunt, 0, serial),
@@ -91,6 +92,7 @@ impl From<&RunSpec> for worker::RunSpec {
             twist: spec.twist.clone().map(|twist| match twist {
                 Twist::Provoked(provocation) => run_spec::Twist::Provoked(provocation.name()),
                 Twist::Placebo(provocation) => run_spec::Twist::Placebo(provocation.name()),
+                Twist::Measured => run_spec::Twist::Measured(true),
                 Twist::Inspected { tests, restore } => run_spec::Twist::Inspected(worker::Inspection {
                     tests,
                     restore: restore.into_iter().map(Into::into).collect(),
@@ -109,6 +111,7 @@ impl TryFrom<worker::RunSpec> for RunSpec {
             worker::Purpose::Baseline => Purpose::Baseline { serial },
             worker::Purpose::Round => Purpose::Round { number: serial, is_shard: false },
             worker::Purpose::Shard => Purpose::Round { number: serial, is_shard: true },
+            worker::Purpose::Focus => Purpose::Focus { number: serial },
             worker::Purpose::Alone => Purpose::Alone { test, serial },
             worker::Purpose::Experiment => Purpose::Experiment { test, serial },
             worker::Purpose::Hunt => Purpose::Hunt { serial },
@@ -137,6 +140,7 @@ impl TryFrom<worker::RunSpec> for RunSpec {
         let provocation = |name| meaning(name).ok_or_else(|| InvalidMessage::unknown("condition"));
         let twist = match wire.twist {
             None => None,
+            Some(run_spec::Twist::Measured(_)) => Some(Twist::Measured),
             Some(run_spec::Twist::Provoked(name)) => Some(Twist::Provoked(provocation(name)?)),
             Some(run_spec::Twist::Placebo(name)) => Some(Twist::Placebo(provocation(name)?)),
             Some(run_spec::Twist::Inspected(worker::Inspection { tests, restore })) => {
@@ -191,6 +195,7 @@ impl From<RunResult> for worker::RunResult {
             forked: result.forked,
             command: result.command,
             changes: result.changes.into_iter().map(Into::into).collect(),
+            features: result.features.into_iter().map(Into::into).collect(),
         }
     }
 }
@@ -220,6 +225,7 @@ impl TryFrom<worker::RunResult> for RunResult {
             forked: wire.forked,
             command: wire.command,
             changes: wire.changes.into_iter().map(Into::into).collect(),
+            features: wire.features.into_iter().map(Into::into).collect(),
         })
     }
 }

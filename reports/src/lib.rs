@@ -3,6 +3,7 @@
 pub mod identity;
 pub mod junit;
 pub mod matrix;
+pub mod table;
 pub mod tap;
 pub mod text;
 

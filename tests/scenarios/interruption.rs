@@ -110,8 +110,10 @@ fn a_job_that_a_limit_cut_is_undecided_and_resumes() {
     let project = project!("bare").file("test_a.py", "def test_a(): pass\n");
     let cut = project.run(&["--max-runs", "3"]);
     assert_eq!((cut.status, cut.report.cost.runs, cut.report.tests[0].stopped.code), (3, 3, StopCode::MaxRuns));
+    let project = project.file("target/built", "");
     let resumed: Judged = project.flakesift(&["run", "--resume", "1", "--json", "-"]).output().unwrap().into();
     assert_eq!((resumed.status, resumed.report.cost.runs), (0, resumed.report.policy.passes_needed.into()));
+    assert!(!resumed.text.contains("built"), "a build's output is no change to the project:\n{}", resumed.text);
 }
 
 #[test]

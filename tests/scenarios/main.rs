@@ -14,6 +14,7 @@ mod history;
 mod interruption;
 mod misbehaviour;
 mod plugins;
+mod prediction;
 mod project;
 mod python;
 mod runners;

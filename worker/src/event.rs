@@ -1,6 +1,9 @@
 //! What a test process tells the worker: one JSON object to a line, on the file descriptor [`CHANNEL_FD`].
 
+use std::collections::BTreeMap;
+
 use flakesift_core::{
+    features::Feature,
     outcome::{Failure, Status},
     report::Change,
 };
@@ -54,6 +57,10 @@ pub enum Event {
     },
     /// The running test has not begun after all, and may start later.
     Postponed,
+    /// In a measured run: those of the running test.
+    Features {
+        values: BTreeMap<Feature, f64>,
+    },
     End(Ending),
     /// Something that several tests share is being torn down. `so_far` is how the running test has ended, if it has.
     SharedTeardown {

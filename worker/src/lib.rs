@@ -10,6 +10,7 @@ mod executor;
 mod fork_server;
 mod late_reports;
 mod pulse;
+mod python_packages;
 mod runners;
 mod sandbox;
 mod session;
@@ -20,6 +21,7 @@ mod workspace;
 
 pub use executor::{Executor, Request, Trouble};
 pub use pulse::Pulse;
+pub use python_packages::PythonPackages;
 pub use runners::{Naming, Skip, naming_of, runner_names};
 pub use session::{Options, Stop, serve};
 pub use workspace::Workspaces;

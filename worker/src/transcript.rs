@@ -168,6 +168,12 @@ impl Transcript {
                 }
                 return true;
             }
+            Event::Features { values } => {
+                if self.running.is_some() {
+                    self.result.features.resize(self.reached(), Default::default());
+                    self.result.features.push(values.into_iter().collect());
+                }
+            }
             Event::End(ending) => {
                 let in_framework = ending.status == Reported::BrokeDown;
                 // Its time has so far been counted as loading.

@@ -20,7 +20,7 @@ use super::connections::Admission;
 pub(super) const HEALTH_PATH: &str = "/healthz";
 const SHORTEST_TOKEN: usize = 16;
 /// All that the read token allows. Whatever else is added to the API needs the submit token until it is named here.
-const READING: [&str; 20] = [
+const READING: [&str; 21] = [
     "/flakesift.v1.AnalysisService/Classify",
     "/flakesift.v1.AnalysisService/Score",
     "/flakesift.v1.ClusterService/GetLimits",
@@ -37,6 +37,7 @@ const READING: [&str; 20] = [
     "/flakesift.v1.JobService/GetJob",
     "/flakesift.v1.JobService/GetOverview",
     "/flakesift.v1.JobService/GetReplay",
+    "/flakesift.v1.JobService/ListFeatures",
     "/flakesift.v1.JobService/ListJobs",
     "/flakesift.v1.JobService/ListResults",
     "/flakesift.v1.JobService/WatchJob",

@@ -10,7 +10,7 @@ use tonic::{Request, Response, Status};
 use super::{Answer, Answers, check_labels, check_name, fitting, job_id};
 use crate::{
     Coordinator, Error,
-    evidence::{Glance, glance_at},
+    evidence::{Glance, features_of, glance_at},
     invalid,
     job::View,
     report_of,
@@ -201,6 +201,15 @@ impl JobService for Coordinator {
     async fn get_overview(&self, request: Request<v1::GetOverviewRequest>) -> Answer<v1::GetOverviewResponse> {
         let overview = self.glance(job_id(&request.get_ref().job)?).await?.overview;
         Ok(Response::new(v1::GetOverviewResponse { overview: Some(overview.into()) }))
+    }
+
+    async fn list_features(&self, request: Request<v1::ListFeaturesRequest>) -> Answer<v1::ListFeaturesResponse> {
+        let (id, start) = (job_id(&request.get_ref().job)?, page_token(&request.get_ref().page_token, 0_u32)? as usize);
+        let all = self.in_background(move |this| features_of(&this.store, id)).await?;
+        let mut tests: Vec<v1::TestFeatures> = all.into_iter().skip(start).map(Into::into).collect();
+        let rest = tests.split_off(fitting(&tests));
+        let next_page_token = if rest.is_empty() { String::new() } else { (start + tests.len()).to_string() };
+        Ok(Response::new(v1::ListFeaturesResponse { tests, next_page_token }))
     }
 
     async fn get_replay(&self, request: Request<v1::GetReplayRequest>) -> Answer<v1::GetReplayResponse> {

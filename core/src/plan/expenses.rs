@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use crate::{
     outcome::{Mode, Status},
     report::{Cost, counted},
-    run::{IncidentKind, Launch, Load, Purpose, RunRecord},
+    run::{IncidentKind, Launch, Load, Purpose, RunRecord, Twist},
 };
 
 /// Rounds in a row without a single outcome, after which the job gives up.
@@ -48,7 +48,7 @@ impl Expenses {
         }
         // A plain command that does not work is simply not offered, and a fork's or a twist's troubles may be its own.
         let is_usual = !result.forked && !matches!(spec.launch, Launch::Plain { .. }) && spec.twist.is_none();
-        for incident in result.incidents.iter().filter(|_| is_usual) {
+        for incident in result.incidents.iter().filter(|_| is_usual || spec.twist == Some(Twist::Measured)) {
             if incident.kind == IncidentKind::EndedEarly {
                 self.last_early_end.clone_from(&incident.message);
             }
@@ -59,7 +59,7 @@ impl Expenses {
                 self.incidents.entry(key).or_insert_with(|| (incident.message.clone(), 0)).1 += 1;
             }
         }
-        if !matches!(spec.mode, Mode::Original | Mode::Shuffled) {
+        if !matches!(spec.mode, Mode::Original | Mode::Shuffled) || matches!(spec.purpose, Purpose::Focus { .. }) {
             return false;
         }
         self.barren_rounds = if result.reached == 0 { self.barren_rounds + 1 } else { 0 };

@@ -6,7 +6,7 @@
 
 use std::{
     cell::{Ref, RefCell, RefMut},
-    collections::{HashMap, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
     rc::Rc,
     task::{Poll, Waker},
 };
@@ -28,7 +28,7 @@ use crate::{
     random::{Generator, Seeds, Stream},
     run::{Company, Exception, Isolation, Launch, Load, Purpose, RunSpec},
     select::Question,
-    suite::{Suite, TestIx},
+    suite::{Anchor, Suite, TestIx},
 };
 
 /// What a job never changes.
@@ -38,6 +38,8 @@ pub(crate) struct Job {
     pub targets: Vec<TestIx>,
     pub has_bystanders: bool,
     pub given_order: Vec<TestIx>,
+    /// The targets, with those that are predicted to be flaky first. Empty without a prediction.
+    pub by_risk: Vec<TestIx>,
     pub policy: Policy,
     pub passes_needed: u32,
     pub seed: u64,
@@ -51,6 +53,11 @@ impl Job {
 
     pub fn is_target(&self, test: TestIx) -> bool {
         self.targets.binary_search(&test).is_ok()
+    }
+
+    /// A part of a round would lack the tests that are declared to come first, or that a test declared last relies on.
+    pub fn has_divisible_rounds(&self) -> bool {
+        self.policy.allows(Mode::Shuffled) && self.suite.pins().iter().all(|pin| pin.anchor == Anchor::Anywhere)
     }
 
     pub fn has_rounds(&self) -> bool {
@@ -183,11 +190,14 @@ pub(crate) struct Lab {
 
 impl Lab {
     pub fn new(question: Question, mut policy: Policy, seed: u64, spawner: LocalSpawner) -> Self {
-        let Question { suite, mut targets, bystanders, order: mut given_order, mut notes } = question;
+        let Question { suite, mut targets, bystanders, order: mut given_order, riskiest, mut notes } = question;
+        let by_risk = by_risk(riskiest, &targets);
         let has_bystanders = !bystanders.is_empty();
         targets.extend(&bystanders);
         targets.sort_unstable();
-        if policy.repeats.is_some() {
+        if policy.only_measures {
+            policy.modes = vec![Mode::Original];
+        } else if policy.repeats.is_some() {
             (policy.provoke, policy.twice, policy.no_leaks) = (false, false, true);
             (policy.modes, given_order) = (vec![Mode::Original], Vec::new());
         } else if suite.has_fixed_order() {
@@ -219,6 +229,7 @@ impl Lab {
             targets,
             has_bystanders,
             given_order,
+            by_risk,
             passes_needed: policy.passes_needed(),
             policy,
             seed,
@@ -321,6 +332,14 @@ impl Lab {
     pub fn fork_seeds(&self, fresh: Seeds) -> Seeds {
         Seeds { hash: Generator::new(self.job.seed, Stream::ForkSeeds, 0, 0).seeds().hash, ..fresh }
     }
+}
+
+fn by_risk(riskiest: Vec<TestIx>, targets: &[TestIx]) -> Vec<TestIx> {
+    if riskiest.is_empty() {
+        return riskiest;
+    }
+    let mut left: HashSet<TestIx> = targets.iter().copied().collect();
+    riskiest.into_iter().chain(targets.iter().copied()).filter(|test| left.remove(test)).collect()
 }
 
 /// A sender is dropped only with the planner, and then nothing is polled again.

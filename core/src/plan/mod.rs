@@ -9,9 +9,11 @@ mod chronicle;
 mod draws;
 mod expenses;
 pub(crate) mod finished;
+mod focus;
 mod isolation;
 pub(crate) mod lab;
 pub(crate) mod ledger;
+mod measuring;
 pub(crate) mod needs;
 mod pictures;
 mod schedule;
@@ -118,9 +120,13 @@ impl Planner {
     pub fn new(question: Question, policy: Policy, seed: u64) -> Self {
         let experiments = LocalPool::new();
         let lab = Lab::new(question, policy, seed, experiments.spawner());
-        if !lab.job.targets.is_empty() {
-            lab.spawn(baseline::establish(lab.clone()));
-            investigate::look_for_causes(&lab);
+        match lab.job.policy.only_measures {
+            _ if lab.job.targets.is_empty() => {}
+            true => lab.spawn(measuring::measure(lab.clone())),
+            false => {
+                lab.spawn(baseline::establish(lab.clone()));
+                investigate::look_for_causes(&lab);
+            }
         }
         let schedule = Schedule::new(&lab.job);
         let mut planner = Self {
@@ -180,8 +186,8 @@ impl Planner {
 
     /// The tests of the report, in their original order.
     pub fn judged(&self) -> Vec<TestIx> {
-        let state = self.lab.state();
-        self.lab.job.targets.iter().copied().filter(|&test| !state.only_watches(test)).collect()
+        let (job, state) = (&self.lab.job, self.lab.state());
+        job.targets.iter().copied().filter(|&test| !(job.policy.only_measures || state.only_watches(test))).collect()
     }
 
     /// Takes the next row of the matrix. To resume a job, give a new planner its rows in their order.
@@ -209,7 +215,8 @@ impl Planner {
         }
         let mut is_part_of_round = false;
         if matches!(run.spec.mode, Mode::Original | Mode::Shuffled) {
-            let remainder = run.remainder(&job.suite).filter(|_| matches!(run.spec.purpose, Purpose::Round { .. }));
+            let is_scheduled = matches!(run.spec.purpose, Purpose::Round { .. } | Purpose::Focus { .. });
+            let remainder = run.remainder(&job.suite).filter(|_| is_scheduled);
             is_part_of_round = !self.schedule.finished(&run, remainder.is_some());
             if let Some(remainder) = remainder {
                 state.request(remainder);

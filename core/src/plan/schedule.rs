@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::{
     finished::Run,
+    focus::Focus,
     lab::{Job, Lab, State},
     needs::{awaits_isolation, need},
     shards::{self, Coverage},
@@ -15,13 +16,15 @@ use crate::{
     outcome::Mode,
     random::{Generator, Stream},
     run::{Company, Launch, Load, Purpose, RunSpec},
-    suite::{Anchor, Reordering, TestIx},
+    suite::{Reordering, TestIx},
 };
 
 /// Most victims show in the first few orders, so those go before the isolated runs.
 const ROUNDS_BEFORE_ISOLATION: usize = 7;
 /// After each block of this many shuffles, the original order runs again.
 const SHUFFLES_PER_ORIGINAL: u32 = 12;
+/// The baseline's two rounds, and a test's run alone.
+const OUTCOMES_OUTSIDE_ROUNDS: u32 = 3;
 
 /// What the targets need from rounds.
 #[derive(Default)]
@@ -45,6 +48,7 @@ pub(crate) struct Schedule {
     latest_shards: u32,
     coverage: Coverage,
     demand: Demand,
+    focus: Focus,
     /// Once idle slots have been put to use: the shards of a round, and how many rounds there must then be.
     spread: Option<(u32, u32)>,
     alone_cursor: usize,
@@ -53,7 +57,7 @@ pub(crate) struct Schedule {
 
 impl Schedule {
     pub fn new(job: &Job) -> Self {
-        let (started, open, shards, demand) = Default::default();
+        let (started, open, shards, demand, focus) = Default::default();
         Self {
             started,
             open,
@@ -61,6 +65,7 @@ impl Schedule {
             latest_shards: 1,
             coverage: Coverage::new(job),
             demand,
+            focus,
             spread: None,
             alone_cursor: 0,
             no_test_wants_isolation: false,
@@ -81,10 +86,13 @@ impl Schedule {
             ((self.started.len() - self.open.len()) as u32, self.spread.unwrap_or((1, 0)));
         let shards = shards.max(shards::asked(job, &state.timing));
         let owed = self.coverage.rounds_owed(job, shards, finished).max(rounds.saturating_sub(finished));
+        let whole_rounds_left = job.passes_needed.saturating_sub(finished + OUTCOMES_OUTSIDE_ROUNDS);
         for &test in &job.targets {
             let need = need(job, state, test).filter(|need| need.mode != Mode::Isolated);
             let own = need.map_or(0, |need| need.outcomes - u32::from(awaits_isolation(state, test)));
-            let rounds = if state.is_concluded(test) { own } else { own.max(owed) };
+            // Its own rounds have not shown it the other tests.
+            let unmet = if self.focus.tests().contains(&test) { whole_rounds_left } else { 0 };
+            let rounds = if state.is_concluded(test) { own } else { own.max(owed).max(unmet) };
             if rounds > 0 {
                 self.demand.rounds = self.demand.rounds.max(rounds);
                 if state.only_watches(test) {
@@ -129,8 +137,18 @@ impl Schedule {
         &self.coverage
     }
 
+    /// The tests that have had rounds of their own, for being the riskiest.
+    pub fn focused(&self) -> usize {
+        self.focus.tests().len()
+    }
+
     /// The next scored run. It is offered again until [`Self::started`] hears of it.
     pub fn propose(&mut self, lab: &Lab, state: &State, running: &HashSet<RunSpec>, slots: u32) -> Option<RunSpec> {
+        // The reversed order goes first, since no other run finds so much.
+        let may_focus = self.shards.is_empty() && !self.started.is_empty();
+        if let Some(focused) = may_focus.then(|| self.focus.propose(lab, state, running)).flatten() {
+            return Some(focused);
+        }
         // An experiment that is going on may well settle every test that the round would be for.
         let may_be_wasted = !self.demand.beyond_investigations && state.open_requests() > 0;
         let wants_round = (self.open.len() as u32) < self.demand.rounds && !may_be_wasted;
@@ -147,6 +165,7 @@ impl Schedule {
     }
 
     pub fn started(&mut self, spec: &RunSpec) {
+        self.focus.started(spec);
         if self.shards.front() == Some(spec) {
             self.shards.pop_front();
         }
@@ -155,6 +174,7 @@ impl Schedule {
     /// Takes a run of a round, or of the baseline, and says whether that is now complete.
     pub fn finished(&mut self, run: &Run, has_remainder: bool) -> bool {
         self.coverage.add(run);
+        self.focus.finished(run);
         let Purpose::Round { number, is_shard } = run.spec.purpose else { return true };
         self.coverage.was_sharded |= is_shard;
         // A resumed job hears of rounds that an earlier process began.
@@ -200,11 +220,8 @@ impl Schedule {
         }));
     }
 
-    /// A part would lack the tests that are declared to come first, or that a test declared last relies on.
     fn is_divisible(&self, job: &Job) -> bool {
-        job.policy.allows(Mode::Shuffled)
-            && !self.demand.original_is_enough
-            && job.suite.pins().iter().all(|pin| pin.anchor == Anchor::Anywhere)
+        job.has_divisible_rounds() && !self.demand.original_is_enough
     }
 
     fn shard_count(&mut self, job: &Job, state: &State, slots: u32) -> u32 {
@@ -224,7 +241,7 @@ impl Schedule {
         if self.no_test_wants_isolation {
             return None;
         }
-        let targets = &lab.job.targets;
+        let targets = if lab.job.by_risk.is_empty() { &lab.job.targets } else { &lab.job.by_risk };
         for _ in 0..targets.len() {
             if let Some(spec) = isolated_run(lab, state, targets[self.alone_cursor], running) {
                 return Some(spec);
@@ -236,7 +253,7 @@ impl Schedule {
     }
 }
 
-fn isolated_run(lab: &Lab, state: &State, test: TestIx, running: &HashSet<RunSpec>) -> Option<RunSpec> {
+pub(super) fn isolated_run(lab: &Lab, state: &State, test: TestIx, running: &HashSet<RunSpec>) -> Option<RunSpec> {
     let topping_up = need(&lab.job, state, test).filter(|need| need.mode == Mode::Isolated);
     let wanted = topping_up.map_or(u32::from(awaits_isolation(state, test)), |need| need.outcomes);
     if wanted == 0 {
@@ -255,7 +272,7 @@ fn isolated_run(lab: &Lab, state: &State, test: TestIx, running: &HashSet<RunSpe
 /// The order of a round: the reverse of the original, then shuffles, each followed by its reverse.
 ///
 /// An order and its reverse put every pair of tests both ways round, so a lone polluter cannot hide from them.
-fn draw(job: &Job, round: u32) -> Draw {
+pub(super) fn draw(job: &Job, round: u32) -> Draw {
     if !job.policy.allows(Mode::Shuffled) {
         return Draw::ORIGINAL;
     }

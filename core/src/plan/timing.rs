@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{finished::Run, lab::Job};
 use crate::{
     outcome::{Mode, Status},
-    run::{Load, RunResult},
+    run::{Load, Purpose, RunResult},
     suite::{Hosting, TestIx},
 };
 
@@ -85,6 +85,7 @@ impl Timing {
         }
         let wall = result.wall.as_secs_f64();
         match run.spec.mode {
+            _ if matches!(run.spec.purpose, Purpose::Focus { .. }) => {}
             Mode::Original | Mode::Shuffled => {
                 self.round_seconds += wall;
                 self.round_starts += u32::from(!is_remainder);

@@ -18,6 +18,8 @@ use crate::{
     suite::TestIx,
 };
 
+const ONLY_MEASURES: &str = "This job only measured the tests' features, and gives no verdict.";
+
 /// What ended a job, or would if it ended now.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cut {
@@ -85,6 +87,15 @@ impl Planner {
             report.notes.push("The job ended before its provoked runs did, so more tests may be sensitive.".into());
         }
         report.cost = self.expenses.cost();
+        if self.schedule.focused() > 0 && !matches!(cut, Cut::None | Cut::StillRunning) {
+            report.notes.push(format!(
+                "Rounds of just the riskiest {} went first. The whole suite has had {}, so a victim among them can \
+                 still be missed.",
+                counted(self.schedule.focused(), "test"),
+                counted(report.cost.rounds, "round"),
+            ));
+        }
+        report.notes.extend(job.policy.only_measures.then(|| ONLY_MEASURES.into()));
         // Runs that the budget stopped are not recorded, but they took their time.
         if let Some(budget) = job.policy.limits.budget.filter(|_| *cut == Cut::Budget) {
             report.cost.wall_seconds = report.cost.wall_seconds.max(budget.as_secs_f64());

@@ -4,12 +4,14 @@
 
 mod outcomes;
 mod rates;
+mod shares;
 
 use maud::{Markup, PreEscaped, html};
 
 pub use self::{
     outcomes::{commits, key, recent, spark, strip, verdicts},
     rates::{interval, narrowing, posterior},
+    shares::{magnitude, push},
 };
 
 /// It is 100 high. Without a `label` it only repeats text that stands beside it.

@@ -1,54 +1,40 @@
-//! One file that needs nothing else, and has no script.
+//! A job's report as one page.
 
 use std::collections::HashMap;
 
 use flakesift_core::report::{Overview, Report, TestReport, Verdict, counted};
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use flakesift_predict::prediction::Prediction;
+use maud::{Markup, html};
 
 use super::{findings, headline};
 use crate::{
     charts,
     finding::{self, Link},
-    job, parts,
+    job, parts, prediction,
     text::{capitalised, plain},
 };
 
 const MOST_FINDINGS: usize = 500;
 const MOST_LISTED: usize = 1000;
 
-pub fn of(report: &Report, overview: &Overview) -> String {
+pub fn of(report: &Report, overview: &Overview, prediction: Option<&Prediction>) -> String {
     let found = findings(report);
     let shown = &found[..found.len().min(MOST_FINDINGS)];
     let anchors: HashMap<&str, usize> = shown.iter().map(|test| &*test.id).zip(1..).collect();
     let link = |id: &str| Some(format!("#finding-{}", anchors.get(id)?));
-    let page = html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                title { "flakesift: " (headline(report)) }
-                link rel="icon" href="data:,";
-                style { (PreEscaped(crate::STYLE)) }
-            }
-            body {
-                header.top { div { span.brand { (charts::sieve()) "flakesift" } } }
-                main {
-                    header.heading { div { h1 { (capitalised(&headline(report))) " " (job::state(report.state)) } p.quiet { (report.source()) } } }
-                    (job::errors(report))
-                    (job::figures(report, overview, None))
-                    (job::matrix(overview, &link))
-                    @for (number, test) in (1..).zip(shown) { (details(report, number, test, &link)) }
-                    (left_out(found.len() - shown.len()))
-                    (job::narrowing(report, overview))
-                    (others(report))
-                    (job::notes(report))
-                }
-            }
-        }
+    let content = html! {
+        header.heading { div { h1 { (capitalised(&headline(report))) " " (job::state(report.state)) } p.quiet { (report.source()) } } }
+        (job::errors(report))
+        (job::figures(report, overview, None))
+        (job::matrix(overview, &link))
+        @for (number, test) in (1..).zip(shown) { (details(report, number, test, &link)) }
+        (left_out(found.len() - shown.len()))
+        (job::narrowing(report, overview))
+        @if let Some(prediction) = prediction { (prediction::beside_verdicts(prediction, &link)) }
+        (others(report))
+        (job::notes(report))
     };
-    page.into_string()
+    parts::file(&headline(report), content)
 }
 
 fn details(report: &Report, number: usize, test: &TestReport, link: Link) -> Markup {

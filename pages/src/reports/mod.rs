@@ -9,7 +9,7 @@ use std::io::{self, Write};
 
 use flakesift_core::report::{JobState, Overview, Report, TestReport, Verdict, counted};
 
-pub use self::table::inert;
+pub use self::{html::of as page, table::inert};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -40,7 +40,7 @@ impl Format {
             Self::Json => {
                 serde_json::to_writer_pretty(&mut *out, report).map_err(Into::into).and_then(|()| writeln!(out))
             }
-            Self::Html => out.write_all(html::of(report, overview).as_bytes()),
+            Self::Html => out.write_all(page(report, overview, None).as_bytes()),
             Self::Markdown => out.write_all(markdown::of(report).as_bytes()),
             Self::Junit => junit::write(report, out),
             Self::Csv => table::write(report, out),

@@ -4,6 +4,7 @@ mod interpreter;
 mod naming;
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     fs,
     path::{Path, PathBuf},
@@ -15,14 +16,17 @@ use flakesift_core::{
     run::{Launch, Twist},
     suite::Abilities,
 };
-use flakesift_proto::v1::Execution;
+use flakesift_proto::v1::{Execution, Measuring};
 use nix::sys::signal::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 use walkdir::{DirEntry, WalkDir};
 
 use self::interpreter::Interpreter;
 use super::{Command, Habits, Kind, Plan, Runner, Sign, Site, Stage, Variables, is_foreign};
-use crate::conditions::{ASCII, Levers, Preloading, Settings};
+use crate::{
+    PythonPackages,
+    conditions::{ASCII, Levers, Preloading, Settings},
+};
 
 pub const KIND: Kind = Kind { name: "pytest", recognises, open, drive: None, naming: naming::NAMING };
 
@@ -39,7 +43,9 @@ const PLUGIN_FILES: &[(&str, &str)] = python_files![
     "_flakesift/inspecting.py",
     "_flakesift/listing.py",
     "_flakesift/marks.py",
+    "_flakesift/measuring.py",
     "_flakesift/memory.py",
+    "_flakesift/observer.py",
     "_flakesift/options.py",
     "_flakesift/outcomes.py",
     "_flakesift/plugin.py",
@@ -47,6 +53,7 @@ const PLUGIN_FILES: &[(&str, &str)] = python_files![
     "_flakesift/provoking.py",
     "_flakesift/relocate.py",
     "_flakesift/seeds.py",
+    "_flakesift/source_metrics.py",
 ];
 const CONDITIONS: &[(Provocation, Settings)] = &[
     (Provocation::HashSeed, &[]),
@@ -56,6 +63,10 @@ const CONDITIONS: &[(Provocation, Settings)] = &[
     (Provocation::Twice, &[]),
     ASCII,
 ];
+const INSTRUMENTS: PythonPackages = PythonPackages {
+    purpose: "features",
+    modules: &[("coverage", "coverage>=7.4,<8"), ("psutil", "psutil>=6,<8"), ("radon", "radon>=6,<7")],
+};
 const MOST_STACK_LINES: usize = 8;
 
 fn recognises(project: &Path, execution: &Execution) -> Option<Sign> {
@@ -92,7 +103,13 @@ fn open(site: &Site) -> Result<Box<dyn Runner>> {
          `pip install -e`, or give a --setup that makes an environment"
     );
     let typed_python = interpreter.as_typed_in(project, execution.snapshot.is_some());
+    let instruments = |measuring: &Measuring| {
+        let packages = INSTRUMENTS.provide(|| variables.command(&interpreter.executable, project), || ())?;
+        let edits: BTreeMap<_, _> = measuring.edits.iter().map(|file| (&file.path, &file.counts)).collect();
+        anyhow::Ok(json!({ "packages": packages, "edits": measuring.has_history.then_some(edits) }))
+    };
     Ok(Box::new(Pytest {
+        instruments: execution.measuring.as_ref().map(instruments).transpose()?,
         interpreter,
         typed_python,
         plugin,
@@ -103,6 +120,8 @@ fn open(site: &Site) -> Result<Box<dyn Runner>> {
 }
 
 struct Pytest {
+    /// What the plugin needs for a measured run.
+    instruments: Option<Value>,
     interpreter: Interpreter,
     typed_python: String,
     plugin: PathBuf,
@@ -187,6 +206,7 @@ impl Runner for Pytest {
                 Some(Twist::Inspected { tests, restore }) => json!({ "tests": tests, "restore": restore }),
                 _ => json!(null),
             },
+            "instruments": self.instruments.as_ref().filter(|_| twist == Some(&Twist::Measured)),
             "copy_of": Some(self.work_tree.as_deref().unwrap_or(stage.project)).filter(|&original| original != stage.folder),
         });
         Ok((

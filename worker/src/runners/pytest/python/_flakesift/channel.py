@@ -29,6 +29,12 @@ class Inspection(TypedDict):
     restore: list[Change]
 
 
+class Instruments(TypedDict):
+    packages: str | None
+    # For each file, how often each of its lines was edited. None if that is not known.
+    edits: dict[str, list[int]] | None
+
+
 class Instructions(TypedDict):
     task: str  # "list", "run", "serve" forks, or "watch" a command whose order pytest decides
     tests: list[str]
@@ -39,6 +45,7 @@ class Instructions(TypedDict):
     copy_of: str | None
     condition: str | None
     inspection: Inspection | None
+    instruments: Instruments | None
 
 
 class Step(TypedDict):

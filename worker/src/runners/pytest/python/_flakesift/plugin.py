@@ -138,6 +138,11 @@ class Driver:
             from .inspecting import inspect
 
             inspect(inspection, asked, self._channel)
+        instruments = self._instructions["instruments"]
+        if instruments:
+            from .measuring import measure
+
+            measure(instruments, session, self._channel)
         self._run(session, asked)
         self._did_its_task = True
         return True

@@ -1,0 +1,1 @@
+"""Learns, scores and explains flakesift's models."""

@@ -1,0 +1,13 @@
+//! Predicts from the features of one run which tests are likely to be flaky. A prediction is never a verdict.
+//!
+//! Learning and SHAP values are left to Python's libraries. Applying a [`model::Model`] needs nothing but this crate.
+
+pub mod dataset;
+pub mod edits;
+pub mod evaluation;
+pub mod learner;
+pub mod model;
+pub mod prediction;
+pub mod recipe;
+pub mod tables;
+mod tree;
