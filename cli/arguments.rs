@@ -52,6 +52,9 @@ pub enum Command {
     /// Repeat the run in a replay file
     #[command(after_help = "Exit status: 1 the test failed; 0 it passed; 2 it could not be run; 130 interrupted.")]
     Replay(Replay),
+    /// Find, verify and show a replacement for a browser test's unstable locator
+    #[command(after_help = "Exit status: 130 interrupted; 2 could not run; 3 there is no verified repair; 0.")]
+    Heal(Box<crate::commands::heal::Arguments>),
     /// Open a dashboard on the store's jobs and history
     Ui(ui::Arguments),
     /// Keep known flaky tests from failing jobs and triage, until a date

@@ -58,6 +58,7 @@ fn main() -> ExitCode {
         Command::Bisect(bisect) => history::bisect::bisect(*bisect),
         Command::Export(export) => history::export::export(&export),
         Command::Project(project) => history::show::project(&project),
+        Command::Heal(heal) => commands::heal::heal(*heal),
         Command::Features(features) => prediction::features::features(*features),
         Command::Model(model) => prediction::model::model(*model),
         Command::Predict(predict) => prediction::predict::predict(*predict),

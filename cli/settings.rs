@@ -54,7 +54,7 @@ pub struct Settings {
     modes: Vec<ScoredMode>,
 
     /// Also run the tests with scarce CPU, pauses, other clocks, time zones and locales, to find rare flakes and their
-    /// causes. It takes two to three times as long
+    /// causes. It at least doubles the time
     #[arg(long, help_heading = WHAT)]
     provoke: bool,
 
@@ -65,6 +65,10 @@ pub struct Settings {
     /// Do not look for the state that polluters leave behind, or for the tests that clean it
     #[arg(long, help_heading = WHAT)]
     no_leaks: bool,
+
+    /// Only flag a browser test's unstable locators, and do not look for their replacements
+    #[arg(long, help_heading = WHAT)]
+    no_heal: bool,
 
     /// A test without a failure is non-flaky when its interval is at most 1 - C wide: 34 runs at 0.9, 71 at 0.95,
     /// 364 at 0.99 [default: 0.95]
@@ -229,8 +233,8 @@ fn list<T>(own: Vec<T>, fallback: Vec<T>) -> Vec<T> {
 
 impl Settings {
     /// The flags that [`Self::shapes_the_search`] is about.
-    pub const SEARCH_FLAGS: [&str; 8] =
-        ["order", "modes", "pin", "rate_width", "shard_time", "provoke", "twice", "no_leaks"];
+    pub const SEARCH_FLAGS: [&str; 9] =
+        ["order", "modes", "pin", "rate_width", "shard_time", "provoke", "twice", "no_leaks", "no_heal"];
     /// Those that choose the tests to judge, and how.
     pub const VERDICT_FLAGS: [&str; 4] = ["target", "confidence", "prior", "fail_on"];
 
@@ -298,6 +302,7 @@ impl Settings {
             provoke: self.provoke || fallback.provoke,
             twice: self.twice || fallback.twice,
             no_leaks: self.no_leaks || fallback.no_leaks,
+            no_heal: self.no_heal || fallback.no_heal,
             confidence: self.confidence.or(fallback.confidence),
             rate_width: self.rate_width.or(fallback.rate_width),
             prior: self.prior.or(fallback.prior),
@@ -350,7 +355,7 @@ impl Settings {
     /// Whether anything is set that has no meaning where the tests only run again in their original order.
     pub fn shapes_the_search(&self) -> bool {
         let has_lists = !(self.modes.is_empty() && self.pin.is_empty());
-        let seeks_causes = self.provoke || self.twice || self.no_leaks;
+        let seeks_causes = self.provoke || self.twice || self.no_leaks || self.no_heal;
         has_lists || seeks_causes || self.order.is_some() || self.rate_width.is_some() || self.shard_time.is_some()
     }
 
@@ -378,6 +383,7 @@ impl Settings {
             provoke: self.provoke,
             twice: self.twice,
             no_leaks: self.no_leaks,
+            heal: self.no_heal.then_some(false),
             limits: self.limits(),
             ..scoring_policy(self.confidence, self.prior)?
         };

@@ -7,9 +7,11 @@ const PUBLIC: [&str; 5] = [
     "flakesift/v1/job_service.proto",
     "flakesift/v1/snapshot.proto",
 ];
-/// Its messages are also the commands' JSON, and so are the others that are named here.
-const AS_JSON: &str = "flakesift/v1/history.proto";
+/// Their messages are also the commands' JSON, and so are the others that are named here.
+const AS_JSON: [&str; 2] = ["flakesift/v1/history.proto", "flakesift/v1/locators.proto"];
 const ALSO_AS_JSON: [&str; 7] = ["BisectResponse", "Counts", "FailureCount", "Job", "Progress", "Revision", "Worker"];
+const LEFT_OUT_IF_UNSET: [&str; 4] =
+    ["FailureCount.locator", "FailureCount.locator_error", "ImportedTest.locators", "TestRecord.locators"];
 const TYPE_ENUM: i32 = 14;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -21,7 +23,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         tonic_prost_build::configure().btree_map(".").bytes(".").boxed(".flakesift.v1.Finding.kind.concluded");
     for (file, message) in all.file.iter().flat_map(|file| file.message_type.iter().map(move |message| (file, message)))
     {
-        if file.name() != AS_JSON && !ALSO_AS_JSON.contains(&message.name()) {
+        if !AS_JSON.contains(&file.name()) && !ALSO_AS_JSON.contains(&message.name()) {
             continue;
         }
         let path = format!(".{}.{}", file.package(), message.name());
@@ -31,6 +33,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             let as_word = format!("#[serde(serialize_with = \"crate::as_word::<{name}, _>\")]");
             builder = builder.field_attribute(format!("{path}.{}", field.name()), as_word);
         }
+    }
+    for field in LEFT_OUT_IF_UNSET {
+        builder = builder
+            .field_attribute(format!(".flakesift.v1.{field}"), r#"#[serde(skip_serializing_if = "Option::is_none")]"#);
     }
     Ok(builder.compile_fds(all)?)
 }

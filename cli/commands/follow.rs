@@ -48,25 +48,34 @@ pub async fn overview_for(delivery: &Delivery, client: &Client, job: &str) -> Re
     Ok(if delivery.needs_overview() { Some(client.overview(job).await?) } else { None })
 }
 
-/// Puts the files that the report's `flakesift replay` commands read where those expect them.
+/// Puts the report's traces, and the files that its `flakesift replay` commands read, where it says that they are.
 pub async fn fetch_replays(client: &Client, report: &Report, project: &Path) {
     let commands = report
         .tests
         .iter()
         .flat_map(|test| test.reproduce.iter().chain(test.conditions.iter().map(|found| &found.reproduce)));
     let files: BTreeSet<&str> = commands.filter_map(|command| command.replay_file.as_deref()).collect();
-    let fetch = async {
+    let fetch = async |files: BTreeSet<&str>, are_traces: bool| {
         // Only a name is taken from the coordinator, so it cannot choose where this command writes.
-        for name in files.iter().filter_map(|file| Path::new(file).strip_prefix(DOWNLOADS).ok()?.file_name()) {
-            let (folder, json) = (project.join(DOWNLOADS), client.replay(&report.job, &name.to_string_lossy()).await?);
+        for name in files.iter().filter_map(|file| Path::new(file).strip_prefix(DOWNLOADS).ok()?.file_name()?.to_str())
+        {
+            let bytes = if are_traces {
+                client.trace(&report.job, name).await?
+            } else {
+                client.replay(&report.job, name).await?.into()
+            };
+            let folder = project.join(DOWNLOADS);
             fs::create_dir_all(&folder)
                 .and_then(|()| fs::write(folder.join(".gitignore"), "*\n"))
-                .and_then(|()| fs::write(folder.join(name), json))
+                .and_then(|()| fs::write(folder.join(name), bytes))
                 .with_context(|| format!("cannot write to {}", folder.display()))?;
         }
         anyhow::Ok(())
     };
-    if let Err(error) = fetch.await {
+    if let Err(error) = fetch(files, false).await {
         output::remark(&format!("The files of the `flakesift replay` commands are missing: {error:#}."));
+    }
+    if let Err(error) = fetch(report.tests.iter().filter_map(|test| test.trace.as_deref()).collect(), true).await {
+        output::remark(&format!("The traces are missing: {error:#}."));
     }
 }

@@ -3,6 +3,7 @@ pub mod cluster;
 pub mod completions;
 pub mod coordinator;
 pub mod follow;
+pub mod heal;
 pub mod replay;
 pub mod run;
 pub mod stored;

@@ -67,6 +67,7 @@ async fn repeat(replay: &Replay, times: u32) -> Result<Exit> {
             launch: Launch::Fresh,
             twist: twist.as_ref(),
             is_drawn: false,
+            wants_snapshots: false,
             isolation: Isolation { overlay: replay.overlay, private_network: replay.private_network },
             slots: vec![0],
             run: run.into(),

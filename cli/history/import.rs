@@ -14,7 +14,7 @@ use crate::{
     arguments::StoreLocation,
     commands::runtime,
     exit::Exit,
-    input::reports::Reports,
+    input::{reports::Reports, traces::Traces},
     output::{self, Destination},
     provenance::{HEADING, Stamp},
     venue::IfMissing,
@@ -22,7 +22,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct Arguments {
-    /// JUnit XML reports of one commit: files, folders or globs; - for standard input
+    /// JUnit XML reports and Playwright traces of one commit: files, folders or globs; - for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 
@@ -46,9 +46,10 @@ pub struct Arguments {
 }
 
 pub fn import(Arguments { files, json, location, stamp, time, worker }: Arguments) -> Result<Exit> {
-    let (reports, all_tests, destination) = (Reports::named(&files)?, json.is_some(), Destination::check(json)?);
+    let (mut reports, all_tests, destination) = (Reports::named(&files)?, json.is_some(), Destination::check(json)?);
     let Home { venue, repository, provenance, .. } = Home::find(&location, &stamp.project, IfMissing::Create)?;
     let provenance = v1::Provenance { revision: Some(stamp.revision(repository.as_ref())?), ..provenance };
+    let traces = Traces::of(&mut reports);
     let first = v1::ImportRequest {
         provenance: Some(provenance.clone()),
         unix_millis: time.map(|time| millis(time.duration_since(UNIX_EPOCH).unwrap_or_default())),
@@ -59,7 +60,8 @@ pub fn import(Arguments { files, json, location, stamp, time, worker }: Argument
     };
     let v1::ImportResponse { files, tests } = runtime()?.block_on(venue.with_client(None, async |client| {
         let rest = reports.chunks().map(|chunks| v1::ImportRequest { chunks, ..v1::ImportRequest::default() });
-        Ok(client.import(tokio_stream::once(first).chain(rest)).await?)
+        let mut imported = client.import(tokio_stream::once(first).chain(rest)).await?;
+        traces.import(client, &provenance.project, &reports, &mut imported.tests).await.map(|()| imported)
     }))?;
     let files = reports.account(files)?;
     let errors = errors_of(&files, "import");

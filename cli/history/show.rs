@@ -61,6 +61,10 @@ pub struct Project {
     #[command(flatten)]
     criteria: CriteriaFlags,
 
+    /// Whether its jobs look for replacements of unstable locators [default: true]
+    #[arg(long, value_name = "BOOL", value_parser = clap::builder::BoolishValueParser::new())]
+    auto_heal: Option<bool>,
+
     #[command(flatten)]
     location: StoreLocation,
 
@@ -100,16 +104,20 @@ pub fn history(History { test, all, commits, criteria, json, reading }: History)
     Ok(Exit::Success)
 }
 
-pub fn project(Project { criteria, location, project }: &Project) -> Result<Exit> {
+pub fn project(&Project { criteria, auto_heal, ref location, ref project }: &Project) -> Result<Exit> {
     let criteria = v1::StabilityCriteria { window: criteria.stability_window, threshold: criteria.stability_threshold };
-    let is_update = criteria != v1::StabilityCriteria::default();
+    let is_update = criteria != v1::StabilityCriteria::default() || auto_heal.is_some();
     let Home { venue, provenance, .. } =
         Home::find(location, project, if is_update { IfMissing::Create } else { IfMissing::Refuse })?;
     let projects = runtime()?.block_on(venue.with_client(None, async |client| {
         Ok(match is_update {
             true => vec![
                 client
-                    .update_project(v1::UpdateProjectRequest { project: provenance.project, criteria: Some(criteria) })
+                    .update_project(v1::UpdateProjectRequest {
+                        project: provenance.project,
+                        criteria: Some(criteria),
+                        auto_heal,
+                    })
                     .await?,
             ],
             false => client.projects().await?,

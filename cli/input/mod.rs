@@ -2,6 +2,7 @@
 
 pub mod order;
 pub mod reports;
+pub mod traces;
 
 use std::{
     fs::File,

@@ -27,6 +27,8 @@ pub struct Reports {
     /// Copies of what can be read only once.
     copies: Vec<TempPath>,
     unreadable: Arc<Mutex<Vec<ImportedFile>>>,
+    /// Playwright's, which were named or found beside the reports.
+    pub traces: Vec<PathBuf>,
 }
 
 impl Reports {
@@ -48,7 +50,30 @@ impl Reports {
             }
         }
         files.retain(|(_, path)| seen.insert(path.clone()));
-        Ok(Self { files: files.into(), ..reports })
+        let is_zip = |(_, path): &mut (String, PathBuf)| {
+            path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("zip"))
+        };
+        let traces = files.extract_if(.., is_zip).map(|(_, path)| path).collect();
+        Ok(Self { files: files.into(), traces, ..reports })
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(|(_, path)| &**path)
+    }
+
+    /// Adds a report that stands for `file`.
+    pub fn add_text(&mut self, file: &Path, report: &str) -> Result<()> {
+        let copy = tempfile::NamedTempFile::new()?.into_temp_path();
+        std::fs::write(&copy, report)?;
+        Arc::make_mut(&mut self.files).push((file.display().to_string(), copy.to_path_buf()));
+        self.copies.push(copy);
+        Ok(())
+    }
+
+    pub fn refuse(&self, file: &Path, error: &anyhow::Error) {
+        let file =
+            ImportedFile { name: file.display().to_string(), error: error.to_string(), ..ImportedFile::default() };
+        self.unreadable.lock().unwrap_or_else(PoisonError::into_inner).push(file);
     }
 
     /// The chunks of one message at a time. It needs a runtime.
@@ -87,7 +112,7 @@ fn copy_of(stream: &Path) -> io::Result<TempPath> {
     Ok(copy.into_temp_path())
 }
 
-/// The XML files in a folder, or what a glob matches.
+/// The XML files and the traces in a folder, or what a glob matches.
 fn expand(word: &Path) -> Result<Vec<PathBuf>> {
     let name = word.to_string_lossy();
     let matched: Vec<PathBuf> = match word.is_dir() {
@@ -103,7 +128,8 @@ fn expand(word: &Path) -> Result<Vec<PathBuf>> {
     {
         let entry = entry.with_context(|| format!("cannot search {name}"))?;
         let is_xml = entry.path().extension().is_some_and(|ending| ending.eq_ignore_ascii_case("xml"));
-        files.extend((entry.path().is_file() && (is_xml || entry.depth() == 0)).then(|| entry.into_path()));
+        let is_trace = entry.file_name().to_str().is_some_and(flakesift_reports::trace::is_file_name);
+        files.extend((entry.path().is_file() && (is_xml || is_trace || entry.depth() == 0)).then(|| entry.into_path()));
     }
     ensure!(!files.is_empty(), "there is no XML file in {name}. Check where the tests write their reports");
     Ok(files)

@@ -7,19 +7,19 @@ use flakesift_core::report::{
     JobState, REFERENCE_ROUNDS, Report, StopCode, TestReport, Verdict, counted, percent, with_commas,
 };
 
-use super::text::{clean, failure, headline, indented, note, row};
+use super::text::{clean, failure, headline, indented, note, repair, row};
 
 /// Of tests that are not flaky. The JSON has them all.
 const MOST_LISTED: usize = 15;
 
 pub fn of(report: &Report, resume: Option<&str>) -> String {
-    let has_block = |test: &TestReport| test.flaky || !test.conditions.is_empty();
+    let has_block = |test: &TestReport| test.flaky || !test.conditions.is_empty() || test.locators.is_some();
     let mut found: Vec<&TestReport> = report.tests.iter().filter(|test| has_block(test)).collect();
     // Those that count come last, where the eye is.
     found.sort_by_key(|test| (test.excuse.is_none(), test.flaky, test.verdict, &test.culprits));
     let mut sections: Vec<String> = found.into_iter().map(|test| block(test, false)).collect();
 
-    let broken = report.with_verdict(Verdict::Broken).map(|test| {
+    let broken = report.with_verdict(Verdict::Broken).filter(|test| !has_block(test)).map(|test| {
         let message = test
             .failures
             .first()
@@ -70,6 +70,7 @@ pub fn block(test: &TestReport, full: bool) -> String {
         out += &row("reproduce", &format!("{}\n{tried}", clean(&reproduce.command)));
         out.extend(reproduce.passing_command.iter().map(|command| row("passes in", &clean(command))));
     }
+    out.extend(test.locators.as_deref().and_then(repair));
     out.extend(test.advice.iter().map(|advice| row("advice", &clean(advice))));
     out.extend(test.caveats().map(|caveat| row("note", caveat)));
     if full || test.verdict == Verdict::Undecided {

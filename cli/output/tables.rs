@@ -74,8 +74,9 @@ pub fn projects(projects: &[Project]) -> String {
             clean(&project.name),
             project.stability_window.to_string(),
             project.stability_threshold.to_string(),
+            project.auto_heal.to_string(),
             clean(&project.url),
         ]
     };
-    table(["PROJECT", "STABILITY WINDOW", "THRESHOLD", "URL"], projects.iter().map(cells))
+    table(["PROJECT", "STABILITY WINDOW", "THRESHOLD", "AUTO-HEAL", "URL"], projects.iter().map(cells))
 }

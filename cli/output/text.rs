@@ -1,7 +1,7 @@
 //! Small pieces of text that several outputs share.
 
 use console::{StyledObject, style};
-use flakesift_core::report::{TestReport, Verdict};
+use flakesift_core::report::{Locators, TestReport, Verdict};
 pub use flakesift_core::report::{clean, duration};
 pub use flakesift_pages::text::labels;
 use flakesift_pages::text::plain;
@@ -45,4 +45,18 @@ fn label(test: &TestReport) -> StyledObject<&'static str> {
 /// A labelled row of a test's block.
 pub fn row(label: &str, text: &str) -> String {
     format!("  {} {}\n", style(format!("{label:<10}")).dim(), text.replace('\n', &format!("\n{:13}", "")))
+}
+
+/// As rows of a test's block.
+pub fn locators(found: &Locators) -> String {
+    found.reasons().into_iter().map(|(label, lines)| row(label, &lines.join("\n"))).chain(repair(found)).collect()
+}
+
+pub fn repair(found: &Locators) -> Option<String> {
+    let coloured = |line: &str| match line.chars().next() {
+        Some('+') => style(line).green().to_string(),
+        Some('-') => style(line).red().to_string(),
+        _ => line.to_owned(),
+    };
+    Some(row("repair", &plain(&found.diff()?).lines().map(coloured).collect::<Vec<_>>().join("\n")))
 }

@@ -67,6 +67,13 @@ impl Client {
         list_flaky_tests: ListFlakyTestsRequest => ListFlakyTestsResponse,
     }
 
+    pub async fn import_snapshots(
+        &self,
+        request: v1::ImportSnapshotsRequest,
+    ) -> Result<v1::ImportSnapshotsResponse, Error> {
+        self.call(|| async { self.history_service().import_snapshots(request.clone()).await }).await
+    }
+
     pub async fn bisect(&self, request: v1::BisectRequest) -> Result<v1::BisectResponse, Error> {
         self.call(|| async { self.history_service().bisect(request.clone()).await }).await
     }

@@ -138,6 +138,12 @@ impl Client {
         }
     }
 
+    /// The content of a test's `trace`.
+    pub async fn trace(&self, job: &str, trace: &str) -> Result<Vec<u8>, Error> {
+        let request = v1::GetTraceRequest { job: job.into(), trace: trace.into() };
+        Ok(self.call(|| async { self.job_service().get_trace(request.clone()).await }).await?.zip.into())
+    }
+
     /// The content of a test's `replay_file`.
     pub async fn replay(&self, job: &str, replay_file: &str) -> Result<String, Error> {
         let request = v1::GetReplayRequest { job: job.into(), replay_file: replay_file.into() };

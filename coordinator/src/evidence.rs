@@ -1,6 +1,10 @@
 //! What a job's report is made from, and how its planner is rebuilt from the store.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use flakesift_core::{
     cluster::Allotment,
@@ -147,9 +151,16 @@ impl Evidence {
 
     pub fn report(&self, store: &Store, planner: Option<&Planner>, cut: &Cut) -> Report {
         let Some(planner) = planner else { return self.report_without_tests(None, cut) };
-        planner.report(&self.id.to_string(), cut, &self.uncollected, &mut |test, run| {
-            self.replay(store, planner.suite(), test, run)
-        })
+        let replay = &mut |test, run: &_| self.replay(store, planner.suite(), test, run);
+        let mut report = planner.report(&self.id.to_string(), cut, &self.uncollected, replay);
+        let is_traced = planner.suite().abilities().takes_snapshots;
+        for (test, own) in
+            planner.judged().into_iter().zip(&mut report.tests).filter(|(_, own)| is_traced && own.has_failed())
+        {
+            own.trace =
+                Some(self.trace_file(store, test)).filter(|file| file.exists()).map(|file| self.for_user(&file));
+        }
+        report
     }
 
     pub fn report_without_tests(&self, planner: Option<&Planner>, cut: &Cut) -> Report {
@@ -211,24 +222,38 @@ impl Evidence {
         planner.test_report(test, &Cut::StillRunning, &mut |test, run| self.replay(store, planner.suite(), test, run))
     }
 
-    /// Writes a replay file, and gives its command and its path. A client puts that of a snapshot in its project.
+    /// Writes a replay file, and gives its command and its path.
     fn replay(&self, store: &Store, suite: &Suite, test: TestIx, run: &RunSpec) -> (String, String) {
-        let replay = Replay::of(&self.spec, suite, test, run);
-        let snapshot = self.spec.execution.as_ref().and_then(|execution| execution.snapshot.as_ref());
-        // The project may have a local job of the same number.
-        let mark = snapshot.map(|snapshot| format!("-{:.8}", snapshot.sha256)).unwrap_or_default();
         let condition = run.provocation().map(|provocation| format!("-{}", provocation.name())).unwrap_or_default();
-        let name = format!("{}-{}{condition}{mark}.json", self.id, test.0);
-        let path = store.replay_folder().join(&name);
-        if let Err(error) = replay.write(&path) {
+        let path = self.file(store, test, &condition, "json");
+        if let Err(error) = Replay::of(&self.spec, suite, test, run).write(&path) {
             tracing::warn!(path = %path.display(), %error, "cannot write a replay file");
         }
-        let (program, file) = match snapshot {
-            Some(_) => ("flakesift", format!("{}/{name}", crate::replay::DOWNLOADS)),
-            None => {
-                (&*self.program, path.strip_prefix(&replay.project_dir).unwrap_or(&path).to_string_lossy().into_owned())
-            }
-        };
+        let (program, file) =
+            (if self.snapshot().is_some() { "flakesift" } else { &self.program }, self.for_user(&path));
         (shlex::try_join([program, "replay", &file]).unwrap_or_default(), file)
+    }
+
+    pub fn trace_file(&self, store: &Store, test: TestIx) -> PathBuf {
+        self.file(store, test, "-trace", "zip")
+    }
+
+    fn snapshot(&self) -> Option<&v1::Digest> {
+        self.spec.execution.as_ref()?.snapshot.as_ref()
+    }
+
+    fn file(&self, store: &Store, test: TestIx, kind: &str, ending: &str) -> PathBuf {
+        // The project may have a local job of the same number.
+        let mark = self.snapshot().map(|snapshot| format!("-{:.8}", snapshot.sha256)).unwrap_or_default();
+        store.replay_folder().join(format!("{}-{}{kind}{mark}.{ending}", self.id, test.0))
+    }
+
+    /// From the project's folder. A client puts the files of a job on a snapshot there.
+    fn for_user(&self, file: &Path) -> String {
+        let project = self.spec.execution.as_ref().map_or("", |execution| &execution.project_dir);
+        match self.snapshot() {
+            Some(_) => format!("{}/{}", crate::replay::DOWNLOADS, file.file_name().unwrap_or_default().display()),
+            None => file.strip_prefix(project).unwrap_or(file).to_string_lossy().into_owned(),
+        }
     }
 }

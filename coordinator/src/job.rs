@@ -15,6 +15,7 @@ use flakesift_proto::{
 use tokio::sync::watch;
 
 use crate::{
+    browser::Keeper,
     evidence::Evidence,
     store::{Claim, Store},
 };
@@ -31,6 +32,7 @@ pub struct View {
 
 pub struct Job {
     pub evidence: Evidence,
+    pub keeper: Keeper,
     pub unsaved: Vec<RunRecord>,
     /// Why some of its runs could not be stored.
     pub store_failure: Option<String>,
@@ -43,7 +45,15 @@ pub struct Job {
 impl Job {
     pub fn new(evidence: Evidence, job: v1::Job, claim: Claim) -> Self {
         let view = watch::Sender::new(View { job, findings: Vec::new() });
-        Self { evidence, unsaved: Vec::new(), store_failure: None, view, progress_due: Instant::now(), _claim: claim }
+        Self {
+            evidence,
+            keeper: Keeper::default(),
+            unsaved: Vec::new(),
+            store_failure: None,
+            view,
+            progress_due: Instant::now(),
+            _claim: claim,
+        }
     }
 
     pub fn describe(&self) -> v1::Job {

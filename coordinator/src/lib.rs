@@ -1,5 +1,6 @@
 //! Runs flakesift's jobs: plans their runs, leases those to workers over gRPC, and stores every result.
 
+mod browser;
 mod engine;
 mod evidence;
 mod history;

@@ -9,6 +9,7 @@ pub mod features;
 pub mod gate;
 pub mod history;
 mod investigate;
+pub mod locators;
 pub mod observed;
 pub mod order;
 pub mod outcome;

@@ -32,6 +32,8 @@ pub struct Policy {
     pub twice: bool,
     /// Do not look for what culprits leave behind, or for cleaners.
     pub no_leaks: bool,
+    /// Whether to repair unstable locators. Unset, that is the project's choice, and by default yes.
+    pub heal: Option<bool>,
     /// Make one instrumented run, and judge nothing.
     pub only_measures: bool,
     pub limits: Limits,
@@ -104,6 +106,7 @@ impl Default for Policy {
             provoke: false,
             twice: false,
             no_leaks: false,
+            heal: None,
             only_measures: false,
             limits: Limits::default(),
         }

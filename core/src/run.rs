@@ -4,11 +4,12 @@ use std::{collections::HashSet, time::Duration};
 
 use crate::{
     features::Features,
+    locators::{Replacement, TestSnapshots},
     order::Order,
     outcome::{Failure, Mode, Status},
     provocation::Provocation,
     random::Seeds,
-    report::Change,
+    report::{Change, Edit},
     suite::{ModuleIx, Suite, TestIx},
 };
 
@@ -124,14 +125,23 @@ pub enum Twist {
     },
     /// The tests are instrumented, for their features.
     Measured,
+    /// A browser test waits for its elements several times as long.
+    Patient,
+    /// The source is edited first.
+    Repaired(Vec<Replacement>),
 }
 
 impl Twist {
     pub fn provocation(&self) -> Option<Provocation> {
         match self {
             Self::Provoked(provocation) | Self::Placebo(provocation) => Some(*provocation),
-            Self::Inspected { .. } | Self::Measured => None,
+            Self::Inspected { .. } | Self::Measured | Self::Patient | Self::Repaired(_) => None,
         }
+    }
+
+    /// What a test's timeout is multiplied by.
+    pub fn slowdown(&self) -> u32 {
+        if *self == Self::Patient { 6 } else { self.provocation().map_or(1, Provocation::slowdown) }
     }
 }
 
@@ -156,6 +166,11 @@ impl RunSpec {
     /// Whether the result should give every test's duration. Later runs leave them out to stay small.
     pub fn wants_durations(&self) -> bool {
         matches!(self.purpose, Purpose::Baseline { .. })
+    }
+
+    /// Whether tests that pass should give their snapshots too.
+    pub fn wants_snapshots(&self) -> bool {
+        self.wants_durations() || matches!(self.twist, Some(Twist::Patient | Twist::Repaired(_)))
     }
 }
 
@@ -217,6 +232,11 @@ pub struct RunResult {
     pub changes: Vec<Change>,
     /// For [`Twist::Measured`]: by position, as far as the runner gave any.
     pub features: Vec<Features>,
+    pub snapshots: Vec<TestSnapshots>,
+    /// For [`Twist::Repaired`]. Empty unless every replacement could be made.
+    pub edits: Vec<Edit>,
+    /// The framework's own files on failures. They are kept apart from the matrix.
+    pub traces: Vec<(TestIx, Vec<u8>)>,
 }
 
 /// A row of the matrix.

@@ -1,6 +1,6 @@
 //! The tests of a job, and what limits the orders that they can run in.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
 use crate::provocation::Provocations;
 
@@ -91,6 +91,10 @@ pub struct Abilities {
     pub inspects_files: bool,
     /// It also sees the process's own state. Otherwise the tests after it get a new process.
     pub inspects_memory: bool,
+    /// Its runs give the pages that their locators met.
+    pub takes_snapshots: bool,
+    /// The longest that the framework itself lets a test take. Zero if it sets no limit.
+    pub own_timeout: Duration,
 }
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]

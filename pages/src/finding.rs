@@ -2,11 +2,12 @@
 
 use flakesift_core::{
     outcome::Mode,
-    report::{Kind, Orders, Sketch, TestReport, Verdict, clean, counted, with_commas},
+    report::{Cause, Kind, Orders, Sketch, TestReport, Verdict, clean, counted, with_commas},
 };
 use maud::{Markup, html};
 
 use crate::{
+    locators,
     parts::{command, linked},
     text::{capitalised, of_failure, plain},
 };
@@ -32,7 +33,10 @@ pub fn meaning(test: &TestReport) -> &'static str {
 
 /// "polluter test_a", for a row of a list.
 pub fn blame_line(test: &TestReport) -> Markup {
-    html! { @if let Some((label, lines)) = test.blame() { div.aside { (label) " " bdi { (lines.join(", ")) } } } }
+    html! {
+        @if let Some((label, lines)) = test.blame().filter(|_| test.cause != Some(Cause::Locator)) { div.aside { (label) " " bdi { (lines.join(", ")) } } }
+        (locators::line(test.locators.as_deref()))
+    }
 }
 
 pub fn facts(test: &TestReport, link: Link) -> Markup {
@@ -50,6 +54,7 @@ pub fn facts(test: &TestReport, link: Link) -> Markup {
                 }
             }
             @for (label, lines) in test.reasons() { dt { (capitalised(label)) } dd { @for line in lines { div { bdi { (line) } } } } }
+            @if let Some(found) = &test.locators { (locators::repair(found, &test.id)) }
             @if let Some(advice) = &test.advice { dt { "Advice" } dd { (clean(advice)) } }
             dt { "Failed" }
             dd {

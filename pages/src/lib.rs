@@ -6,6 +6,7 @@ mod charts;
 pub mod dashboard;
 mod finding;
 mod job;
+mod locators;
 mod parts;
 pub mod prediction;
 pub mod reports;

@@ -79,6 +79,10 @@ impl Form<19> for FeatureRows {
         Ok(example)
     }
 
+    fn is_telling(example: &Example) -> bool {
+        example.features != Features::default()
+    }
+
     fn add(&mut self, example: Example) -> Result<()> {
         self.0.add(example)
     }
@@ -94,6 +98,10 @@ impl Form<3> for VerdictRows {
 
     fn parse([test, verdict, project]: &Cells<3>) -> Result<Example> {
         named(test, project, verdict)
+    }
+
+    fn is_telling(example: &Example) -> bool {
+        example.verdict.is_some()
     }
 
     fn add(&mut self, example: Example) -> Result<()> {
@@ -123,7 +131,7 @@ fn named(test: &str, project: &str, verdict: &str) -> Result<Example> {
     let test = trimmed(test);
     // That kept a spreadsheet from taking it for a formula.
     let id = test.strip_prefix('\'').filter(|rest| rest.trim_start().starts_with(['=', '+', '-', '@'])).unwrap_or(test);
-    ensure!(!id.is_empty(), "the test is missing");
+    ensure!(!id.is_empty() && !id.starts_with("```"), "the test is missing");
     let verdict = match &*key(verdict) {
         gap if is_gap(gap) => None,
         "nonflaky" | "notflaky" => Some(Verdict::NonFlaky),
@@ -144,7 +152,7 @@ fn number(cell: &str, feature: Feature) -> Result<Option<f64>> {
     let text = trimmed(cell).replace([' ', '\u{a0}', '\u{202f}', '\''], "");
     let only_groups = |mark| text.split(mark).skip(1).all(|group| group.len() == 3) && !text.starts_with('0');
     let decimal_mark = text.rfind([',', '.']).map(|at| &text[at..=at]).filter(|&mark| {
-        let is_grouping = text.matches(mark).count() > 1 || mark == "," && feature.is_count();
+        let is_grouping = text.matches(mark).count() > 1 || (feature.is_count() && !text.ends_with(".000"));
         !(is_grouping && only_groups(mark))
     });
     let plain = match decimal_mark {
@@ -178,6 +186,21 @@ mod tests {
             assert_eq!(features(saved.as_bytes())?, clean, "{saved}");
         }
         Ok(())
+    }
+
+    #[test]
+    fn a_count_has_no_fraction_so_its_point_groups_digits() -> Result<()> {
+        let read = [("94.208", Feature::MaxMemory), ("94.000", Feature::MaxMemory), ("94.208", Feature::ExecutionTime)];
+        let read = read.into_iter().map(|(cell, feature)| number(cell, feature)).collect::<Result<Vec<_>>>()?;
+        assert_eq!(read, [94_208.0, 94.0, 94.208].map(Some));
+        Ok(())
+    }
+
+    #[test]
+    fn a_cell_may_have_several_lines_but_no_row() {
+        let read = |inside: &str| verdicts(format!("test,verdict,culprit\na,od,\"b\n{inside}\"\n").as_bytes());
+        assert_eq!(read("c").ok().map(|rows| rows.len()), Some(1));
+        assert!(read("c,nod,").is_err());
     }
 
     #[test]

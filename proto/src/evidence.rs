@@ -23,14 +23,14 @@ impl From<v1::Arm> for Arm {
 }
 
 impl From<FailureCount> for v1::FailureCount {
-    fn from(FailureCount { error_type, message, count }: FailureCount) -> Self {
-        Self { r#type: error_type, message, count }
+    fn from(FailureCount { error_type, message, count, locator, locator_error }: FailureCount) -> Self {
+        Self { r#type: error_type, message, count, locator, locator_error: locator_error.map(word) }
     }
 }
 
 impl From<v1::FailureCount> for FailureCount {
-    fn from(v1::FailureCount { r#type, message, count }: v1::FailureCount) -> Self {
-        Self { error_type: r#type, message, count }
+    fn from(v1::FailureCount { r#type, message, count, locator, locator_error }: v1::FailureCount) -> Self {
+        Self { error_type: r#type, message, count, locator, locator_error: locator_error.and_then(meaning) }
     }
 }
 

@@ -11,6 +11,7 @@ use flakesift_core::{
         triage::{Judgement, Triage},
     },
     outcome::{Mode, Side, Status, Tally},
+    report::FailureCount,
 };
 
 use crate::{encode_mode, encode_status, encode_verdict, paired_enums, v1};
@@ -97,10 +98,8 @@ impl v1::CommitResults {
 fn failures(commit: AtCommit) -> Vec<v1::FailureCount> {
     let mut results = commit.results(Level::Message);
     results.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
-    let failure = |(entry, count): (&Entry, u32)| {
-        let raw = entry.fault.as_ref()?.raw.clone();
-        Some(v1::FailureCount { r#type: raw.error_type, message: raw.message, count })
-    };
+    let failure =
+        |(entry, count): (&Entry, u32)| Some(FailureCount::new(entry.fault.as_ref()?.raw.clone(), count).into());
     results.into_iter().filter_map(failure).take(MOST_FAILURES).collect()
 }
 
@@ -166,6 +165,7 @@ impl v1::TestRecord {
             commits: shown.iter().enumerate().map(results).collect(),
             signatures: signatures(history),
             changes: changes(&changes::changes(&changes::table(searched), 1), searched),
+            locators: None,
         }
     }
 }
@@ -182,6 +182,7 @@ impl v1::ImportedTest {
             skipped,
             distinct,
             failures,
+            locators: None,
         })
     }
 }

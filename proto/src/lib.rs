@@ -5,7 +5,9 @@ mod features;
 mod history;
 mod job;
 mod listing;
+mod locators;
 mod overview;
+mod pages;
 mod report;
 mod run;
 

@@ -33,6 +33,8 @@ impl worker::Listing {
             provocations: self.provocations.iter().cloned().filter_map(crate::report::meaning).collect(),
             inspects_files: self.inspects_files,
             inspects_memory: self.inspects_memory,
+            takes_snapshots: self.takes_snapshots,
+            own_timeout: std::time::Duration::from_millis(self.own_timeout_millis),
         };
         let pins = self.pins.iter().map(pin).collect::<Result<_, _>>()?;
         Suite::new(self.tests.iter().map(test).collect(), self.modules.clone(), pins, abilities)
@@ -59,6 +61,8 @@ impl worker::Listing {
             provocations,
             inspects_files,
             inspects_memory,
+            takes_snapshots,
+            own_timeout,
         } = suite.abilities();
         Self {
             tests: suite.tests().iter().map(test).collect(),
@@ -74,6 +78,8 @@ impl worker::Listing {
             provocations: provocations.iter().map(|provocation| provocation.name()).collect(),
             inspects_files,
             inspects_memory,
+            own_timeout_millis: crate::millis(own_timeout),
+            takes_snapshots,
             ..self
         }
     }

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use flakesift_core::{
+    locators::TestSnapshots,
     order::{Draw, Order, Pattern},
     outcome::{Failure, Status},
     random::Seeds,
@@ -92,6 +93,10 @@ impl From<&RunSpec> for worker::RunSpec {
             twist: spec.twist.clone().map(|twist| match twist {
                 Twist::Provoked(provocation) => run_spec::Twist::Provoked(provocation.name()),
                 Twist::Placebo(provocation) => run_spec::Twist::Placebo(provocation.name()),
+                Twist::Patient => run_spec::Twist::Patient(true),
+                Twist::Repaired(all) => run_spec::Twist::Repaired(worker::Repair {
+                    replacements: all.into_iter().map(Into::into).collect(),
+                }),
                 Twist::Measured => run_spec::Twist::Measured(true),
                 Twist::Inspected { tests, restore } => run_spec::Twist::Inspected(worker::Inspection {
                     tests,
@@ -140,6 +145,10 @@ impl TryFrom<worker::RunSpec> for RunSpec {
         let provocation = |name| meaning(name).ok_or_else(|| InvalidMessage::unknown("condition"));
         let twist = match wire.twist {
             None => None,
+            Some(run_spec::Twist::Patient(_)) => Some(Twist::Patient),
+            Some(run_spec::Twist::Repaired(repair)) => {
+                Some(Twist::Repaired(repair.replacements.into_iter().map(Into::into).collect()))
+            }
             Some(run_spec::Twist::Measured(_)) => Some(Twist::Measured),
             Some(run_spec::Twist::Provoked(name)) => Some(Twist::Provoked(provocation(name)?)),
             Some(run_spec::Twist::Placebo(name)) => Some(Twist::Placebo(provocation(name)?)),
@@ -182,6 +191,11 @@ impl From<RunResult> for worker::RunResult {
         let exception = |Exception { position, status, failure: Failure { error_type, message }, in_framework }| {
             worker::Exception { position, status: encode_status(status), error_type, message, in_framework }
         };
+        let snapshots = |TestSnapshots { test, is_recalled, snapshots }| worker::TestSnapshots {
+            test: test.0,
+            is_recalled,
+            snapshots: Some(snapshots.into()),
+        };
         Self {
             reordered: result.reordered.as_deref().map(positions),
             reached: result.reached,
@@ -196,6 +210,9 @@ impl From<RunResult> for worker::RunResult {
             command: result.command,
             changes: result.changes.into_iter().map(Into::into).collect(),
             features: result.features.into_iter().map(Into::into).collect(),
+            snapshots: result.snapshots.into_iter().map(snapshots).collect(),
+            edits: result.edits.into_iter().map(Into::into).collect(),
+            traces: result.traces.into_iter().map(|(test, zip)| (test.0, zip.into())).collect(),
         }
     }
 }
@@ -212,6 +229,11 @@ impl TryFrom<worker::RunResult> for RunResult {
                 in_framework,
             })
         };
+        let snapshots = |worker::TestSnapshots { test, is_recalled, snapshots }| TestSnapshots {
+            test: TestIx(test),
+            is_recalled,
+            snapshots: snapshots.unwrap_or_default().into(),
+        };
         Ok(Self {
             reordered: wire.reordered.map(tests),
             reached: wire.reached,
@@ -226,6 +248,9 @@ impl TryFrom<worker::RunResult> for RunResult {
             command: wire.command,
             changes: wire.changes.into_iter().map(Into::into).collect(),
             features: wire.features.into_iter().map(Into::into).collect(),
+            snapshots: wire.snapshots.into_iter().map(snapshots).collect(),
+            edits: wire.edits.into_iter().map(Into::into).collect(),
+            traces: wire.traces.into_iter().map(|(test, zip)| (TestIx(test), zip.into())).collect(),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Reads the test reports of other tools: JUnit XML, TAP and tables of outcomes.
+//! Reads the test reports of other tools: JUnit XML, TAP, tables of outcomes and Playwright's traces.
 
 pub mod identity;
 pub mod junit;
@@ -6,6 +6,7 @@ pub mod matrix;
 pub mod table;
 pub mod tap;
 pub mod text;
+pub mod trace;
 
 /// One execution of a test, as a report tells it.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -28,6 +28,11 @@ pub trait Form<const N: usize> {
 
     fn parse<'a>(cells: &'a Cells<N>) -> Result<Self::Row<'a>>;
     fn add(&mut self, row: Self::Row<'_>) -> Result<()>;
+
+    /// Whether a line inside a quoted cell that reads as this row can be no ordinary text.
+    fn is_telling(_: &Self::Row<'_>) -> bool {
+        true
+    }
 }
 
 /// `source` must be UTF-8, or else what Windows saves.
@@ -197,7 +202,7 @@ fn add_record<const N: usize, F: Form<N>>(record: &csv::ByteRecord, header: &Hea
             table_reader(line, header.delimiter)
                 .into_byte_records()
                 .flatten()
-                .any(|inner| F::parse(&cells_of(&inner, header)).is_ok())
+                .any(|inner| F::parse(&cells_of(&inner, header)).is_ok_and(|row| F::is_telling(&row)))
         };
         ensure!(!swallowed.any(is_a_row), "a quote is not closed, so the rows after it would be lost");
     }
@@ -214,7 +219,7 @@ fn add_record<const N: usize, F: Form<N>>(record: &csv::ByteRecord, header: &Hea
         }
         // Files that were joined repeat their header.
         Err(_) if (0..F::REQUIRED).all(is_heading) => Ok(()),
-        Err(_) if record.get(0).is_some_and(|first| first.starts_with(b"#")) => Ok(()),
+        Err(_) if record.get(0).is_some_and(|first| first.starts_with(b"#") || first.starts_with(b"```")) => Ok(()),
         Err(error) => Err(error),
     }
 }

@@ -7,4 +7,6 @@ pub mod job;
 pub mod marking;
 pub mod model;
 pub mod plot;
+pub mod redesigns;
+pub mod similo;
 pub mod study;

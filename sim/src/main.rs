@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use flakesift_core::order::Pattern;
-use flakesift_sim::{bisection::Range, datasets, job::Job, marking::Marks, plot::Plot, study::Study};
+use flakesift_sim::{bisection::Range, datasets, job::Job, marking::Marks, plot::Plot, redesigns, study::Study};
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 
@@ -24,6 +24,9 @@ struct Arguments {
     /// Take failure rates from a CSV file of project, test, failures and passes, rather than generate them
     #[arg(long, value_name = "FILE")]
     failure_rates: Option<PathBuf>,
+    /// For the part `locators`: JSON Lines of sites, with old elements and the candidates on the new page
+    #[arg(long, value_name = "FILE")]
+    sites: Option<PathBuf>,
     #[arg(long, default_value_t = 1)]
     seed: u64,
     /// Multiplies the number of jobs
@@ -38,6 +41,7 @@ enum Part {
     Orders,
     Shards,
     Bisect,
+    Locators,
 }
 
 struct Simulation {
@@ -59,6 +63,7 @@ fn main() -> Result<()> {
             Part::Orders => simulation.orders()?,
             Part::Shards => simulation.shards()?,
             Part::Bisect => simulation.bisect(),
+            Part::Locators => simulation.locators()?,
         }
         println!();
     }
@@ -74,6 +79,24 @@ fn header(titles: &[&str]) {
 }
 
 impl Simulation {
+    fn locators(&self) -> Result<()> {
+        let Some(file) = &self.arguments.sites else {
+            println!("The part `locators` needs --sites.");
+            return Ok(());
+        };
+        let all = redesigns::compare(&read(file, redesigns::sites)?);
+        header(&[&format!("Of {} elements", all.cases), "Right", "Wrong", "Abstained"]);
+        for (name, redesigns::Picks { right, wrong }) in [
+            ("Similo", all.similo),
+            ("flakesift, made to answer", all.always),
+            ("flakesift", all.when_sure),
+            ("flakesift, with the right element removed", all.when_removed),
+        ] {
+            println!("| {name} | {right} | {wrong} | {} |", all.cases - right - wrong);
+        }
+        Ok(())
+    }
+
     fn bisect(&self) {
         header(&["Among 500 commits", "Right", "Runs", "Fewer than 30 at each commit", "Visits to a commit"]);
         let flake = |rate| Range::with_flake(500, rate);

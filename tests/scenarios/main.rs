@@ -12,6 +12,7 @@ mod errors;
 mod forks;
 mod history;
 mod interruption;
+mod locators;
 mod misbehaviour;
 mod plugins;
 mod prediction;

@@ -1,11 +1,12 @@
 //! What a test process tells the worker: one JSON object to a line, on the file descriptor [`CHANNEL_FD`].
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use flakesift_core::{
     features::Feature,
+    locators::Snapshot,
     outcome::{Failure, Status},
-    report::Change,
+    report::{Change, Edit},
 };
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +41,10 @@ pub enum Event {
     Note {
         note: String,
     },
+    /// Listing only: the longest that the framework itself lets a test take.
+    OwnTimeout {
+        millis: u64,
+    },
 
     Uncollected {
         module: String,
@@ -60,6 +65,18 @@ pub enum Event {
     /// In a measured run: those of the running test.
     Features {
         values: BTreeMap<Feature, f64>,
+    },
+    /// Those of the running test.
+    Snapshots {
+        snapshots: Vec<Snapshot>,
+    },
+    /// The framework's own file on the running test's failure, in a folder that the worker sees too.
+    Trace {
+        file: PathBuf,
+    },
+    /// What a repair has changed in the source.
+    Edited {
+        edits: Vec<Edit>,
     },
     End(Ending),
     /// Something that several tests share is being torn down. `so_far` is how the running test has ended, if it has.

@@ -58,6 +58,8 @@ pub struct Request<'a> {
     pub twist: Option<&'a Twist>,
     /// The order was drawn at random, so another would do if the runner cannot keep it.
     pub is_drawn: bool,
+    /// Also of the browser tests that pass.
+    pub wants_snapshots: bool,
     pub isolation: Isolation,
     /// One copy runs in each of these slots.
     pub slots: Vec<u32>,
@@ -198,6 +200,7 @@ impl Executor {
             launch: request.launch,
             twist: request.twist,
             is_drawn: request.is_drawn,
+            wants_snapshots: request.wants_snapshots,
             is_in_original_order: asked.is_sorted(),
             // A quick test could otherwise be over before the strain begins.
             gated: request.slots.len() > 1 || arrangement.strain.is_some(),

@@ -3,6 +3,7 @@
 //! The worker starts its own executable as the sandbox's helper and as a driver, so a program that embeds it must call
 //! [`run_if_asked`] first thing in `main`.
 
+mod attachments;
 mod conditions;
 mod driver;
 mod event;

@@ -10,6 +10,7 @@ use flakesift_core::{
 
 use crate::{
     Pulse,
+    attachments::Attachments,
     event::{Anchor, Ending, Event, Reported, shortened},
     sandbox::Exit,
 };
@@ -64,6 +65,8 @@ pub struct Transcript {
     running: Option<Running>,
     /// It ran a test that was not asked for, so no context is what it seems.
     strayed: bool,
+    own_timeout: Duration,
+    attachments: Attachments,
     result: RunResult,
     pulse: Pulse,
 }
@@ -86,6 +89,8 @@ impl Transcript {
             order: Vec::new(),
             running: None,
             strayed: false,
+            own_timeout: Duration::ZERO,
+            attachments: Attachments::default(),
             result: RunResult::default(),
             pulse: Pulse::default(),
         }
@@ -174,6 +179,17 @@ impl Transcript {
                     self.result.features.push(values.into_iter().collect());
                 }
             }
+            Event::OwnTimeout { millis } => self.own_timeout = Duration::from_millis(millis),
+            Event::Snapshots { snapshots } => self
+                .order
+                .last()
+                .into_iter()
+                .zip([snapshots])
+                .for_each(|(&test, own)| self.attachments.add_snapshots(test, own)),
+            Event::Trace { file } => {
+                self.order.last().into_iter().for_each(|&test| self.attachments.add_trace(test, &file))
+            }
+            Event::Edited { edits } => self.result.edits = edits,
             Event::End(ending) => {
                 let in_framework = ending.status == Reported::BrokeDown;
                 // Its time has so far been counted as loading.
@@ -209,6 +225,7 @@ impl Transcript {
         if self.too_many_tests > 0 {
             return Some(Err(InvalidSuite::TooLarge(self.tests.len() + self.too_many_tests)));
         }
+        let abilities = Abilities { own_timeout: self.own_timeout, ..abilities };
         let suite = self.was_ready.then(|| Suite::new(self.tests, self.modules, self.pins, abilities))?;
         Some(suite.map(|suite| (suite, self.result.incidents)))
     }
@@ -238,7 +255,7 @@ impl Transcript {
             self.result.reordered =
                 Some(self.order.iter().copied().chain(unstarted).map(|position| asked[position]).collect());
         }
-        RunResult { wall, ..self.result }
+        self.attachments.put_into(RunResult { wall, ..self.result }, asked)
     }
 
     fn end_loading(&mut self, at: Duration) {

@@ -5,7 +5,7 @@ use flakesift_core::report::counted;
 use flakesift_proto::v1;
 
 use super::{failed_of, name_of};
-use crate::output::text::{clean, note};
+use crate::output::text::{clean, locators, note};
 
 const MOST_LISTED: usize = 20;
 
@@ -21,6 +21,7 @@ pub fn summary(provenance: &v1::Provenance, files: &[v1::ImportedFile], tests: &
     for test in failing.iter().take(MOST_LISTED) {
         let label = if test.flaky { style("flaky ").yellow() } else { style("failed").magenta() };
         lines.push(format!("{}  {}  (failed {})", label.bold(), clean(&test.id), failed_of(tally(test))));
+        lines.extend(test.locators.clone().map(|found| locators(&found.into()).trim_end().to_owned()));
     }
     lines.extend((failing.len() > MOST_LISTED).then(|| format!("and {} more", failing.len() - MOST_LISTED)));
     let problems =

@@ -37,6 +37,7 @@ pub fn of(test: &v1::TestRecord, commits: usize) -> String {
         "failed",
         &format!("{} at {}{flaky}", failed_of(test.ordinary), counted(test.total_commits, "commit")),
     );
+    text.extend(test.locators.clone().map(|found| crate::output::text::locators(&found.into())));
     text += &listed("changes", test.changes[test.changes.len().saturating_sub(MOST_CHANGES)..].iter().map(change));
     text += &listed("failures", test.signatures.iter().take(MOST_SIGNATURES).map(signature));
 

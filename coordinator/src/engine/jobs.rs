@@ -17,7 +17,7 @@ use super::Engine;
 use crate::{
     Error,
     evidence::Evidence,
-    history::change,
+    history::{change, provenance_of},
     invalid,
     job::Job,
     store::{Claim, JobId},
@@ -26,7 +26,11 @@ use crate::{
 const MOST_UNSTORED: usize = 8;
 
 impl Engine {
-    pub fn submit(&mut self, spec: JobSpec, idempotency_key: &str) -> Result<v1::Job, Error> {
+    pub fn submit(&mut self, mut spec: JobSpec, idempotency_key: &str) -> Result<v1::Job, Error> {
+        let name = provenance_of(&spec)?.project;
+        if self.store.projects()?.iter().any(|project| project.name == name && !project.auto_heal) {
+            spec.policy.get_or_insert_default().heal.get_or_insert(false);
+        }
         if let Some(id) = self.store.job_with_key(idempotency_key)? {
             let is_same =
                 JobSpec { seed: spec.seed, provenance: spec.provenance.clone(), ..self.store.spec(id)? } == spec;

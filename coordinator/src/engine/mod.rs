@@ -12,6 +12,7 @@ use flakesift_core::{
     cluster::{Counted, Ending, FreeSlot, Scheduler, Task, UnknownWorker, WorkerId},
     plan::Cut,
     report::Report,
+    run::RunResult,
 };
 use flakesift_proto::{
     v1,
@@ -135,7 +136,7 @@ impl Engine {
                 Ending::Listed
             }
             complete_request::Ending::Result(result) => match result.try_into() {
-                Ok(result) => Ending::Ran { result, fingerprint },
+                Ok(result) => Ending::Ran { result: self.with_snapshots(worker, attempt, result), fingerprint },
                 Err(error) => Ending::Fault(format!("its result cannot be read: {error}")),
             },
             complete_request::Ending::Fault(fault) => Ending::Fault(fault),
@@ -150,6 +151,19 @@ impl Engine {
             Counted::Dropped => tracing::debug!(attempt, "dropped a late or repeated result"),
         }
         self.acknowledgements.push(acknowledgement);
+    }
+
+    /// The outcomes count even if the history cannot be used.
+    fn with_snapshots(&mut self, worker: WorkerId, attempt: u64, mut result: RunResult) -> RunResult {
+        let Some((id, spec)) = self.scheduler.leased(worker, attempt).map(|(id, spec)| (id, spec.clone())) else {
+            return result;
+        };
+        if let Some((job, planner)) = self.jobs.get_mut(&id).zip(self.scheduler.planner(id))
+            && let Err(error) = job.keeper.take(&self.store, &job.evidence, planner.suite(), &spec, &mut result)
+        {
+            tracing::warn!(job = %id, %error, "cannot keep a run's snapshots");
+        }
+        result
     }
 
     fn commit(&mut self) {

@@ -14,7 +14,7 @@ use flakesift_core::{
 };
 use flakesift_proto::{decode_level, v1};
 
-use super::{LIVE_COMMITS, Pages, Sink, existing, scoped};
+use super::{LIVE_COMMITS, Pages, Sink, existing, scoped, standings::standing};
 use crate::{
     Error, invalid,
     store::{Reader, Store},
@@ -52,8 +52,15 @@ pub fn history(
             "no test in the history matches {:.200?}. Try a part of its name",
             request.test
         ))),
-        1..=MOST_MATCHES => reader.each(&found, None, |_, history| {
-            let test = Some(v1::TestRecord::of(&history, criteria, request.latest_commits));
+        1..=MOST_MATCHES => reader.each(&found, None, |number, history| {
+            let has_locators = reader.locators(number)?.is_some();
+            let locators = if has_locators {
+                standing(&reader, number, &history)?.locators.map(|found| (*found).into())
+            } else {
+                None
+            };
+            let test =
+                Some(v1::TestRecord { locators, ..v1::TestRecord::of(&history, criteria, request.latest_commits) });
             send(v1::GetHistoryResponse { project: project.clone(), test })
         }),
         _ => Err(too_many(&reader, &request.test, &found)),

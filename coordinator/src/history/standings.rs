@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use flakesift_core::history::{
-    Source,
-    ranking::Search,
-    standing::{Condition, Standing},
+use flakesift_core::{
+    history::{
+        History, Source,
+        ranking::Search,
+        standing::{Condition, Standing},
+    },
+    report::Cause,
 };
 use flakesift_proto::v1;
 
@@ -33,6 +36,28 @@ fn keep_what_tells(reader: &mut Reader) {
     reader.recordings.retain(|recorded| recorded.place >= start || recorded.job.is_some());
 }
 
+/// With the finding on its locators, if it needs attention.
+pub fn standing(reader: &Reader, test: u32, history: &History) -> Result<Standing, Error> {
+    let (standing, has_just_failed) =
+        (Standing::of(history, reader.criteria()), history.entries.last().is_some_and(|last| last.status.is_failure()));
+    let locators =
+        if standing.condition < Condition::Recovered || has_just_failed { reader.locators(test)? } else { None };
+    let is_flagged = locators.as_ref().is_some_and(|found| found.unstable);
+    let cause = standing.cause.or((is_flagged && standing.found_by.is_none()).then_some(Cause::Locator));
+    Ok(Standing { locators: locators.map(Box::new), cause, ..standing })
+}
+
+/// The ids of the tests that have the flag for an unstable locator.
+pub fn flagged(store: &Store, project: &str) -> Result<Vec<String>, Error> {
+    let (mut reader, mut ids) = (store.history(project)?, Vec::new());
+    keep_what_tells(&mut reader);
+    reader.each(&reader.with_locators()?, None, |test, history| {
+        ids.extend(standing(&reader, test, &history)?.locators.filter(|found| found.unstable).map(|_| history.id));
+        Ok::<_, Error>(())
+    })?;
+    Ok(ids)
+}
+
 pub fn of_project(store: &Store, v1::Scope { project, branch, .. }: &v1::Scope) -> Result<Standings, Error> {
     let (mut reader, mut branches, mut tests) = (store.history(project)?, BTreeSet::new(), Vec::new());
     for recorded in reader.recordings.iter().rev().filter(|recorded| !recorded.revision.branch.is_empty()) {
@@ -40,11 +65,10 @@ pub fn of_project(store: &Store, v1::Scope { project, branch, .. }: &v1::Scope) 
     }
     reader.recordings.retain(|recorded| branch.is_empty() || recorded.revision.branch == *branch);
     keep_what_tells(&mut reader);
-    let criteria = reader.criteria();
     let oldest_live = reader.start_of_latest(LIVE_COMMITS);
-    reader.each_that_failed(|_, history| {
+    reader.each_that_failed(|test, history| {
         if history.entries.last().is_some_and(|last| last.occasion.place >= oldest_live) {
-            tests.extend(Some(Standing::of(&history, criteria)).filter(|test| test.condition != Condition::Healthy));
+            tests.extend(Some(standing(&reader, test, &history)?).filter(|test| test.condition != Condition::Healthy));
         }
         Ok::<_, Error>(())
     })?;
@@ -62,12 +86,13 @@ pub fn of_test(store: &Store, scope: &v1::Scope, id: &str, commits: u32) -> Resu
     let mut reader = scoped(store, &Some(scope.clone()), id)?;
     keep_what_tells(&mut reader);
     let (criteria, mut found) = (reader.criteria(), None);
-    reader.each(&reader.names.exactly(id), None, |_, history| {
+    reader.each(&reader.names.exactly(id), None, |test, history| {
         let last_job = history.entries.iter().rev().find_map(|entry| match entry.occasion.source {
             Source::Job(job) => Some(JobId(job)),
             _ => None,
         });
-        let (standing, record) = (Standing::of(&history, criteria), v1::TestRecord::of(&history, criteria, commits));
+        let (standing, record) = (standing(&reader, test, &history)?, v1::TestRecord::of(&history, criteria, commits));
+        let record = v1::TestRecord { locators: standing.locators.clone().map(|found| (*found).into()), ..record };
         found = Some(Dossier { standing, record, last_job });
         Ok::<_, Error>(())
     })?;

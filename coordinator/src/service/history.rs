@@ -85,6 +85,19 @@ impl HistoryService for Coordinator {
         self.stream(|store, send| import(store, first, chunks, send)).await
     }
 
+    async fn import_snapshots(
+        &self,
+        request: Request<v1::ImportSnapshotsRequest>,
+    ) -> Answer<v1::ImportSnapshotsResponse> {
+        let v1::ImportSnapshotsRequest { project, runs } = request.into_inner();
+        check_name("a project", &project)?;
+        let found =
+            self.with_history_turn(move |store| Ok(store.import_snapshots(project_name(&project), runs)?)).await?;
+        Ok(Response::new(v1::ImportSnapshotsResponse {
+            tests: found.into_iter().map(|(id, own)| (id, own.into())).collect(),
+        }))
+    }
+
     async fn triage(&self, requests: Request<Streaming<v1::TriageRequest>>) -> Answer<Self::TriageStream> {
         let (first, chunks) = with_chunks(requests, |request| &mut request.chunks).await?;
         self.stream(|store, send| triage(store, first, chunks, send)).await
@@ -134,12 +147,13 @@ impl HistoryService for Coordinator {
     }
 
     async fn update_project(&self, request: Request<v1::UpdateProjectRequest>) -> Answer<v1::UpdateProjectResponse> {
-        let v1::UpdateProjectRequest { project, criteria } = request.into_inner();
+        let v1::UpdateProjectRequest { project, criteria, auto_heal } = request.into_inner();
         let criteria = criteria.unwrap_or_default();
         check_name("a project", &project)?;
         Criteria::default().with(criteria.window, criteria.threshold).map_err(invalid)?;
-        let project =
-            self.in_background(move |this| Ok(this.store.set_criteria(project_name(&project), criteria)?)).await?;
+        let project = self
+            .in_background(move |this| Ok(this.store.change_settings(project_name(&project), criteria, auto_heal)?))
+            .await?;
         Ok(Response::new(v1::UpdateProjectResponse { project: Some(project) }))
     }
 }

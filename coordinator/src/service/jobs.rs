@@ -214,12 +214,25 @@ impl JobService for Coordinator {
 
     async fn get_replay(&self, request: Request<v1::GetReplayRequest>) -> Answer<v1::GetReplayResponse> {
         let v1::GetReplayRequest { job, replay_file } = request.into_inner();
-        let prefix = format!("{}-", job_id(&job)?);
-        let name =
-            Path::new(&replay_file).file_name().filter(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
-        let path = name.map(|name| self.store.replay_folder().join(name));
-        let json = self.in_background(|_| Ok(path.and_then(|path| std::fs::read_to_string(path).ok()))).await?;
-        let json = json.ok_or_else(|| Status::not_found(format!("job {job} has no such replay file")))?;
+        let json = String::from_utf8_lossy(&self.file_of(&job, &replay_file, ".json").await?).into_owned();
         Ok(Response::new(v1::GetReplayResponse { json }))
+    }
+
+    async fn get_trace(&self, request: Request<v1::GetTraceRequest>) -> Answer<v1::GetTraceResponse> {
+        let v1::GetTraceRequest { job, trace } = request.into_inner();
+        Ok(Response::new(v1::GetTraceResponse { zip: self.file_of(&job, &trace, ".zip").await?.into() }))
+    }
+}
+
+impl Coordinator {
+    /// One that a job's report names. Only its last part counts.
+    async fn file_of(&self, job: &str, file: &str, ending: &str) -> Result<Vec<u8>, Status> {
+        let prefix = format!("{}-", job_id(job)?);
+        let name = Path::new(file).file_name().and_then(|name| name.to_str());
+        let path = name
+            .filter(|name| name.starts_with(&prefix) && name.ends_with(ending))
+            .map(|name| self.store.replay_folder().join(name));
+        let bytes = self.in_background(|_| Ok(path.and_then(|path| std::fs::read(path).ok()))).await?;
+        bytes.ok_or_else(|| Status::not_found(format!("job {job} has no such file")))
     }
 }

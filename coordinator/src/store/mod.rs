@@ -110,7 +110,7 @@ impl Store {
 
     fn in_folder(folder: Folder) -> Result<Self, StoreError> {
         let store = Self { database: Database::new(folder.clone()), folder };
-        if store.database.read(|read| Ok(read.open_table(OVERVIEWS).is_err()))? {
+        if store.database.read(|read| Ok(read.open_table(history::PAGE_USES).is_err()))? {
             store.database.write(|write| {
                 BY_JOB.into_iter().try_for_each(|table| write.open_table(table).map(drop))?;
                 BY_PART.into_iter().chain(history::TABLES).try_for_each(|table| write.open_table(table).map(drop))?;
@@ -225,7 +225,7 @@ impl Store {
     ) -> Result<(), StoreError> {
         self.database.write(|write| {
             write.open_table(OVERVIEWS)?.insert(id.0, &*flakesift_proto::compress(&v1::Overview::from(overview))?)?;
-            chronicle.iter().try_for_each(|chronicle| history::record_job(write, id, chronicle))?;
+            chronicle.iter().try_for_each(|chronicle| history::record_job(write, id, chronicle, report))?;
             write.open_table(SUMMARIES)?.insert(id.0, &*v1::Summary::from(report).encode_to_vec())?;
             let mut pages = write.open_table(RESULTS)?;
             for (page, tests) in report.tests.chunks(RESULTS_PER_PAGE).enumerate() {

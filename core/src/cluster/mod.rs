@@ -21,7 +21,7 @@ pub use self::{
 };
 use crate::{
     plan::{Cut, Planner},
-    run::{RunRecord, RunResult},
+    run::{RunRecord, RunResult, RunSpec},
 };
 
 /// How long a free slot waits for a task before it is told to ask again.
@@ -244,6 +244,12 @@ impl<T> Scheduler<T> {
         if let Some((share, lease)) = end_lease(&mut self.leases, &mut self.jobs, attempt) {
             share.queue.push_back(lease.work);
         }
+    }
+
+    /// The run that an attempt is for, if the worker still holds it.
+    pub fn leased(&self, worker: WorkerId, attempt: u64) -> Option<(JobId, &RunSpec)> {
+        let lease = self.leases.get(&attempt).filter(|lease| lease.worker == worker)?;
+        Some((lease.job, &lease.work.run.as_ref()?.spec))
     }
 
     pub fn complete(&mut self, worker: WorkerId, attempt: u64, ending: Ending, now: Duration) -> Counted {

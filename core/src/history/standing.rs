@@ -10,7 +10,7 @@ use super::{
 use crate::{
     evidence::exact_p_value,
     outcome::{Mode, Side, Status, Tally},
-    report::{Cause, Kind, Verdict},
+    report::{Cause, Kind, Locators, Verdict},
     score::Prior,
 };
 
@@ -54,6 +54,9 @@ pub struct Standing {
     pub kind: Option<Kind>,
     pub cause: Option<Cause>,
     pub culprit: Vec<String>,
+    /// The store adds it, for a test that needs attention.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub locators: Option<Box<Locators>>,
     /// The job that its verdict is from, and its position in that job's report.
     #[serde(skip)]
     pub found_by: Option<(u64, u32)>,
@@ -177,6 +180,7 @@ impl Standing {
             kind,
             cause,
             culprit,
+            locators: None,
             found_by: finding
                 .and_then(|(at, _)| if let Source::Job(job) = at.source { Some((job, position)) } else { None }),
             ordinary,

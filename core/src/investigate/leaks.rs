@@ -7,11 +7,11 @@ use futures::future::join_all;
 use super::{Conclusion, cleaners, context::Step, subject::Subject};
 use crate::{
     history::signature::Signature,
-    outcome::{Mode, Side},
+    outcome::Side,
     plan::{
         finished::Run,
         lab::{Lab, State},
-        needs::{awaits_isolation, need},
+        needs::needs_rounds,
     },
     report::{Change, Kind, Leak},
     run::{RunSpec, Twist},
@@ -27,14 +27,9 @@ const MOST_SHOWN: usize = 5;
 
 /// Waits for the rounds and the investigations, which matter more and show where cleaners are.
 pub(super) async fn examine_culprits(lab: Lab) {
-    // A healthy test's one isolated pass is not announced, so nothing may wait for it.
-    let needs_rounds = |state: &State, test| {
-        need(&lab.job, state, test)
-            .is_some_and(|need| need.mode != Mode::Isolated && need.outcomes > awaits_isolation(state, test).into())
-    };
     let is_time = |state: &State| {
         !state.board.unexamined.is_empty()
-            && !lab.job.targets.iter().any(|&test| needs_rounds(state, test))
+            && !lab.job.targets.iter().any(|&test| needs_rounds(&lab.job, state, test))
             && !state.cases.values().any(|case| case.is_open())
     };
     loop {

@@ -9,10 +9,12 @@ mod cleaners;
 mod compare;
 mod context;
 mod crowding;
+mod healer;
 mod hunt;
 mod infrastructure;
 mod leads;
 mod leaks;
+mod locators;
 mod reactions;
 mod reproduce;
 mod seeds;
@@ -24,6 +26,7 @@ mod together;
 use std::collections::HashSet;
 
 pub(crate) use board::Board;
+pub(crate) use locators::{Album, collect as collect_snapshots};
 pub(crate) use reactions::Reaction;
 pub(crate) use reproduce::Reproduction;
 
@@ -38,7 +41,7 @@ use crate::{
         ledger::History,
         needs::need,
     },
-    report::{Cause, Experiment, Kind, Leak, OrderEffect},
+    report::{Cause, Experiment, Kind, Leak, Locators, OrderEffect},
     run::{Isolation, Load, RunSpec},
     suite::{ModuleIx, TestIx},
 };
@@ -58,6 +61,7 @@ pub(crate) struct Case {
     pub reactions: Reactions,
     pub leak: Option<Leak>,
     pub cleaners: Vec<TestIx>,
+    pub locators: Option<Locators>,
 }
 
 impl Case {

@@ -11,9 +11,14 @@ pub(super) fn describe(
     report: &mut TestReport,
     case: &Case,
     suite: &Suite,
+    failures: u32,
     replay: &mut dyn FnMut(&RunSpec) -> (String, String),
 ) {
     let has_failed = report.has_failed();
+    report.locators = case.locators.clone().map(Box::new);
+    if matches!(report.verdict, Verdict::Nod | Verdict::Broken) && report.cause.is_none() {
+        report.cause = case.locators.as_ref().and_then(|found| found.cause(failures));
+    }
     // A flaky test can also be sensitive to something that has no part in its own failures.
     let explains = |reaction: &Reaction| match report.verdict {
         Verdict::Nod => report.cause.map_or(reaction.resembles(&report.failures), |own| own == reaction.cause()),
@@ -27,11 +32,10 @@ pub(super) fn describe(
         description: reaction.description.clone(),
         with: reaction.comparison.treatment,
         without: reaction.comparison.control,
-        failure: reaction.failure.clone().map(|failure| FailureCount {
-            error_type: failure.error_type,
-            message: failure.message,
-            count: reaction.comparison.treatment.failed,
-        }),
+        failure: reaction
+            .failure
+            .clone()
+            .map(|failure| FailureCount::new(failure, reaction.comparison.treatment.failed)),
         reproduce: reaction.failing.describe(replay),
     };
     report.conditions = shown.iter().map(sensitivity).collect();

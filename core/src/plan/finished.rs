@@ -4,9 +4,10 @@ use std::{cell::OnceCell, rc::Rc, time::Duration};
 
 use super::lab::Job;
 use crate::{
+    locators::{Snapshot, TestSnapshots},
     order::Order,
     outcome::{Failure, Status},
-    report::Change,
+    report::{Change, Edit},
     run::{Company, Exception, RunRecord, RunSpec},
     suite::{Suite, TestIx},
 };
@@ -38,6 +39,9 @@ pub(crate) struct Run {
     pub command: Option<String>,
     pub wall: Duration,
     pub changes: Vec<Change>,
+    pub edits: Vec<Edit>,
+    /// Only of a run with a twist, as the albums have those of the others.
+    snapshots: Vec<TestSnapshots>,
     /// Only of a run with a twist, which no ledger keeps.
     exceptions: Vec<Exception>,
     positions: OnceCell<Vec<u32>>,
@@ -66,6 +70,8 @@ impl Run {
             wall: result.wall,
             changes: result.changes.clone(),
             exceptions: if record.spec.twist.is_some() { result.exceptions.clone() } else { Vec::new() },
+            edits: result.edits.clone(),
+            snapshots: if record.spec.twist.is_some() { result.snapshots.clone() } else { Vec::new() },
             positions: OnceCell::new(),
         }
     }
@@ -94,6 +100,10 @@ impl Run {
         let position = self.position_of(test)? as u32;
         let at = self.exceptions.binary_search_by_key(&position, |exception| exception.position).ok()?;
         Some(&self.exceptions[at]).filter(|exception| exception.status.is_failure()).map(|found| &found.failure)
+    }
+
+    pub fn snapshots_of(&self, test: TestIx) -> &[Snapshot] {
+        self.snapshots.iter().find(|own| own.test == test).map_or(&[], |own| &own.snapshots)
     }
 
     pub fn outcomes(&self) -> impl DoubleEndedIterator<Item = (TestIx, Status)> + ExactSizeIterator {

@@ -21,7 +21,7 @@ use super::{
     timing::Timing,
 };
 use crate::{
-    investigate::{Board, Case},
+    investigate::{Album, Board, Case},
     order::Order,
     outcome::{Failure, Mode},
     policy::Policy,
@@ -79,6 +79,7 @@ pub(crate) struct State {
     pub setting: Option<Setting>,
     pub board: Board,
     pub cases: HashMap<TestIx, Case>,
+    pub albums: HashMap<TestIx, Album>,
     pub notes: Vec<String>,
     pub findings: Vec<Finding>,
     /// Tests with news that an investigation may need to hear of.
@@ -210,6 +211,7 @@ impl Lab {
             setting: None,
             board: Board::default(),
             cases: HashMap::new(),
+            albums: HashMap::new(),
             findings: notes.iter().cloned().map(Finding::Note).collect(),
             notes,
             notable: Vec::new(),

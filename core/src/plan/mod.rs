@@ -38,9 +38,8 @@ use crate::{
     investigate,
     outcome::{Mode, Status},
     policy::Policy,
-    provocation::Provocation,
     report::counted,
-    run::{Company, InvalidRun, Launch, Purpose, RunRecord, RunSpec},
+    run::{Company, InvalidRun, Launch, Purpose, RunRecord, RunSpec, Twist},
     select::Question,
     suite::{Suite, TestIx},
 };
@@ -164,9 +163,11 @@ impl Planner {
         self.running.insert(spec.clone());
         let (job, state) = (&self.lab.job, self.lab.state());
         let tests = job.tests(&spec.order);
-        let timeout = job.policy.test_timeout.unwrap_or_else(|| state.timing.timeout(&tests, spec.mode));
+        let measured =
+            || state.timing.timeout(&tests, spec.mode).max(timing::beyond(job.suite.abilities().own_timeout));
+        let timeout = job.policy.test_timeout.unwrap_or_else(measured);
         Some(Dispatch {
-            timeout: timeout.saturating_mul(spec.provocation().map_or(1, Provocation::slowdown)),
+            timeout: timeout.saturating_mul(spec.twist.as_ref().map_or(1, Twist::slowdown)),
             expected: state.timing.expected(&tests).filter(|_| spec.twist.is_none()),
             placement: state.placements.get(&spec).cloned().unwrap_or_default(),
             spec,
@@ -232,6 +233,7 @@ impl Planner {
         if run.spec.mode == Mode::Isolated {
             isolation::reconsider(&self.lab, &mut state);
         }
+        investigate::collect_snapshots(&self.lab, &mut state, record);
         state.answer(&run);
         drop(state);
         self.advance();

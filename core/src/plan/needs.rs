@@ -79,3 +79,11 @@ fn outcomes_for_rate_width(job: &Job, scored: Tally) -> u32 {
     // The width shrinks at least as fast as 1/n, so this never asks for too many.
     ((f64::from(scored.total()) * width / wanted) as u32).max(scored.total() + 1)
 }
+
+/// What an experiment may wait on. A healthy test's one isolated pass is not announced, so nothing may wait for that.
+pub(crate) fn needs_rounds(job: &Job, state: &State, test: TestIx) -> bool {
+    let is_more = |need: Need| {
+        !job.has_rounds() || (need.mode != Mode::Isolated && need.outcomes > awaits_isolation(state, test).into())
+    };
+    need(job, state, test).is_some_and(is_more)
+}

@@ -151,3 +151,8 @@ impl Timing {
         own + if forks { FORK_SECONDS + startup * 0.25 * (modules / targets).min(1.0) } else { fresh }
     }
 }
+
+/// A framework that stops a test says more of it than we can. Its hooks may each take as long again.
+pub(super) fn beyond(own_timeout: Duration) -> Duration {
+    own_timeout.saturating_mul(3)
+}

@@ -126,7 +126,7 @@ impl Planner {
             report.experiments.clone_from(&case.experiments);
             report.notes.extend(case.notes.iter().cloned());
             self.describe_conclusion(&mut report, case, &mut |spec| replay(test, spec));
-            causes::describe(&mut report, case, &job.suite, &mut |spec| replay(test, spec));
+            causes::describe(&mut report, case, &job.suite, counts.everywhere().failed, &mut |spec| replay(test, spec));
             let (culprit, effect) = match &case.conclusion {
                 Some(Conclusion::OrderDependent(od)) if od.kind == Kind::Brittle => (&od.culprit[..], Side::Pass),
                 Some(Conclusion::OrderDependent(od)) => (&od.culprit[..], Side::Fail),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, FailureCount, Kind, Reproduce, TestReport, clean};
+use super::{Cause, ElementState, FailureCount, Kind, Locators, Reproduce, TestReport, clean};
 use crate::outcome::Tally;
 
 /// A condition that is shown to make a test fail.
@@ -118,6 +118,7 @@ impl Cause {
             Self::Timezone => "the time zone",
             Self::Locale => "the locale",
             Self::Network => "the network",
+            Self::Locator => "an unstable locator",
             Self::Nio => "its own earlier run",
             Self::Import => "importing a module",
             Self::Infrastructure => "the worker",
@@ -133,6 +134,7 @@ impl Cause {
             Self::Timezone => "Name the time zone wherever a time is made or shown.",
             Self::Locale => "Name the encoding or the locale wherever text is read, written or formatted.",
             Self::Network => "Give the test a server of its own, or a stand-in for the one that it calls.",
+            Self::Locator => "Locate the element by its role and name, or by a test id.",
             Self::Nio => "Have it set up the state that it needs, and undo what it changes.",
             Self::Import => "Move what the module does when it is imported into a fixture.",
             Self::Infrastructure => "Compare that worker's packages and resources with the others'.",
@@ -143,12 +145,12 @@ impl Cause {
 impl TestReport {
     /// Whether there is anything to tell of it.
     pub fn is_finding(&self) -> bool {
-        self.has_failed() || !self.conditions.is_empty()
+        self.has_failed() || !self.conditions.is_empty() || self.locators.is_some()
     }
 
     /// Whether it is sensitive or NIO, and has no failure of its own.
     pub fn is_only_provoked(&self) -> bool {
-        self.is_finding() && !self.has_failed()
+        !self.conditions.is_empty() && !self.has_failed()
     }
 
     /// What is known of why it fails, as labels and their lines.
@@ -167,7 +169,13 @@ impl TestReport {
             ("fails", self.conditions.iter().map(Sensitivity::rates).collect()),
             ("ruled out", Vec::from_iter((!ruled_out.is_empty()).then_some(ruled_out))),
         ];
-        leak.chain(others).filter(|(_, lines): &(_, Vec<String>)| !lines.is_empty()).collect()
+        let locators = self.locators.iter().flat_map(|found| found.reasons());
+        let trace = ("trace", self.trace.iter().map(|file| clean(file)).collect());
+        leak.chain(others)
+            .chain(locators)
+            .chain([trace])
+            .filter(|(_, lines): &(_, Vec<String>)| !lines.is_empty())
+            .collect()
     }
 
     /// Its own commonest failure, or else the one that was provoked.
@@ -177,7 +185,18 @@ impl TestReport {
 
     pub(crate) fn fitting_advice(&self) -> Option<String> {
         let leaked = self.leak.as_ref().filter(|leak| leak.confirmed).and_then(|leak| leak.changes.first());
+        let locators = self.locators.as_deref();
+        let is_gone = |found: &Locators| found.findings.iter().any(|one| one.element == ElementState::Removed);
         Some(match (self.cause, self.kind, leaked, self.cleaners.first()) {
+            _ if locators.and_then(Locators::verified).is_some() => {
+                "Review the repair. `flakesift heal --apply`, with the test's name, makes it.".into()
+            }
+            (Some(Cause::Locator), ..) if locators.is_some_and(is_gone) => {
+                "Find out why the page lacks the element.".into()
+            }
+            (Some(Cause::Timing), ..) if locators.is_some() => {
+                "Wait for what the element depends on, or allow it more time.".into()
+            }
             (Some(cause), ..) => cause.remedy().into(),
             (_, Some(Kind::Brittle), Some(change), _) => format!("Set up {} in its own fixture.", change.subject()),
             (_, Some(Kind::Brittle), ..) => "Give it the set-up that it gets from the other test.".into(),

@@ -1,6 +1,7 @@
 //! The report of a job, in the shape of its JSON.
 
 mod causes;
+mod locators;
 mod overview;
 mod words;
 
@@ -10,10 +11,12 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     causes::{Change, How, Leak, Sensitivity, StateKind},
+    locators::{Edit, ElementChange, ElementState, Heal, HealState, LocatorFinding, Locators},
     overview::{Column, Overview, Row},
     words::{REFERENCE_ROUNDS, clean, counted, duration, percent, with_commas},
 };
 use crate::{
+    locators::failure::{LocatorError, recognise},
     outcome::{Failure, Mode, Tally},
     policy::Policy,
     score::Prior,
@@ -160,6 +163,8 @@ pub enum Cause {
     Timezone,
     Locale,
     Network,
+    /// A change to the element that a locator is for.
+    Locator,
     /// Its own earlier run in the process.
     Nio,
     /// Loading another module, rather than running a test.
@@ -211,6 +216,12 @@ pub struct TestReport {
     /// Tests that make a victim pass, if they come between its polluter and it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cleaners: Vec<String>,
+    /// For a browser test whose locators have failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub locators: Option<Box<Locators>>,
+    /// The file with the framework's own trace of a failure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub advice: Option<String>,
     pub reproduce: Option<Reproduce>,
@@ -256,6 +267,8 @@ impl TestReport {
             ruled_out: Vec::new(),
             leak: None,
             cleaners: Vec::new(),
+            locators: None,
+            trace: None,
             advice: None,
             reproduce: None,
             outcomes: measured.outcomes,
@@ -359,6 +372,20 @@ pub struct FailureCount {
     pub error_type: String,
     pub message: String,
     pub count: u32,
+    /// These are set for a locator's failure, as far as its message tells.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub locator: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub locator_error: Option<LocatorError>,
+}
+
+impl FailureCount {
+    pub fn new(Failure { error_type, message }: Failure, count: u32) -> Self {
+        let found = recognise(&error_type, &message);
+        let (locator, locator_error) =
+            (found.and_then(|found| found.locator).map(str::to_owned), found.map(|found| found.error));
+        Self { error_type, message, count, locator, locator_error }
+    }
 }
 
 /// Counts a test's distinct failures, up to a number that keeps it small.
@@ -375,8 +402,7 @@ impl FailureLog {
         if let Some(known) = self.0.iter_mut().find(|known| same(known)) {
             known.count = known.count.saturating_add(1);
         } else if self.0.len() < Self::MAX_DISTINCT {
-            let Failure { error_type, message } = failure.clone();
-            self.0.push(FailureCount { error_type, message, count: 1 });
+            self.0.push(FailureCount::new(failure.clone(), 1));
         }
         self.0.len() > kept
     }

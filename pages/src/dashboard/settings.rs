@@ -42,7 +42,7 @@ impl Page for SettingsPage {
             }
             @if self.was_saved { p.notice.green role="status" { "Saved." } }
             @match self.projects.iter().find(|project| project.name == self.project) {
-                Some(project) => (card("Stability", "A test's stability is its share of passes in its last ordinary runs, and less if its failures form a pattern.", form(project, viewer))),
+                Some(project) => (card("Stability and healing", "A test's stability is its share of passes in its last ordinary runs, and less if its failures form a pattern.", form(project, viewer))),
                 None => (empty("No projects yet", html! { p { "A project gets its settings with its first results:" } (command(viewer.job_command())) })),
             }
         }
@@ -64,6 +64,14 @@ fn form(project: &v1::Project, viewer: &Viewer) -> Markup {
                 input #threshold type="number" name="stability_threshold" min="0" max="1" step="any" required value=(project.stability_threshold)
                     disabled[!viewer.may_change] aria-describedby="about-threshold";
                 p #about-threshold.quiet { "A test is unstable below this, from 0 to 1." }
+            }
+            div {
+                label for="heal" { "Unstable locators" }
+                select #heal name="auto_heal" disabled[!viewer.may_change] aria-describedby="about-heal" {
+                    option value="true" selected[project.auto_heal] { "Heal in each job" }
+                    option value="false" selected[!project.auto_heal] { "Only flag" }
+                }
+                p #about-heal.quiet { "The healer proposes and verifies a new locator. It changes none of your files." }
             }
             @if viewer.may_change { button.primary { "Save" } } @else { p { "Changing these needs the submit token." } }
         }

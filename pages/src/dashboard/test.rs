@@ -15,7 +15,7 @@ use super::{
     tests::{harm, trend, verdict},
 };
 use crate::{
-    charts, finding,
+    charts, finding, locators,
     parts::{self, badge, card, command, figure, range},
     text::{capitalised, failure, shortened, split_id},
 };
@@ -72,6 +72,9 @@ impl Page for TestPage {
             (heading(html! { (parts::name(&self.address.id)) " " (badge) }, scope.map(|name| clean(name)).collect::<Vec<_>>().join(", on "), html! {}))
             (self.figures(viewer))
             div.pair.uneven { (self.finding(viewer, &link)) (self.posterior()) }
+            @if let Some(own) = self.standing.as_ref().and_then(|ranked| ranked.standing.locators.as_deref()).filter(|&own| found.is_none_or(|found| found.test.locators.as_deref() != Some(own))) {
+                (card("Locators", "Its failing pages, against that of its last stable run.", html! { dl.facts { (locators::facts(own)) (locators::repair(own, &self.address.id)) } }))
+            }
             @if let Some((test, orders)) = found.and_then(|found| Some((&found.test, found.test.orders.as_ref()?))) {
                 (card("Orders", "One run in which it failed, and one in which it passed.", finding::orders(test, orders, &link)))
             }

@@ -7,7 +7,7 @@ use flakesift_core::{
         ranking::{Group, Ranked, Ranking, Sort},
         standing::{Condition, Standing, Trend},
     },
-    report::{Kind, Verdict, clean, counted, with_commas},
+    report::{Cause, Kind, Verdict, clean, counted, with_commas},
 };
 use flakesift_proto::word;
 use maud::{Markup, html};
@@ -204,9 +204,10 @@ impl TestsPage {
                     (linked(id, Some(self.filter.test(id))))
                     @if !culprit.is_empty() && !is_grouped {
                         div.aside { (if *kind == Some(Kind::Brittle) { "needs " } else { "polluter " }) (self.culprit(culprit)) }
-                    } @else if let (Some(cause), false) = (standing.cause, is_grouped) {
+                    } @else if let (Some(cause), false) = (standing.cause.filter(|&cause| cause != Cause::Locator), is_grouped) {
                         div.aside { "caused by " (cause.phrase()) }
                     }
+                    (crate::locators::line(standing.locators.as_deref()))
                 }
                 td data-label="Verdict" { (verdict(standing.condition, *kind)) }
                 td data-label="Harm" { b { (harm(standing.harm)) } }

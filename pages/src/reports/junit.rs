@@ -81,7 +81,7 @@ fn case(out: &mut Out, test: &TestReport) -> io::Result<()> {
     if ending == Ending::Passed && !test.is_finding() {
         return element.write_empty().map(drop);
     }
-    let unknown = [FailureCount { error_type: String::new(), message: String::new(), count: 1 }];
+    let unknown = [FailureCount::new(Default::default(), 1)];
     let failures = if test.failures.is_empty() { &unknown[..] } else { &test.failures };
     let told = |seen: &FailureCount| [("type", first_line(&seen.error_type)), ("message", first_line(&seen.message))];
     let written = element.write_inner_content(|out| {

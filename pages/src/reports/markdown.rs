@@ -70,6 +70,11 @@ fn section(test: &TestReport) -> String {
         let error = error.lines().take(MOST_ERROR_LINES).collect::<Vec<_>>().join("\n");
         text += &format!("\n{}", block("text", &shortened(&error, LONGEST_BLOCK)));
     }
+    if let Some(diff) =
+        test.locators.as_ref().and_then(|found| found.diff()).filter(|diff| diff.len() <= 4 * LONGEST_BLOCK)
+    {
+        text += &format!("\n{}", block("diff", &plain(&diff)));
+    }
     // A command that is cut short would do something else.
     if let Some(reproduce) = test.reproduce.as_ref().filter(|reproduce| reproduce.command.len() <= 4 * LONGEST_BLOCK) {
         text += &format!("\nTo reproduce it:\n\n{}", block("sh", &clean(&reproduce.command)));

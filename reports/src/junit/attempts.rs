@@ -35,7 +35,8 @@ pub(super) fn gather(Document { suites, mut cases, suite_failures, unix_millis, 
         for Case { suite, attempts: outcomes, .. } in &mut *cases {
             attempts.extend(outcomes.drain(..).map(|outcome| Attempt { outcome, host: host_of[*suite] }));
         }
-        tests.push(Test { id, file: std::mem::take(&mut cases[0].file), part_of: None, attempts });
+        let (file, traces) = (std::mem::take(&mut cases[0].file), std::mem::take(&mut cases[0].traces));
+        tests.push(Test { id, file, part_of: None, attempts, traces });
     };
     for (at, (id, case)) in ids.into_iter().zip(cases).enumerate() {
         if case.attempts.is_empty() {

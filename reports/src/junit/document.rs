@@ -59,6 +59,7 @@ pub(super) struct Case {
     pub label: String,
     /// Never none.
     pub attempts: Vec<Outcome>,
+    pub traces: Vec<String>,
 }
 
 enum Open {
@@ -66,6 +67,7 @@ enum Open {
     Case,
     Result,
     Trace,
+    Output,
     Other,
 }
 
@@ -187,6 +189,7 @@ impl Reading {
                 }
                 Open::Other
             }
+            ("system-out", _) if is_in_case && self.producer == Producer::Playwright => Open::Output,
             ("stackTrace", Some(Open::Result)) => Open::Trace,
             (name, Some(Open::Case | Open::Suite(_))) => match Role::of(name) {
                 Some(role) => {
@@ -267,6 +270,12 @@ impl Reading {
     }
 
     fn add_text(&mut self, more: &str) {
+        if let (Some(Open::Output), Some(Case { traces, .. })) = (self.open.last(), self.document.cases.last_mut()) {
+            let attached =
+                more.lines().filter_map(|line| line.trim().strip_prefix("[[ATTACHMENT|")?.strip_suffix("]]"));
+            let is_trace = |path: &&str| path.rsplit(['/', '\\']).next().is_some_and(crate::trace::is_file_name);
+            traces.extend(attached.filter(is_trace).map(str::to_owned).take(MOST_ATTEMPTS_IN_A_CASE - traces.len()));
+        }
         if let (Some(Open::Result | Open::Trace), Some(Told { text, .. })) = (self.open.last(), self.results.last_mut())
         {
             text.push_str(more);

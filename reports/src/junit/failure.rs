@@ -1,5 +1,7 @@
 //! What the elements inside a test case say of its attempts. A failure gets the type and message that a runner gives it.
 
+use flakesift_core::locators::failure::recognise;
+
 use super::{kinds::Producer, shortened};
 use crate::Outcome;
 
@@ -76,7 +78,8 @@ impl Told {
     }
 
     fn failure(&self, producer: Producer) -> Outcome {
-        let (message, text) = (uncoloured(&self.message), uncoloured(&self.text));
+        let text = uncoloured(&self.text);
+        let message = with_call_log(uncoloured(&self.message), &text);
         let is_of_nextest = self.error_type.starts_with("test failure");
         let is_rust = message.is_empty() || message.starts_with("thread '") || is_of_nextest;
         let (error_type, message) = match rust_panic(&text).filter(|_| is_rust) {
@@ -99,6 +102,33 @@ impl Told {
         };
         Outcome::Failed { error_type: shortened(error_type), message: shortened(message) }
     }
+}
+
+/// A browser tool's message goes on in the text, where it names the locator. The source or the stack comes after that.
+fn with_call_log(message: String, text: &str) -> String {
+    let names_locator = |text: &str| recognise("", text).is_some_and(|found| found.locator.is_some());
+    let has_log = |text: &str| text.contains("Call log:") || text.contains("= logs =");
+    if message.is_empty()
+        || message.contains('\n')
+        || !(has_log(text) || (names_locator(text) && !names_locator(&message)))
+    {
+        return message;
+    }
+    // Some versions give the test's name as the message.
+    let after_heading = || text.find("Error: ").map(|at| text[..at].rfind([' ', '\n']).map_or(0, |space| space + 1));
+    let is_heading = |at: usize| text[at..].lines().next().is_some_and(|line| line.ends_with('─'));
+    let Some(start) = text.find(&message).filter(|&at| !is_heading(at)).or_else(after_heading) else { return message };
+    let is_source = |line: &str| {
+        line.trim_start_matches(['>', ' ']).split_once(" |").is_some_and(|(number, _)| number.parse::<u32>().is_ok())
+    };
+    let is_end = |line: &str| {
+        is_source(line)
+            || ["at ", "Retry #", "attachment #", "Error Context:"].iter().any(|end| line.trim_start().starts_with(end))
+    };
+    let start_of_line = &text[text[..start].rfind('\n').map_or(0, |end| end + 1)..];
+    let margin = &start_of_line[..start_of_line.len() - start_of_line.trim_start().len()];
+    let lines = text[start..].lines().map(|line| line.strip_prefix(margin).unwrap_or(line));
+    lines.take_while(|line| !is_end(line)).collect::<Vec<_>>().join("\n").trim_end().to_owned()
 }
 
 /// pytest spells out the escape character.

@@ -58,6 +58,8 @@ pub struct Test {
     pub part_of: Option<usize>,
     /// Oldest first, and never none.
     pub attempts: Vec<Attempt>,
+    /// The paths of Playwright's traces, as the report has them.
+    pub traces: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -187,6 +187,20 @@ fn vitest() {
 }
 
 #[test]
+fn playwright() {
+    let Some(fixture) = Fixture::needing(&["node", "npm"]) else { return };
+    let expected = Expected {
+        tests: 15,
+        awkward: &["e2e/kinds.spec.js[one]::größe \"a\"::b $(c)::anywhere", "e2e/kinds.spec.js[one]::steps::second"],
+        commands: ["replay", "npx playwright test e2e/b.spec.js "],
+        last_words: ["SIGKILL", "did not end"],
+        plain: "node_modules/.bin/playwright test --retries=0 --reporter=line",
+        ..Expected::default()
+    };
+    conforms(&fixture.with("playwright").with_node_modules(), &expected);
+}
+
+#[test]
 fn command() {
     let Some(fixture) = Fixture::needing(&["rspec"]) else { return };
     let expected = Expected {

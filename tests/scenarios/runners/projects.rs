@@ -106,3 +106,21 @@ fn a_worker_builds_a_snapshot_once() {
     });
     assert_eq!((first.len(), &first), (1, &second));
 }
+
+#[test]
+fn playwrights_projects_are_apart_and_run_after_their_set_up() {
+    let Some(fixture) = Fixture::needing(&["node", "npm"]) else { return };
+    let settings = "module.exports = { projects: [
+        { name: 'log in', testMatch: 'in.js' },
+        { name: 'one', dependencies: ['log in'] },
+        { name: 'two', dependencies: ['log in'] },
+    ] };";
+    let spec = |call: &str| format!("require('@playwright/test').test('it', () => require('fs').{call});");
+    let fixture = fixture.with_node_modules().file("playwright.config.js", settings);
+    let fixture = fixture.file("in.js", spec("mkdirSync('session')")).file("a.spec.js", spec("readdirSync('session')"));
+    let judged = fixture.run(&["--modes", "original,shuffled", "--confidence", "0.4"]);
+    judged.assert_verdicts(2, &[]);
+    judged.assert_says("are not judged: log in");
+    let orders = judged.test("a.spec.js[two]::it").outcomes;
+    assert!(orders.shuffled.passed > 0 && judged.report.cost.pair_coverage == Some(1.0), "{}", judged.text);
+}

@@ -3,10 +3,14 @@
 //! It writes [`Message`]s to the named pipe `$FLAKESIFT_EVENTS`, one JSON object to a line. It runs the tests that the
 //! file `$FLAKESIFT_TESTS` has on its lines, or lists the suite if that variable is not set.
 
-use std::process::Command;
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::Result;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
     Asked, Ended, Relay, Workbench,
@@ -29,7 +33,15 @@ enum Message {
     },
     /// Another module is being loaded.
     Loading,
+    /// The framework's own file on the running test.
+    Trace {
+        file: PathBuf,
+    },
     End(Ending),
+    /// Listing only: what else the runner wants to know.
+    Facts {
+        facts: Value,
+    },
     SharedFailure {
         name: String,
         message: String,
@@ -51,6 +63,7 @@ pub struct Listed {
     pub tests: Vec<Found>,
     /// Modules, with their errors.
     pub uncollected: Vec<(String, String)>,
+    pub facts: Value,
 }
 
 fn listen(mut command: Command, workbench: &Workbench, mut hear: impl FnMut(Message)) -> Result<(Ended, bool)> {
@@ -73,6 +86,7 @@ pub fn list_injected(mut command: Command, workbench: &Workbench) -> Result<Resu
     let (ended, is_orderly) = listen(command, workbench, |message| match message {
         Message::Test(found) if listed.tests.len() <= flakesift_core::suite::MAX_TESTS => listed.tests.push(found),
         Message::Uncollected { module, message } => listed.uncollected.push((module, message)),
+        Message::Facts { facts } => listed.facts = facts,
         _ => {}
     })?;
     Ok(if is_orderly { Ok(listed) } else { Err(ended) })
@@ -80,24 +94,38 @@ pub fn list_injected(mut command: Command, workbench: &Workbench) -> Result<Resu
 
 /// Says whether the run goes on. The ids of `tests` are those that the injected code knows.
 pub fn run_injected(
-    mut command: Command,
+    command: Command,
     module: &str,
     tests: &[Asked],
     workbench: &Workbench,
     relay: &mut Relay,
 ) -> Result<bool> {
+    run_traced(command, module, tests, workbench, relay, |_, _, _| ())
+}
+
+/// The same, and `take_trace` gets each trace with its test.
+pub fn run_traced(
+    mut command: Command,
+    module: &str,
+    tests: &[Asked],
+    workbench: &Workbench,
+    relay: &mut Relay,
+    mut take_trace: impl FnMut(&Path, &Asked, &mut Relay),
+) -> Result<bool> {
+    let mut running = None;
     command.env("FLAKESIFT_TESTS", workbench.file("tests", tests.iter().map(|test| test.id))?);
     relay.loading(0);
     let (ended, is_orderly) = listen(command, workbench, |message| match message {
         Message::Start { test } => match test.and_then(|line| tests.get(line)) {
-            Some(test) => relay.start(test.position),
+            Some(test) => relay.start(running.insert(test).position),
             None => relay.stray(),
         },
         Message::Loading | Message::Done => relay.between(),
         Message::End(ending) => relay.end(ending),
         Message::SharedFailure { name, message } => relay.shared_failure(&name, message),
         Message::Uncollected { module, message } => relay.uncollected(&module, message),
-        Message::Test(_) => {}
+        Message::Trace { file } => running.into_iter().for_each(|test| take_trace(&file, test, relay)),
+        Message::Test(_) | Message::Facts { .. } => {}
     })?;
     Ok(relay.process_ended(module, tests, ended, is_orderly))
 }

@@ -53,6 +53,10 @@ impl<'a> Lister<'a> {
         self.channel.queue(&Event::Note { note });
     }
 
+    pub fn own_timeout(&mut self, millis: u64) {
+        self.channel.queue(&Event::OwnTimeout { millis });
+    }
+
     pub fn hints(&mut self, hints: String) {
         self.channel.queue(&Event::Hints { hints });
     }

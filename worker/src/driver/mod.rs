@@ -17,6 +17,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use flakesift_core::{
+    locators::Replacement,
     provocation::Provocation,
     run::{Launch, Twist},
     suite::Abilities,
@@ -29,7 +30,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub use self::{
     child::{Ended, Workbench},
-    injected::{list_injected, run_injected},
+    injected::{Listed, list_injected, run_injected, run_traced},
     lister::Lister,
     relay::{Asked, Relay, by_module},
 };
@@ -83,6 +84,9 @@ pub struct Assignment {
     pub is_plain: bool,
     pub is_drawn: bool,
     pub is_in_original_order: bool,
+    pub wants_snapshots: bool,
+    pub is_patient: bool,
+    pub replacements: Vec<Replacement>,
     pub hints: String,
 }
 
@@ -138,6 +142,9 @@ impl Runner for Driven {
             is_plain: matches!(plan.launch, Launch::Plain { .. }),
             is_drawn: plan.is_drawn,
             is_in_original_order: plan.is_in_original_order,
+            wants_snapshots: plan.wants_snapshots,
+            is_patient: plan.twist == Some(&Twist::Patient),
+            replacements: if let Some(Twist::Repaired(all)) = plan.twist { all.clone() } else { Vec::new() },
             hints: plan.hints.to_owned(),
         });
         let framework = relocated(&self.json, stage.project, stage.folder)?;

@@ -107,6 +107,11 @@ impl<'a> Relay<'a> {
         self.channel.send(&Event::Uncollected { module: module.to_owned(), message: shortened(message) });
     }
 
+    /// For an event that is no part of the order of tests.
+    pub fn attach(&mut self, event: &Event) {
+        self.channel.send(event);
+    }
+
     pub fn command(&mut self, command: String) {
         self.channel.send(&Event::Command { command });
     }

@@ -7,6 +7,8 @@ mod go;
 mod javascript;
 mod junit;
 mod naming;
+mod node;
+mod playwright;
 mod pytest;
 mod recorder;
 mod site;
@@ -34,8 +36,16 @@ pub use self::{
 use crate::{conditions::Levers, driver::Drive};
 
 /// Every runner. Adding one means adding its folder and a line here.
-const KINDS: &[Kind] =
-    &[pytest::KIND, cargo::KIND, go::KIND, junit::KIND, javascript::JEST, javascript::VITEST, command::KIND];
+const KINDS: &[Kind] = &[
+    pytest::KIND,
+    cargo::KIND,
+    go::KIND,
+    junit::KIND,
+    javascript::JEST,
+    javascript::VITEST,
+    playwright::KIND,
+    command::KIND,
+];
 
 pub struct Kind {
     name: &'static str,
@@ -113,6 +123,8 @@ pub struct Plan<'a> {
     /// The order was drawn at random, so another would do.
     pub is_drawn: bool,
     pub is_in_original_order: bool,
+    /// Also of the browser tests that pass.
+    pub wants_snapshots: bool,
     /// The process must wait for an empty line once it is ready.
     pub gated: bool,
     /// What the listing left for later runs.

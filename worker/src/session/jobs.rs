@@ -164,6 +164,7 @@ impl Jobs {
             launch: spec.launch,
             twist: spec.twist.as_ref(),
             is_drawn: matches!(spec.order, Order::Drawn { .. }),
+            wants_snapshots: spec.wants_snapshots(),
             isolation: spec.isolation,
             slots: match spec.company {
                 // Nothing else of the job runs beside a crowd, so every slot's number is free.

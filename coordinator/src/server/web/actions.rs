@@ -46,10 +46,11 @@ struct Settings {
     project: String,
     stability_window: Option<u32>,
     stability_threshold: Option<f64>,
+    auto_heal: Option<bool>,
 }
 
 pub async fn save_settings(State(site): Served, Extension(visit): Visited, body: String) -> Answer {
-    let Settings { mut project, stability_window: window, stability_threshold: threshold } =
+    let Settings { mut project, stability_window: window, stability_threshold: threshold, auto_heal } =
         match body.trim_start().starts_with('{') {
             true => serde_json::from_str(&body)
                 .map_err(|error| invalid(format!("the JSON cannot be used: {:.300}", error.to_string())))?,
@@ -62,6 +63,7 @@ pub async fn save_settings(State(site): Served, Extension(visit): Visited, body:
     let request = v1::UpdateProjectRequest {
         project: project.clone(),
         criteria: Some(v1::StabilityCriteria { window, threshold }),
+        auto_heal,
     };
     site.coordinator.update_project(Request::new(request)).await?;
     match visit.wants_json {

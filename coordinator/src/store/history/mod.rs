@@ -3,6 +3,7 @@
 //! A project's tests have numbers, and are kept in blocks of [`BLOCK`]. A recording has one value for each block that
 //! it touches, so one test's history is one range of keys, and a pass is one bit.
 
+mod albums;
 mod name_block;
 mod names;
 mod reading;
@@ -37,7 +38,14 @@ const OUTCOMES: ByPart = TableDefinition::new("outcomes");
 const FAILURES: ByPart = TableDefinition::new("failures");
 /// Where each job and report is recorded, by a hash of what identifies it.
 const SOURCES: ByPart = TableDefinition::new("sources");
-pub(super) const TABLES: [ByPart; 6] = [PROJECTS, NAMES, RECORDINGS, OUTCOMES, FAILURES, SOURCES];
+/// A browser test's snapshots, and what they show, by project and test.
+const ALBUMS: ByPart = TableDefinition::new("albums");
+const LOCATORS: ByPart = TableDefinition::new("locators");
+/// The pages of those snapshots by their hash, and how many albums have each.
+const PAGES: ByPart = TableDefinition::new("pages");
+pub(super) const PAGE_USES: ByPart = TableDefinition::new("page uses");
+pub(super) const TABLES: [ByPart; 10] =
+    [PROJECTS, NAMES, RECORDINGS, OUTCOMES, FAILURES, SOURCES, ALBUMS, LOCATORS, PAGES, PAGE_USES];
 
 const BLOCK: u32 = 256;
 
@@ -89,8 +97,14 @@ impl Store {
     }
 
     /// The values must have passed [`Criteria::with`].
-    pub(crate) fn set_criteria(&self, name: &str, criteria: v1::StabilityCriteria) -> Result<v1::Project, StoreError> {
+    pub(crate) fn change_settings(
+        &self,
+        name: &str,
+        criteria: v1::StabilityCriteria,
+        auto_heal: Option<bool>,
+    ) -> Result<v1::Project, StoreError> {
         let change = |project: &mut ProjectRecord| {
+            project.auto_heal = auto_heal.or(project.auto_heal);
             project.window = criteria.window.or(project.window);
             project.threshold = criteria.threshold.or(project.threshold);
         };
@@ -110,6 +124,7 @@ impl ProjectRecord {
             url: self.url.clone(),
             stability_window: window,
             stability_threshold: threshold,
+            auto_heal: self.auto_heal != Some(false),
         }
     }
 }

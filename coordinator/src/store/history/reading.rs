@@ -13,13 +13,16 @@ use flakesift_core::{
         timeline::{self, Revision, Stamp},
     },
     outcome::{Failure, Mode, Status},
+    report::Locators,
 };
 use flakesift_proto::{decode_cause, decode_kind, decode_mode, decode_status, decode_verdict};
 use prost::Message;
 use redb::{ReadOnlyTable, ReadTransaction, ReadableTable};
 
 use super::{
-    BLOCK, FAILURES, NAMES, Names, OUTCOMES, PROJECTS, RECORDINGS, ReportKey, SOURCES, key, keys_of, projects,
+    BLOCK, FAILURES, LOCATORS, NAMES, Names, OUTCOMES, PROJECTS, RECORDINGS, ReportKey, SOURCES,
+    albums::locators_at,
+    key, keys_of, projects,
     records::{BlockRecord, FailureRecord, FindingRecord, LayerRecord, ProjectRecord, RecordingRecord},
 };
 use crate::store::{Fallible, Store, StoreError};
@@ -46,6 +49,7 @@ pub(crate) struct Reader<'a> {
     outcomes: Table,
     failures: Table,
     sources: Table,
+    locators: Table,
 }
 
 /// One layer of a block.
@@ -81,7 +85,17 @@ impl<'a> Reader<'a> {
         let names = Names::read(&read.open_table(NAMES)?, number, part)?;
         let (outcomes, failures, sources) =
             (read.open_table(OUTCOMES)?, read.open_table(FAILURES)?, read.open_table(SOURCES)?);
-        Ok(Self { project, names, recordings, store, number, outcomes, failures, sources })
+        Ok(Self {
+            project,
+            names,
+            recordings,
+            store,
+            number,
+            outcomes,
+            failures,
+            sources,
+            locators: read.open_table(LOCATORS)?,
+        })
     }
 
     /// Ranks the recordings' revisions together with `others`, and gives the places of those.
@@ -130,6 +144,20 @@ impl<'a> Reader<'a> {
 
     fn recorded(&self, id: u64) -> Option<&Recorded> {
         self.recordings.binary_search_by_key(&id, |recorded| recorded.id).ok().map(|at| &self.recordings[at])
+    }
+
+    /// The latest finding on a test's locators.
+    pub fn locators(&self, test: u32) -> Result<Option<Locators>, StoreError> {
+        locators_at(&self.locators, key(self.number, 0, test.into()))
+            .map_err(|error| self.store.folder.unusable(&error))
+    }
+
+    /// The tests that have such a finding, rising.
+    pub fn with_locators(&self) -> Result<Vec<u32>, StoreError> {
+        let all = || -> Fallible<_> {
+            self.locators.range(keys_of(self.number))?.map(|entry| Ok(entry?.0.value() as u32)).collect()
+        };
+        all().map_err(|error| self.store.folder.unusable(&error))
     }
 
     pub fn all_tests(&self) -> Vec<u32> {

@@ -26,6 +26,8 @@ pub(crate) struct ProjectRecord {
     /// Rises with every change to the project or its history.
     #[prost(uint64, tag = "5")]
     pub edition: u64,
+    #[prost(bool, optional, tag = "6")]
+    pub auto_heal: Option<bool>,
 }
 
 /// The parts of a [block of names](super::name_block), each as the length of the start that it shares with the same
@@ -142,4 +144,18 @@ pub(super) struct FindingRecord {
     pub culprit: Vec<String>,
     #[prost(uint32, tag = "7")]
     pub position: u32,
+}
+
+/// A browser test's snapshots.
+#[derive(Message)]
+pub(super) struct AlbumRecord {
+    /// Of its last stable run, and then of its latest failing ones, oldest first.
+    #[prost(message, repeated, tag = "1")]
+    pub snapshots: Vec<v1::PageSnapshot>,
+    /// The keys of the pages that those refer to.
+    #[prost(bytes = "vec", repeated, tag = "2")]
+    pub pages: Vec<Vec<u8>>,
+    /// For each snapshot: when its run was.
+    #[prost(uint64, repeated, tag = "3")]
+    pub unix_millis: Vec<u64>,
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use flakesift_core::{
     history::recording::{Layer, Recording},
     outcome::{Failure, Mode, Status},
+    suite::Suite,
 };
 use flakesift_proto::{encode_cause, encode_kind, encode_mode, encode_status, encode_verdict, v1};
 use flakesift_reports::{Outcome, junit::Report};
@@ -12,7 +13,9 @@ use prost::{Message, bytes::Bytes};
 use redb::{ReadableTable, WriteTransaction};
 
 use super::{
-    BLOCK, FAILURES, NAMES, Name, Names, OUTCOMES, RECORDINGS, SOURCES, key, keys_of,
+    BLOCK, FAILURES, NAMES, Name, Names, OUTCOMES, RECORDINGS, SOURCES,
+    albums::set_locators,
+    key, keys_of,
     records::{
         BlockRecord, FailureRecord, FindingRecord, LayerRecord, OtherRecord, RecordingRecord, SourceRecord, hash,
     },
@@ -70,20 +73,27 @@ pub(crate) struct Import {
     pub tests: Vec<bool>,
 }
 
-struct Writer<'a> {
+pub(super) struct Writer<'a> {
     write: &'a WriteTransaction,
-    project: u32,
-    names: Names,
+    pub project: u32,
+    pub names: Names,
 }
 
 impl<'a> Writer<'a> {
-    fn open(write: &'a WriteTransaction, provenance: &v1::Provenance) -> Fallible<Self> {
+    pub fn open(write: &'a WriteTransaction, provenance: &v1::Provenance) -> Fallible<Self> {
         let (project, _) = update_project(write, &provenance.project, |project| {
             if !provenance.project_url.is_empty() {
                 project.url.clone_from(&provenance.project_url);
             }
         })?;
         Ok(Self { write, project, names: Names::read(&write.open_table(NAMES)?, project, "")? })
+    }
+
+    /// The project's number for each of its tests.
+    pub fn number_suite(&mut self, suite: &Suite) -> Fallible<Vec<u32>> {
+        let names = suite.tests().iter().map(|test| Name { id: &test.id, ..Name::default() });
+        let numbers = self.names.number(&names.collect::<Vec<_>>());
+        self.names.write(self.write, self.project).map(|()| numbers)
     }
 
     fn next_recording(&self) -> Fallible<u64> {
@@ -93,7 +103,6 @@ impl<'a> Writer<'a> {
 
     /// `numbers` has the project's number for each of the recording's own.
     fn add(&self, id: u64, record: &RecordingRecord, recording: &Recording, numbers: &[u32]) -> Fallible<()> {
-        self.names.write(self.write, self.project)?;
         self.write.open_table(RECORDINGS)?.insert(key(self.project, 0, id), &*record.encode_to_vec())?;
         let (mut table, mut failures) = (self.write.open_table(FAILURES)?, Vec::new());
         for Failure { error_type, message } in recording.failures.in_order() {
@@ -156,11 +165,16 @@ pub(in crate::store) fn record_job(
     write: &WriteTransaction,
     job: JobId,
     Chronicle { provenance, suite, recording }: &Chronicle,
+    report: &flakesift_core::report::Report,
 ) -> Fallible<()> {
     let Some(unix_millis) = recording.layers.iter().map(|layer| layer.unix_millis).min() else { return Ok(()) };
     let mut writer = Writer::open(write, provenance)?;
-    let names = suite.tests().iter().map(|test| Name { id: &test.id, ..Name::default() });
-    let numbers = writer.names.number(&names.collect::<Vec<_>>());
+    let numbers = writer.number_suite(suite)?;
+    for (id, found) in report.tests.iter().filter_map(|test| Some((&test.id, test.locators.clone()?))) {
+        for number in writer.names.exactly(id) {
+            set_locators(write, key(writer.project, 0, number.into()), Some(*found.clone()))?;
+        }
+    }
     let (mut sources, source) = (write.open_table(SOURCES)?, hash(&[b"job", &job.0.to_le_bytes()]));
     let earlier = sources.get(source)?.map(|bytes| SourceRecord::decode(bytes.value())).transpose()?;
     let id = earlier.map_or_else(|| writer.next_recording(), |earlier| Ok(earlier.recording))?;
@@ -205,6 +219,7 @@ impl Store {
             if duplicates.contains(&false) {
                 let unix_millis = recording.layers.iter().map(|layer| layer.unix_millis).min().unwrap_or(now);
                 let (revision, batch) = (import.provenance.revision.clone(), *import.batch.get_or_insert(id));
+                writer.names.write(write, writer.project)?;
                 writer.add(id, &RecordingRecord { revision, unix_millis, job: None, batch }, &recording, &numbers)?;
             }
             Ok(Some(duplicates))

@@ -8,7 +8,7 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use flakesift_core::{
     provocation::Provocation,
     suite::{Abilities, Hosting, Reordering},
@@ -16,7 +16,12 @@ use flakesift_core::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Habits, Kind, Runner, Sign, Site, naming::file_of, shell_line};
+use super::{
+    Habits, Kind, Runner, Sign, Site,
+    naming::file_of,
+    node::{Installed, config_option, package_json, scripted, sign, title_pattern},
+    shell_line,
+};
 use crate::{
     conditions::{Levers, Settings},
     driver::{self, Asked, Assignment, Framework, Lister, Profile, Relay, Workbench, list_injected, run_injected},
@@ -53,17 +58,11 @@ const INJECTED: &[(&str, &str)] = js_files![
 /// Jest has no way to repeat a test.
 const CONDITIONS: &[(Provocation, Settings)] =
     &[(Provocation::Twice, &[]), (Provocation::Turkish, &[("LC_ALL", "tr_TR.UTF-8")]), (Provocation::RandomSeed, &[])];
-const CONFIG_ENDINGS: [&str; 7] = ["js", "ts", "mjs", "mts", "cjs", "cts", "json"];
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Tool {
     Jest,
     Vitest,
-}
-
-fn package_json(folder: &Path) -> Value {
-    let text = fs::read_to_string(folder.join("package.json")).unwrap_or_default();
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default()
 }
 
 impl Tool {
@@ -83,11 +82,7 @@ impl Tool {
 
     /// The words after its name in the project's `test` script.
     fn scripted(self, package: &Value) -> Option<Vec<String>> {
-        let words = shlex::split(package["scripts"]["test"].as_str()?)?;
-        let is_tool =
-            |word: &String| word.rsplit('/').next().is_some_and(|file| file.trim_end_matches(".js") == self.name());
-        let rest = words[words.iter().position(is_tool)? + 1..].iter();
-        Some(rest.take_while(|word| !["&&", "||", ";", "|"].contains(&word.as_str())).cloned().collect())
+        scripted(self.name(), package)
     }
 
     fn recognises(self, project: &Path) -> Option<Sign> {
@@ -97,28 +92,12 @@ impl Tool {
         if !is_scripted && other.scripted(&package).is_some() {
             return None;
         }
-        let is_named = [&package, &package["devDependencies"], &package["dependencies"]]
-            .iter()
-            .any(|table| table.get(name).is_some());
-        let configs = CONFIG_ENDINGS.map(|ending| format!("{name}.config.{ending}"));
-        Sign::first_file(project, &configs.each_ref().map(String::as_str))
-            .or((is_scripted || is_named).then(|| Sign::File("package.json".into())))
+        sign(project, name, name).or(is_scripted.then(|| Sign::File("package.json".into())))
     }
 
     fn open(self, site: &Site) -> Result<Box<dyn Runner>> {
-        let (node, name) = (site.tool("node", "Node.js")?, self.name());
-        let installed = site
-            .project
-            .ancestors()
-            .map(|folder| folder.join("node_modules"))
-            .find(|folder| folder.join(name).is_dir());
-        let installed = installed.with_context(|| {
-            format!(
-                "{name} is not in the project's node_modules. Install its packages first, with `npm install` or --setup"
-            )
-        })?;
-        let package = fs::canonicalize(installed.join(name))?;
-        let version = package_json(&package)["version"].as_str().unwrap_or_default().to_owned();
+        let name = self.name();
+        let Installed { node, folder: installed, package, version, description } = Installed::find(site, name)?;
         let (major, oldest) = (version.split('.').next().and_then(|major| major.parse().ok()), self.oldest_major());
         ensure!(major >= Some(oldest), "flakesift needs {name} {oldest} or later, and the project has {version}");
 
@@ -137,9 +116,6 @@ impl Tool {
             arguments.extend(config_option(&self.scripted(&project).unwrap_or_default()));
         }
         let needs_modules = project["scripts"]["test"].as_str().is_some_and(|script| script.contains(VM_MODULES));
-        let description =
-            format!("{name} {version} on Node.js {}", site.ask(&node, &["--version"])?.trim_start_matches('v'));
-        let installed = fs::canonicalize(installed)?;
         driver::runner(
             Node { tool: self, description, node, needs_modules, installed, package, injected, cache, arguments },
             site,
@@ -148,13 +124,6 @@ impl Tool {
 }
 
 const VM_MODULES: &str = "--experimental-vm-modules";
-
-/// `--config=FILE`, if the words have that option in any spelling.
-fn config_option(words: &[String]) -> Vec<String> {
-    let after = words.windows(2).find(|pair| ["--config", "-c"].contains(&&*pair[0])).map(|pair| &*pair[1]);
-    let file = after.or(words.iter().find_map(|word| word.strip_prefix("--config=")));
-    file.map(|file| format!("--config={file}")).into_iter().collect()
-}
 
 #[derive(Serialize, Deserialize)]
 struct Node {
@@ -198,10 +167,7 @@ impl Node {
     fn plain_arguments(&self, tests: &[Asked]) -> Option<Vec<String>> {
         let (file, _) = tests.first()?.id.split_once("::")?;
         let pattern = |test: &Asked| {
-            test.id
-                .strip_prefix(file)
-                .filter(|rest| rest.starts_with("::"))
-                .and_then(|rest| naming::title_pattern(rest, " "))
+            test.id.strip_prefix(file).filter(|rest| rest.starts_with("::")).and_then(|rest| title_pattern(rest, " "))
         };
         let (titles, file) = (tests.iter().map(pattern).collect::<Option<Vec<_>>>()?.join("|"), file_of(file));
         let first = if self.tool == Tool::Jest { "--runTestsByPath" } else { "run" };

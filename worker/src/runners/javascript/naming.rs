@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
-use crate::runners::naming::{Naming, Skip, is_in_changed_file, without_serial};
+use crate::runners::{
+    naming::{Naming, Skip, is_in_changed_file, without_serial},
+    node::title_pattern,
+};
 
 pub const NAMING: Naming = Naming {
     is_changed: is_in_changed_file,
@@ -14,12 +17,6 @@ pub const NAMING: Naming = Naming {
         skipped == other
     },
 };
-
-/// What `-t` takes for the test, with `separator` between its titles.
-pub fn title_pattern(id: &str, separator: &str) -> Option<String> {
-    let escaped = |letter| [r"\^$.|?*+()[]{}".contains(letter).then_some('\\'), Some(letter)];
-    Some(id.split_once("::")?.1.chars().flat_map(escaped).flatten().collect::<String>().replace("::", separator))
-}
 
 fn skip(_: &Path, ids: &[&str]) -> Skip {
     // A title may have a `::` of its own.

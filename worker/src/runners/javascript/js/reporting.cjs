@@ -1,5 +1,5 @@
 "use strict";
-// What Jest and Vitest have in common: naming and ordering a file's tests, and telling the driver what happens.
+// What the frameworks have in common: naming and ordering a file's tests, and telling the driver what happens.
 
 // Taken now, since tests may mock these.
 const { openSync, readFileSync, writeSync } = require("node:fs");
@@ -206,4 +206,4 @@ function done() {
   });
 }
 
-module.exports = { Tree, arrangeFiles, done, isWatching, moduleName, reportOutsideTests, send };
+module.exports = { Tree, arrangeFiles, describe, done, isWatching, moduleName, reportOutsideTests, send };

@@ -1,0 +1,190 @@
+//! `flakesift heal`.
+
+use std::{
+    fs,
+    path::{Component, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use flakesift_client::Client;
+use flakesift_core::report::{Edit, JobState, Locators, SCHEMA, clean};
+use flakesift_proto::v1::{self, JobSpec};
+use futures::TryStreamExt;
+use serde::Serialize;
+
+use super::{follow::follow, interruption, run::Request, runtime, submit::upload};
+use crate::{
+    arguments::StoreLocation,
+    exit::{Exit, Interruption},
+    history::lab::hiding,
+    output::{Destination, progress::Display, text},
+    provenance::Stamp,
+    remote::Remote,
+    settings::{ClusterSettings, DEFAULT_STORE, Settings},
+    venue::{IfMissing, Venue, project_folder},
+};
+
+const OTHER_FLAGS: [&str; 8] =
+    ["target", "fail_on", "no_heal", "no_leaks", "twice", "python", "test_command", "list_command"];
+
+#[derive(Args)]
+#[command(mut_args = hiding(&OTHER_FLAGS))]
+pub struct Arguments {
+    /// The test's id, or a part of it
+    test: String,
+
+    /// Make the verified change in your files
+    #[arg(long)]
+    apply: bool,
+
+    /// Rerun the test even if a job has verified a repair that still fits the files
+    #[arg(long)]
+    rerun: bool,
+
+    #[command(flatten)]
+    settings: Settings,
+
+    #[command(flatten)]
+    stamp: Stamp,
+
+    #[command(flatten)]
+    cluster: ClusterSettings,
+
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Serialize)]
+struct Healed {
+    schema: u32,
+    id: String,
+    /// Nothing if an earlier job has verified it.
+    job: Option<String>,
+    locators: Option<Locators>,
+    applied: bool,
+}
+
+pub fn heal(Arguments { test, apply, rerun, settings: flags, stamp, cluster, remote }: Arguments) -> Result<Exit> {
+    let Request { project, settings } = &Request::new(&project_folder()?, &flags)?;
+    let (destination, store) =
+        (Destination::check(flags.json.clone())?, settings.store.clone().unwrap_or(project.join(DEFAULT_STORE)));
+    let mut spec = settings.job_spec(project)?;
+    let venue =
+        Venue::find(&StoreLocation { store: flags.store.clone(), remote }, &store, settings, IfMissing::Create)?;
+    let (provenance, is_local) = (
+        stamp.of_job(settings.project.as_deref(), project, &venue.local_projects()?)?,
+        matches!(venue, Venue::Store(_)),
+    );
+    let mut healed = runtime()?.block_on(venue.with_client(Some(settings.slots()?), async |client| {
+        let (interrupted, known) = (interruption()?, recorded(client, &provenance.project, &test).await?);
+        let found = known.as_ref().and_then(|known| Some((known.id.clone(), Locators::from(known.locators.clone()?))));
+        let still_fits = |found: &Locators| found.verified().is_some_and(|heal| edited(project, &heal.edits).is_ok());
+        if let Some((id, found)) = found.filter(|(_, found)| !rerun && still_fits(found)) {
+            return Ok(Healed { schema: SCHEMA, id, job: None, locators: Some(found), applied: false });
+        }
+        aim(&mut spec, &test, known.as_ref());
+        spec.provenance = Some(provenance);
+        if !is_local {
+            settings.cluster().overridden_by(cluster).apply(&mut spec);
+            upload(client, project, &mut spec).await?;
+        }
+        let job = client.submit(spec, is_local.then(String::new)).await?.id;
+        let report =
+            follow(client, &job, if is_local { Display::local() } else { Display::remote() }, interrupted).await?;
+        ensure!(report.state != JobState::Interrupted, Interruption);
+        ensure!(report.errors.is_empty(), "{}", report.errors.join("\n"));
+        let own = report
+            .tests
+            .iter()
+            .max_by_key(|own| own.locators.as_ref().map(|found| found.verified().is_some()))
+            .context("no test was run")?;
+        Ok(Healed {
+            schema: SCHEMA,
+            id: own.id.clone(),
+            job: Some(job),
+            locators: own.locators.as_deref().cloned(),
+            applied: false,
+        })
+    }))?;
+    let edits = healed.locators.as_ref().and_then(Locators::verified).map(|heal| &heal.edits);
+    if let Some(edits) = edits.filter(|_| apply) {
+        for (path, text) in edited(project, edits)? {
+            fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        healed.applied = true;
+    }
+    destination.deliver(&summary(&healed), &[], &healed)?;
+    Ok(if edits.is_some() { Exit::Success } else { Exit::Undecided })
+}
+
+/// The test's history, if it has one.
+async fn recorded(client: &Client, project: &str, test: &str) -> Result<Option<v1::TestRecord>> {
+    let scope = Some(v1::Scope { project: project.to_owned(), ..v1::Scope::default() });
+    let request = v1::GetHistoryRequest { scope, test: test.to_owned(), criteria: None, latest_commits: 1 };
+    let pages: Result<Vec<_>, _> = async { client.get_history(request).await?.try_collect().await }.await;
+    let mut records: Vec<_> = match pages {
+        Err(flakesift_client::Error::Refused { code: tonic::Code::NotFound, .. }) => Vec::new(),
+        pages => pages?.into_iter().filter_map(|page| page.test).collect(),
+    };
+    if let [first, second, ..] = &records[..] {
+        bail!(
+            "{test:?} matches {} tests, such as {:?} and {:?}. Give more of the id",
+            records.len(),
+            first.id,
+            second.id
+        );
+    }
+    Ok(records.pop())
+}
+
+/// The test runs alone, unless its order is known to matter.
+fn aim(spec: &mut JobSpec, pattern: &str, known: Option<&v1::TestRecord>) {
+    let target = match known {
+        // Only a report has named it, from its folder of tests.
+        Some(known) if known.reported_as.is_empty() => format!("*{}", known.id.replace(" › ", "::")),
+        Some(known) => known.id.clone(),
+        None => format!("*{}*", pattern.replace(" › ", "::")),
+    };
+    spec.selection.get_or_insert_default().targets = vec![target];
+    let is_od = known.is_some_and(|known| known.commits.iter().any(|commit| commit.verdict() == v1::Verdict::Od));
+    let policy = spec.policy.get_or_insert_default();
+    (policy.heal, policy.no_leaks) = (Some(true), true);
+    policy.modes.extend((policy.modes.is_empty() && !is_od).then_some(i32::from(v1::Mode::Isolated)));
+}
+
+/// Each file, and what its text would be.
+fn edited(project: &Path, edits: &[Edit]) -> Result<Vec<(PathBuf, String)>> {
+    let edit = |Edit { file, diff }: &Edit| {
+        // The name comes from a worker, which must not choose where this command writes.
+        let is_plain =
+            Path::new(file).components().all(|part| matches!(part, Component::Normal(name) if name != ".git"));
+        let path = project.join(file).canonicalize().ok().filter(|path| is_plain && path.starts_with(project));
+        let path = path.with_context(|| format!("the project has no file {file:?}"))?;
+        let text = diffy::apply(&fs::read_to_string(&path)?, &diffy::Patch::from_str(diff)?);
+        Ok((
+            path,
+            text.with_context(|| {
+                format!("{file} has changed since the repair was verified. Run `flakesift heal` again")
+            })?,
+        ))
+    };
+    edits.iter().map(edit).collect()
+}
+
+fn summary(Healed { id, locators, applied, .. }: &Healed) -> String {
+    let ending = match locators {
+        None => {
+            "No failure of a locator was seen, so there is nothing to heal. The healer needs the runner playwright."
+        }
+        Some(_) if *applied => "The change is made.",
+        Some(found) if found.verified().is_some() => "No file was changed. --apply makes the change.",
+        Some(found) if found.unstable => "There is no verified repair.",
+        Some(_) => "No locator is shown to be unstable, so there is nothing to heal.",
+    };
+    format!(
+        "\n{}\n{}\n{ending}\n",
+        console::style(clean(id)).bold(),
+        locators.as_ref().map(text::locators).unwrap_or_default()
+    )
+}

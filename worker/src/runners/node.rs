@@ -1,0 +1,82 @@
+//! What the runners on Node.js have in common.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::{Sign, Site};
+
+const CONFIG_ENDINGS: [&str; 7] = ["js", "ts", "mjs", "mts", "cjs", "cts", "json"];
+
+pub fn package_json(folder: &Path) -> Value {
+    let text = fs::read_to_string(folder.join("package.json")).unwrap_or_default();
+    serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default()
+}
+
+/// The tool's own settings, or the project's mention of its package.
+pub fn sign(project: &Path, tool: &str, package: &str) -> Option<Sign> {
+    let (own, configs) = (package_json(project), CONFIG_ENDINGS.map(|ending| format!("{tool}.config.{ending}")));
+    let is_named =
+        [&own, &own["devDependencies"], &own["dependencies"]].iter().any(|table| table.get(package).is_some());
+    Sign::first_file(project, &configs.each_ref().map(String::as_str))
+        .or(is_named.then(|| Sign::File("package.json".into())))
+}
+
+/// The words after the tool's name in the project's `test` script.
+pub fn scripted(tool: &str, package: &Value) -> Option<Vec<String>> {
+    let words = shlex::split(package["scripts"]["test"].as_str()?)?;
+    let is_tool = |word: &String| word.rsplit('/').next().is_some_and(|file| file.trim_end_matches(".js") == tool);
+    let rest = words[words.iter().position(is_tool)? + 1..].iter();
+    Some(rest.take_while(|word| !["&&", "||", ";", "|"].contains(&word.as_str())).cloned().collect())
+}
+
+/// `--config=FILE`, if the words have that option in any spelling.
+pub fn config_option(words: &[String]) -> Vec<String> {
+    let after = words.windows(2).find(|pair| ["--config", "-c"].contains(&&*pair[0])).map(|pair| &*pair[1]);
+    let file = after.or(words.iter().find_map(|word| word.strip_prefix("--config=")));
+    file.map(|file| format!("--config={file}")).into_iter().collect()
+}
+
+/// For a regular expression.
+pub fn escaped(text: &str) -> String {
+    text.chars()
+        .flat_map(|letter| [r"\^$.|?*+()[]{}".contains(letter).then_some('\\'), Some(letter)])
+        .flatten()
+        .collect()
+}
+
+/// A regular expression for the test's titles, with `separator` between them.
+pub fn title_pattern(id: &str, separator: &str) -> Option<String> {
+    Some(escaped(id.split_once("::")?.1).replace("::", separator))
+}
+
+/// A package in the project's `node_modules`.
+pub struct Installed {
+    pub node: PathBuf,
+    /// That `node_modules`.
+    pub folder: PathBuf,
+    pub package: PathBuf,
+    pub version: String,
+    pub description: String,
+}
+
+impl Installed {
+    pub fn find(site: &Site, name: &str) -> Result<Self> {
+        let node = site.tool("node", "Node.js")?;
+        let mut folders = site.project.ancestors().map(|folder| folder.join("node_modules"));
+        let folder = folders.find(|folder| folder.join(name).is_dir()).with_context(|| {
+            format!(
+                "{name} is not in the project's node_modules. Install its packages first, with `npm install` or --setup"
+            )
+        })?;
+        let package = fs::canonicalize(folder.join(name))?;
+        let version = package_json(&package)["version"].as_str().unwrap_or_default().to_owned();
+        let description =
+            format!("{name} {version} on Node.js {}", site.ask(&node, &["--version"])?.trim_start_matches('v'));
+        Ok(Self { node, folder: fs::canonicalize(folder)?, package, version, description })
+    }
+}

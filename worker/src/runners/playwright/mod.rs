@@ -1,0 +1,219 @@
+//! Playwright Test. Each of its projects is a module, and each file a group in that.
+
+mod editing;
+mod naming;
+mod tokens;
+mod traces;
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Result, bail, ensure};
+use flakesift_core::suite::{Abilities, Hosting, Reordering};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Habits, Kind, Runner, Site,
+    naming::file_of,
+    node::{Installed, config_option, escaped, package_json, scripted, sign},
+    shell_line,
+};
+use crate::{
+    conditions::Levers,
+    driver::{
+        self, Asked, Assignment, Framework, Listed, Lister, Profile, Relay, Workbench, list_injected, run_traced,
+    },
+    event::Event,
+};
+
+const NAME: &str = "playwright";
+const PACKAGE: &str = "@playwright/test";
+const OLDEST: (u32, u32) = (1, 45);
+pub const KIND: Kind = Kind {
+    name: NAME,
+    recognises: |project, _| sign(project, NAME, PACKAGE),
+    open,
+    drive: Some(driver::drive::<Playwright>),
+    naming: naming::NAMING,
+};
+
+const INJECTED: [(&str, &str); 4] = [
+    ("reporting.cjs", include_str!("../javascript/js/reporting.cjs")),
+    ("playwright-order.cjs", include_str!("../javascript/js/playwright-order.cjs")),
+    ("playwright-preload.cjs", include_str!("../javascript/js/playwright-preload.cjs")),
+    ("playwright-reporter.cjs", include_str!("../javascript/js/playwright-reporter.cjs")),
+];
+/// A run of so few files names them, so that Playwright does not load the others.
+const MOST_NAMED_FILES: usize = 100;
+const NO_SERVER: &str = "no server";
+
+#[derive(Serialize, Deserialize)]
+struct Playwright {
+    description: String,
+    node: PathBuf,
+    installed: PathBuf,
+    package: PathBuf,
+    injected: PathBuf,
+    /// All runs write to it: transformed files, locks and traces.
+    common: PathBuf,
+    /// Paths in which an edit would outlast its run.
+    shared: Vec<PathBuf>,
+    arguments: Vec<String>,
+}
+
+fn open(site: &Site) -> Result<Box<dyn Runner>> {
+    let Installed { node, folder: installed, package, version, description } = Installed::find(site, PACKAGE)?;
+    let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
+    let (major, minor) = OLDEST;
+    ensure!(
+        numbers.next().zip(numbers.next()) >= Some(OLDEST),
+        "flakesift needs {PACKAGE} {major}.{minor} or later, and the project has {version}"
+    );
+    // Playwright does not transform what is in a node_modules folder.
+    let (injected, common) = (site.scratch().join("node_modules/flakesift"), site.scratch().join("common"));
+    [&injected, &common].into_iter().try_for_each(fs::create_dir_all)?;
+    INJECTED.iter().try_for_each(|(file, source)| fs::write(injected.join(file), source))?;
+    let mut arguments = site.execution.runner_args.clone();
+    if config_option(&arguments).is_empty() {
+        arguments.extend(config_option(&scripted(NAME, &package_json(site.project)).unwrap_or_default()));
+    }
+    let shared =
+        site.execution.shared_paths.iter().flat_map(|path| fs::canonicalize(site.project.join(path))).collect();
+    driver::runner(Playwright { description, node, installed, package, injected, common, shared, arguments }, site)
+}
+
+impl Playwright {
+    /// `options` come after `arguments`, and so win.
+    fn command(&self, arguments: &[String], options: &[&str], workbench: &Workbench) -> Result<Command> {
+        let option = |name: &str, path: &Path| format!("--{name}={}", path.display());
+        let mut command = Command::new(&self.node);
+        // Playwright's own processes inherit this option, and a project's server does not.
+        command.arg(option("require", &self.injected.join("playwright-preload.cjs")));
+        command.arg(self.package.join("cli.js")).arg("test").args(arguments).args(options);
+        command.args(["--workers=1", "--retries=0", "--repeat-each=1", "--pass-with-no-tests"]);
+        command.args([
+            option("reporter", &self.injected.join("playwright-reporter.cjs")),
+            option("output", &workbench.path("results")?),
+        ]);
+        command.env("FLAKESIFT_PLAYWRIGHT", &self.package).env("PWTEST_CACHE_DIR", self.common.join("transformed"));
+        for variable in ["FLAKESIFT_ROOT", "FLAKESIFT_WATCH", "FLAKESIFT_PATIENT"] {
+            command.env_remove(variable);
+        }
+        Ok(command)
+    }
+
+    /// Runs that share a network would share the port of the project's server too, so they take turns.
+    fn wait_for_the_port(&self) -> Result<File> {
+        let network = fs::read_link("/proc/self/ns/net").unwrap_or_default();
+        let turn = File::create(self.common.join(format!("turn {}", network.display())))?;
+        turn.lock()?;
+        Ok(turn)
+    }
+
+    fn trace_option(&self, assignment: &Assignment) -> Option<&'static str> {
+        match () {
+            () if self.arguments.iter().any(|word| word.starts_with("--trace")) => None,
+            () if assignment.wants_snapshots => Some("--trace=on"),
+            () => Some("--trace=retain-on-failure"),
+        }
+    }
+}
+
+fn file_filters(tests: &[Asked]) -> Vec<String> {
+    let files: std::collections::BTreeSet<&str> = tests.iter().map(|test| file_of(test.id)).collect();
+    let filter = |file: &&str| escaped(file.trim_start_matches("../"));
+    files.iter().filter(|_| files.len() <= MOST_NAMED_FILES).map(filter).collect()
+}
+
+impl Framework for Playwright {
+    fn profile(&self) -> Profile {
+        Profile {
+            runner: NAME,
+            description: self.description.clone(),
+            abilities: Abilities {
+                reordering: Reordering::WithinGroups,
+                hosting: Hosting::InTurn,
+                takes_snapshots: true,
+                ..Abilities::default()
+            },
+            habits: Habits {
+                toolchain: vec![self.installed.clone()],
+                caches: vec![self.common.clone()],
+                litter: &[
+                    "node_modules",
+                    "node-compile-cache",
+                    "playwright",
+                    ".org.chromium",
+                    ".cache",
+                    ".config",
+                    ".pki",
+                ],
+                ..Habits::default()
+            },
+            levers: Levers { starts_slowly: true, ..Levers::default() },
+            ..Profile::default()
+        }
+    }
+
+    fn list(&self, workbench: &Workbench, lister: &mut Lister) -> Result<()> {
+        let listed = list_injected(self.command(&self.arguments, &["--list"], workbench)?, workbench)?;
+        let Ok(Listed { tests, uncollected, facts }) = listed else {
+            bail!("Playwright ended before it had listed the tests")
+        };
+        uncollected.into_iter().for_each(|(file, message)| lister.uncollected(&file, message));
+        tests.into_iter().for_each(|test| lister.grouped_test(&test.module, test.id, &test.groups, test.pin));
+        lister.own_timeout(facts["timeout"].as_f64().unwrap_or(0.0) as u64);
+        lister.hints(if facts["hasServer"] == false { NO_SERVER.into() } else { String::new() });
+        if let Some(projects) = facts["supporting"].as_str().filter(|names| !names.is_empty()) {
+            lister.note(format!(
+                "These projects set up or tear down others, so they run as ever and are not judged: {projects}."
+            ));
+        }
+        Ok(())
+    }
+
+    fn run(&self, assignment: &Assignment, workbench: &Workbench, relay: &mut Relay) -> Result<()> {
+        let tests = assignment.tests();
+        let mut command = if assignment.is_plain {
+            // Its own command runs tests as they are written.
+            let Some(plain) = naming::only(&tests).filter(|_| assignment.is_in_original_order) else { return Ok(()) };
+            let plain = [plain, config_option(&self.arguments)].concat();
+            relay.command(format!("npx playwright test {} --workers=1 --retries=0", shell_line(&plain)?));
+            let mut command = self.command(&plain, &[], workbench)?;
+            command.env("FLAKESIFT_WATCH", "1");
+            command
+        } else {
+            let options: Vec<&str> = self
+                .trace_option(assignment)
+                .into_iter()
+                .chain(["--max-failures=1000000", "--global-timeout=0"])
+                .collect();
+            self.command(&[file_filters(&tests), self.arguments.clone()].concat(), &options, workbench)?
+        };
+        command.envs(assignment.is_patient.then_some(("FLAKESIFT_PATIENT", "1")));
+        if !assignment.replacements.is_empty() {
+            let Some(edits) = editing::apply(&assignment.replacements, &std::env::current_dir()?, &self.shared)? else {
+                return Ok(());
+            };
+            relay.attach(&Event::Edited { edits });
+            // Playwright would remove the other runs' transformed files.
+            command.env("PWTEST_CACHE_DIR", workbench.path("transformed")?);
+        }
+        relay.loading(if assignment.hints == NO_SERVER { 0 } else { u32::MAX.into() });
+        let _turn = (assignment.hints != NO_SERVER).then(|| self.wait_for_the_port()).transpose()?;
+        let is_ordinary =
+            !assignment.is_patient && assignment.replacements.is_empty() && assignment.provocation.is_none();
+        let keep_in = is_ordinary.then_some(&*self.common);
+        run_traced(command, "Playwright", &tests, workbench, relay, |file, test, relay| {
+            traces::take(file, test.id, keep_in, relay)
+        })
+        .map(drop)
+    }
+
+    fn last_words(_: &str) -> String {
+        String::new()
+    }
+}
