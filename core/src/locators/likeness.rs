@@ -169,7 +169,13 @@ impl Census {
 /// The element of `new` that is most like `old[target]`. Nothing if `new` has none.
 pub fn relocate(old: &[Description], target: usize, new: &[Description]) -> Option<(usize, Certainty)> {
     let (wanted, candidates) = (Traits::of(old.get(target)?), new.iter().map(Traits::of).collect::<Vec<_>>());
-    if let Some(unchanged) = new.iter().position(|one| *one == old[target]) {
+    // One of several that are alike, such as a row's button, may have moved up into the place of another.
+    let has_no_twin =
+        |page: &[Description]| page.iter().filter(|one| itself(one).1 == itself(&old[target]).1).count() == 1;
+    let is_unchanged = |one: &Description| {
+        *one == old[target] || (itself(one) == itself(&old[target]) && has_no_twin(old) && has_no_twin(new))
+    };
+    if let Some(unchanged) = new.iter().position(is_unchanged) {
         return Some((unchanged, Certainty::Sure));
     }
     let census = Census::of(&candidates);

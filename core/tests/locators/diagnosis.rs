@@ -101,6 +101,18 @@ fn a_changed_element_gets_the_sturdiest_locator_that_fits_both_pages() {
 }
 
 #[test]
+fn a_namesake_that_joins_the_page_does_not_unsettle_the_element() {
+    let before = "html\n nav\n  * a href=/more|More\n h1|Log in";
+    let failing = snapshot("getByText('More')", Usage::Presence, &format!("{before}\n footer\n  * a href=/m|More"));
+    let both = (
+        snapshot("getByText('More')", Usage::Presence, before),
+        Snapshot { error: Some(LocatorError::Ambiguous), ..failing },
+    );
+    let scoped = "getByRole('navigation').getByRole('link', { name: 'More' })";
+    assert_eq!(diagnosed(both, Patience::DoesNotHelp), (Ambiguous, scoped.into()));
+}
+
+#[test]
 fn nothing_takes_the_place_of_an_element_that_is_gone() {
     let buy = "  button id=buy class=big|Buy now\n";
     for (locator, target, edit) in [
