@@ -155,11 +155,9 @@ impl Engine {
 
     /// The outcomes count even if the history cannot be used.
     fn with_snapshots(&mut self, worker: WorkerId, attempt: u64, mut result: RunResult) -> RunResult {
-        let Some((id, spec)) = self.scheduler.leased(worker, attempt).map(|(id, spec)| (id, spec.clone())) else {
-            return result;
-        };
-        if let Some((job, planner)) = self.jobs.get_mut(&id).zip(self.scheduler.planner(id))
-            && let Err(error) = job.keeper.take(&self.store, &job.evidence, planner.suite(), &spec, &mut result)
+        if let Some((id, suite, spec)) = self.scheduler.leased(worker, attempt)
+            && let Some(job) = self.jobs.get_mut(&id)
+            && let Err(error) = job.keeper.take(&self.store, &job.evidence, suite, spec, &mut result)
         {
             tracing::warn!(job = %id, %error, "cannot keep a run's snapshots");
         }

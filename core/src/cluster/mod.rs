@@ -22,6 +22,7 @@ pub use self::{
 use crate::{
     plan::{Cut, Planner},
     run::{RunRecord, RunResult, RunSpec},
+    suite::Suite,
 };
 
 /// How long a free slot waits for a task before it is told to ask again.
@@ -247,9 +248,10 @@ impl<T> Scheduler<T> {
     }
 
     /// The run that an attempt is for, if the worker still holds it.
-    pub fn leased(&self, worker: WorkerId, attempt: u64) -> Option<(JobId, &RunSpec)> {
+    pub fn leased(&self, worker: WorkerId, attempt: u64) -> Option<(JobId, &Suite, &RunSpec)> {
         let lease = self.leases.get(&attempt).filter(|lease| lease.worker == worker)?;
-        Some((lease.job, &lease.work.run.as_ref()?.spec))
+        let suite = self.jobs.get(&lease.job)?.planner.as_ref()?.suite();
+        Some((lease.job, suite, &lease.work.run.as_ref()?.spec))
     }
 
     pub fn complete(&mut self, worker: WorkerId, attempt: u64, ending: Ending, now: Duration) -> Counted {
