@@ -34,8 +34,8 @@ pub enum Command {
     /// Rerun a project's tests in many orders, and classify each
     #[command(after_help = EXIT_STATUSES)]
     Run(Box<Run>),
-    /// As run, on a coordinator's workers
-    #[command(after_help = EXIT_STATUSES, mut_arg("slots", |flag| flag.hide(true)), mut_arg("store", |flag| flag.hide(true)))]
+    /// Do what `run` does, on a coordinator's workers
+    #[command(after_help = EXIT_STATUSES, mut_arg("slots", |flag| flag.help("Has no effect, since a job gets its share of the workers' slots")), mut_arg("store", |flag| flag.hide(true)))]
     Submit(Box<Submit>),
     /// List the jobs in the store, or on a coordinator
     Jobs(StoreLocation),
@@ -102,12 +102,15 @@ pub enum Command {
     Backup(Backup),
     /// Print a shell's script that completes these commands
     #[command(after_help = "For bash, put this in ~/.bashrc: source <(flakesift completions bash)")]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args, Clone, Copy)]
 pub struct Logs {
-    /// FLAKESIFT_LOG sets the level
+    /// How to write the log. FLAKESIFT_LOG sets its level
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
 }
@@ -126,8 +129,8 @@ pub struct Submit {
     #[command(flatten)]
     pub cluster: ClusterSettings,
 
-    /// Print the job's number, and do not wait for it
-    #[arg(long, help_heading = CLUSTER)]
+    /// Print the job's number, and do not wait for it. `flakesift watch` gives its report
+    #[arg(long, conflicts_with_all = ["json", "html", "markdown", "junit", "csv", "fail_on"], help_heading = CLUSTER)]
     pub detach: bool,
 
     /// A repeat with the same key, files and settings follows the first job instead of starting another
@@ -140,6 +143,7 @@ pub struct Submit {
 
 #[derive(Args)]
 pub struct Watch {
+    /// The job's number
     pub job: JobId,
 
     #[command(flatten)]
@@ -151,6 +155,7 @@ pub struct Watch {
 
 #[derive(Args)]
 pub struct Cancel {
+    /// The job's number
     pub job: JobId,
 
     #[command(flatten)]
@@ -173,9 +178,10 @@ pub struct Drain {
 #[derive(Args)]
 pub struct Backup {
     /// A new folder, which becomes a store
+    #[arg(value_name = "COPY")]
     pub destination: PathBuf,
 
-    /// [default: .flakesift, here or in a folder above]
+    /// Where jobs are kept [default: .flakesift, here or in a folder above]
     #[arg(long, value_name = "DIR")]
     pub store: Option<PathBuf>,
 }
@@ -240,7 +246,7 @@ pub struct Output {
 
 #[derive(Args)]
 pub struct Report {
-    /// [default: the latest]
+    /// The job's number [default: the latest]
     pub job: Option<JobId>,
 
     #[command(flatten)]
@@ -255,7 +261,7 @@ pub struct Explain {
     /// The test's id, or a part of it
     pub test: String,
 
-    /// [default: the latest that judged the test]
+    /// The job's number [default: the latest that judged the test]
     #[arg(long)]
     pub job: Option<JobId>,
 
@@ -265,7 +271,7 @@ pub struct Explain {
 
 #[derive(Args)]
 pub struct Replay {
-    /// From a report's `reproduce` command
+    /// The replay file that a report's `reproduce` command names
     pub file: PathBuf,
 
     /// Run it up to this many times, until the test fails

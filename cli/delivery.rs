@@ -19,6 +19,7 @@ use crate::{
         files::{self, is_standard_output},
     },
     quarantine::{Honouring, today},
+    settings::Settings,
     venue::project_folder,
 };
 
@@ -78,7 +79,13 @@ impl Delivery {
 
     /// For a command that is not given the project's folder.
     pub fn of(Output { json, files, fail_on, honouring }: &Output) -> Result<Self> {
-        Self::new(&project_folder()?, json.clone(), files.clone(), fail_on.clone(), *honouring)
+        let fail_on = if fail_on.is_empty() { Settings::nearest()?.fail_on } else { fail_on.clone() };
+        Self::new(&project_folder()?, json.clone(), files.clone(), fail_on, *honouring)
+    }
+
+    pub fn apart_from(self, input: &Path) -> Result<Self> {
+        files::spare(self.files.iter().map(|(format, path)| (format.names()[0], path.as_path())), [input])
+            .map(|()| self)
     }
 
     pub fn needs_overview(&self) -> bool {

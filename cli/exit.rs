@@ -29,6 +29,10 @@ pub enum FailOn {
 }
 
 impl FailOn {
+    pub fn or_usual(chosen: &[Self]) -> &[Self] {
+        if chosen.is_empty() { &[Self::Flaky, Self::Broken] } else { chosen }
+    }
+
     fn covers(self, test: &TestReport) -> bool {
         match self {
             Self::Flaky => test.flaky,
@@ -44,7 +48,7 @@ impl FailOn {
 
 impl Exit {
     pub fn of(report: &Report, fail_on: &[FailOn]) -> Self {
-        let fail_on = if fail_on.is_empty() { &[FailOn::Flaky, FailOn::Broken] } else { fail_on };
+        let fail_on = FailOn::or_usual(fail_on);
         let mut counting = report.tests.iter().filter(|test| test.excuse.is_none());
         if report.state == JobState::Interrupted {
             Self::Interrupted
@@ -52,7 +56,7 @@ impl Exit {
             Self::CouldNotRun
         } else if counting.clone().any(|test| fail_on.iter().any(|finding| finding.covers(test))) {
             Self::Found
-        } else if counting.any(|test| test.verdict == Verdict::Undecided) {
+        } else if report.state == JobState::Running || counting.any(|test| test.verdict == Verdict::Undecided) {
             Self::Undecided
         } else {
             Self::Success

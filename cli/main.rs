@@ -1,5 +1,6 @@
 //! The `flakesift` command.
 
+mod answers;
 mod arguments;
 mod ci;
 mod commands;
@@ -7,6 +8,7 @@ mod delivery;
 mod embedded;
 mod exit;
 mod git;
+mod help;
 mod history;
 mod input;
 mod output;
@@ -14,25 +16,26 @@ mod prediction;
 mod provenance;
 mod quarantine;
 mod remote;
+mod request;
 mod settings;
 mod source;
+mod upload;
 mod values;
 mod venue;
 
 use std::process::ExitCode;
 
-use clap::Parser;
 use tracing_subscriber::EnvFilter;
 
 use self::{
-    arguments::{Arguments, Command, LogFormat},
+    arguments::{Command, LogFormat},
     exit::{Exit, Interruption},
 };
 
 fn main() -> ExitCode {
     flakesift_worker::run_if_asked();
     remote::withhold_token();
-    let arguments = Arguments::parse();
+    let arguments = help::parse();
     let service_logs = match &arguments.command {
         Command::Coordinator(coordinator) => Some(coordinator.logs.log_format),
         Command::Worker(worker) => Some(worker.logs.log_format),

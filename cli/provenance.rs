@@ -9,12 +9,13 @@ use flakesift_proto::v1::{Project, Provenance, Revision};
 use crate::{ci, git::Repository};
 
 pub const HEADING: &str = "History";
+pub const PROJECT_VARIABLE: &str = "FLAKESIFT_PROJECT";
 const LONGEST_NAME: usize = 253;
 
 #[derive(Args, Clone, Default)]
 pub struct ProjectFlag {
     /// Whose history this is [default: the local store's project, or else the path of git's origin, or the folder's name]
-    #[arg(long, value_name = "NAME", env = "FLAKESIFT_PROJECT", help_heading = HEADING)]
+    #[arg(long, value_name = "NAME", env = PROJECT_VARIABLE, help_heading = HEADING)]
     pub project: Option<String>,
 }
 
@@ -27,7 +28,7 @@ pub struct Stamp {
     #[arg(long, value_name = "SHA", help_heading = HEADING)]
     pub commit: Option<String>,
 
-    /// [default: git's, or that of the CI run]
+    /// The branch that they run on [default: git's, or that of the CI run]
     #[arg(long, value_name = "NAME", help_heading = HEADING)]
     pub branch: Option<String>,
 }

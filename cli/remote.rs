@@ -33,7 +33,7 @@ pub fn withhold_token() {
 
 #[derive(Args, Clone, Default)]
 pub struct Remote {
-    /// Such as https://flakesift.example:7433
+    /// The coordinator's address, such as https://flakesift.example:7433
     #[arg(long, value_name = "URL", env = "FLAKESIFT_COORDINATOR", help_heading = HEADING)]
     pub coordinator: Option<String>,
 
@@ -42,15 +42,15 @@ pub struct Remote {
     pub token_file: Option<PathBuf>,
 
     /// The authority that signed the coordinator's certificate [default: the system's]
-    #[arg(long, value_name = "PEM", env = "FLAKESIFT_TLS_CA", help_heading = HEADING)]
+    #[arg(long, value_name = "FILE", env = "FLAKESIFT_TLS_CA", help_heading = HEADING)]
     pub tls_ca: Option<PathBuf>,
 
-    /// This side's certificate, for mutual TLS
-    #[arg(long, value_name = "PEM", env = "FLAKESIFT_TLS_CERT", help_heading = HEADING)]
+    /// This side's certificate in PEM, for mutual TLS
+    #[arg(long, value_name = "FILE", env = "FLAKESIFT_TLS_CERT", help_heading = HEADING)]
     pub tls_cert: Option<PathBuf>,
 
-    /// Its key
-    #[arg(long, value_name = "PEM", env = "FLAKESIFT_TLS_KEY", help_heading = HEADING)]
+    /// The key of --tls-cert
+    #[arg(long, value_name = "FILE", env = "FLAKESIFT_TLS_KEY", help_heading = HEADING)]
     pub tls_key: Option<PathBuf>,
 }
 
@@ -74,10 +74,9 @@ impl Remote {
             .context("no coordinator is named. Give --coordinator URL, or set FLAKESIFT_COORDINATOR")?;
         let from_file = self.token_file.as_deref().map(read_tokens).transpose()?;
         let token = from_file.as_ref().map_or(TOKEN.get(), |tokens| tokens.first()).filter(|token| !token.is_empty());
-        let tls = Tls {
-            authority: self.tls_ca.as_deref().map(read_pem).transpose()?,
-            identity: read_identity(&self.tls_cert, &self.tls_key)?,
-        };
+        let mut tls = Tls::default();
+        tls.authority = self.tls_ca.as_deref().map(read_pem).transpose()?;
+        tls.identity = read_identity(&self.tls_cert, &self.tls_key)?;
         Ok(Connection::to(address, token.map(String::as_str), tls)?)
     }
 
@@ -88,8 +87,8 @@ impl Remote {
         Ok(client.with_patience(PATIENCE))
     }
 
-    /// The command `flakesift NAME` with these settings.
-    pub fn command(&self, name: &str) -> Vec<String> {
+    /// These settings as flags.
+    pub fn flags(&self) -> Vec<String> {
         let files = [
             ("--token-file", &self.token_file),
             ("--tls-ca", &self.tls_ca),
@@ -98,8 +97,7 @@ impl Remote {
         ];
         let files =
             files.into_iter().filter_map(|(flag, path)| Some([flag.to_owned(), path.as_ref()?.display().to_string()]));
-        let flags = self.coordinator.iter().map(|url| ["--coordinator".to_owned(), url.clone()]).chain(files);
-        ["flakesift".to_owned(), name.to_owned()].into_iter().chain(flags.flatten()).collect()
+        self.coordinator.iter().map(|url| ["--coordinator".to_owned(), url.clone()]).chain(files).flatten().collect()
     }
 }
 

@@ -83,16 +83,16 @@ pub struct Settings {
     #[arg(long, value_name = "A,B", help_heading = STOP)]
     prior: Option<PriorWeights>,
 
-    /// Start at most this many test processes
+    /// Make at most this many runs, of all modes
     #[arg(long, value_name = "N", help_heading = STOP)]
     max_runs: Option<u64>,
 
     /// Stop after this much time, such as 10m
-    #[arg(long, value_name = "TIME", help_heading = STOP)]
+    #[arg(long, value_name = "DURATION", help_heading = STOP)]
     budget: Option<Span>,
 
     /// Stop a test that takes longer [default: 10m at first, then 10 times the slowest test and at least 30s]
-    #[arg(long, value_name = "TIME", help_heading = STOP)]
+    #[arg(long, value_name = "DURATION", help_heading = STOP)]
     test_timeout: Option<Span>,
 
     /// The test framework [default: detected]
@@ -125,7 +125,7 @@ pub struct Settings {
     sandbox: Option<Sandbox>,
 
     /// Split shuffled rounds into runs of about this length, and add rounds to make up for it
-    #[arg(long, value_name = "TIME", help_heading = HOW)]
+    #[arg(long, value_name = "DURATION", help_heading = HOW)]
     shard_time: Option<Span>,
 
     /// Start every run as a new process, even isolated runs and searches
@@ -232,7 +232,7 @@ fn list<T>(own: Vec<T>, fallback: Vec<T>) -> Vec<T> {
 }
 
 impl Settings {
-    /// The flags that [`Self::shapes_the_search`] is about.
+    /// The flags that have no meaning where the tests only run again in their original order.
     pub const SEARCH_FLAGS: [&str; 9] =
         ["order", "modes", "pin", "rate_width", "shard_time", "provoke", "twice", "no_leaks", "no_heal"];
     /// Those that choose the tests to judge, and how.
@@ -334,6 +334,11 @@ impl Settings {
         slots_or_cores(self.slots)
     }
 
+    pub fn resumption(&self, job: impl ToString) -> v1::ResumeJobRequest {
+        let Limits { max_runs, budget } = self.limits();
+        v1::ResumeJobRequest { job: job.to_string(), max_runs, budget_millis: budget.map(flakesift_proto::millis) }
+    }
+
     pub fn limits(&self) -> Limits {
         Limits { max_runs: self.max_runs, budget: self.budget.map(|budget| budget.0) }
     }
@@ -350,13 +355,6 @@ impl Settings {
             ..self.clone()
         };
         adjustable != Self::default()
-    }
-
-    /// Whether anything is set that has no meaning where the tests only run again in their original order.
-    pub fn shapes_the_search(&self) -> bool {
-        let has_lists = !(self.modes.is_empty() && self.pin.is_empty());
-        let seeks_causes = self.provoke || self.twice || self.no_leaks || self.no_heal;
-        has_lists || seeks_causes || self.order.is_some() || self.rate_width.is_some() || self.shard_time.is_some()
     }
 
     /// Only what chooses and sets up a runner.

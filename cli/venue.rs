@@ -24,6 +24,29 @@ pub enum IfMissing {
     Create,
 }
 
+impl From<Remote> for StoreLocation {
+    fn from(remote: Remote) -> Self {
+        Self { store: None, remote }
+    }
+}
+
+impl StoreLocation {
+    /// For the user to type. Without these flags, a job's number would mean another job.
+    pub fn command<'a>(&self, name: &str, last: impl IntoIterator<Item = &'a str>) -> String {
+        let mut words = vec!["flakesift".to_owned(), name.to_owned()];
+        match &self.store {
+            Some(store) => words.extend(["--store".to_owned(), store.display().to_string()]),
+            None => words.extend(self.remote.flags()),
+        }
+        words.extend(last.into_iter().map(str::to_owned));
+        shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
+    }
+
+    pub fn resume_command(&self, name: &str, dir: &Path, job: &str) -> String {
+        self.command(name, dir.to_str().filter(|dir| *dir != ".").into_iter().chain(["--resume", job]))
+    }
+}
+
 impl Venue {
     /// For the project that this folder is in.
     pub fn near(location: &StoreLocation, if_missing: IfMissing) -> Result<Self> {
@@ -64,7 +87,8 @@ impl Venue {
 pub fn project_folder() -> Result<PathBuf> {
     let here = std::env::current_dir()?;
     let is_project = |folder: &&Path| {
-        [FILE_NAME, DEFAULT_STORE, crate::quarantine::FILE_NAME].iter().any(|name| folder.join(name).exists())
+        [FILE_NAME, crate::quarantine::FILE_NAME].iter().any(|name| folder.join(name).exists())
+            || Store::is_at(&folder.join(DEFAULT_STORE))
     };
     Ok(here.ancestors().find(is_project).unwrap_or(&here).to_owned())
 }
@@ -77,7 +101,7 @@ pub fn store_path(given: &Option<PathBuf>) -> Result<PathBuf> {
     let of =
         |folder: &Path| anyhow::Ok(Settings::of_project(folder)?.store.unwrap_or_else(|| folder.join(DEFAULT_STORE)));
     for folder in std::env::current_dir()?.ancestors() {
-        if let Some(store) = Some(of(folder)?).filter(|store| store.exists()) {
+        if let Some(store) = Some(of(folder)?).filter(|store| Store::is_at(store)) {
             return Ok(store);
         }
     }

@@ -19,8 +19,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let out = std::path::PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(out.join("public.bin"), protox::compile(PUBLIC, ["."])?.encode_to_vec())?;
     let all = protox::compile(PUBLIC.iter().chain(&["flakesift/worker/v1/worker.proto"]), ["."])?;
-    let mut builder =
-        tonic_prost_build::configure().btree_map(".").bytes(".").boxed(".flakesift.v1.Finding.kind.concluded");
+    let mut builder = tonic_prost_build::configure()
+        .btree_map(".")
+        .bytes(".")
+        .boxed(".flakesift.v1.Finding.kind.concluded")
+        // They change with tonic, so they are no part of the client's interface.
+        .client_mod_attribute(".", "#[doc(hidden)]")
+        .server_mod_attribute(".", "#[doc(hidden)]");
     for (file, message) in all.file.iter().flat_map(|file| file.message_type.iter().map(move |message| (file, message)))
     {
         if !AS_JSON.contains(&file.name()) && !ALSO_AS_JSON.contains(&message.name()) {
@@ -34,6 +39,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             builder = builder.field_attribute(format!("{path}.{}", field.name()), as_word);
         }
     }
+    for file in all.file.iter().filter(|file| file.package() == "flakesift.v1") {
+        for open in &file.enum_type {
+            builder = builder.enum_attribute(format!(".flakesift.v1.{}", open.name()), "#[non_exhaustive]");
+        }
+    }
+    builder = builder.enum_attribute(".flakesift.v1.Finding.kind", "#[non_exhaustive]");
     for field in LEFT_OUT_IF_UNSET {
         builder = builder
             .field_attribute(format!(".flakesift.v1.{field}"), r#"#[serde(skip_serializing_if = "Option::is_none")]"#);

@@ -12,10 +12,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     // The wrapper is how clippy gets to see it.
     let wrapper = env::var("RUSTC_WORKSPACE_WRAPPER").ok().filter(|wrapper| !wrapper.is_empty());
-    let words: Vec<String> = wrapper.into_iter().chain([env::var("RUSTC")?]).collect();
+    let words: Vec<String> = wrapper.iter().cloned().chain([env::var("RUSTC")?]).collect();
     let mut rustc = Command::new(&words[0]);
     rustc.args(&words[1..]).args([SOURCE, "--edition=2024", "--crate-type=cdylib", "--target", &target]);
-    rustc.args(["-Copt-level=2", "-Cpanic=abort", "-Clto", "-Cstrip=symbols", "-o"]).arg(library);
+    rustc.args(["-Copt-level=2", "-Cpanic=abort", "-Clto", "-Cstrip=symbols", "-o"]).arg(&library);
     rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
-    if rustc.status()?.success() { Ok(()) } else { Err(format!("{SOURCE} does not compile").into()) }
+    if rustc.status()?.success() {
+        return Ok(());
+    }
+    let level = if wrapper.is_some() { "error" } else { "warning" };
+    println!("cargo::{level}={SOURCE} cannot be built here, so --provoke will not shift the clock");
+    Ok(fs::write(library, "")?)
 }

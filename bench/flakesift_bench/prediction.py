@@ -108,7 +108,7 @@ def show_budgets(suites: list[Suite], reports: dict[str, dict[str, Any]]) -> Non
     for suite in suites:
         if flaky := with_verdict(reports[suite.name], *FLAKY):
             others = [other for other in suites if other != suite]
-            model = learn("train", others, "--model", kept(suite, "model-of-the-others.json"))
+            model = learn("train", others, "--output", kept(suite, "model-of-the-others.json"))
             guidance = ["--model", str(model), "--features", str(kept(suite, "features.csv"))]
             budget = reports[suite.name]["cost"]["wall_seconds"] / 10
             found = [*found_within(suite, flaky, budget), *found_within(suite, flaky, budget, *guidance)]
@@ -126,5 +126,5 @@ def measure(known: list[Suite], limit: float) -> None:
         table.row(suite.name, *counts, round(report["cost"]["wall_seconds"]))
     evaluation = json.loads(learn("evaluate", suites, "--json", KEPT / "evaluation.json").read_text())
     show_scores(evaluation)
-    show_model(learn("train", suites, "--model", KEPT / "model.json"), suites[0], evaluation)
+    show_model(learn("train", suites, "--output", KEPT / "model.json"), suites[0], evaluation)
     show_budgets(suites, reports)

@@ -3,14 +3,15 @@
 use anyhow::Result;
 use flakesift_proto::v1::JobState;
 
-use super::{follow, interruption, run::resume_command, runtime};
+use super::{follow, interruption, runtime};
 use crate::{
-    arguments::{Cancel, Drain, Watch},
+    arguments::{Cancel, Drain, StoreLocation, Watch},
     delivery::Delivery,
     exit::Exit,
     output::{self, progress::Display},
     remote::Remote,
     settings::Settings,
+    venue::project_folder,
 };
 
 /// The flags, over the settings of the project that this folder is in.
@@ -20,19 +21,20 @@ fn located(flags: &Remote) -> Result<Remote> {
 
 pub fn watch(Watch { job, remote, output: wanted }: &Watch) -> Result<Exit> {
     let (delivery, job) = (Delivery::of(wanted)?, job.to_string());
+    let location = StoreLocation::from(remote.clone());
     runtime()?.block_on(async {
         let interrupted = interruption()?;
         let watch = async {
             let client = located(remote)?.client().await?;
             let report = follow::watch(&client, &job, Display::remote()).await?;
-            follow::fetch_replays(&client, &report, ".".as_ref()).await;
-            let resume = resume_command(remote.command("submit"), ".".as_ref(), &job);
+            follow::fetch_replays(&client, &report, &project_folder()?).await;
+            let resume = location.resume_command("submit", ".".as_ref(), &job);
             delivery.deliver(report, follow::overview_for(&delivery, &client, &job).await?, Some(&resume))
         };
         tokio::select! {
             exit = watch => exit,
             () = interrupted => {
-                output::say(&format!("Job {job} goes on. `flakesift cancel {job}` ends it."));
+                output::say(&format!("Job {job} goes on. `{}` ends it.", location.command("cancel", [&*job])));
                 Ok(Exit::Interrupted)
             }
         }
@@ -43,7 +45,10 @@ pub fn cancel(Cancel { job, remote }: &Cancel) -> Result<Exit> {
     let ended =
         runtime()?.block_on(async { anyhow::Ok(located(remote)?.client().await?.cancel(&job.to_string()).await?) })?;
     output::say(&match ended.state() {
-        JobState::Interrupted => format!("Job {job} is interrupted. `flakesift report {job}` shows what is known."),
+        JobState::Interrupted => format!(
+            "Job {job} is interrupted. `{}` shows what is known.",
+            StoreLocation::from(remote.clone()).command("report", [&*job.to_string()])
+        ),
         _ => format!("Job {job} was not running here, and is left as it is."),
     });
     Ok(Exit::Success)

@@ -40,11 +40,11 @@ pub struct Arguments {
     http: Option<SocketAddr>,
 
     /// How long a silent worker keeps its runs
-    #[arg(long, value_name = "TIME", default_value = "30s")]
+    #[arg(long, value_name = "DURATION", default_value = "30s")]
     lease: Span,
 
     /// At SIGTERM, how long to wait for the runs that are going
-    #[arg(long, value_name = "TIME", default_value = "20s")]
+    #[arg(long, value_name = "DURATION", default_value = "20s")]
     drain_timeout: Span,
 
     #[command(flatten)]
@@ -66,39 +66,39 @@ pub struct Arguments {
     #[arg(long, help_heading = ACCESS, conflicts_with = "submit_token_file")]
     insecure: bool,
 
-    /// The certificate, with its chain, for TLS
-    #[arg(long, value_name = "PEM", help_heading = ACCESS)]
+    /// This side's certificate in PEM, with its chain, for TLS
+    #[arg(long, value_name = "FILE", help_heading = ACCESS)]
     tls_cert: Option<PathBuf>,
 
-    /// Its key
-    #[arg(long, value_name = "PEM", help_heading = ACCESS)]
+    /// The key of --tls-cert
+    #[arg(long, value_name = "FILE", help_heading = ACCESS)]
     tls_key: Option<PathBuf>,
 
     /// Take only callers with a certificate from this authority
-    #[arg(long, value_name = "PEM", help_heading = ACCESS, requires = "tls_cert")]
+    #[arg(long, value_name = "FILE", help_heading = ACCESS, requires = "tls_cert")]
     tls_client_ca: Option<PathBuf>,
 
     /// Remove a job this long after its end, such as 90d [default: never]
-    #[arg(long, value_name = "TIME", help_heading = LIMITS)]
+    #[arg(long, value_name = "DURATION", help_heading = LIMITS, value_parser = age)]
     keep_jobs: Option<Span>,
 
-    /// For the files of snapshots
+    /// The most disk space for snapshots
     #[arg(long, value_name = "SIZE", help_heading = LIMITS, default_value_t = ByteSize(Config::CACHE_BYTES))]
     cache_size: ByteSize,
 
-    /// Of one project's files
+    /// The largest that one project's files may be
     #[arg(long, value_name = "SIZE", help_heading = LIMITS, default_value_t = ByteSize(Config::SNAPSHOT_BYTES))]
-    max_snapshot: ByteSize,
+    max_snapshot_size: ByteSize,
 
-    /// In one job
+    /// The most tests in one job
     #[arg(long, value_name = "N", help_heading = LIMITS, default_value_t = MAX_TESTS as u32, value_parser = clap::value_parser!(u32).range(1..=MAX_TESTS as i64))]
     max_tests: u32,
 
-    /// Running at once
+    /// The most jobs that run at once
     #[arg(long, value_name = "N", help_heading = LIMITS, default_value_t = Config::MOST_JOBS as u32, value_parser = clap::value_parser!(u32).range(1..))]
     max_jobs: u32,
 
-    /// Of clients and workers together
+    /// The most connections, of clients and workers together
     #[arg(long, value_name = "N", help_heading = LIMITS, default_value_t = Config::MOST_CONNECTIONS as u32, value_parser = clap::value_parser!(u32).range(1..))]
     max_connections: u32,
 }
@@ -106,6 +106,16 @@ pub struct Arguments {
 pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let resolved = std::net::ToSocketAddrs::to_socket_addrs(text).ok().and_then(|mut found| found.next());
     resolved.ok_or("give a host and a port, such as 127.0.0.1:7433 or 0.0.0.0:7433")
+}
+
+/// Days or months that are taken for seconds or minutes would remove nearly every job.
+fn age(text: &str) -> Result<Span, &'static str> {
+    let unit = text.trim().trim_start_matches(|letter: char| !letter.is_alphabetic());
+    if ["", "m"].contains(&unit) {
+        Err("give a unit that leaves no doubt, as in 90d, 6months or 30min")
+    } else {
+        text.parse()
+    }
 }
 
 impl Arguments {
@@ -147,7 +157,7 @@ impl Arguments {
             most_tests: self.max_tests as usize,
             most_jobs: self.max_jobs as usize,
             most_connections: self.max_connections as usize,
-            snapshot_bytes: self.max_snapshot.min(self.cache_size).0,
+            snapshot_bytes: self.max_snapshot_size.min(self.cache_size).0,
             cache_bytes: self.cache_size.0,
             keep_jobs: self.keep_jobs.map(|kept| kept.0),
         })

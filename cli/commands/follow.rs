@@ -1,6 +1,6 @@
 //! Following a job to its report, the same way whether its coordinator is in this process or not.
 
-use std::{collections::BTreeSet, fs, path::Path};
+use std::{collections::BTreeSet, fs, os::unix::fs::DirBuilderExt, path::Path};
 
 use anyhow::{Context, Result, bail};
 use flakesift_client::{Client, Error};
@@ -9,6 +9,7 @@ use flakesift_core::report::{Overview, Report};
 
 use super::interruption;
 use crate::{
+    answers,
     delivery::Delivery,
     output::{self, progress::Display},
 };
@@ -24,7 +25,7 @@ pub async fn follow(
         interrupted.await;
         tokio::select! {
             cancelled = client.cancel(job) => drop(cancelled?),
-            () = interruption()? => bail!("job {job} was not cancelled, since the coordinator cannot be reached. `flakesift cancel {job}` does that"),
+            () = interruption()? => bail!("job {job} was not cancelled, since the coordinator cannot be reached. `flakesift cancel {job} --coordinator {}` does that", client.connection().address()),
         }
         std::future::pending().await
     };
@@ -38,14 +39,17 @@ pub async fn watch(client: &Client, job: &str, mut display: Display) -> Result<R
     let watched = client.watch(job, |update| display.update(update)).await;
     drop(display);
     if let Err(error @ Error::Unreachable { .. }) = watched {
-        bail!("{error}. The job goes on without this command, and `flakesift watch {job}` follows it again");
+        bail!(
+            "{error}. The job goes on without this command, and `flakesift watch {job} --coordinator {}` follows it again",
+            client.connection().address()
+        );
     }
     watched?;
-    Ok(client.report(job).await?)
+    answers::report(client, job).await
 }
 
 pub async fn overview_for(delivery: &Delivery, client: &Client, job: &str) -> Result<Option<Overview>> {
-    Ok(if delivery.needs_overview() { Some(client.overview(job).await?) } else { None })
+    Ok(if delivery.needs_overview() { Some(answers::overview(client, job).await?) } else { None })
 }
 
 /// Puts the report's traces, and the files that its `flakesift replay` commands read, where it says that they are.
@@ -65,7 +69,11 @@ pub async fn fetch_replays(client: &Client, report: &Report, project: &Path) {
                 client.replay(&report.job, name).await?.into()
             };
             let folder = project.join(DOWNLOADS);
-            fs::create_dir_all(&folder)
+            // A trace has cookies, and a store may come to share the folder.
+            fs::DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(&folder)
                 .and_then(|()| fs::write(folder.join(".gitignore"), "*\n"))
                 .and_then(|()| fs::write(folder.join(name), bytes))
                 .with_context(|| format!("cannot write to {}", folder.display()))?;

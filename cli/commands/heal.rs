@@ -8,20 +8,25 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use flakesift_client::Client;
-use flakesift_core::report::{Edit, JobState, Locators, SCHEMA, clean};
+use flakesift_core::{
+    report::{Edit, JobState, Locators, SCHEMA, clean},
+    select::too_many,
+};
 use flakesift_proto::v1::{self, JobSpec};
 use futures::TryStreamExt;
 use serde::Serialize;
 
-use super::{follow::follow, interruption, run::Request, runtime, submit::upload};
+use super::{follow::follow, interruption, runtime};
 use crate::{
     arguments::StoreLocation,
     exit::{Exit, Interruption},
-    history::lab::hiding,
+    help::hiding,
     output::{Destination, progress::Display, text},
     provenance::Stamp,
     remote::Remote,
+    request::Request,
     settings::{ClusterSettings, DEFAULT_STORE, Settings},
+    upload::upload,
     venue::{IfMissing, Venue, project_folder},
 };
 
@@ -61,6 +66,7 @@ struct Healed {
     id: String,
     /// Nothing if an earlier job has verified it.
     job: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     locators: Option<Locators>,
     applied: bool,
 }
@@ -77,7 +83,7 @@ pub fn heal(Arguments { test, apply, rerun, settings: flags, stamp, cluster, rem
         matches!(venue, Venue::Store(_)),
     );
     let mut healed = runtime()?.block_on(venue.with_client(Some(settings.slots()?), async |client| {
-        let (interrupted, known) = (interruption()?, recorded(client, &provenance.project, &test).await?);
+        let (mut interrupted, known) = (Box::pin(interruption()?), recorded(client, &provenance.project, &test).await?);
         let found = known.as_ref().and_then(|known| Some((known.id.clone(), Locators::from(known.locators.clone()?))));
         let still_fits = |found: &Locators| found.verified().is_some_and(|heal| edited(project, &heal.edits).is_ok());
         if let Some((id, found)) = found.filter(|(_, found)| !rerun && still_fits(found)) {
@@ -87,18 +93,18 @@ pub fn heal(Arguments { test, apply, rerun, settings: flags, stamp, cluster, rem
         spec.provenance = Some(provenance);
         if !is_local {
             settings.cluster().overridden_by(cluster).apply(&mut spec);
-            upload(client, project, &mut spec).await?;
+            tokio::select! {
+                uploaded = upload(client, project, &mut spec) => uploaded?,
+                () = &mut interrupted => bail!(Interruption),
+            }
         }
         let job = client.submit(spec, is_local.then(String::new)).await?.id;
         let report =
             follow(client, &job, if is_local { Display::local() } else { Display::remote() }, interrupted).await?;
         ensure!(report.state != JobState::Interrupted, Interruption);
         ensure!(report.errors.is_empty(), "{}", report.errors.join("\n"));
-        let own = report
-            .tests
-            .iter()
-            .max_by_key(|own| own.locators.as_ref().map(|found| found.verified().is_some()))
-            .context("no test was run")?;
+        let own = report.tests.first().context("no test was run")?;
+        ensure!(report.tests.len() == 1, too_many(&test, report.tests.len(), &own.id));
         Ok(Healed {
             schema: SCHEMA,
             id: own.id.clone(),
@@ -127,14 +133,7 @@ async fn recorded(client: &Client, project: &str, test: &str) -> Result<Option<v
         Err(flakesift_client::Error::Refused { code: tonic::Code::NotFound, .. }) => Vec::new(),
         pages => pages?.into_iter().filter_map(|page| page.test).collect(),
     };
-    if let [first, second, ..] = &records[..] {
-        bail!(
-            "{test:?} matches {} tests, such as {:?} and {:?}. Give more of the id",
-            records.len(),
-            first.id,
-            second.id
-        );
-    }
+    ensure!(records.len() <= 1, too_many(test, records.len(), &records[0].id));
     Ok(records.pop())
 }
 

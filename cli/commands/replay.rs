@@ -39,6 +39,12 @@ pub fn replay(arguments: &arguments::Replay) -> Result<Exit> {
         let python = if is_command_name(python, &here) { python.clone() } else { here.join(python) };
         replay.runner_options.insert("python".into(), text_of(&python)?);
     }
+    for name in replay.env.iter().filter(|name| std::env::var_os(name).is_none()) {
+        output::remark(&format!(
+            "The job had --env {0}, which is not set here. Set {0} if the test needs it.",
+            clean(name)
+        ));
+    }
     runtime()?.block_on(async {
         let interrupted = interruption()?;
         tokio::select! {
@@ -81,7 +87,7 @@ async fn repeat(replay: &Replay, times: u32) -> Result<Exit> {
         let result = executor.run(&request).await.map_err(cause)?;
         match outcome(replay, &result) {
             (Status::Passed, _) => {}
-            (Status::Skipped, _) => bail!("{test} was skipped"),
+            (Status::Skipped, _) => bail!("{test} was skipped, so nothing was replayed. Check what it skips on"),
             (Status::NotRun, _) => {
                 let incidents =
                     result.incidents.iter().map(|incident| format!("\n{} {}", incident.subject, incident.message));

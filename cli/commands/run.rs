@@ -1,13 +1,12 @@
 //! `flakesift run`.
 
 use std::{
-    path::{Path, PathBuf},
+    path::Path,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use flakesift_coordinator::store::Store;
-use flakesift_proto::v1::{JobSpec, Project};
 use walkdir::{DirEntry, WalkDir};
 
 use super::{
@@ -15,57 +14,17 @@ use super::{
     interruption, runtime,
 };
 use crate::{
-    arguments::Run,
-    delivery::Delivery,
+    arguments::{Run, StoreLocation},
     embedded::with_cluster,
     exit::Exit,
-    git::Repository,
     output::{self, progress::Display},
     prediction::measuring::Place,
-    settings::{DEFAULT_STORE, Settings},
+    request::{Request, remark_on_resumed_settings},
+    settings::DEFAULT_STORE,
 };
 
 /// The job's own build writes in these.
 const BUILD_FOLDERS: [&str; 4] = ["__pycache__", "build", "node_modules", "target"];
-
-/// A project, and its settings with the flags over them.
-pub struct Request {
-    pub project: PathBuf,
-    pub settings: Settings,
-}
-
-impl Request {
-    pub fn new(dir: &Path, flags: &Settings) -> Result<Self> {
-        let project =
-            dir.canonicalize().with_context(|| format!("cannot open the project folder {}", dir.display()))?;
-        if !project.is_dir() {
-            bail!(
-                "{0} is not a folder. To run only that file, pass it to the test framework: flakesift run -- {0}",
-                dir.display()
-            );
-        }
-        let settings = flags.clone().relative_to(&std::env::current_dir()?).or(Settings::of_project(&project)?);
-        Ok(Self { project, settings })
-    }
-}
-
-impl Run {
-    pub fn delivery(&self, Request { project, settings }: &Request) -> Result<Delivery> {
-        let files = self.files.clone().or(settings.files());
-        Delivery::new(project, settings.json.clone(), files, settings.fail_on.clone(), self.honouring)
-    }
-
-    /// `local` has the projects of a local store.
-    pub fn job_spec(&self, Request { project, settings }: &Request, local: &[Project]) -> Result<JobSpec> {
-        let base = self.changed_since.as_ref().or(settings.changed_since.as_ref());
-        let change = base.map(|base| Repository::of(project)?.change_since(base).context("cannot use --changed-since"));
-        Ok(JobSpec {
-            change: change.transpose()?,
-            provenance: Some(self.stamp.of_job(settings.project.as_deref(), project, local)?),
-            ..settings.job_spec(project)?
-        })
-    }
-}
 
 pub fn run(run: &Run) -> Result<Exit> {
     let request = Request::new(&run.dir, &run.settings)?;
@@ -84,7 +43,10 @@ pub fn run(run: &Run) -> Result<Exit> {
             let store = Store::open(&store_path)?;
             let stored = store.job(job)?;
             remark_on_resumed_settings(&run.settings);
-            warn_of_changes(Path::new(&stored.project), UNIX_EPOCH + Duration::from_millis(stored.create_unix_millis));
+            warn_of_changes(
+                Path::new(&stored.project_dir),
+                UNIX_EPOCH + Duration::from_millis(stored.create_unix_millis),
+            );
             (store.spec(job)?, store)
         }
     };
@@ -93,28 +55,16 @@ pub fn run(run: &Run) -> Result<Exit> {
         with_cluster(store, slots, async |client| {
             let job = match run.resume {
                 None => client.submit(spec, Some(String::new())).await?,
-                Some(job) => client.resume(&job.to_string(), settings.limits()).await?,
+                Some(job) => client.resume(run.settings.resumption(job)).await?,
             };
             let report = follow(client, &job.id, Display::local(), interrupted).await?;
             Ok((report, overview_for(&delivery, client, &job.id).await?))
         })
         .await
     })?;
-    let store_flag = run.settings.store.iter().flat_map(|store| ["--store".to_owned(), store.display().to_string()]);
-    let command = ["flakesift", "run"].map(String::from).into_iter().chain(store_flag).collect();
-    let resume = resume_command(command, &run.dir, &report.job);
+    let location = StoreLocation { store: run.settings.store.clone(), remote: Default::default() };
+    let resume = location.resume_command("run", &run.dir, &report.job);
     delivery.deliver(report, overview, Some(&resume))
-}
-
-pub fn remark_on_resumed_settings(flags: &Settings) {
-    if flags.defines_a_job() {
-        output::remark("A resumed job keeps its own settings. Only -j, --max-runs, --budget and the output's apply.");
-    }
-}
-
-pub fn resume_command(mut command: Vec<String>, dir: &Path, job: &str) -> String {
-    command.extend((dir != Path::new(".")).then(|| dir.display().to_string()));
-    shlex::try_join(command.iter().map(String::as_str).chain(["--resume", job])).unwrap_or_default()
 }
 
 /// Runs from before and after an edit would be judged as one.

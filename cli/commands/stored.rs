@@ -1,10 +1,9 @@
 //! The commands that read a store, here or on a coordinator: `jobs`, `report`, `explain` and `backup`.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use flakesift_coordinator::store::Store;
-use flakesift_core::select::named;
+use flakesift_core::select::{named, too_many};
 
-use super::run::resume_command;
 use crate::{
     arguments::{self, Backup, Explain, StoreLocation},
     delivery::Delivery,
@@ -28,11 +27,8 @@ pub fn report(arguments: &arguments::Report) -> Result<Exit> {
     let (report, overview) =
         (source.report(job)?, delivery.needs_overview().then(|| source.overview(job)).transpose()?);
     source.fetch_replays(&report);
-    let command = match source {
-        Source::Store(_) => vec!["flakesift".into(), "run".into()],
-        Source::Coordinator(..) => arguments.location.remote.command("submit"),
-    };
-    delivery.deliver(report, overview, Some(&resume_command(command, ".".as_ref(), &job.to_string())))
+    let name = if matches!(source, Source::Store(_)) { "run" } else { "submit" };
+    delivery.deliver(report, overview, Some(&arguments.location.resume_command(name, ".".as_ref(), &job.to_string())))
 }
 
 pub fn back_up(Backup { destination, store }: &Backup) -> Result<Exit> {
@@ -49,13 +45,7 @@ pub fn explain(Explain { test: pattern, job, location }: &Explain) -> Result<Exi
         if found.is_empty() {
             continue;
         }
-        if found.len() > MOST_EXPLAINED {
-            bail!(
-                "{pattern:?} matches {} tests of job {job}, such as {:?}. Give more of the id",
-                found.len(),
-                report.tests[found[0]].id
-            );
-        }
+        ensure!(found.len() <= MOST_EXPLAINED, too_many(pattern, found.len(), &report.tests[found[0]].id));
         let explanations: Vec<String> =
             found.into_iter().map(|test| output::explanation::of(&report, &report.tests[test])).collect();
         source.fetch_replays(&report);

@@ -1,28 +1,22 @@
 //! `flakesift submit`.
 
-use std::path::Path;
-
-use anyhow::{Result, ensure};
-use bytesize::ByteSize;
-use flakesift_client::{Client, Uploaded};
-use flakesift_core::report::counted;
-use flakesift_proto::v1::{self, JobSpec};
+use anyhow::Result;
 
 use super::{
     follow::{fetch_replays, follow, overview_for},
-    interruption,
-    run::{Request, remark_on_resumed_settings, resume_command},
-    runtime,
+    interruption, runtime,
 };
 use crate::{
-    arguments::Submit,
+    arguments::{StoreLocation, Submit},
     exit::Exit,
     output::{self, progress::Display},
     prediction::measuring::Place,
+    request::{Request, remark_on_resumed_settings},
+    upload::upload,
 };
 
 pub fn submit(Submit { run, remote: remote_flags, cluster, detach, idempotency_key }: Submit) -> Result<Exit> {
-    ensure!(run.settings.store.is_none(), "the coordinator keeps a submitted job. Leave out --store");
+    let location = StoreLocation::from(remote_flags.clone());
     let request = Request::new(&run.dir, &run.settings)?;
     let Request { project, settings } = &request;
     if run.settings.slots.is_some() {
@@ -44,59 +38,30 @@ pub fn submit(Submit { run, remote: remote_flags, cluster, detach, idempotency_k
         let mut interrupted = std::pin::pin!(interruption()?);
         let prepare = async {
             let client = remote.client().await?;
-            match &mut job {
-                Ok(spec) => upload(&client, project, spec).await?,
-                Err(_) => remark_on_resumed_settings(&run.settings),
-            }
-            anyhow::Ok(client)
+            let job = match job {
+                Ok(mut spec) => {
+                    upload(&client, project, &mut spec).await?;
+                    client.submit(spec, idempotency_key).await?
+                }
+                Err(job) => {
+                    remark_on_resumed_settings(&run.settings);
+                    client.resume(run.settings.resumption(job)).await?
+                }
+            };
+            anyhow::Ok((client, job.id))
         };
-        let client = tokio::select! {
+        let (client, id) = tokio::select! {
             prepared = prepare => prepared?,
             () = &mut interrupted => return Ok(Exit::Interrupted),
         };
-        let v1::Job { id, .. } = match job {
-            Ok(spec) => client.submit(spec, idempotency_key).await?,
-            Err(job) => client.resume(&job.to_string(), settings.limits()).await?,
-        };
         if detach {
-            output::say(&format!("To follow it: {}", shell(remote_flags.command("watch"), &id)));
+            output::say(&format!("To follow it: {}", location.command("watch", [&*id])));
             output::print(&format!("{id}\n"))?;
             return Ok(Exit::Success);
         }
         let report = follow(&client, &id, Display::remote(), interrupted).await?;
         fetch_replays(&client, &report, project).await;
-        let resume = resume_command(remote_flags.command("submit"), &run.dir, &id);
+        let resume = location.resume_command("submit", &run.dir, &id);
         delivery.deliver(report, overview_for(&delivery, &client, &id).await?, Some(&resume))
     })
-}
-
-fn shell(words: Vec<String>, last: &str) -> String {
-    shlex::try_join(words.iter().map(String::as_str).chain([last])).unwrap_or_default()
-}
-
-pub async fn upload(client: &Client, project: &Path, spec: &mut JobSpec) -> Result<()> {
-    let uploaded = client.upload(project).await?;
-    output::say(&format!(
-        "Uploaded {} of {} ({}) to {}",
-        uploaded.files_sent,
-        counted(uploaded.files, "file"),
-        ByteSize(uploaded.bytes_sent),
-        client.connection().address()
-    ));
-    move_to_workers(spec, project, uploaded);
-    Ok(())
-}
-
-/// Makes it a job on the snapshot of `project`.
-pub fn move_to_workers(spec: &mut JobSpec, project: &Path, uploaded: Uploaded) {
-    let execution = spec.execution.get_or_insert_default();
-    execution.snapshot = Some(uploaded.snapshot);
-    // The project is somewhere else on a worker.
-    let paths =
-        execution.runner_options.values_mut().chain(&mut execution.shared_paths).chain(&mut execution.runner_args);
-    for path in paths {
-        if let Ok(inside) = Path::new(path).strip_prefix(project) {
-            *path = Path::new(".").join(inside).to_string_lossy().into_owned();
-        }
-    }
 }

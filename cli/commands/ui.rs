@@ -24,9 +24,9 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     store: Option<PathBuf>,
 
-    /// [default: 127.0.0.1:7434, or a free port if that is taken]
+    /// Where to offer the dashboard [default: 127.0.0.1:7434, or a free port if that is taken]
     #[arg(long, value_name = "ADDR", value_parser = address)]
-    listen: Option<SocketAddr>,
+    http: Option<SocketAddr>,
 }
 
 pub fn ui(arguments: &Arguments) -> Result<Exit> {
@@ -37,7 +37,7 @@ pub fn ui(arguments: &Arguments) -> Result<Exit> {
     let (coordinator, engine) =
         Coordinator::start(store, Config::new(Workers::InThisProcess { program: program_name() }))?;
     let served = tokio::runtime::Runtime::new()?.block_on(async {
-        let served = serve(Server::new(coordinator.clone(), tokens, None)?, arguments.listen, &token).await;
+        let served = serve(Server::new(coordinator.clone(), tokens, None)?, arguments.http, &token).await;
         coordinator.stop().await;
         served
     });

@@ -27,11 +27,11 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     work_dir: Option<PathBuf>,
 
-    /// For that folder. A project can take a third of it
+    /// The most disk space for --work-dir. A project can take a third of it
     #[arg(long, value_name = "SIZE", default_value = "20 GiB")]
     cache_size: ByteSize,
 
-    /// For reports and `flakesift workers` [default: the host's]
+    /// Its name in reports and `flakesift workers` [default: the host's]
     #[arg(long)]
     name: Option<String>,
 
@@ -40,7 +40,7 @@ pub struct Arguments {
     label: Vec<Label>,
 
     /// At SIGTERM, how long to wait for the runs that are going
-    #[arg(long, value_name = "TIME", default_value = "5m")]
+    #[arg(long, value_name = "DURATION", default_value = "5m")]
     drain_timeout: Span,
 
     /// Rewrite this file at every heartbeat, with "connected" or "disconnected"

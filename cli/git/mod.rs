@@ -100,7 +100,7 @@ impl Repository {
 
     /// Of the work tree, with its changes.
     pub fn present(&self) -> Result<Revision> {
-        Ok(Revision { changes: self.changes()?, branch: self.branch("HEAD"), ..self.revision("HEAD")? })
+        Ok(Revision { uncommitted: self.changes()?, branch: self.branch("HEAD"), ..self.revision("HEAD")? })
     }
 
     /// Empty if `name` is not a branch.

@@ -10,10 +10,12 @@ use flakesift_core::{
 use flakesift_proto::v1::{self, BisectState};
 use serde_json::json;
 
-use super::lab::{Lab, Rerunning, Site, Visit, Visited, hiding};
+use super::lab::{Lab, Rerunning, Site, Visit, Visited};
 use crate::{
+    answers,
     exit::Exit,
     git::Commit,
+    help::hiding,
     output::{self, Destination, history::bisect},
     provenance::ProjectFlag,
     settings::Settings,
@@ -30,15 +32,15 @@ pub struct Arguments {
     test: String,
 
     /// A commit at which it is not flaky
-    #[arg(long, value_name = "A")]
+    #[arg(long, value_name = "REF")]
     good: String,
 
     /// A later one at which it is
-    #[arg(long, value_name = "B", default_value = "HEAD")]
+    #[arg(long, value_name = "REF", default_value = "HEAD")]
     bad: String,
 
     /// Stop when one commit has this probability
-    #[arg(long, value_name = "P", default_value_t = CERTAINTY, conflicts_with_all = ["target", "confidence"])]
+    #[arg(long, value_name = "P", default_value_t = CERTAINTY)]
     certainty: f64,
 
     /// Count the history's earlier runs too
@@ -109,7 +111,7 @@ impl Search {
             }
         };
         let text = bisect::summary(&answer, &self.commits, lab.runs());
-        let exit = if answer.state() == BisectState::Found && answer.commits.len() == 1 {
+        let exit = if answer.state() == BisectState::Found && answer.likeliest.len() == 1 {
             Exit::Success
         } else {
             Exit::Undecided
@@ -127,7 +129,7 @@ impl Search {
     async fn begin(&mut self, lab: &Lab<'_>) -> Result<()> {
         let (bad, pattern) = (self.request.commits.last().cloned().unwrap_or_default(), self.request.test.clone());
         let Some((visited, tests)) = self.visit(lab, &bad, FIRST_RUNS).await? else {
-            bail!("the limits leave no room for a run")
+            bail!("the limits leave no room for a run. Raise --max-runs or --budget")
         };
         match &tests[..] {
             [(id, tally)] if tally.total() > 0 => {
@@ -138,7 +140,7 @@ impl Search {
             [(id, _)] => bail!("{id} is skipped at the bad commit, or was not reached. Give one at which it runs"),
             [] if visited.does_not_build() => bail!("the bad commit does not build: {}", visited.errors.join("\n")),
             [] => bail!("{pattern:?} matches no test at the bad commit. Give the id that `flakesift run` shows"),
-            [(id, _), ..] => bail!("{pattern:?} matches {} tests, such as {id:?}. Give one test's id", tests.len()),
+            [(id, _), ..] => bail!(flakesift_core::select::too_many(&pattern, tests.len(), id)),
         }
     }
 
@@ -155,8 +157,12 @@ impl Search {
         let Some(visited) = lab.visit(visit).await? else { return Ok(None) };
         let Some(job) = &visited.job else { return Ok(Some((visited, Vec::new()))) };
         self.jobs.iter_mut().for_each(|jobs| jobs.push(job.clone()));
-        let tests =
-            lab.client.report(job).await?.tests.into_iter().map(|test| (test.id, test.outcomes.original)).collect();
+        let tests = answers::report(&lab.client, job)
+            .await?
+            .tests
+            .into_iter()
+            .map(|test| (test.id, test.outcomes.original))
+            .collect();
         Ok(Some((visited, tests)))
     }
 }

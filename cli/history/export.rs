@@ -23,35 +23,35 @@ const SAMPLE: &str = "A sample, for research";
 
 #[derive(Args)]
 pub struct Arguments {
-    /// [default: jsonl for such an --output, and otherwise csv]
+    /// What to write [default: jsonl for such an --output, and otherwise csv]
     #[arg(long)]
     format: Option<Format>,
 
-    /// [default: standard output]
-    #[arg(long, short, value_name = "FILE")]
+    /// The file to write [default: standard output]
+    #[arg(long, short, value_name = "FILE|-")]
     output: Option<PathBuf>,
 
     #[command(flatten)]
     reading: Reading,
 
     /// Only this many histories. Each is one test over consecutive commits, with one result for each
-    #[arg(long, value_name = "A", help_heading = SAMPLE)]
+    #[arg(long, value_name = "N", help_heading = SAMPLE)]
     sample: Option<u32>,
 
     /// In each: commits at which the test has several results
-    #[arg(long, value_name = "B", default_value_t = 1, requires = "sample", help_heading = SAMPLE)]
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "sample", help_heading = SAMPLE)]
     flaky_results: u32,
 
     /// In each: commits at which its one result is a failure
-    #[arg(long, value_name = "C", default_value_t = 0, requires = "sample", help_heading = SAMPLE)]
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "sample", help_heading = SAMPLE)]
     failures: u32,
 
     /// The fewest commits in each
-    #[arg(long, value_name = "D", default_value_t = 1, requires = "sample", help_heading = SAMPLE)]
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "sample", help_heading = SAMPLE)]
     min_commits: u32,
 
     /// How much of two results must be equal for them to be the same
-    #[arg(long, default_value = "verdict", requires = "sample", help_heading = SAMPLE)]
+    #[arg(long, default_value = "outcome", requires = "sample", help_heading = SAMPLE)]
     level: Level,
 
     /// The same seed and history give the same sample
@@ -61,14 +61,14 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Level {
-    Verdict = v1::Level::Verdict as isize,
+    Outcome = v1::Level::Outcome as isize,
     Type = v1::Level::Type as isize,
     Signature = v1::Level::Signature as isize,
     Message = v1::Level::Message as isize,
 }
 
 pub fn export(arguments: &Arguments) -> Result<Exit> {
-    let Arguments { flaky_results, failures, min_commits: least_commits, level, seed, .. } = *arguments;
+    let Arguments { flaky_results, failures, min_commits, level, seed, .. } = *arguments;
     let path = arguments.output.clone().filter(|path| path.as_os_str() != "-");
     let is_jsonl =
         path.as_ref().and_then(|path| path.extension()).is_some_and(|ending| ending == "jsonl" || ending == "ndjson");
@@ -86,7 +86,7 @@ pub fn export(arguments: &Arguments) -> Result<Exit> {
                     histories,
                     flaky_results,
                     failures,
-                    least_commits,
+                    min_commits,
                     level: level as i32,
                     seed,
                 };

@@ -46,6 +46,7 @@ pub struct Arguments {
 }
 
 pub fn import(Arguments { files, json, location, stamp, time, worker }: Arguments) -> Result<Exit> {
+    output::files::spare(json.as_deref().map(|json| ("JSON", json)), &files)?;
     let (mut reports, all_tests, destination) = (Reports::named(&files)?, json.is_some(), Destination::check(json)?);
     let Home { venue, repository, provenance, .. } = Home::find(&location, &stamp.project, IfMissing::Create)?;
     let provenance = v1::Provenance { revision: Some(stamp.revision(repository.as_ref())?), ..provenance };

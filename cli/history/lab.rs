@@ -16,13 +16,16 @@ use tempfile::TempDir;
 
 use crate::{
     arguments::StoreLocation,
-    commands::{interruption, run::Request, runtime, submit::move_to_workers},
+    commands::{interruption, runtime},
     exit::Exit,
     git::{Repository, checkout::Checkout},
+    help::hiding,
     output::{self, Destination},
     provenance::ProjectFlag,
     remote::Remote,
+    request::Request,
     settings::{ClusterSettings, DEFAULT_STORE, Settings, text_of},
+    upload::move_to_workers,
     venue::{IfMissing, Venue},
 };
 
@@ -48,11 +51,6 @@ pub struct Rerunning {
     pub remote: Remote,
 }
 
-/// For flags of `run` that a command has no use for.
-pub fn hiding(ids: &'static [&str]) -> impl Fn(clap::Arg) -> clap::Arg {
-    |flag| if ids.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag }
-}
-
 /// A project whose commits can be tested.
 pub struct Site {
     pub venue: Venue,
@@ -71,11 +69,6 @@ pub struct Plan {
 
 impl Site {
     pub fn of(Rerunning { dir, settings: flags, cluster, remote }: Rerunning, name: &ProjectFlag) -> Result<Self> {
-        ensure!(
-            !flags.shapes_the_search(),
-            "this command runs the tests only in their original order. Leave out \
-             --order, --modes, --pin, --rate-width, --shard-time, --provoke, --twice and --no-leaks"
-        );
         let Request { project, settings } = Request::new(&dir, &flags)?;
         // The file's `json` is for the report of `run`.
         let (destination, repository) = (Destination::check(flags.json.clone())?, Repository::of(&project)?);
@@ -178,12 +171,20 @@ impl Visited {
 impl Lab<'_> {
     /// A commit's rounds keep several slots busy, and two jobs on one machine cannot keep their runs apart.
     pub async fn commits_at_once(&self) -> Result<usize> {
+        // Each would get all the runs that are left.
+        if self.limits.max_runs.is_some() {
+            return Ok(1);
+        }
         let workers = self.client.workers().await?;
         Ok(workers
             .iter()
             .map(|worker| (worker.slots / SLOTS_PER_COMMIT).max(1) as usize)
             .sum::<usize>()
             .clamp(1, MOST_AT_ONCE))
+    }
+
+    pub fn targets(&self) -> Vec<String> {
+        self.spec.selection.clone().unwrap_or_default().targets
     }
 
     pub fn runs(&self) -> u64 {
@@ -250,7 +251,7 @@ impl Lab<'_> {
         if !self.is_local {
             match self.client.upload_checkout(&folder).await {
                 Ok(uploaded) => move_to_workers(spec, project, uploaded),
-                Err(flakesift_client::Error::Snapshot(error)) => return Ok(Some(error.to_string())),
+                Err(flakesift_client::Error::Snapshot(why)) => return Ok(Some(why)),
                 Err(error) => return Err(error.into()),
             }
             return Ok(None);
@@ -287,7 +288,7 @@ impl Lab<'_> {
             {
                 "A job waits for a worker. `flakesift workers` lists them."
             }
-            Update::News(..) => return,
+            _ => return,
         };
         if !self.has_warned.replace(true) {
             output::remark(reason);

@@ -79,7 +79,12 @@ pub fn history(History { test, all, commits, criteria, json, reading }: History)
         window: criteria.stability_window.or(settings.stability_window),
         threshold: criteria.stability_threshold.or(settings.stability_threshold),
     });
-    let head = |project: &v1::Project| json!({"schema": SCHEMA, "project": project});
+    let head = |project: &v1::Project| {
+        json!({
+            "schema": SCHEMA, "project": project.name,
+            "stability_window": project.stability_window, "stability_threshold": project.stability_threshold,
+        })
+    };
     runtime()?.block_on(venue.with_client(None, async |client| match test {
         Some(test) => {
             let pages: Vec<_> = client

@@ -75,6 +75,10 @@ struct Sweep {
 pub fn sweep(Arguments { range, repeat, reuse, rerunning, project }: Arguments) -> Result<Exit> {
     let repeats = rerunning.settings.confidence.is_none().then_some(repeat.unwrap_or(REPEATS));
     ensure!(!range.contains("..."), "give the range with two dots, as in main~10..main");
+    ensure!(
+        !rerunning.settings.fail_on.iter().any(|kind| matches!(kind, FailOn::Od | FailOn::Sensitive | FailOn::Nio)),
+        "a sweep only repeats the original order, so its --fail-on takes flaky, nod, broken and none"
+    );
     let Site { venue, destination, plan } = Site::of(rerunning, &project)?;
     let tip = range.rsplit("..").next().filter(|tip| !tip.is_empty()).unwrap_or("HEAD");
     let (commits, branch) = (plan.repository.commits(&range, MOST_COMMITS)?, plan.repository.branch(tip));
@@ -98,9 +102,9 @@ impl Sweep {
         }
         let jobs = (!self.reuses).then(|| commits.iter().filter_map(|commit| commit.job.clone()).collect());
         let (summary, tests) = self.compare(lab, jobs).await?;
-        ensure!(summary.tests > 0, "no test ran at any commit of the range. Check --target, and the limits");
+        ensure!(summary.total_tests > 0, "no test ran at any commit of the range. Check --target, and the limits");
 
-        let fail_on = if self.fail_on.is_empty() { &[FailOn::Flaky, FailOn::Broken] } else { &self.fail_on[..] };
+        let fail_on = FailOn::or_usual(&self.fail_on);
         let is_found = |finding: &FailOn| match finding {
             FailOn::Flaky | FailOn::Nod => summary.flaky_tests > 0,
             FailOn::Broken => summary.consistently_failing_tests > 0,
@@ -154,7 +158,8 @@ impl Sweep {
         jobs: Option<Vec<String>>,
     ) -> Result<(v1::SweepSummary, Vec<v1::SweptTest>)> {
         let commits = self.commits.iter().map(|commit| commit.hash.clone()).collect();
-        let request = v1::CompareCommitsRequest { scope: lab.scope(jobs), commits, seed: self.seed };
+        let request =
+            v1::CompareCommitsRequest { scope: lab.scope(jobs), commits, seed: self.seed, targets: lab.targets() };
         let pages: Vec<_> = match lab.client.compare_commits(request).await?.try_collect().await {
             Err(flakesift_client::Error::Refused { code: tonic::Code::NotFound, .. }) => Vec::new(),
             pages => pages?,

@@ -16,13 +16,14 @@ use tokio_stream::StreamExt;
 use super::{
     Home,
     import::errors_of,
-    lab::{Lab, Rerunning, Site, Visit, hiding},
+    lab::{Lab, Rerunning, Site, Visit},
 };
 use crate::{
     arguments::StoreLocation,
     commands::runtime,
     exit::Exit,
     git::Repository,
+    help::hiding,
     input::reports::Reports,
     output::{self, Destination, WithTests, history::triage, text::failure},
     provenance::{HEADING, Stamp},
@@ -39,7 +40,7 @@ const STAGES: [[u32; 2]; 4] = [[4, 0], [4, 8], [22, 22], [30, 30]];
 #[command(mut_arg("dir", |flag| flag.requires("rerun")))]
 pub struct Arguments {
     /// The JUnit XML reports of one CI run: files, folders or globs; - for standard input
-    #[arg(required = true, value_name = "REPORT")]
+    #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 
     /// Settle the failures by running their tests at this commit and at the base. The flags of `run` say how
@@ -68,8 +69,15 @@ struct Triage {
     notes: Vec<String>,
 }
 
+struct Rerun {
+    ids: Vec<String>,
+    /// Every module could be collected.
+    is_whole: bool,
+}
+
 pub fn triage(Arguments { files, rerun, honouring, stamp, base, rerunning }: Arguments) -> Result<Exit> {
     let reports = Reports::named(&files)?;
+    output::files::spare(rerunning.settings.json.as_deref().map(|json| ("JSON", json)), &files)?;
     let quarantine =
         honouring.entries(&if rerunning.dir == Path::new(".") { project_folder()? } else { rerunning.dir.clone() })?;
     if !rerun {
@@ -84,10 +92,10 @@ pub fn triage(Arguments { files, rerun, honouring, stamp, base, rerunning }: Arg
     let Site { venue, destination, plan } = Site::of(rerunning, &stamp.project)?;
     let (repository, head) = (&plan.repository, stamp.revision(Some(&plan.repository))?);
     repository.resolve(&head.commit).context("--rerun needs the commit that the tests ran on")?;
-    let before = if head.changes.is_empty() { format!("{}^", head.commit) } else { head.commit.clone() };
+    let before = if head.uncommitted.is_empty() { format!("{}^", head.commit) } else { head.commit.clone() };
     let base = base_of(Some(repository), &head, base)?.or_else(|| repository.revision(&before).ok());
     let present = repository.present()?;
-    let in_work_tree = (&present.commit, &present.changes) == (&head.commit, &head.changes);
+    let in_work_tree = (&present.commit, &present.uncommitted) == (&head.commit, &head.uncommitted);
     let mut triage = Triage::new(reports, plan.provenance.clone(), base, head, &quarantine);
     plan.carry_out(venue, async |lab| {
         let answer = triage.settle(lab, in_work_tree).await?;
@@ -110,7 +118,7 @@ fn base_of(
         (None, _) => known.zip(crate::ci::base()).and_then(|(repository, name)| left_at(repository, &name).ok()),
     };
     // On the base's own branch, the commit before is the base.
-    Ok(base.filter(|base| base.commit != head.commit || !head.changes.is_empty()))
+    Ok(base.filter(|base| base.commit != head.commit || !head.uncommitted.is_empty()))
 }
 
 impl Triage {
@@ -157,7 +165,7 @@ impl Triage {
             if targets.is_empty() || (base.is_none() && are_flakes) {
                 break;
             }
-            let Some(found) = self
+            let Some(Rerun { ids: found, .. }) = self
                 .rerun(lab, Visit { revision: self.head(), in_work_tree, repeats: Some(at_head), targets: &targets })
                 .await?
             else {
@@ -172,7 +180,11 @@ impl Triage {
                     .rerun(lab, Visit { revision, in_work_tree: false, repeats: Some(at_base), targets: &found })
                     .await?
                 {
-                    Some(older) => self.request.new_tests.extend(found.into_iter().filter(|id| !older.contains(id))),
+                    Some(Rerun { ids, is_whole: true }) => {
+                        self.request.new_tests.extend(found.into_iter().filter(|id| !ids.contains(id)))
+                    }
+                    // A test that is missing may be in the part that could not be collected.
+                    Some(_) => {}
                     None => base = None,
                 }
             }
@@ -181,8 +193,8 @@ impl Triage {
         Ok(answer)
     }
 
-    /// The ids of the tests that the commit has. Nothing if there is no telling.
-    async fn rerun(&mut self, lab: &Lab<'_>, visit: Visit<'_>) -> Result<Option<Vec<String>>> {
+    /// Nothing if there is no telling which tests the commit has.
+    async fn rerun(&mut self, lab: &Lab<'_>, visit: Visit<'_>) -> Result<Option<Rerun>> {
         let (name, times) = (visit.revision.name(), counted(visit.repeats.unwrap_or(0), "time"));
         output::say(&format!("Running {} {times} at {name}", counted(visit.targets.len(), "test")));
         let Some(visited) = lab.visit(visit).await? else {
@@ -195,7 +207,7 @@ impl Triage {
         };
         let ids = lab.client.report(&job).await?.tests.into_iter().map(|test| test.id).collect();
         self.request.rerun_jobs.push(job);
-        Ok(Some(ids))
+        Ok(Some(Rerun { ids, is_whole: visited.errors.is_empty() }))
     }
 
     fn deliver(

@@ -24,17 +24,30 @@ pub fn read(path: &Path) -> Result<Vec<String>> {
 
 fn listed_ids(text: &str) -> Vec<String> {
     let without_result = |line: &str| {
-        // A result inside the brackets of a parameter is part of the id.
-        let is_outside_brackets = |&at: &usize| line[..at].ends_with(']') || !line[..at].contains('[');
-        let results = RESULTS
-            .iter()
-            .flat_map(|result| line.match_indices(&format!(" {result}")).map(|(at, _)| at).collect::<Vec<_>>());
-        line[..results.filter(is_outside_brackets).min().unwrap_or(line.len())].trim().to_owned()
+        // A result inside the brackets of a parameter, or inside a title, is part of the id.
+        let is_outside_brackets = |at: usize| line[..at].ends_with(']') || !line[..at].contains('[');
+        let start = |result: &&str| {
+            line.match_indices(*result).find_map(|(at, _)| {
+                let (id, rest) = (line[..at].strip_suffix(' ')?, &line[at + result.len()..]);
+                let ends = rest.is_empty() || rest.starts_with(' ') && rest.trim_start().starts_with(['(', '[']);
+                (ends && is_outside_brackets(id.len())).then_some(id.len())
+            })
+        };
+        line[..RESULTS.iter().filter_map(start).min().unwrap_or(line.len())].trim().to_owned()
     };
     text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).map(without_result).collect()
 }
 
 /// `classname.name` for each test case, in the order of the file.
 fn junit_names(text: &str) -> Result<Vec<String>> {
-    Ok(junit::parse(text)?.iter().map(Case::dotted_name).collect())
+    Ok(junit::parse(text)?.0.iter().map(Case::dotted_name).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_result_after_the_id_is_taken_off() {
+        let listed = "a::b PASSED [ 50%]\na::c[x FAILED (y)] SKIPPED (slow)\na::d ERROR\na.js::shows ERROR banner\n";
+        assert_eq!(super::listed_ids(listed), ["a::b", "a::c[x FAILED (y)]", "a::d", "a.js::shows ERROR banner"]);
+    }
 }

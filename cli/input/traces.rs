@@ -94,8 +94,8 @@ impl Traces {
             }
             if elements > ELEMENTS_IN_A_MESSAGE || files.peek().is_none() {
                 let request =
-                    v1::ImportSnapshotsRequest { project: project.to_owned(), runs: std::mem::take(&mut runs) };
-                let mut found = client.import_snapshots(request).await?.tests;
+                    v1::ImportPageSnapshotsRequest { project: project.to_owned(), runs: std::mem::take(&mut runs) };
+                let mut found = client.import_page_snapshots(request).await?.tests;
                 tests.iter_mut().for_each(|test| test.locators = found.remove(&test.id).or(test.locators.take()));
                 elements = 0;
             }

@@ -9,42 +9,13 @@ pub mod summary;
 pub mod tables;
 pub mod text;
 
-use std::{
-    fs::File,
-    io::{self, BufWriter, Write},
-    path::{Path, PathBuf},
-};
+use std::io::{self, BufWriter, Write};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use console::style;
 use serde::Serialize;
 
-/// Where JSON goes, besides the summary.
-pub struct Destination(Option<PathBuf>);
-
-impl Destination {
-    /// Fails now, rather than after an hour of runs.
-    pub fn check(json: Option<PathBuf>) -> Result<Self> {
-        if let Some(path) = json.as_deref().filter(|path| *path != Path::new("-")) {
-            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-            ensure!(folder.is_dir(), "cannot write {}: its folder does not exist. Create that first", path.display());
-            ensure!(!path.is_dir(), "cannot write {}: it is a folder. Give the name of a file", path.display());
-        }
-        Ok(Self(json))
-    }
-
-    pub fn deliver(&self, summary: &str, errors: &[String], report: &impl Serialize) -> Result<()> {
-        let to_standard_output = self.0.as_deref() == Some(Path::new("-"));
-        summarise(summary, errors, to_standard_output)?;
-        match &self.0 {
-            Some(_) if to_standard_output => unless_closed(write_json(io::stdout().lock(), report)),
-            Some(path) => File::create(path)
-                .and_then(|file| write_json(file, report))
-                .with_context(|| format!("cannot write {}", path.display())),
-            None => Ok(()),
-        }
-    }
-}
+pub use self::files::Destination;
 
 /// On standard error, if a report is to have standard output.
 pub fn summarise(summary: &str, errors: &[String], is_output_taken: bool) -> Result<()> {

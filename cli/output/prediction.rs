@@ -67,7 +67,7 @@ pub fn model(model: &Model) -> String {
 }
 
 pub fn evaluation(evaluation: &Evaluation) -> String {
-    let (tests, projects) = (counted(evaluation.tests, "test"), counted(evaluation.projects, "project"));
+    let (tests, projects) = (counted(evaluation.total_tests, "test"), counted(evaluation.total_projects, "project"));
     let (mut text, mut all_notes, mut is_cut) = (String::new(), evaluation.notes.clone(), false);
     for Baseline { verdict, positives, in_slowest_tenth } in &evaluation.verdicts {
         let all: Vec<&Scored> = evaluation.results.iter().filter(|one| one.recipe.verdict == *verdict).collect();

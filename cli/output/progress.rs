@@ -70,6 +70,7 @@ impl Display {
             Update::Disconnected(_) => {
                 self.hold_up(Some("Lost the coordinator, and trying again. The job goes on".into()))
             }
+            _ => {}
         }
     }
 
@@ -149,5 +150,6 @@ fn describe(finding: Finding) -> Option<String> {
             let blame = test.blame().map(|(label, lines)| format!("  ({label}: {})", lines.join(", ")));
             format!("found {}{}", headline(&test), blame.unwrap_or_default())
         }
+        _ => return None,
     })
 }

@@ -43,6 +43,9 @@ pub fn of(report: &Report, resume: Option<&str>) -> String {
     if !report.tests.is_empty() {
         sections.push(totals(report));
     }
+    if report.state == JobState::Running {
+        sections.push(format!("Job {} is still running, and this is what is known so far.\n", clean(&report.job)));
+    }
     let was_cut = |test: &TestReport| matches!(test.stopped.code, StopCode::Budget | StopCode::MaxRuns);
     if let Some(resume) = resume.filter(|_| report.state == JobState::Interrupted || report.tests.iter().any(was_cut)) {
         sections.push(format!("To go on without repeating a run: {}\n", clean(resume)));
@@ -66,7 +69,7 @@ pub fn block(test: &TestReport, full: bool) -> String {
         out += &row("rate", &test.rate());
     }
     if let Some(reproduce) = &test.reproduce {
-        let tried = style(format!("failed {} of {}", reproduce.failures, counted(reproduce.attempts, "attempt"))).dim();
+        let tried = style(reproduce.record()).dim();
         out += &row("reproduce", &format!("{}\n{tried}", clean(&reproduce.command)));
         out.extend(reproduce.passing_command.iter().map(|command| row("passes in", &clean(command))));
     }

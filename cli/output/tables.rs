@@ -45,7 +45,7 @@ pub fn jobs(jobs: &[Job]) -> String {
             .as_ref()
             .filter(|revision| !revision.commit.is_empty())
             .map_or("-".into(), |revision| clean(&revision.name()));
-        [clean(&job.id), started, state, tests, flaky, broken, undecided, runs, time, commit, clean(&job.project)]
+        [clean(&job.id), started, state, tests, flaky, broken, undecided, runs, time, commit, clean(job.project_name())]
     };
     table(
         ["JOB", "STARTED", "STATE", "TESTS", "FLAKY", "BROKEN", "UNDECIDED", "RUNS", "TIME", "COMMIT", "PROJECT"],

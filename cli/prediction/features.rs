@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use flakesift_core::report::{counted, duration};
+use flakesift_core::report::{SCHEMA, counted, duration};
 use flakesift_pages::prediction::tables;
 use serde_json::json;
 
@@ -31,7 +31,7 @@ pub fn features(Arguments { csv, subject }: Arguments) -> Result<Exit> {
     let outputs = Outputs::check([("CSV", csv), ("JSON", json)])?;
     let Measured { tests, errors, time } = subject.measure(&subject.request()?)?;
     let summary = format!("Measured {} in {}\n", counted(tests.len(), "test"), duration(time.as_secs_f64()));
-    let all = WithTests { head: json!({ "schema": 1, "errors": errors }), tests };
+    let all = WithTests { head: json!({ "schema": SCHEMA, "errors": errors }), tests };
     outputs.deliver(&summary, &errors, [&|out| tables::features(&all.tests, out), &|out| write_json(out, &all)])?;
     Ok(if errors.is_empty() { Exit::Success } else { Exit::CouldNotRun })
 }

@@ -11,7 +11,7 @@ use super::{
     measuring::{Place, measure},
     read_features, read_model,
 };
-use crate::{commands::run::Request, output, settings::WHAT};
+use crate::{output, request::Request, settings::WHAT};
 
 #[derive(Args)]
 pub struct Guidance {

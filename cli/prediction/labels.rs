@@ -24,7 +24,7 @@ type Verdicts = HashMap<String, Verdict>;
 
 #[derive(Args)]
 pub struct Labelling {
-    /// From `flakesift features`. Each is one project, unless it has a column `project`
+    /// Files from `flakesift features`. Each is one project, unless it has a column `project`
     #[arg(required = true, value_name = "FEATURES")]
     files: Vec<PathBuf>,
 
@@ -109,7 +109,7 @@ impl Labelling {
     fn store_beside(&self, file: &Path) -> Option<PathBuf> {
         let is_named = self.location.store.is_some() || self.location.remote.coordinator.is_some();
         let file = file.canonicalize().ok().filter(|_| !is_named)?;
-        file.ancestors().map(|folder| folder.join(DEFAULT_STORE)).find(|store| store.is_dir())
+        file.ancestors().map(|folder| folder.join(DEFAULT_STORE)).find(|store| Store::is_at(store))
     }
 
     fn of_jobs(&self, store: Option<&Path>) -> Result<BTreeMap<String, Verdicts>> {
@@ -123,10 +123,10 @@ impl Labelling {
         };
         let (mut projects, mut read) = (BTreeMap::<_, Verdicts>::new(), HashMap::new());
         for job in jobs {
-            let read = read.entry(job.project.clone()).or_insert(0);
+            let read = read.entry(job.project_dir.clone()).or_insert(0);
             *read += 1;
             let Some(id) = job.id.parse().ok().filter(|_| *read <= LATEST_JOBS) else { continue };
-            let verdicts = projects.entry(job.project).or_default();
+            let verdicts = projects.entry(job.project_dir).or_default();
             for test in source.report(id)?.tests.into_iter().filter(|test| is_label(test.verdict)) {
                 // A job in the original order alone, such as a sweep's, cannot tell that a test is not OD.
                 if test.flaky || test.outcomes.shuffled.total() > 0 || !self.job.is_empty() {

@@ -17,14 +17,16 @@ use flakesift_proto::v1::{self, FileEdits, JobSpec};
 use tempfile::TempDir;
 
 use crate::{
-    commands::{follow::follow, interruption, run::Request, runtime, submit::upload},
+    commands::{follow::follow, interruption, runtime},
     embedded::with_cluster,
     exit::Interruption,
     git::Repository,
-    history::lab::hiding,
+    help::hiding,
     output::{self, progress::Display},
     remote::Remote,
+    request::Request,
     settings::{ClusterSettings, Settings},
+    upload::upload,
 };
 
 /// Those of `run` that mean nothing for one run.
@@ -67,10 +69,6 @@ pub struct Measured {
 
 impl Subject {
     pub fn request(&self) -> Result<Request> {
-        ensure!(
-            !self.settings.shapes_the_search(),
-            "this command makes one run in the original order. Leave out the flags about orders and causes"
-        );
         Request::new(&self.dir, &self.settings)
     }
 
@@ -129,7 +127,8 @@ async fn of_job(
     let job = client.submit(spec, key).await?.id;
     let report = follow(client, &job, display.measuring(), interrupted).await?;
     ensure!(report.state != JobState::Interrupted, Interruption);
-    let (tests, errors) = (client.features(&job).await?, report.errors);
+    let tests: Vec<TestFeatures> = client.features(&job).await?.into_iter().map(Into::into).collect();
+    let errors = report.errors;
     if tests.iter().all(|test| test.features == Features::default()) {
         ensure!(errors.is_empty(), "{}", errors.join("\n"));
         bail!("no test was measured. If the --budget ended the run, give a longer one");

@@ -43,33 +43,33 @@ pub struct Learning {
     #[command(flatten)]
     labelling: Labelling,
 
-    /// What to predict [default: each that has enough examples]
+    /// The verdicts to learn to predict [default: each that has enough examples]
     #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = RECIPE)]
-    verdict: Vec<Target>,
+    predict: Vec<Target>,
 }
 
 #[derive(Args)]
 pub struct Train {
     /// The file to write
-    #[arg(long, short = 'o', visible_alias = "output", value_name = "FILE|-", default_value = "flakesift-model.json")]
-    model: PathBuf,
+    #[arg(long, short, value_name = "FILE|-", default_value = "flakesift-model.json")]
+    output: PathBuf,
 
     #[command(flatten)]
     learning: Learning,
 
-    /// [default: flake16]
+    /// The features to learn from [default: flake16]
     #[arg(long, value_name = "NAME", help_heading = RECIPE)]
     feature_set: Option<FeatureSet>,
 
-    /// [default: scaling]
+    /// How to transform them [default: scaling]
     #[arg(long, value_name = "NAME", help_heading = RECIPE)]
     preprocessing: Option<Preprocessing>,
 
-    /// [default: smote-tomek for NOD, smote for OD]
+    /// How to make up for the few flaky examples [default: smote-tomek for NOD, smote for OD]
     #[arg(long, value_name = "NAME", help_heading = RECIPE)]
     balancing: Option<Balancing>,
 
-    /// [default: extra-trees for NOD, random-forest for OD]
+    /// The kind of model [default: extra-trees for NOD, random-forest for OD]
     #[arg(long, value_name = "NAME", help_heading = RECIPE)]
     classifier: Option<Classifier>,
 }
@@ -83,15 +83,19 @@ pub struct Evaluate {
     #[command(flatten)]
     learning: Learning,
 
+    /// The features to learn from
     #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = RECIPE)]
     feature_set: Vec<FeatureSet>,
 
+    /// How to transform them
     #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = RECIPE)]
     preprocessing: Vec<Preprocessing>,
 
+    /// How to make up for the few flaky examples
     #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = RECIPE)]
     balancing: Vec<Balancing>,
 
+    /// The kind of model
     #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = RECIPE)]
     classifier: Vec<Classifier>,
 
@@ -120,10 +124,10 @@ impl Learning {
     /// The verdicts that can be learnt, and why the others cannot. One that was asked for by name must be.
     fn targets(&self, data: &Dataset) -> Result<(Vec<Target>, Vec<String>)> {
         let mut targets = vec![Target::Nod, Target::Od];
-        targets.retain(|&target| allows(&self.verdict, target));
+        targets.retain(|&target| allows(&self.predict, target));
         let refusals: Vec<String> = targets.iter().filter_map(|&target| Some(data.refusal(target)? + ".")).collect();
         targets.retain(|&target| data.refusal(target).is_none());
-        ensure!(refusals.is_empty() || self.verdict.is_empty() && !targets.is_empty(), "{}", refusals.join("\n"));
+        ensure!(refusals.is_empty() || self.predict.is_empty() && !targets.is_empty(), "{}", refusals.join("\n"));
         Ok((targets, refusals))
     }
 
@@ -133,7 +137,7 @@ impl Learning {
 }
 
 fn train(arguments @ Train { learning, .. }: &Train) -> Result<()> {
-    let (outputs, data) = (learning.outputs([("the model", Some(&arguments.model))])?, learning.labelling.dataset()?);
+    let (outputs, data) = (learning.outputs([("the model", Some(&arguments.output))])?, learning.labelling.dataset()?);
     let (targets, refusals) = learning.targets(&data)?;
     refusals.iter().for_each(|refusal| output::remark(refusal));
     let adjusted = |usual: Recipe| Recipe {
@@ -148,7 +152,7 @@ fn train(arguments @ Train { learning, .. }: &Train) -> Result<()> {
     let summary = format!(
         "{}The model is in {}. `flakesift model evaluate` says how far to trust it.\n",
         output::prediction::model(&model),
-        arguments.model.display()
+        arguments.output.display()
     );
     outputs.deliver(&summary, &[], [&|out| Ok(serde_json::to_writer(out, &model)?)])
 }

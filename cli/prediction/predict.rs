@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use flakesift_core::select::named;
+use flakesift_core::select::{named, too_many};
 use flakesift_pages::prediction::{page, tables};
 use flakesift_predict::prediction::Prediction;
 
@@ -23,7 +23,7 @@ const MOST_EXPLAINED: usize = 100;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// From `flakesift model train`
+    /// The model, from `flakesift model train`
     #[arg(long, value_name = "FILE")]
     model: Option<PathBuf>,
 
@@ -67,6 +67,7 @@ pub fn predict(Arguments { model, features, explain, top, csv, html, subject }: 
         None => subject.measure(&request)?,
     };
     let mut prediction = Prediction::new(&model, tests);
+    prediction.errors.clone_from(&errors);
     let chosen = match &explain {
         Some(pattern) => matching(&prediction, pattern)?,
         None => (0..top.min(MOST_EXPLAINED)).filter(|_| html.is_some()).collect(),
@@ -101,6 +102,6 @@ pub fn predict(Arguments { model, features, explain, top, csv, html, subject }: 
 fn matching(prediction: &Prediction, pattern: &str) -> Result<Vec<usize>> {
     let found = named(prediction.tests.iter().map(|test| &*test.id), pattern);
     ensure!(!found.is_empty(), "no test matches {pattern:?}. --csv - lists the ids");
-    ensure!(found.len() <= MOST_EXPLAINED, "{pattern:?} matches {} tests. Give more of the id", found.len());
+    ensure!(found.len() <= MOST_EXPLAINED, too_many(pattern, found.len(), &prediction.tests[found[0]].id));
     Ok(found)
 }

@@ -7,7 +7,7 @@ use flakesift_coordinator::store::JobId;
 use flakesift_core::{
     quarantine::{Entry, Health},
     report::{TestReport, clean, counted},
-    select::named,
+    select::{named, too_many},
 };
 use jiff::{Timestamp, civil::Date};
 
@@ -29,7 +29,7 @@ fn reason_from(test: &TestReport, job: JobId) -> String {
 /// The tests that `pattern` names in the latest job that has any.
 fn judged(pattern: &str, location: &StoreLocation) -> Result<Option<(JobId, Vec<TestReport>)>> {
     let Some(source) = Source::if_any(location)? else { return Ok(None) };
-    for job in source.jobs()?.iter().filter_map(|job| job.id.parse().ok()).take(SEARCHED_JOBS) {
+    for job in source.own_jobs()?.into_iter().take(SEARCHED_JOBS) {
         let tests = source.report(job)?.tests;
         let found = named(tests.iter().map(|test| &*test.id), pattern);
         if !found.is_empty() {
@@ -43,12 +43,7 @@ fn judged(pattern: &str, location: &StoreLocation) -> Result<Option<(JobId, Vec<
 /// Several tests must have been asked for as such, and not just share a part of their names.
 fn check_breadth(pattern: &str, ids: &[&str]) -> Result<()> {
     let is_meant = ids.len() == 1 || flakesift_core::select::matching(ids.iter().copied(), pattern).len() == ids.len();
-    ensure!(
-        is_meant && ids.len() <= MOST_AT_ONCE,
-        "{pattern:?} matches {} tests, such as {:?}. Give more of the id",
-        ids.len(),
-        ids[0]
-    );
+    ensure!(is_meant && ids.len() <= MOST_AT_ONCE, too_many(pattern, ids.len(), ids[0]));
     Ok(())
 }
 
@@ -84,7 +79,7 @@ pub fn add(
                 finding.map(|(test, _)| test),
             );
             if let Some(known) = known.filter(|_| finding.is_none()) {
-                (entry.verdict, entry.least_rate) = (known.verdict, known.least_rate);
+                (entry.verdict, entry.min_rate) = (known.verdict, known.min_rate);
             }
             file.put(entry);
         }
@@ -114,7 +109,7 @@ pub fn remove(project: &Path, pattern: &str) -> Result<()> {
 
 pub fn propose(project: &Path, job: Option<JobId>, apply: bool, expires: Date, location: &StoreLocation) -> Result<()> {
     let source = Source::find(location)?;
-    let job = source.newest_first(job)?[0];
+    let job = source.own_newest_first(job)?[0];
     let report = source.report(job)?;
     let proposals = QuarantineFile::edit(project, |file| {
         let new = report.tests.iter().filter(|test| test.flaky && file.get(&test.id).is_none());
@@ -143,7 +138,7 @@ fn examine(
 ) -> Result<HashMap<String, (JobId, Health)>> {
     let (source, mut found) = (Source::find(location)?, HashMap::new());
     let mut open: HashMap<&str, &Entry> = entries.iter().map(|entry| (&*entry.id, entry)).collect();
-    for job in source.newest_first(only)?.into_iter().take(SEARCHED_JOBS) {
+    for job in source.own_newest_first(only)?.into_iter().take(SEARCHED_JOBS) {
         if open.is_empty() {
             break;
         }

@@ -18,15 +18,15 @@ use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, value};
 use crate::input;
 
 pub const FILE_NAME: &str = "flakesift-quarantine.toml";
-const VERSION: i64 = 1;
+const FORMAT: i64 = 1;
 const START: &str =
-    "# flakesift still runs these tests, but their failures do not count until they expire.\nversion = 1\n";
+    "# flakesift still runs these tests, but their failures do not count until they expire.\nformat = 1\n";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Content {
-    #[serde(rename = "version")]
-    _version: Option<i64>,
+    #[serde(rename = "format")]
+    _format: Option<i64>,
     #[serde(default)]
     test: Vec<Written>,
 }
@@ -39,7 +39,7 @@ struct Written {
     added: Day,
     expires: Day,
     verdict: Option<Verdict>,
-    least_rate: Option<f64>,
+    min_rate: Option<f64>,
 }
 
 /// With quotes or without.
@@ -73,17 +73,17 @@ impl QuarantineFile {
 
     fn parse(path: PathBuf, text: &str) -> Result<Self> {
         let document: DocumentMut = text.parse()?;
-        if let Some(version) = document.get("version").and_then(Item::as_integer).filter(|&version| version > VERSION) {
-            bail!("it has version {version}, which is newer than this flakesift reads. Upgrade flakesift");
+        if let Some(format) = document.get("format").and_then(Item::as_integer).filter(|&format| format > FORMAT) {
+            bail!("it has format {format}, which is newer than this flakesift reads. Upgrade flakesift");
         }
         let (mut ids, mut entries) = (HashSet::new(), Vec::new());
-        for Written { id, reason, added, expires, verdict, least_rate } in toml::from_str::<Content>(text)?.test {
+        for Written { id, reason, added, expires, verdict, min_rate } in toml::from_str::<Content>(text)?.test {
             ensure!(ids.insert(id.clone()), "{id:.200?} has two entries. Remove one");
             ensure!(
-                least_rate.is_none_or(|rate| (0.0..=1.0).contains(&rate)),
-                "the least-rate of {id:.200?} must be from 0 to 1"
+                min_rate.is_none_or(|rate| (0.0..=1.0).contains(&rate)),
+                "the min-rate of {id:.200?} must be from 0 to 1"
             );
-            entries.push(Entry { id, reason, added: added.0, expires: expires.0, verdict, least_rate });
+            entries.push(Entry { id, reason, added: added.0, expires: expires.0, verdict, min_rate });
         }
         Ok(Self { path, entries, document })
     }
@@ -164,7 +164,7 @@ fn fill(table: &mut Table, entry: &Entry) {
         ("added", date(entry.added)),
         ("expires", date(entry.expires)),
         ("verdict", entry.verdict.map(|verdict| value(word(verdict)))),
-        ("least-rate", entry.least_rate.map(value)),
+        ("min-rate", entry.min_rate.map(value)),
     ];
     for (name, mut item) in fields.into_iter().filter_map(|(name, item)| Some((name, item?))) {
         if let Some((new, old)) = item.as_value_mut().zip(table.get(name).and_then(Item::as_value)) {

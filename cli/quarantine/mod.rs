@@ -56,7 +56,7 @@ pub enum Command {
     },
     /// Show an entry for each flaky test of a job that has none
     Propose {
-        /// [default: the latest]
+        /// The job's number [default: the latest]
         job: Option<JobId>,
 
         /// Add the entries
@@ -71,7 +71,7 @@ pub enum Command {
     },
     /// Take out the tests that a job has since shown to be healthy
     Release {
-        /// [default: for each test, the latest that judged it]
+        /// The job's number [default: for each test, the latest that judged it]
         job: Option<JobId>,
 
         /// Only say what would be released
@@ -93,7 +93,7 @@ pub enum Command {
 #[derive(Args)]
 pub struct Term {
     /// Its last day, such as 2030-01-31, or how long it lasts
-    #[arg(long, value_name = "DATE|TIME", default_value = "30d", value_parser = last_day)]
+    #[arg(long, value_name = "DATE|DURATION", default_value = "30d", value_parser = last_day)]
     expires: Date,
 }
 
@@ -162,7 +162,7 @@ fn list(project: &Path, json: Option<PathBuf>) -> Result<()> {
     let as_json = |entry: &Entry| {
         json!({
             "id": entry.id, "reason": entry.reason, "added": entry.added.to_string(), "expires": entry.expires.to_string(),
-            "expired": !entry.holds(today), "verdict": entry.verdict, "least_rate": entry.least_rate,
+            "expired": !entry.holds(today), "verdict": entry.verdict, "min_rate": entry.min_rate,
         })
     };
     destination.deliver(

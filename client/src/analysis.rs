@@ -1,9 +1,8 @@
 //! Verdicts and scores for outcomes that another tool recorded.
 
-use flakesift_core::report::{JobState, Report};
 use futures::{Stream, TryStreamExt};
 
-use crate::{Client, Error, stub, v1};
+use crate::{Client, Error, Report, stub, v1};
 
 impl Client {
     /// The stream is read once, so this call is not repeated.
@@ -15,10 +14,7 @@ impl Client {
         let pages = async { stub.classify(matrix).await?.into_inner().try_collect::<Vec<_>>().await };
         let pages = pages.await.map_err(|status| self.connection.explain(&status))?;
         let summary = pages.first().and_then(|first| first.summary.clone()).unwrap_or_default();
-        let mut report = summary.into_report("classify".into(), JobState::Finished)?;
-        report.tests =
-            pages.into_iter().flat_map(|page| page.results).map(TryInto::try_into).collect::<Result<_, _>>()?;
-        Ok(report)
+        Ok(Report { job: None, summary, tests: pages.into_iter().flat_map(|page| page.results).collect() })
     }
 
     pub async fn score(&self, request: v1::ScoreRequest) -> Result<Vec<v1::TestScore>, Error> {

@@ -17,6 +17,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 /// For an `https` address. Everything is in PEM.
 #[derive(Clone, Default)]
+#[non_exhaustive]
 pub struct Tls {
     /// Trusted in place of the system's authorities.
     pub authority: Option<Vec<u8>>,
@@ -87,6 +88,7 @@ impl Connection {
     }
 
     /// For a channel that needs no token, such as one inside a process.
+    #[doc(hidden)]
     pub fn over(channel: Channel, name: &str) -> Self {
         Self { address: name.to_owned(), channel, bearer: Bearer(None) }
     }
@@ -96,10 +98,12 @@ impl Connection {
     }
 
     /// For the generated clients of any service.
+    #[doc(hidden)]
     pub fn channel(&self) -> Authorized {
         InterceptedService::new(self.channel.clone(), self.bearer.clone())
     }
 
+    #[doc(hidden)]
     pub fn explain(&self, status: &Status) -> Error {
         if is_transient(status) {
             let cause = status.source().map_or_else(|| status.message().to_owned(), root_cause);

@@ -67,11 +67,11 @@ impl Client {
         list_flaky_tests: ListFlakyTestsRequest => ListFlakyTestsResponse,
     }
 
-    pub async fn import_snapshots(
+    pub async fn import_page_snapshots(
         &self,
-        request: v1::ImportSnapshotsRequest,
-    ) -> Result<v1::ImportSnapshotsResponse, Error> {
-        self.call(|| async { self.history_service().import_snapshots(request.clone()).await }).await
+        request: v1::ImportPageSnapshotsRequest,
+    ) -> Result<v1::ImportPageSnapshotsResponse, Error> {
+        self.call(|| async { self.history_service().import_page_snapshots(request.clone()).await }).await
     }
 
     pub async fn bisect(&self, request: v1::BisectRequest) -> Result<v1::BisectResponse, Error> {

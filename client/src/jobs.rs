@@ -1,16 +1,21 @@
 //! Starting jobs, following them and reading their reports.
 
-use flakesift_core::{
-    features::TestFeatures,
-    policy::Limits,
-    report::{Overview, Report},
-};
-use flakesift_proto::{decode_state, millis};
 use tonic::Status;
 
 use crate::{Authorized, Backoff, Client, Error, is_transient, stub, v1, v1::job_service_client::JobServiceClient};
 
+/// The same as the JSON report.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Report {
+    /// Unset for [`Client::classify`].
+    pub job: Option<v1::Job>,
+    pub summary: v1::Summary,
+    pub tests: Vec<v1::TestResult>,
+}
+
 /// What [`Client::watch`] hears.
+#[non_exhaustive]
 pub enum Update<'a> {
     /// The job as it is now, and its findings since the last update.
     News(&'a v1::Job, Vec<v1::Finding>),
@@ -30,13 +35,7 @@ impl Client {
         Ok(self.call(|| async { self.job_service().submit_job(request.clone()).await }).await?.job.unwrap_or_default())
     }
 
-    /// `limits` replace the job's own, and those that it has already reached are lifted.
-    pub async fn resume(&self, job: &str, limits: Limits) -> Result<v1::Job, Error> {
-        let request = v1::ResumeJobRequest {
-            job: job.into(),
-            max_runs: limits.max_runs,
-            budget_millis: limits.budget.map(millis),
-        };
+    pub async fn resume(&self, request: v1::ResumeJobRequest) -> Result<v1::Job, Error> {
         Ok(self.call(|| async { self.job_service().resume_job(request.clone()).await }).await?.job.unwrap_or_default())
     }
 
@@ -103,14 +102,11 @@ impl Client {
     /// The whole report, or what is known so far of a job that is running.
     pub async fn report(&self, job: &str) -> Result<Report, Error> {
         let found = self.get_job(job).await?;
-        let state = decode_state(found.job.unwrap_or_default().state)?;
-        let mut report = found.summary.unwrap_or_default().into_report(job.into(), state)?;
+        let mut report = Report { job: found.job, summary: found.summary.unwrap_or_default(), tests: Vec::new() };
         let mut request = v1::ListResultsRequest { job: job.into(), ..Default::default() };
         loop {
             let page = self.call(|| async { self.job_service().list_results(request.clone()).await }).await?;
-            for result in page.results {
-                report.tests.push(result.try_into()?);
-            }
+            report.tests.extend(page.results);
             request.page_token = page.next_page_token;
             if request.page_token.is_empty() {
                 return Ok(report);
@@ -119,18 +115,18 @@ impl Client {
     }
 
     /// The counts of its verdicts, and a part of its outcome matrix.
-    pub async fn overview(&self, job: &str) -> Result<Overview, Error> {
+    pub async fn overview(&self, job: &str) -> Result<v1::Overview, Error> {
         let request = v1::GetOverviewRequest { job: job.into() };
         let answer = self.call(|| async { self.job_service().get_overview(request.clone()).await }).await?;
-        Ok(answer.overview.unwrap_or_default().try_into()?)
+        Ok(answer.overview.unwrap_or_default())
     }
 
     /// What a job that only measures has measured.
-    pub async fn features(&self, job: &str) -> Result<Vec<TestFeatures>, Error> {
+    pub async fn features(&self, job: &str) -> Result<Vec<v1::TestFeatures>, Error> {
         let (mut tests, mut request) = (Vec::new(), v1::ListFeaturesRequest { job: job.into(), ..Default::default() });
         loop {
             let page = self.call(|| async { self.job_service().list_features(request.clone()).await }).await?;
-            tests.extend(page.tests.into_iter().map(TestFeatures::from));
+            tests.extend(page.tests);
             request.page_token = page.next_page_token;
             if request.page_token.is_empty() {
                 return Ok(tests);

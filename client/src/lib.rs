@@ -10,11 +10,14 @@
 //! let job = client.submit(spec, None).await?;
 //! client.watch(&job.id, |_update| {}).await?;
 //! for test in client.report(&job.id).await?.tests.iter().filter(|test| test.flaky) {
-//!     println!("{}: {:?}", test.id, test.verdict);
+//!     println!("{}: {:?}", test.id, test.verdict());
 //! }
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! Later releases may add fields to the messages of [`v1`], so build those with `..Default::default()`. Items that are
+//! hidden from this documentation are for flakesift's own crates, and may change in any release.
 
 mod analysis;
 mod connection;
@@ -25,18 +28,25 @@ mod upload;
 
 use std::time::Duration;
 
+#[doc(inline)]
 pub use flakesift_proto::v1;
-use tonic::{Code, Status};
+pub use tonic::Code;
+use tonic::Status;
 
+#[doc(hidden)]
 pub use self::{
-    connection::{Authorized, Connection, Tls},
-    history::Answers,
-    jobs::Update,
+    connection::Authorized,
     retry::{Backoff, is_transient},
+};
+pub use self::{
+    connection::{Connection, Tls},
+    history::Answers,
+    jobs::{Report, Update},
     upload::Uploaded,
 };
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// A wrong address, token or certificate, found before anything was sent.
     #[error("{0}")]
@@ -47,10 +57,9 @@ pub enum Error {
     Unreachable { address: String, cause: String },
     #[error("{message}")]
     Refused { code: Code, message: String },
-    #[error("the coordinator's answer cannot be read: {0}. Use the same release of flakesift on both sides")]
-    Unreadable(#[from] flakesift_proto::InvalidMessage),
-    #[error(transparent)]
-    Snapshot(#[from] flakesift_snapshot::Error),
+    /// The project's files cannot be read, or are over a limit.
+    #[error("{0}")]
+    Snapshot(String),
 }
 
 /// Every call is safe to repeat, and is repeated while the coordinator cannot be reached, within the client's patience.
@@ -81,6 +90,7 @@ impl Client {
         Self { patience, ..self }
     }
 
+    #[doc(hidden)]
     pub fn connection(&self) -> &Connection {
         &self.connection
     }

@@ -13,7 +13,12 @@ use crate::{Client, Error, stub, v1};
 
 type Capturing = fn(&Path, Limits) -> Result<Capture, flakesift_snapshot::Error>;
 
+fn unusable(cause: impl ToString) -> Error {
+    Error::Snapshot(cause.to_string())
+}
+
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Uploaded {
     /// For a job's `Execution`.
     pub snapshot: v1::Digest,
@@ -39,7 +44,7 @@ impl Client {
         let (folder, limits) =
             (project.to_owned(), Limits { bytes: limits.snapshot_bytes, entries: limits.snapshot_entries });
         let capture = tokio::task::spawn_blocking(move || capture(&folder, limits)).await;
-        let capture = capture.map_err(|error| flakesift_snapshot::Error::Io(project.to_owned(), error.into()))??;
+        let capture = capture.map_err(unusable)?.map_err(unusable)?;
 
         let stub = stub!(self, snapshot_service_client::SnapshotServiceClient);
         let mut uploaded =
@@ -70,7 +75,7 @@ impl Client {
             };
             let answer = self.call(send).await;
             if let Some(error) = unreadable.lock().ok().and_then(|mut kept| kept.take()) {
-                return Err(error.into());
+                return Err(unusable(error));
             }
             answer?;
             uploaded.files_sent += missing.iter().filter(|digest| **digest != capture.digest).count() as u64;

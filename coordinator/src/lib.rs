@@ -1,4 +1,8 @@
 //! Runs flakesift's jobs: plans their runs, leases those to workers over gRPC, and stores every result.
+//!
+//! This crate is internal to flakesift, and may change in any release.
+
+#![doc(hidden)]
 
 mod browser;
 mod engine;
@@ -54,6 +58,8 @@ pub enum Error {
     CannotStart(std::io::Error),
     #[error("the coordinator has stopped")]
     Stopped,
+    #[error("the coordinator failed at this request: {0}. That is a bug in flakesift, and its log has more")]
+    Crashed(#[from] tokio::task::JoinError),
 }
 
 fn invalid(cause: impl std::fmt::Display) -> Error {
@@ -187,6 +193,6 @@ impl Coordinator {
         work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let coordinator = self.clone();
-        tokio::task::spawn_blocking(move || work(&coordinator)).await.map_err(|_| Error::Stopped)?
+        tokio::task::spawn_blocking(move || work(&coordinator)).await?
     }
 }

@@ -16,7 +16,8 @@ pub const DOWNLOADS: &str = ".flakesift/replays";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Replay {
-    pub flakesift_replay: u32,
+    kind: Kind,
+    format: u32,
     /// The test that is expected to fail, and its module.
     pub test: String,
     pub module: String,
@@ -37,6 +38,15 @@ pub struct Replay {
     pub shared_paths: Vec<String>,
     pub before_run: String,
     pub after_run: String,
+    /// The names of the job's variables. Their values may be secret.
+    #[serde(default)]
+    pub env: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Kind {
+    FlakesiftReplay,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -54,10 +64,20 @@ impl Replay {
         let tests = run.order.tests(suite, job.seed);
         let modules =
             || run.load.modules(suite, &tests).into_iter().map(|module| suite.module_name(module).to_owned()).collect();
-        let Execution { project_dir, runner, runner_args, runner_options, shared_paths, before_run, after_run, .. } =
-            job.execution.clone().unwrap_or_default();
+        let Execution {
+            project_dir,
+            runner,
+            runner_args,
+            runner_options,
+            shared_paths,
+            before_run,
+            after_run,
+            env,
+            ..
+        } = job.execution.clone().unwrap_or_default();
         Self {
-            flakesift_replay: FORMAT,
+            kind: Kind::FlakesiftReplay,
+            format: FORMAT,
             test: suite.id(test).to_owned(),
             module: suite.module_name(suite.module_of(test)).to_owned(),
             order: tests.iter().map(|&test| suite.id(test).to_owned()).collect(),
@@ -75,15 +95,17 @@ impl Replay {
             shared_paths,
             before_run,
             after_run,
+            env: env.into_keys().collect(),
         }
     }
 
     pub fn parse(text: &str) -> Result<Self, InvalidReplay> {
         #[derive(Deserialize)]
-        struct Version {
-            flakesift_replay: u32,
+        struct Header {
+            kind: Kind,
+            format: u32,
         }
-        let Version { flakesift_replay: format } = serde_json::from_str(text)?;
+        let Header { kind: Kind::FlakesiftReplay, format } = serde_json::from_str(text)?;
         if format > FORMAT {
             return Err(InvalidReplay::Newer(format));
         }

@@ -13,7 +13,7 @@ use crate::{
     policy::Policy,
     report::{
         Arm, Basis, Cost, Experiment, FailureLog, JobState, Kind, Measured, OrderEffect, Report, StopCode, Stopped,
-        TestReport, Verdict, counted, percent,
+        TestReport, Verdict, counted,
     },
     suite::MAX_TESTS,
 };
@@ -217,12 +217,8 @@ impl Matrix {
                 format!("It has {} of the {} that it needs.", scored.total(), counted(needed, "run")),
             )
         } else if scored.failed == 0 {
-            let upper = percent(policy.prior.posterior(scored).upper);
-            (
-                Verdict::NonFlaky,
-                StopCode::Settled,
-                format!("{} without a failure rule out a rate above {upper}.", counted(scored.passed, "run")),
-            )
+            let Stopped { code, message } = Stopped::settled(policy.prior, scored);
+            (Verdict::NonFlaky, code, message)
         } else {
             (
                 Verdict::Broken,

@@ -22,6 +22,7 @@ impl Status {
     }
 
     /// Whether this counts as a pass or as a failure. Skips and tests that did not run are neither.
+    #[doc(hidden)]
     pub fn side(self) -> Option<Side> {
         match self {
             Self::Passed => Some(Side::Pass),

@@ -79,7 +79,7 @@ impl Policy {
             ("test timeout", self.test_timeout == Some(Duration::ZERO)),
             ("shard time", self.shard_time == Some(Duration::ZERO)),
             ("budget", self.limits.budget == Some(Duration::ZERO)),
-            ("most runs", self.limits.max_runs == Some(0)),
+            ("limit on runs", self.limits.max_runs == Some(0)),
         ];
         zeros.iter().find(|(_, zero)| *zero).map_or(Ok(()), |(name, _)| Err(InvalidPolicy::Zero(name)))
     }

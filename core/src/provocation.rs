@@ -81,10 +81,12 @@ impl Provocation {
 
     /// As serde spells it.
     pub fn name(self) -> String {
-        let dashed = |(at, letter): (usize, char)| {
-            [(at > 0 && letter.is_uppercase()).then_some('-'), Some(letter.to_ascii_lowercase())]
-        };
-        format!("{self:?}").char_indices().flat_map(dashed).flatten().collect()
+        heck::AsKebabCase(format!("{self:?}")).to_string()
+    }
+
+    /// A brief race seldom shows while other runs keep every core busy.
+    pub(crate) fn needs_idle_cores(self) -> bool {
+        self == Self::Switching
     }
 
     pub fn cause(self) -> Cause {
@@ -141,4 +143,11 @@ impl FromIterator<Provocation> for Provocations {
     fn from_iter<I: IntoIterator<Item = Provocation>>(all: I) -> Self {
         Self(all.into_iter().fold(0, |bits, provocation| bits | (1 << provocation as u32)))
     }
+}
+
+/// A network that is gone gives another error than one that is unreliable, so this takes either.
+pub(crate) fn is_of_network(error_type: &str, message: &str) -> bool {
+    const WORDS: [&str; 8] = ["connect", "timeout", "timed out", "socket", "http", "dns", "resol", "network"];
+    let text = format!("{error_type} {message}").to_lowercase();
+    WORDS.iter().any(|word| text.contains(word))
 }

@@ -20,7 +20,7 @@ pub struct Entry {
     pub expires: Date,
     /// What a job had found, with the low end of the interval of its failure rate.
     pub verdict: Option<Verdict>,
-    pub least_rate: Option<f64>,
+    pub min_rate: Option<f64>,
 }
 
 /// Whether a job shows a quarantined test to be healthy again.
@@ -38,8 +38,8 @@ pub enum Health {
 impl Entry {
     pub fn new(id: &str, reason: String, added: Date, expires: Date, found: Option<&TestReport>) -> Self {
         let found = found.filter(|test| test.has_failed());
-        let least_rate = found.map(|test| (test.score.lower * 1000.0).floor() / 1000.0);
-        Self { id: id.to_owned(), reason, added, expires, verdict: found.map(|test| test.verdict), least_rate }
+        let min_rate = found.map(|test| (test.score.lower * 1000.0).floor() / 1000.0);
+        Self { id: id.to_owned(), reason, added, expires, verdict: found.map(|test| test.verdict), min_rate }
     }
 
     pub fn holds(&self, today: Date) -> bool {
@@ -48,7 +48,7 @@ impl Entry {
 
     /// The `--confidence` of a job that can show it to be healthy.
     pub fn confidence_needed(&self) -> f64 {
-        confidence_of_recovery(self.least_rate.unwrap_or(1.0))
+        confidence_of_recovery(self.min_rate.unwrap_or(1.0))
     }
 
     /// `test` is from a job that began on `day`.
@@ -57,7 +57,7 @@ impl Entry {
         match () {
             () if test.is_finding() => Health::StillFails,
             () if day < self.added => Health::Outdated,
-            () if test.verdict != Verdict::NonFlaky || !shows_recovery(self.least_rate.unwrap_or(1.0), passed) => {
+            () if test.verdict != Verdict::NonFlaky || !shows_recovery(self.min_rate.unwrap_or(1.0), passed) => {
                 Health::NeedsMorePasses
             }
             () if self.verdict == Some(Verdict::Od) && test.outcomes.shuffled.passed < passed / 2 => {
@@ -84,7 +84,7 @@ pub fn apply(entries: &[Entry], today: Date, report: &mut Report) {
     report.notes.extend(expiry_note(entries, today));
     report.notes.extend((healthy > 0).then(|| {
         format!(
-            "This job shows {} to be healthy. `flakesift quarantine release` acts on that.",
+            "This job finds {} healthy. `flakesift quarantine release` acts on that, if the job is newer than the entry.",
             counted(healthy, "quarantined test")
         )
     }));

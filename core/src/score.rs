@@ -37,6 +37,7 @@ impl Prior {
         self.beta
     }
 
+    #[doc(hidden)]
     pub fn posterior(self, tally: Tally) -> Posterior {
         let alpha = self.alpha + f64::from(tally.failed);
         let beta = self.beta + f64::from(tally.passed);
@@ -50,14 +51,19 @@ impl Prior {
     }
 
     /// The logarithm of the posterior's density at `rate`, but for a constant.
+    #[doc(hidden)]
     pub fn ln_density(self, tally: Tally, rate: f64) -> f64 {
         let (alpha, beta) = (self.alpha + f64::from(tally.failed), self.beta + f64::from(tally.passed));
         (alpha - 1.0) * rate.ln() + (beta - 1.0) * (-rate).ln_1p()
     }
 
-    /// The fewest straight passes, at least one, that make the interval at most `1 - confidence` wide.
+    /// The fewest straight passes, at least one, that make the interval at most `1 - confidence` wide. The mean must be
+    /// as low, or a prior that is sure of a high rate would settle a test at once.
     pub fn passes_needed(self, confidence: f64) -> u32 {
-        let enough = |passed| self.posterior(Tally { passed, failed: 0 }).confidence() >= confidence;
+        let enough = |passed| {
+            let posterior = self.posterior(Tally { passed, failed: 0 });
+            posterior.confidence() >= confidence && posterior.mean <= 1.0 - confidence
+        };
         let (mut too_few, mut plenty) = (0, 1);
         while !enough(plenty) && plenty < 1 << 30 {
             (too_few, plenty) = (plenty, plenty * 2);
@@ -119,6 +125,7 @@ fn quantile(alpha: f64, beta: f64, probability: f64) -> f64 {
 
 /// A test's score.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct FlakinessScore {
     pub test_name: String,
     /// The posterior mean of the failure rate. Reports call it `failure_rate`.
@@ -137,7 +144,7 @@ pub struct FlakinessScore {
 /// Scores a test from its outcomes alone, without regard to order.
 ///
 /// ```
-/// use flakesift_core::{BayesianDetector, outcome::Status};
+/// use flakesift_core::{BayesianDetector, Status};
 ///
 /// let detector = BayesianDetector::new(0.95);
 /// let score = detector.calculate_flakiness_score("test_total", &[Status::Passed; 71]);

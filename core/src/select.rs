@@ -1,6 +1,9 @@
 //! Finds the tests that a user's words name: targets, pins and an order from CI.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+};
 
 use wildmatch::WildMatch;
 
@@ -143,6 +146,11 @@ pub fn named<'a>(ids: impl Iterator<Item = &'a str> + Clone, pattern: &str) -> V
     ways.iter().map(|pattern| matching(ids.clone(), pattern)).find(|found| !found.is_empty()).unwrap_or_default()
 }
 
+/// For a pattern that should have named fewer tests.
+pub fn too_many(pattern: &str, tests: usize, example: &str) -> String {
+    format!("{pattern:.200?} matches {tests} tests, such as {example:.200?}. Give more of the id")
+}
+
 /// An id to show beside a pattern that matched nothing.
 fn closest(suite: &Suite, pattern: &str) -> String {
     let name = pattern.rsplit([':', '/', '.']).next().unwrap_or(pattern);
@@ -199,6 +207,15 @@ impl<'a> Names<'a> {
         let shared = |&test: &TestIx| words(self.suite.id(test)).iter().filter(|word| start.contains(word)).count();
         let most = tests.iter().map(shared).max()?;
         let mut best = tests.iter().filter(|test| shared(test) == most);
-        best.next().copied().filter(|_| best.next().is_none())
+        best.next().copied().filter(|&test| best.next().is_none() && !are_other_files(name, self.suite.id(test)))
     }
+}
+
+/// Whether both are ids, and start with different files of one kind.
+fn are_other_files(name: &str, id: &str) -> bool {
+    let file = |id| str::split_once(id, "::").map(|(file, _)| Path::new(file));
+    let are_others = |(a, b): (&Path, &Path)| {
+        a.extension().is_some() && a.extension() == b.extension() && !a.ends_with(b) && !b.ends_with(a)
+    };
+    file(name).zip(file(id)).is_some_and(are_others)
 }

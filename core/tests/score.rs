@@ -12,6 +12,11 @@ fn score(failures: usize, passes: usize) -> FlakinessScore {
 }
 
 #[test]
+fn a_prior_that_is_sure_of_failure_takes_many_passes_to_overcome() {
+    assert!(flakesift_core::Prior::new(200.0, 1.0).unwrap().passes_needed(0.95) > 3000);
+}
+
+#[test]
 fn scores_agree_with_scipy() {
     // Failures, passes, then the mean, variance, lower, upper and confidence.
     let reference = [

@@ -17,9 +17,14 @@ fn each_reporters_spelling_finds_its_test() {
     ];
     let tests = spellings.map(|(id, _)| Test { id: id.into(), module: ModuleIx(0), groups: Vec::new() });
     let suite = Suite::new(tests.into(), vec![".".into()], Vec::new(), Abilities::default()).unwrap();
-    let order =
-        spellings.iter().rev().map(|(_, name)| *name).chain(["elsewhere.TestTotal"]).map(String::from).collect();
+    let order = spellings
+        .iter()
+        .rev()
+        .map(|(_, name)| *name)
+        .chain(["elsewhere.TestTotal", "src/shop.test.ts::Cart::is empty"])
+        .map(String::from)
+        .collect();
     let question = Selection { order, ..Selection::default() }.apply(suite).unwrap();
     assert_eq!(question.order, question.suite.indices().rev().collect::<Vec<_>>());
-    assert!(question.notes[0].contains("elsewhere.TestTotal"), "{:?}", question.notes);
+    assert!(question.notes[0].contains("\"elsewhere.TestTotal\" (2 in all)"), "{:?}", question.notes);
 }

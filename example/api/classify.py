@@ -39,7 +39,7 @@ def main(address: str) -> None:
             for test in page.results:
                 print(test.id, results.Verdict.Name(test.verdict), list(test.suspects))
 
-        history = api.TestHistory(id="test_login", outcomes=["STATUS_PASSED"] * 8 + ["STATUS_FAILED"] * 2)
+        history = api.TestOutcomes(id="test_login", outcomes=["STATUS_PASSED"] * 8 + ["STATUS_FAILED"] * 2)
         (answer,) = analysis.Score(iter([api.ScoreRequest(tests=[history])]), metadata=token)
         score = answer.scores[0].score
         print(f"test_login fails {score.failure_rate:.0%} of the time ({score.lower:.0%} to {score.upper:.0%})")

@@ -3,8 +3,7 @@
 use std::{path::Path, time::Instant};
 
 use anyhow::Result;
-use flakesift_core::report::Verdict;
-use flakesift_proto::v1::{ClassifyRequest, Mode, ObservedException, ObservedRun, Status};
+use flakesift_proto::v1::{ClassifyRequest, Mode, ObservedException, ObservedRun, Status, Verdict};
 use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::SliceRandom};
 
 use crate::coordinator::Coordinator;
@@ -50,6 +49,7 @@ pub async fn classify(flakesift: &Path) -> Result<()> {
     let began = Instant::now();
     let report = client.classify(futures::stream::iter([names].into_iter().chain((0..RUNS).map(run)))).await?;
     let seconds = began.elapsed().as_secs_f64();
+    let count = |verdict| report.tests.iter().filter(|test| test.verdict() == verdict).count();
     let has_its_polluter = |&test: &u32| report.tests[test as usize].suspects.first() == Some(&id(TESTS - 1 - test));
     println!(
         "| Outcomes | Time | Peak memory | Victims with their polluter as first suspect | `od` | `nod` |\n|---|---|---|---|---|---|"
@@ -58,8 +58,8 @@ pub async fn classify(flakesift: &Path) -> Result<()> {
         "| {TESTS} tests by {RUNS} runs | {seconds:.1} s | {} MiB | {} of {VICTIMS} | {} | {} of {FLAKES} |",
         coordinator.peak_bytes()? >> 20,
         (0..VICTIMS).filter(has_its_polluter).count(),
-        report.with_verdict(Verdict::Od).count(),
-        report.with_verdict(Verdict::Nod).count()
+        count(Verdict::Od),
+        count(Verdict::Nod)
     );
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use flakesift_core::{outcome::Mode, policy::Policy, report::with_commas};
-use flakesift_proto::v1::{Execution, JobSpec};
+use flakesift_proto::v1::{Cost, Execution, JobSpec, Verdict};
 use tokio::task::JoinSet;
 
 use crate::{
@@ -50,9 +50,9 @@ async fn measure(flakesift: &Path, workers: usize, tests: u32, run_time: Duratio
         ended = tokio::time::timeout(LONGEST_JOB, job) => ended??,
         Some(failed) = pool.join_next() => bail!("a worker failed: {failed:?}"),
     };
-    let healthy = report.with_verdict(flakesift_core::report::Verdict::NonFlaky).count();
-    ensure!(healthy == tests as usize, "only {healthy} of {tests} tests were settled: {:?}", report.errors);
-    let (runs, outcomes) = (report.cost.runs, report.cost.test_executions);
+    let healthy = report.tests.iter().filter(|test| test.verdict() == Verdict::NonFlaky).count();
+    ensure!(healthy == tests as usize, "only {healthy} of {tests} tests were settled: {:?}", report.summary.errors);
+    let Cost { runs, test_executions: outcomes, .. } = report.summary.cost.unwrap_or_default();
     Ok(Measured {
         seconds,
         runs,

@@ -76,7 +76,7 @@ pub fn facts(test: &TestReport, link: Link) -> Markup {
                 dt { "Reproduce" }
                 dd {
                     (command(&reproduce.command))
-                    span.quiet { "From the project's folder. It failed " (reproduce.failures) " of " (counted(reproduce.attempts, "attempt")) "." }
+                    span.quiet { "From the project's folder. It " (reproduce.record()) "." }
                 }
                 @if let Some(passing) = &reproduce.passing_command { dt { "Passes in" } dd { (command(passing)) } }
             }

@@ -52,8 +52,8 @@ pub fn figures(report: &Report, overview: &Overview, progress: Option<&Progress>
                 seconds => format!("{} in {}", counted(cost.rounds, "round"), duration(seconds)),
             }))
             @match (saved, expected) {
-                (Some(saved), _) => (figure("Runs saved", percent(saved), format!("of the test executions of {rounds} rounds"))),
-                (_, Some(saved)) => (figure("Runs saved", percent(saved), format!("of {rounds} rounds, if it ends as planned"))),
+                (Some(saved), _) => (figure("Work saved", percent(saved), format!("of the test executions of {rounds} rounds"))),
+                (_, Some(saved)) => (figure("Work saved", percent(saved), format!("of {rounds} rounds, if it ends as planned"))),
                 _ => {}
             }
         }

@@ -1,6 +1,10 @@
 //! What people look at: the dashboard's pages, and a job's report as HTML, Markdown, JUnit XML and CSV.
 //!
 //! Everything here is a function from data to text. Users' text is escaped for the place where it lands.
+//!
+//! This crate is internal to flakesift, and may change in any release.
+
+#![doc(hidden)]
 
 mod charts;
 pub mod dashboard;

@@ -29,7 +29,7 @@ pub fn repair(found: &Locators, test: &str) -> Markup {
                         span.green[line.starts_with('+')].red[line.starts_with('-')] { (line) "\n" }
                     }
                 }
-                (command(&format!("flakesift heal --apply '{}'", clean(test).replace('\'', r"'\''"))))
+                (command(&format!("flakesift heal --apply {}", crate::text::quoted(&clean(test)))))
             }
         }
     }

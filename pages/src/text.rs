@@ -73,3 +73,8 @@ mod tests {
         }
     }
 }
+
+/// As one word of a shell's command.
+pub(crate) fn quoted(text: &str) -> String {
+    shlex::try_quote(&text.replace('\0', "")).unwrap_or_default().into_owned()
+}

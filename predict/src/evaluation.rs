@@ -7,9 +7,9 @@ use crate::recipe::{Recipe, Target};
 #[derive(Clone, Debug, Serialize)]
 pub struct Evaluation {
     pub schema: u32,
-    pub seed: u32,
-    pub tests: usize,
-    pub projects: usize,
+    pub seed: String,
+    pub total_tests: usize,
+    pub total_projects: usize,
     pub notes: Vec<String>,
     pub verdicts: Vec<Baseline>,
     pub results: Vec<Scored>,

@@ -105,10 +105,10 @@ impl Learner {
             );
         }
         Ok(Evaluation {
-            schema: 1,
-            seed: self.seed,
-            tests: data.tests(),
-            projects: data.projects(),
+            schema: flakesift_core::report::SCHEMA,
+            seed: self.seed.to_string(),
+            total_tests: data.tests(),
+            total_projects: data.projects(),
             notes,
             verdicts,
             results,

@@ -13,6 +13,8 @@ use crate::{
 #[derive(Clone, Debug, Serialize)]
 pub struct Prediction {
     schema: u32,
+    /// What kept a part of the suite from being measured.
+    pub errors: Vec<String>,
     pub notes: Vec<String>,
     pub model: Vec<Importance>,
     /// The riskiest first.
@@ -61,7 +63,13 @@ impl Prediction {
         tests.sort_by(|one, other| other.risk.total_cmp(&one.risk));
         let importance = |forest: &Forest| Importance { origin: forest.origin, importance: forest.importance() };
         let model: Vec<_> = model.forests().iter().map(importance).collect();
-        Self { schema: 1, notes: lacking(&model, &tests).into_iter().collect(), model, tests }
+        Self {
+            schema: flakesift_core::report::SCHEMA,
+            errors: Vec::new(),
+            notes: lacking(&model, &tests).into_iter().collect(),
+            model,
+            tests,
+        }
     }
 }
 

@@ -26,19 +26,19 @@ const MOST_SWEPT_COMMITS: usize = 10_000;
 const COMMITS_WITH_FAILURES: usize = 50;
 
 paired_enums!(encode_level, decode_level, "level", Level, v1::Level, {
-    Verdict => Verdict, Type => Type, Signature => Signature, Message => Message,
+    Outcome => Outcome, Type => Type, Signature => Signature, Message => Message,
 });
 
 impl From<&Revision> for v1::Revision {
     fn from(revision: &Revision) -> Self {
-        let Revision { commit, changes, branch, commit_unix_millis, depth } = revision.clone();
-        Self { commit, changes, branch, commit_unix_millis, depth }
+        let Revision { commit, uncommitted, branch, commit_unix_millis, depth } = revision.clone();
+        Self { commit, uncommitted, branch, commit_unix_millis, depth }
     }
 }
 
 impl From<v1::Revision> for Revision {
-    fn from(v1::Revision { commit, changes, branch, commit_unix_millis, depth }: v1::Revision) -> Self {
-        Self { commit, changes, branch, commit_unix_millis, depth }
+    fn from(v1::Revision { commit, uncommitted, branch, commit_unix_millis, depth }: v1::Revision) -> Self {
+        Self { commit, uncommitted, branch, commit_unix_millis, depth }
     }
 }
 
@@ -76,7 +76,7 @@ impl From<Stability> for v1::Stability {
 
 impl v1::CommitResults {
     fn of(commit: AtCommit, history: &History, with_failures: bool) -> Self {
-        let [verdict, r#type, signature, message] = Level::ALL.map(|level| commit.results(level).len() as u32);
+        let [outcome, r#type, signature, message] = Level::ALL.map(|level| commit.results(level).len() as u32);
         let [ordinary, shuffled, isolated, probe] = [Mode::Original, Mode::Shuffled, Mode::Isolated, Mode::Probe]
             .map(|mode| Some(commit.tally_in(mode).into()));
         let found = history.findings.iter().rfind(|(occasion, _)| occasion.place == commit.place());
@@ -85,7 +85,7 @@ impl v1::CommitResults {
             unix_millis: commit.entries().iter().map(|entry| entry.occasion.unix_millis).max().unwrap_or(0),
             ordinary,
             skipped: commit.entries().iter().filter(|entry| entry.status == Status::Skipped).count() as u32,
-            distinct: Some(v1::DistinctResults { verdict, r#type, signature, message }),
+            distinct: Some(v1::DistinctResults { outcome, r#type, signature, message }),
             shuffled,
             isolated,
             probe,
@@ -123,7 +123,7 @@ fn latest<T>(all: &[T], most: usize) -> &[T] {
     &all[all.len().saturating_sub(most)..]
 }
 
-fn changes(found: &[Change], commits: &[AtCommit]) -> Vec<v1::Change> {
+fn changes(found: &[Change], commits: &[AtCommit]) -> Vec<v1::BehaviourChange> {
     let revision = |at: usize| Some(commits[at].revision().into());
     let change = |Change { kind, before, after, between: [earliest, last] }: &Change| {
         let kind = match kind {
@@ -133,7 +133,7 @@ fn changes(found: &[Change], commits: &[AtCommit]) -> Vec<v1::Change> {
             ChangeKind::RateChanged => v1::ChangeKind::RateChanged,
             ChangeKind::FailureChanged => v1::ChangeKind::FailureChanged,
         };
-        v1::Change {
+        v1::BehaviourChange {
             kind: kind.into(),
             revision: revision(after.commits.start),
             certainly_after: revision(earliest - 1),
@@ -197,14 +197,14 @@ impl From<&Totals> for v1::SweepSummary {
         });
         let [by_verdict, .., by_message] = &totals.levels;
         Self {
-            tests: totals.tests,
-            commits: totals.commits() as u32,
+            total_tests: totals.tests,
+            total_commits: totals.commits() as u32,
             mean_commits_per_test: totals.mean_commits_per_test(),
             flaky_tests: by_verdict.flaky_tests,
             consistently_failing_tests: by_verdict.consistently_failing_tests,
             distinct_histories: by_message.histories.to_string(),
             levels: levels.collect(),
-            runs_by_commit: totals.runs_by_commit().map(|(commit, runs)| (commit.to_owned(), runs)).collect(),
+            runs_by_commit: Default::default(),
         }
     }
 }
@@ -213,7 +213,7 @@ impl v1::SweptTest {
     /// Nothing for a test without an ordinary pass or failure.
     pub fn of(history: &History, among: &Totals, seed: u64) -> Option<Self> {
         let commits = Some(history.tested_commits()).filter(|commits| !commits.is_empty())?;
-        let (variety, dependence) = (Variety::of(&commits, Level::Verdict), Dependence::of(&commits, among, seed));
+        let (variety, dependence) = (Variety::of(&commits, Level::Outcome), Dependence::of(&commits, among, seed));
         let method = match dependence.method {
             Method::Exact => v1::PValueMethod::Exact,
             Method::Bound => v1::PValueMethod::Bound,

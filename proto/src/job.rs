@@ -77,6 +77,10 @@ impl From<v1::Selection> for Selection {
 }
 
 impl v1::Job {
+    pub fn project_name(&self) -> &str {
+        if self.project.is_empty() { &self.project_dir } else { &self.project }
+    }
+
     /// Its tests, those that are flaky, broken and undecided, and its runs, as far as they are known.
     pub fn numbers(&self) -> [Option<u64>; 5] {
         let progress = self.progress.as_ref().filter(|progress| progress.tests > 0);

@@ -1,4 +1,8 @@
 //! The gRPC protocols of flakesift, and conversions between their messages and the types of `flakesift-core`.
+//!
+//! This crate is internal to flakesift, and may change in any release. `flakesift-client` offers the public messages.
+
+#![doc(hidden)]
 
 mod evidence;
 mod features;
@@ -110,6 +114,7 @@ pub fn compress(message: &impl prost::Message) -> io::Result<Vec<u8>> {
 
 pub fn decompress<M: prost::Message + Default>(compressed: &[u8]) -> io::Result<M> {
     let mut plain = Vec::new();
-    GzDecoder::new(compressed).read_to_end(&mut plain)?;
+    // Protobuf allows no larger message.
+    GzDecoder::new(compressed).take(2 << 30).read_to_end(&mut plain)?;
     Ok(M::decode(&*plain)?)
 }

@@ -17,7 +17,7 @@ paired_enums!(encode_verdict, decode_verdict, "verdict", Verdict, v1::Verdict, {
     NonFlaky => NonFlaky, Od => Od, Nod => Nod, Broken => Broken, Skipped => Skipped, Undecided => Undecided,
 });
 paired_enums!(encode_basis, decode_basis, "basis", Basis, v1::Basis, { Confirmed => Confirmed, Observed => Observed });
-paired_enums!(encode_kind, decode_kind, "kind", Kind, v1::Kind, { Victim => Victim, Brittle => Brittle });
+paired_enums!(encode_kind, decode_kind, "kind", Kind, v1::OdKind, { Victim => Victim, Brittle => Brittle });
 
 /// Open sets travel as their words in the JSON report. `None` is the empty word.
 pub(crate) fn word(value: impl Serialize) -> String {

@@ -1,4 +1,8 @@
 //! Reads the test reports of other tools: JUnit XML, TAP, tables of outcomes and Playwright's traces.
+//!
+//! This crate is internal to flakesift, and may change in any release.
+
+#![doc(hidden)]
 
 pub mod identity;
 pub mod junit;

@@ -234,6 +234,60 @@ fn a_pin_that_a_runners_own_shuffle_parts_is_not_blamed() {
 }
 
 #[test]
+fn a_pin_that_a_crash_parts_in_the_original_order_is_not_blamed() {
+    let crashes = Rule { status: Status::Crashed, ..Rule::fails(When::Always) };
+    let mut model = suite().with(14, Rule::brittle_without(&[10])).with(11, crashes);
+    model.pins = vec![Pin { tests: indices(&[10, 14]), anchor: Anchor::Anywhere }];
+    reports(&model).for_each(|report| assert_eq!(unhealthy(&report), [(&*id(11), Verdict::Broken)]));
+}
+
+#[test]
+fn a_test_that_always_fails_beside_our_other_runs_is_not_broken() {
+    for report in reports(&suite().with(0, Rule::fails(When::Crowded))) {
+        assert_eq!(unhealthy(&report), []);
+    }
+}
+
+#[test]
+fn collisions_among_some_tests_do_not_erase_the_failure_of_another() {
+    let collides = |model: Model, test| model.with(test, Rule { rate: 0.05, ..Rule::fails(When::Crowded) });
+    let model = (0..4).fold(suite(), collides).with(20, Rule::flakes(0.03));
+    for seed in 0..20 {
+        let ended = Job::with_seed(seed).run(&model).unwrap();
+        let suite = model.suite().unwrap();
+        let has_failed = ended.matrix.iter().any(|run| {
+            let order = run.spec.order.tests(&suite, seed);
+            let is_round = matches!(run.spec.purpose, flakesift_core::run::Purpose::Round { .. });
+            is_round && run.result.exceptions.iter().any(|found| order[found.position as usize].0 == 20)
+        });
+        assert!(!has_failed || ended.report.tests[20].flaky, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_flaky_test_that_needs_the_network_keeps_it() {
+    let refused = |rule| Rule { error: "ConnectionError", ..rule };
+    let offline = Rule::fails(When::Isolated(|isolation| isolation.private_network));
+    let mut model = suite().with(7, refused(offline)).with(7, refused(Rule::flakes(0.5)));
+    model.abilities.private_network = true;
+    for report in reports(&model) {
+        assert!(only(&report, 7, Verdict::Nod).score.failure_rate < 0.8, "{:?}", report.notes);
+    }
+}
+
+#[test]
+fn a_limit_before_the_shards_have_met_leaves_tests_undecided() {
+    let mut job = Job::with_seed(1);
+    (job.policy.confidence, job.policy.shard_time) = (0.8, Some(Duration::from_millis(40)));
+    let whole = run(&job, &suite());
+    assert_eq!(unhealthy(&whole), []);
+    job.policy.limits.max_runs = Some(whole.cost.runs / 2);
+    let cut = run(&job, &suite());
+    assert!(cut.tests.iter().all(|test| test.outcomes.total().passed >= cut.policy.passes_needed));
+    assert_eq!(cut.with_verdict(Verdict::Undecided).count(), cut.tests.len());
+}
+
+#[test]
 fn a_suite_that_runs_only_as_a_whole_still_shows_its_flakes() {
     for report in reports(&compiled(Reordering::Fixed).with(5, Rule::flakes(0.4))) {
         assert_eq!(only(&report, 5, Verdict::Nod).order_effect, Some(OrderEffect::Untested));

@@ -56,7 +56,7 @@ impl Blobs {
     /// Sets room aside, by evicting the blobs that were used longest ago and are not `pinned`.
     pub(crate) fn reserve(&self, size: u64, pinned: &dyn Fn() -> HashSet<String>) -> Result<(), Error> {
         let (mut used, needed) = (self.lock(), on_disk(size));
-        let room = self.capacity.checked_sub(needed).ok_or(Error::Full(self.capacity >> 20))?;
+        let room = self.capacity.checked_sub(needed).ok_or(Error::TooLarge(size >> 20))?;
         if *used > room {
             let (pinned, now) = (pinned(), SystemTime::now());
             let is_spare = |(last_used, name, _): &(SystemTime, String, u64)| {

@@ -10,7 +10,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use flakesift_proto::v1::{Digest, Entry, Snapshot, entry::Content};
+use flakesift_proto::v1::{Digest, Snapshot, SnapshotEntry, snapshot_entry::Content};
 use ignore::WalkBuilder;
 use prost::Message;
 use sha2::{Digest as _, Sha256};
@@ -53,7 +53,7 @@ impl Capture {
             } else {
                 None
             };
-            entries.push(Entry { path: relative, mode: found.permissions().mode() & 0o777, content });
+            entries.push(SnapshotEntry { path: relative, mode: found.permissions().mode() & 0o777, content });
         }
         if files == 0 {
             return Err(Error::Invalid(format!(
@@ -75,11 +75,11 @@ impl Capture {
 
 fn list(project: &Path, limits: Limits, ignores: bool) -> Result<BTreeMap<PathBuf, Metadata>, Error> {
     let is_in_git = ignores && project.ancestors().any(|folder| folder.join(".git").exists());
-    let is_wanted = |entry: &ignore::DirEntry| {
+    let is_wanted = move |entry: &ignore::DirEntry| {
         let is_generated =
             || ["pyvenv.cfg", "conda-meta", "store.redb"].iter().any(|mark| entry.path().join(mark).exists());
         let is_folder = entry.file_type().is_some_and(|kind| !kind.is_file());
-        !(LEFT_OUT.iter().any(|name| entry.file_name() == *name) || (is_folder && is_generated()))
+        !(LEFT_OUT.iter().any(|name| entry.file_name() == *name) || (ignores && is_folder && is_generated()))
     };
     let mut walk = WalkBuilder::new(project);
     walk.standard_filters(ignores)
@@ -88,10 +88,14 @@ fn list(project: &Path, limits: Limits, ignores: bool) -> Result<BTreeMap<PathBu
         .parents(is_in_git)
         .require_git(is_in_git)
         .filter_entry(is_wanted);
-    let walked = walk.build().skip(1).map(|entry| entry.map(ignore::DirEntry::into_path));
+    // Git passes over a pattern that it cannot use, too.
+    let is_inside = |entry: &Result<ignore::DirEntry, ignore::Error>| {
+        entry.as_ref().map_or_else(ignore::Error::is_io, |entry| entry.depth() > 0)
+    };
+    let walked = walk.build().filter(is_inside).map(|entry| entry.map(ignore::DirEntry::into_path));
 
     let (mut listed, mut bytes) = (BTreeMap::new(), 0_u64);
-    let tracked = if is_in_git { tracked_but_ignored(project) } else { Vec::new() };
+    let tracked = if is_in_git { tracked(project) } else { Vec::new() };
     for path in walked.chain(tracked.into_iter().map(Ok)) {
         let path = path.map_err(|error| Error::Io(project.to_owned(), io::Error::other(error)))?;
         let found = path.symlink_metadata().map_err(at(&path))?;
@@ -112,18 +116,21 @@ fn list(project: &Path, limits: Limits, ignores: bool) -> Result<BTreeMap<PathBu
     Ok(listed)
 }
 
-/// Ignore rules do not apply to what git tracks. Without git there is no telling.
-fn tracked_but_ignored(project: &Path) -> Vec<PathBuf> {
+/// No rule leaves out what git tracks. Without git there is no telling.
+fn tracked(project: &Path) -> Vec<PathBuf> {
     let mut git = Command::new("git");
-    git.args(["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"])
-        .current_dir(project)
-        .stdin(Stdio::null());
+    git.args(["ls-files", "-z", "--cached"]).current_dir(project).stdin(Stdio::null());
     let names = git.output().map(|output| output.stdout).unwrap_or_default();
     let paths = names
         .split(|&byte| byte == 0)
         .filter(|name| !name.is_empty())
         .map(|name| project.join(OsStr::from_bytes(name)));
-    paths.filter(|path| path.symlink_metadata().is_ok()).collect()
+    // A folder may have become a link since.
+    let is_there = |path: &PathBuf| {
+        path.symlink_metadata().is_ok()
+            && path.parent().is_some_and(|folder| fs::canonicalize(folder).is_ok_and(|real| real == folder))
+    };
+    paths.filter(is_there).collect()
 }
 
 fn hash(path: &Path) -> io::Result<Digest> {

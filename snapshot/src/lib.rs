@@ -1,4 +1,8 @@
 //! A project as a list of files that are named by their content: taking one, keeping its blobs, and unpacking it.
+//!
+//! This crate is internal to flakesift, and may change in any release.
+
+#![doc(hidden)]
 
 mod blobs;
 mod capture;
@@ -28,6 +32,8 @@ pub enum Error {
     Missing(String),
     #[error("the cache of {0} MiB is full of files that are in use. Try again later, or raise --cache-size")]
     Full(u64),
+    #[error("a file of {0} MiB does not fit in the cache. Raise --cache-size, or add the file to .gitignore")]
+    TooLarge(u64),
     #[error("cannot use {0}: {1}")]
     Io(PathBuf, io::Error),
 }

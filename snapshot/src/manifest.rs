@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use flakesift_proto::v1::{Digest, Entry, Snapshot, entry::Content};
+use flakesift_proto::v1::{Digest, Snapshot, SnapshotEntry, snapshot_entry::Content};
 use prost::Message;
 
 use crate::{Blobs, Error, at, check_digest};
@@ -39,7 +39,7 @@ impl Limits {
     }
 }
 
-pub struct Manifest(Vec<Entry>);
+pub struct Manifest(Vec<SnapshotEntry>);
 
 impl Manifest {
     pub fn read(blobs: &Blobs, digest: &Digest, limits: Limits) -> Result<Self, Error> {
@@ -59,8 +59,9 @@ impl Manifest {
         limits.check(manifest.bytes(), manifest.0.len() as u64).map_err(Error::Invalid)?;
         manifest.files().try_for_each(check_digest)?;
         let mut is_folder = HashMap::new();
-        let refuse =
-            |entry: &Entry, why: &str| Err(Error::Invalid(format!("the snapshot's entry {:?} {why}", entry.path)));
+        let refuse = |entry: &SnapshotEntry, why: &str| {
+            Err(Error::Invalid(format!("the snapshot's entry {:?} {why}", entry.path)))
+        };
         for entry in &manifest.0 {
             if entry.path.len() > MOST_PATH_BYTES || !entry.path.split('/').all(is_plain_name) {
                 return refuse(entry, "is not a plain path inside the project");
@@ -72,7 +73,7 @@ impl Manifest {
                 return refuse(entry, "is a link that could lead out of the project");
             }
         }
-        let is_misplaced = |entry: &&Entry| {
+        let is_misplaced = |entry: &&SnapshotEntry| {
             entry.path.match_indices('/').any(|(end, _)| is_folder.get(&entry.path[..end]) == Some(&false))
         };
         match manifest.0.iter().find(is_misplaced) {

@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use flakesift_proto::v1::{Chunk, Digest};
+use flakesift_proto::v1::{BlobChunk, Digest};
 use prost::bytes::Bytes;
 use sha2::{Digest as _, Sha256};
 use tempfile::NamedTempFile;
@@ -30,7 +30,7 @@ pub enum Source {
 }
 
 /// Reads the blobs on another thread, as fast as they are taken. The stream ends after an error.
-pub fn chunks(blobs: Vec<(Digest, Source)>) -> impl Stream<Item = Result<Chunk, Error>> + Send + 'static {
+pub fn chunks(blobs: Vec<(Digest, Source)>) -> impl Stream<Item = Result<BlobChunk, Error>> + Send + 'static {
     let (sender, receiver) = mpsc::channel(CHUNKS_IN_FLIGHT);
     tokio::task::spawn_blocking(move || {
         for (digest, source) in blobs {
@@ -46,7 +46,7 @@ pub fn chunks(blobs: Vec<(Digest, Source)>) -> impl Stream<Item = Result<Chunk, 
     ReceiverStream::new(receiver)
 }
 
-fn send_blob(digest: Digest, source: Source, send: impl Fn(Chunk) -> io::Result<()>) -> io::Result<()> {
+fn send_blob(digest: Digest, source: Source, send: impl Fn(BlobChunk) -> io::Result<()>) -> io::Result<()> {
     let mut content: Box<dyn Read> = match source {
         Source::File(path) => Box::new(File::open(path)?),
         Source::Memory(bytes) => Box::new(io::Cursor::new(bytes)),
@@ -55,7 +55,7 @@ fn send_blob(digest: Digest, source: Source, send: impl Fn(Chunk) -> io::Result<
     loop {
         let mut data = Vec::new();
         let length = content.by_ref().take(CHUNK_BYTES).read_to_end(&mut data)?;
-        send(Chunk { digest: digest.take(), data: data.into() })?;
+        send(BlobChunk { digest: digest.take(), data: data.into() })?;
         if (length as u64) < CHUNK_BYTES {
             return Ok(());
         }
@@ -90,7 +90,7 @@ pub struct Receiver {
 
 impl Receiver {
     /// When this returns, every blob is on the disk. After an error, those that came whole before it may be.
-    pub async fn receive<E: From<Error>>(self, incoming: impl Stream<Item = Result<Chunk, E>>) -> Result<(), E> {
+    pub async fn receive<E: From<Error>>(self, incoming: impl Stream<Item = Result<BlobChunk, E>>) -> Result<(), E> {
         let folder = self.blobs.folder().to_owned();
         let (sender, mut chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
         let writing = tokio::task::spawn_blocking(move || self.write(std::iter::from_fn(|| chunks.blocking_recv())));
@@ -104,9 +104,9 @@ impl Receiver {
         Ok(writing.await.map_err(|error| Error::Io(folder, error.into()))??)
     }
 
-    fn write(&self, chunks: impl Iterator<Item = Chunk>) -> Result<(), Error> {
+    fn write(&self, chunks: impl Iterator<Item = BlobChunk>) -> Result<(), Error> {
         let mut batch: Vec<Arriving> = Vec::new();
-        for Chunk { digest, data } in chunks {
+        for BlobChunk { digest, data } in chunks {
             if let Some(digest) = digest {
                 if batch.len() == SYNCED_AT_ONCE {
                     self.keep(std::mem::take(&mut batch))?;

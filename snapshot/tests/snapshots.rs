@@ -4,7 +4,7 @@
 
 use std::{collections::HashSet, path::Path, process::Command, sync::Arc, time::Duration};
 
-use flakesift_proto::v1::{Chunk, Digest, Entry, Snapshot, entry::Content};
+use flakesift_proto::v1::{BlobChunk, Digest, Snapshot, SnapshotEntry, snapshot_entry::Content};
 use flakesift_snapshot::{Blobs, Capture, Error, Limits, Manifest, Receiver, chunks, digest_of};
 use tempfile::TempDir;
 
@@ -24,7 +24,7 @@ fn receiver(blobs: &Arc<Blobs>, pinned: &[&Digest]) -> Receiver {
 }
 
 async fn put(receiver: Receiver, digest: &Digest, data: &'static [u8]) -> Result<(), Error> {
-    receiver.receive(tokio_stream::once(Ok(Chunk { digest: Some(digest.clone()), data: data.into() }))).await
+    receiver.receive(tokio_stream::once(Ok(BlobChunk { digest: Some(digest.clone()), data: data.into() }))).await
 }
 
 #[tokio::test]
@@ -71,12 +71,24 @@ fn a_project_with_a_link_out_or_over_a_limit_is_refused_by_name() {
 }
 
 #[test]
+fn a_tracked_folder_that_looks_generated_is_kept_and_an_odd_pattern_does_no_harm() {
+    let folder = TempDir::new().unwrap();
+    shell(
+        folder.path(),
+        "git init -q . && printf '%s\\n' 'bin\\' '{a' > .gitignore && mkdir -p project/fixture project/.venv && cd project
+         touch fixture/pyvenv.cfg .venv/pyvenv.cfg && git add fixture",
+    );
+    assert_eq!(Capture::of(&folder.path().join("project"), Limits::WIDEST).unwrap().files, 1);
+}
+
+#[test]
 fn no_entry_can_leave_the_workspace() {
-    let file = |path: &str| Entry { path: path.into(), mode: 0, content: Some(Content::File(digest_of(b""))) };
-    let link = |path: &str, target: &str| Entry { content: Some(Content::Link(target.into())), ..file(path) };
-    let is_taken = |entries: &[Entry]| Manifest::check(Snapshot { entries: entries.to_vec() }, Limits::WIDEST).is_ok();
+    let file = |path: &str| SnapshotEntry { path: path.into(), mode: 0, content: Some(Content::File(digest_of(b""))) };
+    let link = |path: &str, target: &str| SnapshotEntry { content: Some(Content::Link(target.into())), ..file(path) };
+    let is_taken =
+        |entries: &[SnapshotEntry]| Manifest::check(Snapshot { entries: entries.to_vec() }, Limits::WIDEST).is_ok();
     assert!(is_taken(&[file("a/b"), link("a/up", ".."), link("c", "a/up/a/b")]));
-    let as_a_path = Entry {
+    let as_a_path = SnapshotEntry {
         content: Some(Content::File(Digest { sha256: format!("{}etc/passwd", "../".repeat(18)), size: 0 })),
         ..file("a")
     };

@@ -90,7 +90,7 @@ async function flakyTests(page) {
   await page.keyboard.type("<SCRIPT>\n");
   await page.waitForURL(/q=%3CSCRIPT%3E/);
   await follow(page, /^OD/);
-  await page.waitForURL(/verdict=od/);
+  await page.waitForURL(/state=od/);
   const shared = await page.context().newPage();
   await shared.goto(page.url());
   assert.deepEqual(await rows(shared), [VICTIM]);
@@ -123,7 +123,7 @@ async function victim(page) {
 
 async function endedJob(page) {
   await follow(page, "Job 1");
-  await shows(page, "Runs saved");
+  await shows(page, "Work saved");
   await inspect(page, "job");
   const row = page.getByRole("row").filter({ hasText: VICTIM });
   assert.match(await row.getByRole("img").getAttribute("aria-label"), /^Failed [1-9]\d* and passed [1-9]/);
@@ -133,13 +133,13 @@ async function endedJob(page) {
 
 async function settings(page, reader) {
   await follow(page, "Settings");
-  await page.getByLabel("History window").fill("7");
+  await page.getByLabel("Stability window").fill("7");
   await page.getByLabel("Stability threshold").fill("0.5");
   await page.keyboard.press("Enter");
   await shows(page, "Saved");
   await inspect(page, "settings");
   await reader.goto("/settings");
-  const field = reader.getByLabel("History window");
+  const field = reader.getByLabel("Stability window");
   assert.deepEqual([await field.inputValue(), await field.isDisabled()], ["7", true]);
 }
 

@@ -78,7 +78,7 @@ fn a_finding_is_reported_quarantined_skipped_and_released_once_it_is_fixed() {
 #[test]
 fn the_quarantine_file_keeps_what_people_wrote_and_refuses_what_it_cannot_read() {
     let written = format!(
-        "\u{feff}version = 1\n\n# Ask the bank\n{}\n{}",
+        "\u{feff}format = 1\n\n# Ask the bank\n{}\n{}",
         entry("a", "'2999-01-01' # soon"),
         entry("b", "2001-02-03")
     );
@@ -111,7 +111,7 @@ fn the_quarantine_file_keeps_what_people_wrote_and_refuses_what_it_cannot_read()
     assert_refused(&quarantine(&["add", "d", "--expires", "2001-01-01"]), "that day is over");
     assert_refused(&quarantine(&["remove", "z"]), "no quarantined test matches");
     for (text, words) in [
-        ("version = 2\nnew = true".into(), "newer than this flakesift"),
+        ("format = 2\nnew = true".into(), "newer than this flakesift"),
         (entry("a", "'soon'"), "give a date"),
         (entry("a", "2999-01-01").repeat(2), "two entries"),
         (entry("a", "2999-01-01").replace("reason", "raeson"), "unknown field"),

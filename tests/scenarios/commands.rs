@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     project,
-    project::{Judged, POLLUTED},
+    project::{Judged, POLLUTED, Project},
 };
 
 #[test]
@@ -121,6 +121,38 @@ fn the_printed_command_keeps_the_users_options_and_drops_their_paths() {
         command.ends_with("-m pytest --db=unit unit/test_a.py::test_polluter unit/test_a.py::test_victim"),
         "{command}"
     );
+}
+
+#[test]
+fn the_printed_resume_goes_on_past_a_limit_in_the_settings_file() {
+    let project = project!("bare")
+        .without_pytest()
+        .file("test_a.py", "def test_a(): pass\n")
+        .file("flakesift.toml", "max-runs = 2");
+    assert_eq!(project.run(&["--store", "../store"]).status, 3);
+    let shown = project.ask(&["report", "--store", "../store"]).stdout;
+    let words: Vec<&str> = shown.rsplit_once(": flakesift ").unwrap().1.split_whitespace().collect();
+    assert_eq!(project.ask(&words).status, 0, "{words:?}");
+}
+
+#[test]
+fn no_command_ignores_a_flag_or_writes_over_its_input() {
+    let matrix = "test,run,mode,outcome\na,1,original,passed\n";
+    let project = Project::on("python3".into()).file("m.csv", matrix);
+    for (command, words) in [
+        ("heal x --target y", "no use for --target"),
+        ("features --store x", "no use for --store"),
+        ("sweep a..b --no-heal", "no use for --no-heal"),
+        ("sweep a..b --fail-on od", "takes flaky, nod"),
+        ("submit --detach --json x", "cannot be used with"),
+        ("coordinator --store x --keep-jobs 90", "as in 90d"),
+        ("classify m.csv --csv m.csv", "would overwrite"),
+        ("import m.csv --json m.csv", "would overwrite"),
+    ] {
+        let ran = project.ask(&command.split(' ').collect::<Vec<_>>());
+        assert!(ran.status == 2 && ran.stderr.contains(words), "{command}: {}", ran.stderr);
+    }
+    assert_eq!(project.shell("cat m.csv; ls -A").stdout, format!("{matrix}m.csv\n"));
 }
 
 #[test]

@@ -102,7 +102,7 @@ fn a_newer_store_or_replay_file_is_refused_untouched() {
     let project = project!("bare")
         .file("store/format", "2\n")
         .file("store/store.redb", "future")
-        .file("r.json", r#"{"flakesift_replay": 2}"#);
+        .file("r.json", r#"{"kind": "flakesift-replay", "format": 2}"#);
     for command in ["run", "jobs", "report"] {
         assert_refused(project.ask(&[command, "--store", "store"]), &["format 2", "Upgrade flakesift"]);
     }

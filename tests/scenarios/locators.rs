@@ -124,6 +124,7 @@ fn traces_from_ci_raise_the_flag_and_a_job_verifies_the_repair() {
 
     // Here it never fails, so all that the job knows of the failure is from the history.
     let healed = shop.json("TROUBLE=never flakesift heal renamed --apply --json -", 0);
+    crate::surface::assert_shape("heal", &healed);
     assert_eq!(healed["locators"]["heal"]["state"], "verified", "{healed:#}");
     assert!(shop.source().contains(REPAIRED));
 }

@@ -21,4 +21,5 @@ mod python;
 mod runners;
 mod sandbox;
 mod stores;
+mod surface;
 mod verdicts;

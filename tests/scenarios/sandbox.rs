@@ -169,6 +169,14 @@ fn commands_around_a_run_share_its_sandbox() {
 }
 
 #[test]
+fn the_command_after_a_run_may_take_longer_than_a_process_may_to_exit() {
+    let project = project!("bare").without_pytest().file("test_a.py", "def test_a(): pass\n");
+    fs::create_dir(project.beside("log")).unwrap();
+    let slow_once = format!("if mkdir {}/once; then sleep 11; fi", project.beside("log").display());
+    project.run(&["--after-run", &slow_once, "--share", "../log"]).assert_verdicts(1, &[]);
+}
+
+#[test]
 fn an_editable_install_with_its_tests_inside_runs_from_the_sandbox() {
     let settings = "[project]\nname = 'pkg'\nversion = '1'\n[tool.setuptools]\npackages = ['pkg', 'pkg.tests']\npackage-dir = {pkg = 'lib'}\n";
     let package = "import pathlib\nstate = {}\ndef save(): (pathlib.Path(__file__).parent / 'saved').touch()\n";

@@ -195,8 +195,7 @@ impl Ending {
 
 pub fn shortened(mut text: String) -> String {
     if text.len() > MAX_MESSAGE_BYTES {
-        let end = (0..=MAX_MESSAGE_BYTES).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
-        text.replace_range(end.., "…");
+        text.replace_range(text.floor_char_boundary(MAX_MESSAGE_BYTES).., "…");
     }
     text
 }

@@ -9,7 +9,6 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use flakesift_core::{
-    outcome::Status,
     plan::FIRST_TIMEOUT,
     random::Seeds,
     run::{Incident, IncidentKind, Isolation, Launch, RunResult, Twist},
@@ -327,7 +326,7 @@ fn not_made(message: String) -> RunResult {
 fn worst_of(first: RunResult, second: RunResult) -> RunResult {
     let (mut longer, shorter) = if first.reached >= second.reached { (first, second) } else { (second, first) };
     if longer.reordered == shorter.reordered {
-        longer.exceptions.extend(shorter.exceptions.into_iter().filter(|exception| exception.status != Status::NotRun));
+        longer.exceptions.extend(shorter.exceptions.into_iter().filter(|exception| exception.status.is_failure()));
         longer.exceptions.sort_by_key(|exception| (exception.position, !exception.status.is_failure()));
         longer.exceptions.dedup_by_key(|exception| exception.position);
     }

@@ -2,6 +2,10 @@
 //!
 //! The worker starts its own executable as the sandbox's helper and as a driver, so a program that embeds it must call
 //! [`run_if_asked`] first thing in `main`.
+//!
+//! This crate is internal to flakesift, and may change in any release.
+
+#![doc(hidden)]
 
 mod attachments;
 mod conditions;
@@ -9,6 +13,8 @@ mod driver;
 mod event;
 mod executor;
 mod fork_server;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod late_reports;
 mod pulse;
 mod python_packages;

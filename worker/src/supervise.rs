@@ -169,7 +169,7 @@ pub async fn supervise(
     let (name, description) = match (stopped_after, exit) {
         (_, Exit::Failed(error)) => bail!("{error}\n{}", output.last_lines()),
         (None, Exit::Signal(name)) if name == "SIGKILL" && kills_before.is_some() && oom_kills() != kills_before => {
-            bail!("the machine ran out of memory and killed a test process. Try fewer at once, with -j")
+            bail!("the machine ran out of memory and killed a test process. Try fewer at once, with -j or --slots")
         }
         (Some(allowed), _) => ("Timeout".to_owned(), format!("did not end within {}", seconds(allowed))),
         (None, Exit::Signal(name)) => (name.clone(), format!("was killed by {name}")),

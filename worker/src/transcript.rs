@@ -281,9 +281,11 @@ impl Transcript {
 
     fn incident(&mut self, kind: IncidentKind, subject: String, message: String) {
         let incidents = &mut self.result.incidents;
-        if incidents.len() < MAX_INCIDENTS
-            && !incidents.iter().any(|known| known.kind == kind && known.subject == subject)
-        {
+        let (subject, message) = match incidents.len() < MAX_INCIDENTS || kind == IncidentKind::EndedEarly {
+            true => (subject, message),
+            false => ("further modules".into(), format!("Only the first {MAX_INCIDENTS} such failures are listed.")),
+        };
+        if !incidents.iter().any(|known| known.kind == kind && known.subject == subject) {
             incidents.push(Incident { kind, subject: shortened(subject), message: shortened(message) });
         }
     }

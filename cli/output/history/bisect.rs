@@ -37,7 +37,7 @@ pub fn summary(answer: &v1::BisectResponse, commits: &[Commit], runs: u64) -> St
             .map_or(String::new(), |commit| failure("", &commit.subject, 1))
     };
     let (test, chance) = (style(clean(&answer.test)).bold(), percent(answer.probability));
-    let [first, last] = [answer.commits.first(), answer.commits.last()].map(|hash| hash.map_or("", String::as_str));
+    let [first, last] = [answer.likeliest.first(), answer.likeliest.last()].map(|hash| hash.map_or("", String::as_str));
     let conclusion = match answer.state() {
         BisectState::Found if first == last => {
             let what = if answer.failure_rate > 0.9 { "fails nearly always" } else { "is flaky" };
@@ -50,7 +50,7 @@ pub fn summary(answer: &v1::BisectResponse, commits: &[Commit], runs: u64) -> St
         }
         BisectState::Found => format!(
             "{test} is flaky since one of the {} commits from {} to {}, with probability {chance}. Runs cannot tell them apart, as some always fail or do not build.",
-            answer.commits.len(),
+            answer.likeliest.len(),
             short(first),
             short(last)
         ),

@@ -41,7 +41,7 @@ fn listed(label: &str, items: impl Iterator<Item = String>) -> String {
     items.enumerate().map(|(at, item)| labelled(if at == 0 { label } else { "" }, &item)).collect()
 }
 
-fn change(change: &v1::Change) -> String {
+fn change(change: &v1::BehaviourChange) -> String {
     let (before, after) = (failed_of(change.before), failed_of(change.after));
     format!("{}  {}: it failed {before} before, and {after} after", name_of(&change.revision), words(change.kind()))
 }

@@ -57,7 +57,7 @@ pub fn of(test: &v1::TestRecord, commits: usize) -> String {
 fn cells(results: &v1::CommitResults) -> [String; 7] {
     let (ordinary, distinct) = (results.ordinary.unwrap_or_default(), results.distinct.unwrap_or_default());
     let levels = [
-        ("verdict", distinct.verdict),
+        ("outcome", distinct.outcome),
         ("type", distinct.r#type),
         ("signature", distinct.signature),
         ("message", distinct.message),
@@ -65,7 +65,7 @@ fn cells(results: &v1::CommitResults) -> [String; 7] {
     let mut varying: Vec<_> = levels.into_iter().filter(|(_, count)| *count > 1).collect();
     varying.dedup_by_key(|(_, count)| *count);
     let varying: Vec<String> = varying.into_iter().map(|(level, count)| format!("{count} by {level}")).collect();
-    let variety = match distinct.verdict {
+    let variety = match distinct.outcome {
         0 if results.skipped > 0 => "skipped".to_owned(),
         0 => "-".to_owned(),
         _ if varying.is_empty() => "1".to_owned(),

@@ -1,8 +1,7 @@
 //! The files that `flakesift export` writes.
 
 use std::{
-    fs::File,
-    io::{self, BufWriter, Write},
+    io::{BufWriter, Write},
     path::PathBuf,
 };
 
@@ -12,14 +11,14 @@ use flakesift_pages::reports::inert;
 use flakesift_proto::{v1, word};
 use serde::Serialize;
 
-use crate::output::{Destination, tables::date};
+use crate::output::{files, tables::date};
 
 const COLUMNS: [&str; 15] = [
     "history",
     "flaky",
     "test",
     "commit",
-    "changes",
+    "uncommitted",
     "branch",
     "commit_time",
     "time",
@@ -54,7 +53,7 @@ struct Row<'a> {
     flaky: Option<bool>,
     test: &'a str,
     commit: &'a str,
-    changes: &'a str,
+    uncommitted: &'a str,
     branch: &'a str,
     commit_time: String,
     time: String,
@@ -75,16 +74,20 @@ pub struct Rows {
     out: Option<BufWriter<Box<dyn Write>>>,
 }
 
+fn csv_line(cells: &[&str]) -> Result<Vec<u8>> {
+    let mut csv = csv::WriterBuilder::new().buffer_capacity(256).from_writer(Vec::new());
+    csv.write_record(cells.iter().map(|cell| inert(cell)))?;
+    Ok(csv.into_inner()?)
+}
+
 impl Rows {
     pub fn new(path: Option<PathBuf>, format: Format, is_sample: bool) -> Result<Self> {
-        Destination::check(path.clone())?;
+        files::check(path.as_deref().map(|path| ("the export", path)))?;
         Ok(Self { path, format, is_sample, out: None })
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        let open = || -> io::Result<Box<dyn Write>> {
-            Ok(if let Some(path) = &self.path { Box::new(File::create(path)?) } else { Box::new(io::stdout()) })
-        };
+        let open = || files::open(self.path.as_deref().unwrap_or("-".as_ref()));
         let out = match self.out.take() {
             Some(out) => out,
             None => BufWriter::new(open().with_context(|| self.complaint())?),
@@ -100,9 +103,8 @@ impl Rows {
 
     pub fn results(&mut self, results: &[v1::RecordedResult]) -> Result<()> {
         let (skipped, unknown) = (if self.is_sample { 0 } else { SAMPLE_COLUMNS }, v1::Revision::default());
-        let (mut csv, mut lines) = (csv::Writer::from_writer(Vec::new()), Vec::new());
-        if self.out.is_none() && self.format == Format::Csv {
-            csv.write_record(&COLUMNS[skipped..])?;
+        if self.out.is_none() {
+            self.write(&if self.format == Format::Csv { csv_line(&COLUMNS[skipped..])? } else { Vec::new() })?;
         }
         for result in results {
             let revision = result.revision.as_ref().unwrap_or(&unknown);
@@ -111,7 +113,7 @@ impl Rows {
                 flaky: self.is_sample.then_some(result.flaky),
                 test: &result.test,
                 commit: &revision.commit,
-                changes: &revision.changes,
+                uncommitted: &revision.uncommitted,
                 branch: &revision.branch,
                 commit_time: revision.commit_unix_millis.map(date).unwrap_or_default(),
                 time: date(result.unix_millis),
@@ -123,13 +125,10 @@ impl Rows {
                 message: &result.message,
                 signature: &result.signature,
             };
-            for _ in 0..result.count {
-                if self.format == Format::Jsonl {
-                    serde_json::to_writer(&mut lines, &row)?;
-                    lines.push(b'\n');
-                    continue;
-                }
-                let Row { test, commit, changes, branch, job, worker, r#type, message, signature, .. } = row;
+            let line = if self.format == Format::Jsonl {
+                [serde_json::to_vec(&row)?, vec![b'\n']].concat()
+            } else {
+                let Row { test, commit, uncommitted, branch, job, worker, r#type, message, signature, .. } = row;
                 let (history, flaky) = (result.history.to_string(), result.flaky.to_string());
                 let (commit_time, time, mode, outcome) = (&*row.commit_time, &*row.time, &*row.mode, &*row.outcome);
                 let cells = [
@@ -137,7 +136,7 @@ impl Rows {
                     &flaky,
                     test,
                     commit,
-                    changes,
+                    uncommitted,
                     branch,
                     commit_time,
                     time,
@@ -149,17 +148,18 @@ impl Rows {
                     message,
                     signature,
                 ];
-                csv.write_record(cells[skipped..].iter().map(|cell| inert(cell)))?;
-            }
+                csv_line(&cells[skipped..])?
+            };
+            (0..result.count).try_for_each(|_| self.write(&line))?;
         }
-        self.write(&[csv.into_inner()?, lines].concat())
+        Ok(())
     }
 
     /// In the columns for Python if the tests are pytest's, and otherwise in those for Java.
     pub fn idoft(&mut self, project: &v1::Project, tests: Vec<v1::FlakyTest>) -> Result<()> {
         let is_python = !tests.is_empty() && tests.iter().all(|test| test.id.contains(".py::"));
         let row = |test: v1::FlakyTest| {
-            let commit = test.revision.filter(|revision| revision.changes.is_empty()).unwrap_or_default().commit;
+            let commit = test.revision.filter(|revision| revision.uncommitted.is_empty()).unwrap_or_default().commit;
             let in_module = test
                 .id
                 .split_once("::")

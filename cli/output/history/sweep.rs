@@ -85,8 +85,8 @@ pub fn summary(commits: &[SweptCommit], summary: &v1::SweepSummary, tests: &[v1:
     let depending = tests.iter().filter(|test| test.depends_on_commit).count();
     text + &format!(
         "{} at {}, {:.1} commits for a test on average: {} flaky, {} with consistent failures, {depending} depending on the commit.\n",
-        counted(summary.tests, "test"),
-        counted(summary.commits, "commit"),
+        counted(summary.total_tests, "test"),
+        counted(summary.total_commits, "commit"),
         summary.mean_commits_per_test,
         summary.flaky_tests,
         summary.consistently_failing_tests
@@ -121,7 +121,7 @@ fn of_test(test: &v1::SweptTest, commits: &[SweptCommit]) -> String {
     let position = |revision: &Option<v1::Revision>| {
         commits.iter().position(|commit| commit.commit == hash(revision)).unwrap_or(0)
     };
-    let described = |found: &v1::Change| {
+    let described = |found: &v1::BehaviourChange| {
         let [first, last] = [position(&found.certainly_after) + 1, position(&found.at_the_latest)];
         let doubt = commits.get(first).filter(|_| first < last).map(|first| {
             format!("\nor at any commit from {} to {}", short(&first.commit), name_of(&found.at_the_latest))

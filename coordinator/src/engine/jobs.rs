@@ -25,23 +25,31 @@ use crate::{
 
 const MOST_UNSTORED: usize = 8;
 
+/// The stored spec may have its project's `auto_heal`, which can have changed since.
+fn is_repeat(asked: &JobSpec, stored: JobSpec) -> bool {
+    let (asked_policy, mut policy) =
+        (asked.policy.clone().unwrap_or_default(), stored.policy.clone().unwrap_or_default());
+    policy.heal = asked_policy.heal.and(policy.heal);
+    let JobSpec { seed, provenance, policy: own, .. } = asked.clone();
+    policy == asked_policy && JobSpec { seed, provenance, policy: own, ..stored } == *asked
+}
+
 impl Engine {
     pub fn submit(&mut self, mut spec: JobSpec, idempotency_key: &str) -> Result<v1::Job, Error> {
         let name = provenance_of(&spec)?.project;
+        if let Some(id) = self.store.job_with_key(idempotency_key)? {
+            let is_same = is_repeat(&spec, self.store.spec(id)?);
+            return if is_same { Ok(self.store.job(id)?) } else { Err(Error::KeyTaken(id)) };
+        }
         if self.store.projects()?.iter().any(|project| project.name == name && !project.auto_heal) {
             spec.policy.get_or_insert_default().heal.get_or_insert(false);
-        }
-        if let Some(id) = self.store.job_with_key(idempotency_key)? {
-            let is_same =
-                JobSpec { seed: spec.seed, provenance: spec.provenance.clone(), ..self.store.spec(id)? } == spec;
-            return if is_same { Ok(self.store.job(id)?) } else { Err(Error::KeyTaken(id)) };
         }
         self.check_room()?;
         let (id, claim) = self.store.create_job(&spec, idempotency_key)?;
         self.admit(id, spec, claim)
     }
 
-    /// `limits` replace the job's own, and those that it has already reached are lifted.
+    /// `limits` replace the job's own, and a job that a limit ended keeps none of those.
     pub fn resume(&mut self, id: JobId, limits: Limits) -> Result<v1::Job, Error> {
         if let Some(running) = self.jobs.get(&id) {
             return Ok(running.describe());
@@ -78,7 +86,7 @@ impl Engine {
     fn admit(&mut self, id: JobId, spec: JobSpec, claim: Claim) -> Result<v1::Job, Error> {
         let (evidence, planner) = Evidence::load(&self.store, id, spec, self.config.program())?;
         let described = self.store.job(id)?;
-        tracing::info!(job = %id, project = described.project, "a job is running");
+        tracing::info!(job = %id, project = described.project_dir, "a job is running");
         self.unstored.retain(|(job, _)| job.id != described.id);
         self.scheduler.admit(id, evidence.spec.require.clone(), planner, evidence.elapsed);
         self.jobs.insert(id, Job::new(evidence, described.clone(), claim));

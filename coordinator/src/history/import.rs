@@ -52,7 +52,8 @@ pub fn import(
     let (mut reader, own) =
         (store.history(&import.provenance.project)?, import.provenance.revision.unwrap_or_default());
     reader.recordings.retain(|recorded| {
-        let is_same_code = (&recorded.revision.commit, &recorded.revision.changes) == (&own.commit, &own.changes);
+        let is_same_code =
+            (&recorded.revision.commit, &recorded.revision.uncommitted) == (&own.commit, &own.uncommitted);
         import.recordings.contains(&recorded.id) || (recorded.job.is_none() && is_same_code && !own.commit.is_empty())
     });
     let tests: Vec<u32> = (0..).zip(import.tests).filter(|(_, is_in)| *is_in).map(|(test, _)| test).collect();

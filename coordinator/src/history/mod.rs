@@ -63,7 +63,7 @@ pub fn provenance(given: Option<v1::Provenance>, folder: &str) -> Result<v1::Pro
     let mut provenance = given.unwrap_or_default();
     let revision = provenance.revision.get_or_insert_default();
     for (what, name) in
-        [("a commit", &revision.commit), ("a branch", &revision.branch), ("the changes", &revision.changes)]
+        [("a commit", &revision.commit), ("a branch", &revision.branch), ("the changes", &revision.uncommitted)]
     {
         check_name(what, name)?;
     }

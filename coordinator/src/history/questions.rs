@@ -2,7 +2,10 @@
 
 use std::collections::HashSet;
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use flakesift_core::{
+    history::sweep::RunsByCommit,
     history::{
         History, Level,
         bisect::{Bisection, CERTAINTY, Evidence, Standing},
@@ -11,6 +14,7 @@ use flakesift_core::{
         sweep::Totals,
     },
     outcome::Tally,
+    select::matching,
 };
 use flakesift_proto::{decode_level, v1};
 
@@ -31,8 +35,7 @@ fn criteria(reader: &Reader, asked: Option<v1::StabilityCriteria>) -> Result<(Cr
 }
 
 fn too_many(reader: &Reader, pattern: &str, found: &[u32]) -> Error {
-    let example = reader.names.get(found[0]).shown();
-    invalid(format!("{pattern:.200?} matches {} tests, such as {example:.200?}. Give more of the id", found.len()))
+    invalid(flakesift_core::select::too_many(pattern, found.len(), &reader.names.get(found[0]).shown()))
 }
 
 pub fn history(
@@ -101,13 +104,33 @@ pub fn compare(
         totals.add(&history.tested_commits());
         Ok::<_, Error>(())
     })?;
-    let mut summary = Some((&totals).into());
+    let mut summary = Some(v1::SweepSummary { runs_by_commit: runs_by_commit(store, request)?, ..(&totals).into() });
     let page = &mut |tests| v1::CompareCommitsResponse { summary: summary.take(), tests };
     let mut pages = Pages::new(page, send);
     reader.each(&tests, None, |_, history| {
         v1::SweptTest::of(&history, &totals, request.seed).map_or(Ok(()), |test| pages.add(test))
     })?;
     pages.flush()
+}
+
+/// A job on one test says nothing of how often the others have run.
+fn runs_by_commit(store: &Store, request: &v1::CompareCommitsRequest) -> Result<BTreeMap<String, u32>, Error> {
+    let (mut reader, mut runs) = (existing(store, &request.scope)?, RunsByCommit::default());
+    reader.recordings.retain(|recorded| !recorded.is_partial || !request.targets.is_empty());
+    if !request.commits.is_empty() {
+        reader.along(&request.commits);
+    }
+    let mut tests = reader.all_tests();
+    if !request.targets.is_empty() {
+        let ids: Vec<_> = tests.iter().map(|&test| reader.names.get(test).shown()).collect();
+        let found = request.targets.iter().flat_map(|target| matching(ids.iter().map(|id| &**id), target));
+        tests = found.collect::<BTreeSet<_>>().into_iter().map(|at| tests[at]).collect();
+    }
+    reader.each(&tests, None, |_, history| {
+        runs.add(&history.tested_commits());
+        Ok::<_, Error>(())
+    })?;
+    Ok(runs.means())
 }
 
 pub fn bisect(store: &Store, request: &v1::BisectRequest) -> Result<v1::BisectResponse, Error> {
@@ -165,7 +188,7 @@ pub fn bisect(store: &Store, request: &v1::BisectRequest) -> Result<v1::BisectRe
         ordinary: Some(tally.into()),
     });
     Ok(v1::BisectResponse {
-        commits: commits[likeliest].to_vec(),
+        likeliest: commits[likeliest].to_vec(),
         probability,
         failure_rate: rate,
         posterior: posterior.collect(),
@@ -191,12 +214,12 @@ pub fn sample(
     request: &v1::SampleHistoriesRequest,
     send: Sink<v1::SampleHistoriesResponse>,
 ) -> Result<(), Error> {
-    let v1::SampleHistoriesRequest { histories, flaky_results, failures, least_commits, seed, .. } = *request;
+    let v1::SampleHistoriesRequest { histories, flaky_results, failures, min_commits, seed, .. } = *request;
     if histories > MOST_HISTORIES {
         return Err(invalid(format!("a sample has at most {MOST_HISTORIES} histories")));
     }
-    let (reader, level) = (existing(store, &request.scope)?, decode_level(request.level).unwrap_or(Level::Verdict));
-    let mut sampler = Sampler::new(Wanted { histories, flaky_results, failures, least_commits, level, seed });
+    let (reader, level) = (existing(store, &request.scope)?, decode_level(request.level).unwrap_or(Level::Outcome));
+    let mut sampler = Sampler::new(Wanted { histories, flaky_results, failures, min_commits, level, seed });
     reader.each(&reader.all_tests(), None, |_, history| {
         sampler.add(&history);
         Ok::<_, Error>(())

@@ -112,7 +112,7 @@ fn pages(report: Report) -> impl Iterator<Item = v1::ClassifyResponse> {
 fn score(request: v1::ScoreRequest) -> Result<v1::ScoreResponse, Error> {
     let policy = scoring_policy(request.policy.unwrap_or_default())?;
     let detector = BayesianDetector::new(policy.confidence).with_prior(policy.prior);
-    let score = |v1::TestHistory { id, outcomes }| {
+    let score = |v1::TestOutcomes { id, outcomes }| {
         let outcomes: Result<Vec<_>, _> = outcomes.into_iter().map(decode_status).collect();
         let outcomes = outcomes.map_err(|why| invalid(format!("in an outcome of {id:.200?}, {why}")))?;
         let found = detector.calculate_flakiness_score(&id, &outcomes);

@@ -85,15 +85,15 @@ impl HistoryService for Coordinator {
         self.stream(|store, send| import(store, first, chunks, send)).await
     }
 
-    async fn import_snapshots(
+    async fn import_page_snapshots(
         &self,
-        request: Request<v1::ImportSnapshotsRequest>,
-    ) -> Answer<v1::ImportSnapshotsResponse> {
-        let v1::ImportSnapshotsRequest { project, runs } = request.into_inner();
+        request: Request<v1::ImportPageSnapshotsRequest>,
+    ) -> Answer<v1::ImportPageSnapshotsResponse> {
+        let v1::ImportPageSnapshotsRequest { project, runs } = request.into_inner();
         check_name("a project", &project)?;
         let found =
-            self.with_history_turn(move |store| Ok(store.import_snapshots(project_name(&project), runs)?)).await?;
-        Ok(Response::new(v1::ImportSnapshotsResponse {
+            self.with_history_turn(move |store| Ok(store.import_page_snapshots(project_name(&project), runs)?)).await?;
+        Ok(Response::new(v1::ImportPageSnapshotsResponse {
             tests: found.into_iter().map(|(id, own)| (id, own.into())).collect(),
         }))
     }

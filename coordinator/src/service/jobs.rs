@@ -233,6 +233,8 @@ impl Coordinator {
             .filter(|name| name.starts_with(&prefix) && name.ends_with(ending))
             .map(|name| self.store.replay_folder().join(name));
         let bytes = self.in_background(|_| Ok(path.and_then(|path| std::fs::read(path).ok()))).await?;
-        bytes.ok_or_else(|| Status::not_found(format!("job {job} has no such file")))
+        bytes.ok_or_else(|| {
+            Status::not_found(format!("job {job} has no file {file:.200?}. Give one that its results name"))
+        })
     }
 }

@@ -37,10 +37,13 @@ impl From<Error> for Status {
                 Self::invalid_argument
             }
             Error::KeyTaken(_) => Self::already_exists,
-            Error::TooManyJobs(_) | Error::Snapshot(Snapshot::Full(_)) => Self::resource_exhausted,
+            Error::TooManyJobs(_) | Error::Snapshot(Snapshot::Full(_) | Snapshot::TooLarge(_)) => {
+                Self::resource_exhausted
+            }
             Error::NotFound(_) | Error::Store(StoreError::NoSuchJob(_)) => Self::not_found,
             Error::Store(StoreError::JobBusy(..)) | Error::Snapshot(Snapshot::Missing(_)) => Self::failed_precondition,
-            Error::Store(_) | Error::Snapshot(Snapshot::Io(..)) => Self::internal,
+            Error::Crashed(ref task) if task.is_cancelled() => Self::unavailable,
+            Error::Crashed(_) | Error::Store(_) | Error::Snapshot(Snapshot::Io(..)) => Self::internal,
             Error::CannotStart(_) | Error::Stopped => Self::unavailable,
         };
         status(error.to_string())

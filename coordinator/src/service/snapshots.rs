@@ -36,7 +36,7 @@ impl Coordinator {
                 None => Ok(()),
             },
             None if self.blobs.is_some() => Err(invalid(
-                "the job has no snapshot, so workers cannot get its files. Use `flakesift submit`, or SnapshotService",
+                "the job has no snapshot, so workers cannot get its files. Use `flakesift submit` or SnapshotService, or for a local job `flakesift run --resume`",
             )),
             None => Ok(()),
         }

@@ -47,7 +47,9 @@ impl WorkerService for Coordinator {
         tracing::info!(worker = name, slots, ?labels, "a worker has joined");
         let profile = Profile { name, version, slots, labels, first_slot, drained };
         if !self.ask(move |engine| engine.scheduler.join(WorkerId(worker), profile, engine.now())).await? {
-            return Err(Status::resource_exhausted("the coordinator has all the workers that it may"));
+            return Err(Status::resource_exhausted(
+                "the coordinator has all the workers that it may. Use fewer, with more slots each",
+            ));
         }
         let heartbeat = (self.config.lease / HEARTBEATS_PER_LEASE).min(LONGEST_HEARTBEAT);
         Ok(Response::new(worker::HelloResponse { heartbeat_millis: millis(heartbeat) }))

@@ -71,7 +71,7 @@ pub enum StoreError {
     Newer(PathBuf, u32),
     #[error("the store at {0} is held by {1}. Wait for that to end, or use another --store")]
     Busy(PathBuf, String),
-    #[error("job {0} is being run by {1}")]
+    #[error("job {0} is being run by {1}. Wait for that to end, or stop it")]
     JobBusy(JobId, String),
     #[error("there is no job {0} in the store. `flakesift jobs` lists them")]
     NoSuchJob(JobId),
@@ -100,6 +100,10 @@ pub struct Store {
 }
 
 impl Store {
+    pub fn is_at(path: &Path) -> bool {
+        path.join(folder::FORMAT_FILE).exists()
+    }
+
     pub fn open_or_create(path: &Path) -> Result<Self, StoreError> {
         Self::in_folder(Folder::open(path, true)?)
     }
@@ -110,7 +114,8 @@ impl Store {
 
     fn in_folder(folder: Folder) -> Result<Self, StoreError> {
         let store = Self { database: Database::new(folder.clone()), folder };
-        if store.database.read(|read| Ok(read.open_table(history::PAGE_USES).is_err()))? {
+        let tables = BY_JOB.len() + BY_PART.len() + history::TABLES.len() + [NUMBERS].len();
+        if store.database.read(|read| Ok(read.list_tables()?.count() < tables))? {
             store.database.write(|write| {
                 BY_JOB.into_iter().try_for_each(|table| write.open_table(table).map(drop))?;
                 BY_PART.into_iter().chain(history::TABLES).try_for_each(|table| write.open_table(table).map(drop))?;

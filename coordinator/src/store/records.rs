@@ -15,6 +15,7 @@ use prost::Message;
 use sha2::{Digest, Sha256};
 
 use super::{Fallible, JobId};
+use crate::history::provenance_of;
 
 pub(crate) fn now_unix_millis() -> u64 {
     millis(UNIX_EPOCH.elapsed().unwrap_or_default())
@@ -41,10 +42,13 @@ pub(super) struct JobRecord {
 impl JobRecord {
     pub fn new(id: JobId, spec: &JobSpec, idempotency_key: &str) -> Self {
         let execution = spec.execution.clone().unwrap_or_default();
+        let is_step = spec.selection.as_ref().is_some_and(|selection| selection.may_be_absent);
         let job = v1::Job {
+            project: provenance_of(spec).map(|provenance| provenance.project).unwrap_or_default(),
+            auxiliary: is_step || execution.measuring.is_some(),
             id: id.to_string(),
             state: v1::JobState::Running.into(),
-            project: if execution.work_tree.is_empty() { execution.project_dir } else { execution.work_tree },
+            project_dir: if execution.work_tree.is_empty() { execution.project_dir } else { execution.work_tree },
             revision: spec.provenance.clone().and_then(|provenance| provenance.revision),
             create_unix_millis: now_unix_millis(),
             require: spec.require.clone(),

@@ -148,7 +148,7 @@ impl History {
         };
         let mixed = self.commits().filter(|commit| commit.tally().is_mixed()).map(|commit| (commit.revision(), "UD"));
         let found = self.findings.iter().filter_map(|(at, judged)| Some((&*at.revision, category(judged)?)));
-        mixed.chain(found).max_by_key(|(revision, _)| revision.changes.is_empty())
+        mixed.chain(found).max_by_key(|(revision, _)| revision.uncommitted.is_empty())
     }
 }
 
@@ -170,20 +170,20 @@ pub(crate) fn by_commit(entries: &[Entry]) -> impl DoubleEndedIterator<Item = At
 /// How much of two results must be equal for them to be the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
-    Verdict,
+    Outcome,
     Type,
     Signature,
     Message,
 }
 
 impl Level {
-    pub const ALL: [Self; 4] = [Self::Verdict, Self::Type, Self::Signature, Self::Message];
+    pub const ALL: [Self; 4] = [Self::Outcome, Self::Type, Self::Signature, Self::Message];
 
     /// Nothing for a pass.
     fn key(self, entry: &Entry) -> Option<(&str, &str)> {
         let fault = entry.fault.as_deref()?;
         Some(match self {
-            Self::Verdict => ("", ""),
+            Self::Outcome => ("", ""),
             Self::Type => (signature::simple_type(&fault.raw.error_type), ""),
             Self::Signature => (&fault.signature().error_type, &fault.signature().pattern),
             Self::Message => (signature::simple_type(&fault.raw.error_type), &fault.raw.message),

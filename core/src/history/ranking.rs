@@ -19,7 +19,7 @@ pub enum Sort {
     #[default]
     Harm,
     Name,
-    Verdict,
+    State,
     Rate,
     Stability,
     Trend,
@@ -42,7 +42,7 @@ pub struct Query<'a> {
 #[derive(Debug, Serialize)]
 pub struct Ranking {
     /// Of the tests that the search finds.
-    pub verdicts: BTreeMap<Condition, usize>,
+    pub states: BTreeMap<Condition, usize>,
     /// Those that the filter leaves, on all pages.
     pub total: usize,
     pub page: usize,
@@ -93,7 +93,7 @@ impl Sort {
         let order = match self {
             Self::Harm => b.harm.total_cmp(&a.harm),
             Self::Name => a.id.cmp(&b.id),
-            Self::Verdict => a.condition.cmp(&b.condition),
+            Self::State => a.condition.cmp(&b.condition),
             Self::Rate => rate(b).total_cmp(&rate(a)),
             Self::Stability => stability(a).total_cmp(&stability(b)),
             Self::Trend => (a.trend.is_none(), a.trend).cmp(&(b.trend.is_none(), b.trend)),
@@ -108,11 +108,11 @@ fn polluter(test: &Standing) -> &[String] {
 }
 
 pub fn rank(tests: &[Standing], query: Query) -> Ranking {
-    let (search, mut verdicts) = (Search::new(query.search), BTreeMap::new());
+    let (search, mut states) = (Search::new(query.search), BTreeMap::new());
     let mut found: Vec<&Standing> = tests
         .iter()
         .filter(|test| search.finds([&test.id].into_iter().chain(&test.culprit).map(String::as_str)))
-        .inspect(|test| *verdicts.entry(test.condition).or_default() += 1)
+        .inspect(|test| *states.entry(test.condition).or_default() += 1)
         .filter(|test| query.condition.map_or(test.condition < Condition::Recovered, |only| test.condition == only))
         .collect();
     let directed = |order: Ordering| if query.reversed { order.reverse() } else { order };
@@ -141,5 +141,5 @@ pub fn rank(tests: &[Standing], query: Query) -> Ranking {
         harm: groups[rows[0].0].0,
         tests: rows.iter().map(|&(_, test)| test.clone().into()).collect(),
     };
-    Ranking { verdicts, total: found.len(), page, pages, groups: rows.chunk_by(|a, b| a.0 == b.0).map(group).collect() }
+    Ranking { states, total: found.len(), page, pages, groups: rows.chunk_by(|a, b| a.0 == b.0).map(group).collect() }
 }

@@ -20,7 +20,7 @@ pub struct Wanted {
     pub flaky_results: u32,
     /// Commits at which its one result is a failure.
     pub failures: u32,
-    pub least_commits: u32,
+    pub min_commits: u32,
     pub level: Level,
     pub seed: u64,
 }
@@ -73,7 +73,7 @@ impl Sampler {
     }
 
     fn stretches(&self, commits: &[Vec<(&Entry, u32)>]) -> Vec<Range<usize>> {
-        let Wanted { flaky_results, failures, least_commits, .. } = self.wanted;
+        let Wanted { flaky_results, failures, min_commits, .. } = self.wanted;
         let is_event = |at: &usize| commits[*at].len() > 1 || commits[*at][0].0.fault.is_some();
         // Each is the position after an event, so that a stretch starts at one and ends before another.
         let edges: Vec<usize> = [0]
@@ -85,7 +85,7 @@ impl Sampler {
             let inside = &edges[1..edges.len() - 1];
             let is_fit = inside.iter().filter(|&&after| commits[after - 1].len() > 1).count() == flaky_results as usize;
             Some(edges[0]..edges[edges.len() - 1] - 1)
-                .filter(|stretch| is_fit && stretch.len() >= least_commits.max(1) as usize)
+                .filter(|stretch| is_fit && stretch.len() >= min_commits.max(1) as usize)
         };
         edges.windows(flaky_results as usize + failures as usize + 2).filter_map(stretch).collect()
     }

@@ -16,7 +16,7 @@ use crate::{
 
 /// The figures are of whole commits, as far back as it takes to have this many runs and the evidence.
 const RECENT_RUNS: u32 = 100;
-const SPARK_COMMITS: usize = 20;
+pub const SPARK_COMMITS: usize = 20;
 /// What a failure counts for in an order that CI does not use today.
 const REORDERED_WEIGHT: f64 = 0.1;
 /// For each direction of a trend.
@@ -49,7 +49,7 @@ pub enum Trend {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Standing {
     pub id: String,
-    #[serde(rename = "verdict")]
+    #[serde(rename = "state")]
     pub condition: Condition,
     pub kind: Option<Kind>,
     pub cause: Option<Cause>,
@@ -65,6 +65,7 @@ pub struct Standing {
     pub reordered: Tally,
     /// The false alarms that it is sure to raise in 100 runs.
     pub harm: f64,
+    #[serde(rename = "stability_score")]
     pub stability: Option<f64>,
     /// Of its failure rate in ordinary runs. It takes two commits.
     pub trend: Option<Trend>,
@@ -141,13 +142,18 @@ fn trend(tested: &[Tally]) -> Option<Trend> {
 impl Standing {
     pub fn of(history: &History, criteria: Criteria) -> Self {
         let commits: Vec<Commit> = history.commits().map(Commit::of).collect();
-        let finding = history.findings.last().filter(|(at, judged)| match judged.verdict {
+        // A breakage that is over says nothing of a flake from before it.
+        let has_passed_since =
+            |place| history.entries.iter().any(|entry| entry.occasion.place >= place && entry.status == Status::Passed);
+        let latest_finding = history
+            .findings
+            .iter()
+            .rfind(|(at, judged)| judged.verdict != Verdict::Broken || !has_passed_since(at.place));
+        let finding = latest_finding.filter(|(at, judged)| match judged.verdict {
             // The original order says nothing of the others.
             Verdict::Od => !has_recovered(&commits, at.place, |commit| commit.reordered),
             Verdict::Nod => !has_recovered(&commits, at.place, Commit::scored),
-            _ => {
-                !history.entries.iter().any(|entry| entry.occasion.place >= at.place && entry.status == Status::Passed)
-            }
+            _ => true,
         });
         let mixed = commits.iter().rfind(|commit| commit.ordinary.is_mixed()).map(|commit| commit.place);
         let was_flaky = mixed.is_some() || history.findings.iter().any(|(_, judged)| judged.verdict != Verdict::Broken);

@@ -1,6 +1,6 @@
 //! What repeated runs at each commit of a range show: of each test, and in all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use num_bigint::BigUint;
 
@@ -44,11 +44,26 @@ pub struct LevelTotals {
     pub histories: BigUint,
 }
 
-#[derive(Clone, Debug)]
-struct CommitTotals {
-    commit: String,
-    tests: u64,
-    runs: u64,
+/// For each commit: its tests, and their ordinary runs.
+#[derive(Default)]
+pub struct RunsByCommit(BTreeMap<String, (u64, u64)>);
+
+impl RunsByCommit {
+    /// Takes one test's commits.
+    pub fn add(&mut self, commits: &[AtCommit]) {
+        for commit in commits {
+            let (tests, runs) = self.0.entry(commit.revision().commit.clone()).or_default();
+            (*tests, *runs) = (*tests + 1, *runs + u64::from(commit.tally().total()));
+        }
+    }
+
+    /// The runs that a test has at each, on average.
+    pub fn means(self) -> BTreeMap<String, u32> {
+        self.0
+            .into_iter()
+            .map(|(commit, (tests, runs))| (commit, (runs as f64 / tests as f64).round() as u32))
+            .collect()
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -57,8 +72,7 @@ pub struct Totals {
     /// Those with a failure.
     pub failing_tests: u64,
     test_commits: u64,
-    /// By place.
-    commits: BTreeMap<u32, CommitTotals>,
+    places: BTreeSet<u32>,
     /// In the order of [`Level::ALL`].
     pub levels: [LevelTotals; 4],
 }
@@ -72,11 +86,7 @@ impl Totals {
         self.tests += 1;
         self.failing_tests += u64::from(commits.iter().any(|commit| commit.tally().failed > 0));
         self.test_commits += commits.len() as u64;
-        for commit in commits {
-            let new = || CommitTotals { commit: commit.revision().commit.clone(), tests: 0, runs: 0 };
-            let totals = self.commits.entry(commit.place()).or_insert_with(new);
-            (totals.tests, totals.runs) = (totals.tests + 1, totals.runs + u64::from(commit.tally().total()));
-        }
+        self.places.extend(commits.iter().map(|commit| commit.place()));
         for (totals, level) in self.levels.iter_mut().zip(Level::ALL) {
             let variety = Variety::of(commits, level);
             totals.flaky_tests += u64::from(variety.is_flaky);
@@ -86,12 +96,7 @@ impl Totals {
     }
 
     pub fn commits(&self) -> usize {
-        self.commits.len()
-    }
-
-    /// The runs that a test has at each commit, on average.
-    pub fn runs_by_commit(&self) -> impl Iterator<Item = (&str, u32)> {
-        self.commits.values().map(|totals| (&*totals.commit, (totals.runs as f64 / totals.tests as f64).round() as u32))
+        self.places.len()
     }
 
     pub fn mean_commits_per_test(&self) -> f64 {

@@ -10,7 +10,7 @@ pub struct Revision {
     /// Empty if it is not known.
     pub commit: String,
     /// Names the uncommitted changes, if there were any.
-    pub changes: String,
+    pub uncommitted: String,
     pub branch: String,
     pub commit_unix_millis: Option<u64>,
     /// Orders commits of the same second.
@@ -22,7 +22,7 @@ impl Revision {
     pub fn name(&self) -> String {
         let is_hash = self.commit.len() >= 40 && self.commit.bytes().all(|byte| byte.is_ascii_hexdigit());
         let commit = if is_hash { &self.commit[..SHORT_COMMIT] } else { &self.commit };
-        match (commit, self.changes.is_empty()) {
+        match (commit, self.uncommitted.is_empty()) {
             ("", _) => "an unknown commit".into(),
             (_, true) => commit.into(),
             (_, false) => format!("{commit} with changes"),
@@ -61,11 +61,11 @@ pub fn places(stamps: &[Stamp]) -> Vec<u32> {
             at,
         );
         commits.entry(code(at)).and_modify(|best| *best = own.min(*best)).or_insert(own);
-        revisions.entry((code(at), &revision.changes)).or_insert(at);
+        revisions.entry((code(at), &revision.uncommitted)).or_insert(at);
     }
     let key = |at: usize| {
-        let ((_, time, depth, first), changes) = (commits[&code(at)], &stamps[at].revision.changes);
-        (time, depth, first, !changes.is_empty(), revisions[&(code(at), changes)])
+        let ((_, time, depth, first), uncommitted) = (commits[&code(at)], &stamps[at].revision.uncommitted);
+        (time, depth, first, !uncommitted.is_empty(), revisions[&(code(at), uncommitted)])
     };
     let keys: Vec<_> = (0..stamps.len()).map(key).collect();
     let mut ranked = keys.clone();
@@ -80,9 +80,9 @@ mod tests {
 
     #[test]
     fn commits_keep_their_order_whenever_they_are_tested() {
-        let at = |commit: &str, changes: &str, commit_unix_millis, depth| Revision {
+        let at = |commit: &str, uncommitted: &str, commit_unix_millis, depth| Revision {
             commit: commit.into(),
-            changes: changes.into(),
+            uncommitted: uncommitted.into(),
             commit_unix_millis,
             depth,
             ..Revision::default()

@@ -17,8 +17,6 @@ use crate::{
 const LARGEST_CROWD: u32 = 16;
 /// Crowds that may all pass before the idea is dropped. They are costly, since nothing else runs meanwhile.
 const SCREENING_CROWDS: u32 = 2;
-/// With this many tests shown to collide, any other failure in a crowd is suspect too.
-const WIDESPREAD: u32 = 3;
 
 /// If a crowd is shown to make the test fail, sets its crowded outcomes aside.
 pub(crate) async fn examine(subject: &Subject) {
@@ -39,9 +37,6 @@ pub(crate) async fn examine(subject: &Subject) {
     lab.publish(|state| {
         state.ledger.keep_apart(subject.test);
         state.board.crowded_tests += 1;
-        if state.board.crowded_tests == WIDESPREAD {
-            lab.suite().indices().for_each(|test| state.ledger.keep_apart(test));
-        }
         if state.board.crowded_tests == 1 {
             state.note(format!(
                 "Rounds now run one at a time, because {} fails when it runs beside other runs and passes solo. To \

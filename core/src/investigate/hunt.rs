@@ -5,8 +5,8 @@ use std::rc::Rc;
 use futures::future::join_all;
 
 use super::{
+    check::{self, Check, offered},
     context,
-    reactions::{self, Check, offered},
 };
 use crate::{
     order::{Draw, Order},
@@ -143,7 +143,7 @@ fn whole_pass(lab: &Lab, provocation: Provocation) -> Option<RunSpec> {
         (tests, is_whole, provocation == Provocation::RandomSeed && lab.can_fork(&state))
     };
     let end = tests.last()?.0 + 1;
-    let mut spec = reactions::spec(lab, &[], &tests, Some(Twist::Provoked(provocation)));
+    let mut spec = check::spec(lab, &[], &tests, Some(Twist::Provoked(provocation)));
     spec.purpose = Purpose::Hunt { serial: lab.state().board.provoked_serial };
     if is_whole && lab.suite().pins().is_empty() {
         (spec.order, spec.load) = (Order::Drawn { draw: Draw::ORIGINAL, from: 0, to: end }, Load::Suite);
@@ -216,13 +216,14 @@ fn notes(lab: &Lab, arms: &[&Arm]) -> Vec<String> {
     if lab.job.policy.provoke {
         let (mut varied, lacking): (Vec<_>, Vec<_>) = PROVOKED_CAUSES.into_iter().partition(|&cause| has(cause));
         varied.extend(has(Cause::Network).then_some(Cause::Network));
-        let passes = counted(arms.iter().map(|arm| arm.seconds.len()).sum::<usize>(), "provoked round");
+        let passes = counted(arms.iter().map(|arm| arm.seconds.len()).sum::<usize>(), "provoked run");
         let lacking = if lacking.is_empty() {
             String::new()
         } else {
             format!(" This runner or machine cannot vary {}.", list(lacking))
         };
-        notes.push(format!("{passes} varied {}.{lacking}", list(varied)));
+        let varied = if varied.is_empty() { "nothing".into() } else { list(varied) };
+        notes.push(format!("{passes} varied {varied}.{lacking}"));
     }
     if lab.job.policy.twice && !has(Cause::Nio) {
         notes.push("This runner cannot repeat a test in one process, so --twice did nothing.".into());

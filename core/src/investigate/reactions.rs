@@ -1,40 +1,16 @@
-//! Compares tests under one condition with the same tests without it.
+//! The conditions that a test is shown to react to.
 
-use std::rc::Rc;
-
-use futures::future::join_all;
-
-use super::{
-    compare::{self, wave_size},
-    context::{self, Step},
-    reproduce::{Attempts, Reproduction, attempt, plain},
-    seeds::{descriptions, holding},
-    subject::Subject,
-};
+use super::reproduce::Reproduction;
 use crate::{
-    evidence::{Comparison, Standing},
+    evidence::Comparison,
     history::signature::Signature,
-    order::Order,
-    outcome::{Failure, Mode, Side, Tally},
-    plan::{Finding, finished::Run, lab::Lab},
-    provocation::{Provocation, Provocations},
-    random::{Generator, Seeds, Stream},
+    outcome::{Failure, Side},
+    provocation::{Provocation, Provocations, is_of_network},
     report::{Cause, FailureCount},
-    run::{Company, Launch, Load, Purpose, RunSpec, Twist},
-    suite::TestIx,
 };
 
-/// A comparison is costly where it shows nothing, so a few runs without controls come first.
-const SCREENS: u32 = 3;
-const TIMING_SCREENS: u32 = 6;
-const LEAST_RISE: f64 = 0.15;
-/// More than another test's crash takes to be shown, and to leave the group.
-const VOID_PAIRS: u32 = 12;
 /// Below this rate, the cause's other conditions are tried for a better command.
 const NEARLY_ALWAYS: f64 = 0.9;
-const SEED_SEARCHES: u32 = 12;
-/// A network that is gone gives another error than one that is unreliable.
-const NETWORK_WORDS: [&str; 8] = ["connect", "timeout", "timed out", "socket", "http", "dns", "resol", "network"];
 
 /// A condition that is shown to make a test fail.
 pub(crate) struct Reaction {
@@ -56,10 +32,8 @@ impl Reaction {
 
     /// Whether it is the failure that the test has by itself.
     pub fn resembles(&self, own: &[FailureCount]) -> bool {
-        let is_of_network = |own: &FailureCount| {
-            let text = format!("{} {}", own.error_type, own.message).to_lowercase();
-            self.cause() == Cause::Network && NETWORK_WORDS.iter().any(|word| text.contains(word))
-        };
+        let is_of_network =
+            |own: &FailureCount| self.cause() == Cause::Network && is_of_network(&own.error_type, &own.message);
         let provoked = self.failure.as_ref().map(Signature::of).filter(|_| self.cause() != Cause::Nio);
         provoked.is_some_and(|provoked| {
             own.iter().any(|own| provoked.resembles(&Signature::of_counted(own)) || is_of_network(own))
@@ -78,7 +52,7 @@ pub(crate) struct Reactions {
     /// Once for each check.
     pub(super) checked: Vec<Provocation>,
     /// It has passed under these.
-    survived: Provocations,
+    pub(super) survived: Provocations,
 }
 
 impl Reactions {
@@ -103,227 +77,4 @@ impl Reactions {
     pub(super) fn is_sure_of(&self, cause: Cause) -> bool {
         self.shown.iter().any(|known| known.cause() == cause && known.rate() >= NEARLY_ALWAYS)
     }
-}
-
-/// Those that this job can use, by cause.
-pub(super) fn offered(lab: &Lab, is_wanted: impl Fn(Provocation) -> bool) -> Vec<Vec<Provocation>> {
-    // Every run is without a network then.
-    let is_offline = lab.state().isolation().private_network;
-    let all = lab.suite().abilities().provocations.iter();
-    let all: Vec<_> = all.filter(|&one| is_wanted(one) && !(is_offline && one == Provocation::Offline)).collect();
-    all.chunk_by(|a, b| a.cause() == b.cause()).map(<[_]>::to_vec).collect()
-}
-
-/// A new probe of `tests`, with fresh seeds.
-pub(super) fn spec(lab: &Lab, context: &[Step], tests: &[TestIx], twist: Option<Twist>) -> RunSpec {
-    let (load, order) = match tests.split_last() {
-        Some((&last, others)) => {
-            let steps: Vec<Step> = others.iter().copied().map(Step::Test).collect();
-            context::arrange(lab.suite(), context, &steps, last)
-        }
-        None => (Load::OWN, Vec::new()),
-    };
-    let mut state = lab.state_mut();
-    state.board.provoked_serial += 1;
-    let serial = state.board.provoked_serial;
-    RunSpec {
-        mode: Mode::Probe,
-        purpose: Purpose::Check { serial },
-        company: if order.iter().any(|&test| state.ledger[test].apart) { Company::Solo } else { Company::Any },
-        order: Order::Listed(order),
-        load,
-        seeds: Generator::new(lab.job.seed, Stream::ProvokedSeeds, 0, serial.into()).seeds(),
-        launch: Launch::Fresh,
-        isolation: state.isolation(),
-        twist,
-    }
-}
-
-/// Tests that are checked together, since both sides of a pair have them in one order.
-#[derive(Clone, Copy)]
-pub(super) struct Check<'a> {
-    pub lab: &'a Lab,
-    pub provocation: Provocation,
-    /// Those of the failure, of which a seed's provocation holds one.
-    pub seeds: Seeds,
-    pub context: &'a [Step],
-}
-
-struct Member {
-    test: TestIx,
-    comparison: Comparison,
-    failure: Option<Failure>,
-    void_pairs: u32,
-}
-
-impl Check<'_> {
-    fn treated(self, tests: &[TestIx]) -> RunSpec {
-        let spec = spec(self.lab, self.context, tests, Some(Twist::Provoked(self.provocation)));
-        RunSpec { seeds: holding(self.provocation, self.seeds, spec.seeds), ..spec }
-    }
-
-    fn control(self, tests: &[TestIx], treated: &RunSpec) -> RunSpec {
-        let twist = match self.provocation.cause() {
-            Cause::Clock => Some(Twist::Placebo(self.provocation)),
-            Cause::HashSeed | Cause::RandomSeed => treated.twist.clone(),
-            _ => None,
-        };
-        let spec = spec(self.lab, self.context, tests, twist);
-        RunSpec { seeds: holding(self.provocation, spec.seeds, treated.seeds), ..spec }
-    }
-
-    fn side(self, run: &Run, test: TestIx) -> Option<Side> {
-        let side = self.lab.state().ledger[test].side_at(run, run.position_of(test)?);
-        if side == Some(Side::Pass) && run.spec.twist == Some(Twist::Provoked(self.provocation)) {
-            self.lab.state_mut().case(test).reactions.survived.insert(self.provocation);
-        }
-        side
-    }
-
-    async fn run_all(self, specs: impl Iterator<Item = RunSpec>) -> Vec<Rc<Run>> {
-        join_all(specs.map(|spec| self.lab.run(spec)).collect::<Vec<_>>()).await
-    }
-
-    /// Gives those of `tests` that are worth a comparison.
-    pub async fn screen(self, mut tests: Vec<TestIx>) -> Vec<TestIx> {
-        tests.iter().for_each(|&test| self.lab.state_mut().case(test).reactions.checked.push(self.provocation));
-        if self.provocation.cause() == Cause::Timing && !tests.is_empty() {
-            let runs = self.run_all((0..TIMING_SCREENS).map(|_| self.treated(&tests))).await;
-            tests.retain(|&test| {
-                let provoked: Tally = runs.iter().filter_map(|run| self.side(run, test)).collect();
-                let usual = self.lab.state().ledger[test].counts().scored();
-                provoked.failed > 0
-                    && (usual.failed == 0 || provoked.share(Side::Fail) >= usual.share(Side::Fail) + LEAST_RISE)
-            });
-            return tests;
-        }
-        for _ in 0..SCREENS {
-            if !tests.is_empty() {
-                let run = self.lab.run(self.treated(&tests)).await;
-                // Another one's crash may have kept it from running.
-                let ended_early =
-                    run.statuses.len() < run.order.len() && run.statuses.last().is_some_and(|last| last.is_failure());
-                tests.retain(|&test| self.side(&run, test).map_or(ended_early, |side| side == Side::Fail));
-            }
-        }
-        tests
-    }
-
-    /// Gives the number of `tests` that the condition is shown to make fail.
-    pub async fn compare(self, tests: &[TestIx]) -> u32 {
-        let odds = self.lab.state_mut().board.begin_comparisons(tests.len() as u32);
-        let member =
-            |&test| Member { test, comparison: Comparison::new(Side::Fail, odds), failure: None, void_pairs: 0 };
-        let (mut open, mut shown): (Vec<Member>, _) = (tests.iter().map(member).collect(), Vec::new());
-        while let Some(pairs) = open.iter().map(|member| wave_size(&member.comparison)).min() {
-            let tests: Vec<TestIx> = open.iter().map(|member| member.test).collect();
-            let treated = self.run_all((0..pairs).map(|_| self.treated(&tests))).await;
-            let controls = self.run_all(treated.iter().map(|run| self.control(&tests, &run.spec))).await;
-            for member in &mut open {
-                for (treated, control) in treated.iter().zip(&controls) {
-                    member.failure = member.failure.take().or_else(|| treated.failure_of(member.test).cloned());
-                    match self.side(treated, member.test).zip(self.side(control, member.test)) {
-                        Some((treated, control)) => member.comparison.add_pair(treated, control),
-                        None => member.void_pairs += 1,
-                    }
-                }
-            }
-            let is_refuted = |member: &Member| self.provocation.is_seed() && member.comparison.treatment.passed > 0;
-            let is_over = |member: &mut Member| {
-                member.comparison.standing() != Standing::Open || member.void_pairs >= VOID_PAIRS || is_refuted(member)
-            };
-            for member in open.extract_if(.., is_over).collect::<Vec<_>>() {
-                let is_shown = member.comparison.standing() == Standing::Shown && !is_refuted(&member);
-                let (subject, words) =
-                    (Subject::new(self.lab, member.test), descriptions(self.provocation, self.seeds));
-                compare::log(&subject, &member.comparison, words, is_shown);
-                if is_shown {
-                    open.iter_mut().for_each(|other| other.void_pairs = 0);
-                    shown.push(member);
-                }
-            }
-        }
-        join_all(shown.into_iter().map(|member| self.conclude(member, tests))).await.len() as u32
-    }
-
-    /// Finds a command for it: the test alone, or else after the others of its group.
-    async fn conclude(self, Member { test, comparison, failure, .. }: Member, group: &[TestIx]) {
-        let Self { lab, provocation, .. } = self;
-        let mut subject = Subject::new(lab, test);
-        subject.twist = Some(Twist::Provoked(provocation));
-        let times = match () {
-            () if !comparison.is_deterministic() => 2 * SCREENS,
-            () if group.len() > 1 && provocation.is_steady() => 1,
-            () => SCREENS,
-        };
-        let attempts =
-            Attempts { held: provocation.is_seed().then_some(self.seeds), ..Attempts::exactly(Side::Fail, times) };
-        let is_typed =
-            provocation.can_be_typed() || (provocation == Provocation::HashSeed && !lab.suite().abilities().unseeded);
-        let command = if is_typed { plain(&subject, self.context, attempts).await } else { None };
-        let mut failing = match command.filter(|found| found.outcomes.failed > 0) {
-            Some(found) => found,
-            None => attempt(&subject, self.context, Launch::Fresh, attempts).await,
-        };
-        let before: Vec<Step> = group.iter().take_while(|&&other| other != test).copied().map(Step::Test).collect();
-        if failing.outcomes.failed == 0 && !before.is_empty() {
-            failing = attempt(&subject, &before, Launch::Fresh, attempts).await;
-        }
-        let (description, mut state) = (descriptions(provocation, self.seeds).0, lab.state_mut());
-        let (has_failed, reactions) = (state.ledger[test].has_failed(), &mut state.case(test).reactions);
-        let is_news = reactions.shown.is_empty() && !has_failed;
-        reactions.add(Reaction { provocation, description, comparison, failure, failing });
-        state.findings.extend(is_news.then_some(Finding::Concluded(test)));
-    }
-
-    pub async fn screen_and_compare(self, tests: Vec<TestIx>) -> u32 {
-        self.compare(&self.screen(tests).await).await
-    }
-}
-
-/// Varies one condition after another on a NOD test.
-pub(super) async fn diagnose(subject: &Subject) {
-    let (lab, test) = (&subject.lab, subject.test);
-    let provokes = lab.job.policy.provoke;
-    // Where ordinary runs have no seeds, a failing one has to be found first.
-    let seeks_seeds = lab.suite().abilities().unseeded && (provokes || subject.seen().failed > 1);
-    let causes = offered(lab, |one| if one.is_seed() { seeks_seeds } else { provokes && one != Provocation::Twice });
-    let context = [&subject.base[..], &subject.control].concat();
-    let vary = async |provocations: &Vec<Provocation>| {
-        let cause = provocations[0].cause();
-        let mut has_no_effect = true;
-        for &provocation in provocations {
-            if lab.state_mut().case(test).reactions.is_sure_of(cause) {
-                return;
-            }
-            let mut check = Check { lab, provocation, seeds: Seeds::default(), context: &context };
-            if provocation.is_seed() {
-                let Some(seeds) = failing_seeds(check, test).await else { return };
-                check.seeds = seeds;
-            }
-            let screened = check.screen(vec![test]).await;
-            // A test that nearly always fails leaves no room for an effect to show.
-            has_no_effect &= screened.is_empty() || subject.seen().share(Side::Fail) < 0.5;
-            check.compare(&screened).await;
-            has_no_effect &= lab.state_mut().case(test).reactions.survived.contains(provocation);
-        }
-        if has_no_effect {
-            lab.state_mut().case(test).reactions.rule_out(cause);
-        }
-    };
-    join_all(causes.iter().map(vary)).await;
-    if provokes && subject.isolation.private_network {
-        lab.state_mut().case(test).reactions.rule_out(Cause::Network);
-    }
-}
-
-async fn failing_seeds(check: Check<'_>, test: TestIx) -> Option<Seeds> {
-    for _ in 0..SEED_SEARCHES {
-        let run =
-            check.lab.run(spec(check.lab, check.context, &[test], Some(Twist::Provoked(check.provocation)))).await;
-        if check.side(&run, test) == Some(Side::Fail) {
-            return Some(run.spec.seeds);
-        }
-    }
-    None
 }

@@ -52,7 +52,7 @@ pub(crate) async fn explain(subject: &Subject) -> (Option<Cause>, Reproduction) 
         subject.control_outcomes().failed > 0 || (replayed.outcomes.failed > 0 && *context == subject.control);
     let command =
         if fails_alone { plain(subject, &subject.control, Attempts::until_seen(Side::Fail)).await } else { None };
-    (None, command.unwrap_or(replayed))
+    (None, command.filter(|found| found.outcomes.failed > 0 || replayed.outcomes.failed == 0).unwrap_or(replayed))
 }
 
 /// With no seed to hold, a command can only be tried until it fails: the test alone, or else where it did fail.

@@ -155,7 +155,10 @@ impl Subject {
             load,
             seeds,
             launch: Launch::Fresh,
-            company: self.lab.state().company(self.test),
+            company: match self.twist {
+                Some(Twist::Provoked(provocation)) if provocation.needs_idle_cores() => Company::Solo,
+                _ => self.lab.state().company(self.test),
+            },
             isolation: self.isolation,
             twist: self.twist.clone(),
         }

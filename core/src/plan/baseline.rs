@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    collections::HashSet,
     rc::Rc,
 };
 
@@ -16,6 +17,7 @@ use super::{
 use crate::{
     order::{Draw, Order},
     outcome::{Mode, Status},
+    provocation::is_of_network,
     random::{Generator, Stream},
     report::counted,
     run::{Company, Isolation, Launch, Load, Purpose, RunSpec},
@@ -24,6 +26,8 @@ use crate::{
 
 /// How often a difference must recur. Chance does that once in 256 for the worst flake, and costs only speed.
 const REPEATS: usize = 3;
+/// A test that passes half the time with a network fails all these, and the first pass, once in 128.
+const NETWORK_TRIES: usize = 6;
 /// Failing "widely" is at least this many tests.
 const WIDE: usize = 3;
 
@@ -98,7 +102,7 @@ pub(crate) async fn establish(lab: Lab) {
 
 /// `order`, with each pin moved whole to where its first member stood.
 fn with_pins(lab: &Lab, order: &[TestIx]) -> Vec<TestIx> {
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     order.iter().flat_map(|test| lab.suite().unit_of(test)).copied().filter(|&test| seen.insert(test)).collect()
 }
 
@@ -144,7 +148,11 @@ impl Baseline {
         } else if private != open {
             self.stay_with(&second);
             let worse = first.better_than(&second, second.tests(|status| status != Status::Passed));
-            if let Some(&test) = self.recurring(worse, open, private).await.first() {
+            let mut needing = self.recurring(worse, open, private).await.first().copied();
+            if needing.is_none() {
+                needing = self.flaky_user_of_network(&first, &second, open, private).await;
+            }
+            if let Some(test) = needing {
                 chosen = open;
                 self.note(format!(
                     "Runs share this machine's network, because {} needs more than a loopback of its own.",
@@ -188,6 +196,37 @@ impl Baseline {
         if crowded.len() >= WIDE { crowded } else { Vec::new() }
     }
 
+    /// A test that needs the network need not pass every time that it has one.
+    async fn flaky_user_of_network(
+        &self,
+        first: &Pass,
+        second: &Pass,
+        open: Conditions,
+        private: Conditions,
+    ) -> Option<TestIx> {
+        let cut_off = |run: &Rc<Run>| -> Vec<TestIx> {
+            let state = self.lab.state();
+            let held = state.held.get(&run.number).into_iter().flatten();
+            let found = held.filter(|found| {
+                found.status.is_failure() && is_of_network(&found.failure.error_type, &found.failure.message)
+            });
+            found.map(|found| run.order[found.position as usize]).collect()
+        };
+        let mut tests: Vec<_> = second.runs.iter().flat_map(cut_off).collect();
+        let mut passed_with_it: HashSet<_> = first.tests(|status| status == Status::Passed).into_iter().collect();
+        for tries in 1..=NETWORK_TRIES {
+            let order = self.through(&tests)?;
+            let (with, without) =
+                join(self.pass(order.clone(), Mode::Probe, open), self.pass(order, Mode::Probe, private)).await;
+            tests.retain(|&test| without.status(test) != Status::Passed);
+            passed_with_it.extend(with.tests(|status| status == Status::Passed));
+            if let Some(&test) = tests.iter().find(|test| tries >= REPEATS && passed_with_it.contains(test)) {
+                return Some(test);
+            }
+        }
+        None
+    }
+
     async fn overlay_causes_failures(&self, first: &Pass, overlay: Conditions) -> bool {
         let copy = Conditions { isolation: Isolation { overlay: false, ..overlay.isolation }, ..overlay };
         let failed = first.tests(Status::is_failure);
@@ -215,7 +254,7 @@ impl Baseline {
 
     /// The baseline's order as far as the last of `tests`.
     fn through(&self, tests: &[TestIx]) -> Option<Order> {
-        let tests: std::collections::HashSet<_> = tests.iter().collect();
+        let tests: HashSet<_> = tests.iter().collect();
         let last =
             self.order.tests(self.lab.suite(), self.lab.job.seed).iter().rposition(|test| tests.contains(test))?;
         Some(self.order.slice(0, last + 1))

@@ -114,7 +114,12 @@ impl Run {
     pub fn kept_pin_at(&self, position: usize, suite: &Suite) -> bool {
         let test = &self.order[position];
         let unit = suite.unit_of(test);
-        self.as_asked || self.order[..position].ends_with(&unit[..unit.partition_point(|member| member < test)])
+        // Our own orders keep a pin's order, but a part of the original one can lack its start.
+        let has_start = || unit[0] == *test || self.position_of(unit[0]).is_some_and(|start| start < position);
+        if self.as_asked {
+            return has_start();
+        }
+        self.order[..position].ends_with(&unit[..unit.partition_point(|member| member < test)])
     }
 
     /// The positions `start..end` of the order that ran.

@@ -325,7 +325,10 @@ impl Ledger {
         let history = &self[test];
         self.rounds.iter().filter(|run| history.admits(run)).filter_map(move |run| {
             let position = run.position_of(test)?;
-            Some((Sighting { run: run.clone(), position }, history.side_at(run, position)?))
+            // A failure where a pin or a declared order was not kept did not count.
+            let side =
+                history.side_at(run, position).filter(|&side| side == Side::Pass || history.failed_in(run.number))?;
+            Some((Sighting { run: run.clone(), position }, side))
         })
     }
 }

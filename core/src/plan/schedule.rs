@@ -32,6 +32,8 @@ struct Demand {
     rounds: u32,
     /// Of those, the ones that bystanders need too.
     watched_rounds: u32,
+    /// Of those, the ones that make up for shards.
+    owed_rounds: u32,
     needy: Vec<bool>,
     original_is_enough: bool,
     solo: bool,
@@ -86,6 +88,7 @@ impl Schedule {
             ((self.started.len() - self.open.len()) as u32, self.spread.unwrap_or((1, 0)));
         let shards = shards.max(shards::asked(job, &state.timing));
         let owed = self.coverage.rounds_owed(job, shards, finished).max(rounds.saturating_sub(finished));
+        self.demand.owed_rounds = owed;
         let whole_rounds_left = job.passes_needed.saturating_sub(finished + OUTCOMES_OUTSIDE_ROUNDS);
         for &test in &job.targets {
             let need = need(job, state, test).filter(|need| need.mode != Mode::Isolated);
@@ -127,6 +130,10 @@ impl Schedule {
     pub fn runs_left(&self) -> u32 {
         let unstarted = self.demand.rounds.saturating_sub(self.open.len() as u32);
         unstarted.saturating_mul(self.latest_shards).saturating_add(self.open.values().sum())
+    }
+
+    pub fn owes_rounds(&self) -> bool {
+        self.demand.owed_rounds > 0
     }
 
     pub fn is_solo(&self) -> bool {

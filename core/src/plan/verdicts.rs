@@ -143,7 +143,7 @@ impl Planner {
         let scored = history.counts().scored();
         let undecided = |code, message: String| (Verdict::Undecided, Stopped::new(code, message));
         if let Some(conclusion) = case.and_then(|case| case.conclusion.as_ref()) {
-            return concluded(conclusion, scored.failed, job.suite.has_fixed_order());
+            return concluded(conclusion, history, job.suite.has_fixed_order());
         }
         if case.is_some_and(Case::is_open) {
             return (Verdict::Undecided, cut.stopped("before its failures were explained"));
@@ -155,10 +155,11 @@ impl Planner {
         if awaits_isolation(state, test) {
             return (Verdict::Undecided, cut.stopped("before it was run alone"));
         }
-        if !history.has_failed() && scored.passed >= job.passes_needed {
-            let upper = percent(job.policy.prior.posterior(scored).upper);
-            let message = format!("{} without a failure rule out a rate above {upper}.", counted(scored.passed, "run"));
-            (Verdict::NonFlaky, Stopped::new(StopCode::Settled, message))
+        let is_settled = !history.has_failed() && scored.passed >= job.passes_needed;
+        if is_settled && *cut != Cut::None && self.schedule.owes_rounds() {
+            (Verdict::Undecided, cut.stopped("before it had met the tests of other shards"))
+        } else if is_settled {
+            (Verdict::NonFlaky, Stopped::settled(job.policy.prior, scored))
         } else if is_elusive(history) || (history.absences > 0 && history.skips == 0) {
             let message = "Its id is missing from other collections of the suite, so it cannot be rerun. \
                            Give it an id that does not change.";
@@ -226,7 +227,7 @@ impl Planner {
     }
 }
 
-fn concluded(conclusion: &Conclusion, failures: u32, has_fixed_order: bool) -> (Verdict, Stopped) {
+fn concluded(conclusion: &Conclusion, history: &History, has_fixed_order: bool) -> (Verdict, Stopped) {
     match conclusion {
         Conclusion::OrderDependent(od) => {
             let message = match od.kind {
@@ -243,7 +244,12 @@ fn concluded(conclusion: &Conclusion, failures: u32, has_fixed_order: bool) -> (
             (Verdict::Nod, Stopped::new(StopCode::Exhausted, message))
         }
         Conclusion::Broken => {
-            let orders = if has_fixed_order { "" } else { ", in every order and alone," };
+            let orders = match history.alone {
+                _ if has_fixed_order => "",
+                Some(Status::Skipped | Status::NotRun) => ", in every order tried,",
+                _ => ", in every order tried and alone,",
+            };
+            let failures = history.counts().scored().failed;
             let message = format!("It failed {}{orders} and never passed.", counted(failures, "time"));
             (Verdict::Broken, Stopped::new(StopCode::AlwaysFails, message))
         }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    history::signature::Signature,
     locators::failure::{LocatorError, recognise},
     outcome::Failure,
 };
@@ -29,32 +30,71 @@ impl FailureCount {
     }
 }
 
-/// Counts a test's distinct failures, up to a number that keeps it small.
+/// Counts a test's distinct failures, up to a number that keeps it small. Beyond that, those with one signature count
+/// as one, so that a message with a number in it does not crowd out the others.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct FailureLog(Vec<FailureCount>);
+pub(crate) struct FailureLog {
+    counts: Vec<FailureCount>,
+    /// One for each count, once there have been too many.
+    signatures: Vec<Signature>,
+}
 
 impl FailureLog {
     const MAX_DISTINCT: usize = 8;
 
     /// Says whether the failure is now kept, and was not before.
     pub(crate) fn record(&mut self, failure: &Failure) -> bool {
-        let kept = self.0.len();
         let same = |known: &FailureCount| known.error_type == failure.error_type && known.message == failure.message;
-        if let Some(known) = self.0.iter_mut().find(|known| same(known)) {
+        if let Some(known) = self.counts.iter_mut().find(|known| same(known)) {
             known.count = known.count.saturating_add(1);
-        } else if self.0.len() < Self::MAX_DISTINCT {
-            self.0.push(FailureCount::new(failure.clone(), 1));
+            return false;
         }
-        self.0.len() > kept
+        if self.signatures.is_empty() {
+            if self.counts.len() < Self::MAX_DISTINCT {
+                self.counts.push(FailureCount::new(failure.clone(), 1));
+                return true;
+            }
+            for known in std::mem::take(&mut self.counts) {
+                self.add_by_signature(Signature::of_counted(&known), known.count, || known);
+            }
+        }
+        self.add_by_signature(Signature::of(failure), 1, || FailureCount::new(failure.clone(), 1))
+    }
+
+    fn add_by_signature(&mut self, signature: Signature, count: u32, first: impl FnOnce() -> FailureCount) -> bool {
+        let known = self.signatures.iter().position(|known| *known == signature);
+        let is_kept = known.is_none() && self.counts.len() < Self::MAX_DISTINCT;
+        if let Some(at) = known {
+            self.counts[at].count = self.counts[at].count.saturating_add(count);
+        } else if is_kept {
+            self.counts.push(first());
+            self.signatures.push(signature);
+        }
+        is_kept
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.counts.is_empty()
     }
 
     pub(crate) fn most_common_first(&self) -> Vec<FailureCount> {
-        let mut failures = self.0.clone();
+        let mut failures = self.counts.clone();
         failures.sort_by_key(|failure| std::cmp::Reverse(failure.count));
         failures
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_varying_message_leaves_room_for_a_later_one() {
+        let mut log = FailureLog::default();
+        for message in (0..40).map(|port| format!("port {port} is taken")).chain(["no such user".into()]) {
+            log.record(&Failure { error_type: "Error".into(), message });
+        }
+        let kept: Vec<_> = log.most_common_first().into_iter().map(|kept| (kept.message, kept.count)).collect();
+        assert_eq!(kept, [("port 0 is taken".into(), 40), ("no such user".into(), 1)]);
     }
 }

@@ -1,6 +1,6 @@
 //! How numbers and findings are put into words, wherever they are shown.
 
-use super::{Basis, Cause, Cost, DeeperJob, Kind, OrderEffect, Report, TestReport, Verdict};
+use super::{Cause, Cost, DeeperJob, Kind, OrderEffect, Report, TestReport, Verdict};
 
 /// The rounds of the usual protocol for these labels: 2,500 in order and 2,500 shuffled.
 pub const REFERENCE_ROUNDS: u64 = 5000;
@@ -138,11 +138,24 @@ impl Cost {
     }
 }
 
-impl Report {
-    pub fn is_observed(&self) -> bool {
-        self.tests.iter().any(|test| test.basis == Basis::Observed)
+impl super::Stopped {
+    pub(crate) fn settled(prior: crate::score::Prior, scored: crate::outcome::Tally) -> Self {
+        let (runs, upper) = (counted(scored.passed, "run"), percent(prior.posterior(scored).upper));
+        let verb = if scored.passed == 1 { "rules" } else { "rule" };
+        Self::new(super::StopCode::Settled, format!("{runs} without a failure {verb} out a rate above {upper}."))
     }
+}
 
+impl super::Reproduce {
+    /// "failed 3 of 3 attempts".
+    pub fn record(&self) -> String {
+        let repeats = self.replay_file.is_some() && self.command.contains(" --repeat ");
+        let ending = if repeats { " without --repeat, which goes on until one fails" } else { "" };
+        format!("failed {} of {}{ending}", self.failures, counted(self.attempts, "attempt"))
+    }
+}
+
+impl Report {
     /// "1 OD, 2 NOD, 40 non-flaky".
     pub fn verdict_counts(&self) -> String {
         let counts = Verdict::ALL.map(|verdict| (self.with_verdict(verdict).count() as u64, verdict.label(None)));

@@ -58,6 +58,13 @@ fn reported(failed: usize, runs: usize) -> TestReport {
 }
 
 #[test]
+fn a_breakage_that_is_over_does_not_hide_an_earlier_finding() {
+    let mut history = victim(". aaa . . . . .", "polluter");
+    history.findings.push((Rc::new(occasion(1, 1)), Judged { verdict: Verdict::Broken, ..Judged::HEALTHY }));
+    assert_eq!(of(&history).condition, Condition::Od);
+}
+
+#[test]
 fn a_test_stays_flaky_until_its_passes_rule_out_its_former_rate() {
     let passes = |count: usize| ".".repeat(count);
     for (commits, expected) in [

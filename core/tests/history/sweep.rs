@@ -27,7 +27,7 @@ fn a_failure_with_changing_numbers_is_flaky_only_by_message() {
     let history = history("0123456789");
     let flaky = Level::ALL.map(|level| Variety::of(&history.tested_commits(), level).is_flaky);
     assert_eq!(flaky, [false, false, false, true]);
-    assert!(Variety::of(&history.tested_commits(), Level::Verdict).fails_consistently);
+    assert!(Variety::of(&history.tested_commits(), Level::Outcome).fails_consistently);
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn a_steady_flake_seldom_seems_to_change() {
 #[test]
 fn samples_are_distinct_of_the_kind_asked_for_and_follow_the_seed() {
     let sample = |histories, seed| {
-        let wanted = Wanted { histories, flaky_results: 2, failures: 1, least_commits: 5, level: Level::Verdict, seed };
+        let wanted = Wanted { histories, flaky_results: 2, failures: 1, min_commits: 5, level: Level::Outcome, seed };
         let mut sampler = Sampler::new(wanted);
         sampler.add(&history(". .a .a b . .a .a b"));
         let told = |(entry, is_flaky): &(flakesift_core::history::Entry, bool)| {

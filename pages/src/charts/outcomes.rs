@@ -14,7 +14,6 @@ use crate::parts::Tone;
 /// So that a few runs do not become a few slabs.
 const FEWEST_COLUMNS: usize = 48;
 const FEWEST_COMMITS: usize = 12;
-const SPARK_COMMITS: usize = 20;
 /// Even one failure in a thousand must stand above a pass.
 const LEAST_FAILURE: f64 = 22.0;
 const PASS: f64 = 8.0;
@@ -58,7 +57,7 @@ pub fn spark(commits: &[Tally]) -> Markup {
     let failing = commits.iter().filter(|tally| tally.failed > 0).count();
     let label = format!("It failed at {failing} of its latest {}", counted(commits.len(), "commit"));
     let shapes = html! { @for (at, &tally) in commits.iter().enumerate() { (share("fail", tally, at as f64, 0.7)) } };
-    canvas("spark", SPARK_COMMITS, Some(&label), shapes)
+    canvas("spark", flakesift_core::history::standing::SPARK_COMMITS, Some(&label), shapes)
 }
 
 /// Takes each commit's name, with its ordinary runs and its reordered ones.

@@ -15,7 +15,7 @@ pub struct Filter {
     pub branch: String,
     #[serde(skip_serializing_if = "is_usual")]
     pub q: String,
-    pub verdict: Option<Condition>,
+    pub state: Option<Condition>,
     #[serde(skip_serializing_if = "is_usual")]
     pub sort: Sort,
     #[serde(skip_serializing_if = "is_usual")]
@@ -52,7 +52,7 @@ impl Filter {
     pub fn query(&self) -> Query<'_> {
         Query {
             search: &self.q,
-            condition: self.verdict,
+            condition: self.state,
             sort: self.sort,
             reversed: self.reverse,
             page: self.page.unwrap_or(1),

@@ -49,13 +49,12 @@ impl Page for JobsPage {
 }
 
 fn row(job: &v1::Job, viewer: &Viewer) -> Markup {
-    let folder = job.project.rsplit('/').find(|part| !part.is_empty()).unwrap_or_default();
     html! {
         tr {
             th scope="row" {
                 a href={ "/jobs/" (job.id) } { b { "Job " (job.id) } }
                 div.aside {
-                    (clean(folder))
+                    (clean(job.project_name()))
                     @if let Some(revision) = job.revision.as_ref().filter(|revision| !revision.commit.is_empty()) { " at " (clean(&revision.name())) }
                 }
             }

@@ -54,7 +54,7 @@ fn form(project: &v1::Project, viewer: &Viewer) -> Markup {
         form.fields method="post" action="/settings" {
             input type="hidden" name="project" value=(project.name);
             div {
-                label for="window" { "History window" }
+                label for="window" { "Stability window" }
                 input #window type="number" name="stability_window" min="1" max=(MOST_WINDOW) required value=(project.stability_window)
                     disabled[!viewer.may_change] aria-describedby="about-window";
                 p #about-window.quiet { "How many of its last runs count, from 1 to " (MOST_WINDOW) "." }

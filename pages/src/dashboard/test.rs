@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::{
     Frame, Page, TestAddress, Viewer, heading,
-    tests::{harm, trend, verdict},
+    tests::{harm, state, trend},
 };
 use crate::{
     charts, finding, locators,
@@ -64,7 +64,7 @@ impl Page for TestPage {
         let found = self.finding.as_ref();
         let badge = match (&self.standing, found) {
             (_, Some(found)) if found.test.is_only_provoked() => parts::verdict(&found.test),
-            (Some(Ranked { standing, .. }), _) => verdict(standing.condition, standing.kind),
+            (Some(Ranked { standing, .. }), _) => state(standing.condition, standing.kind),
             (None, found) => html! { @if let Some(found) = found { (parts::verdict(&found.test)) } },
         };
         let scope = [&self.address.project, &self.address.branch].into_iter().filter(|name| !name.is_empty());
@@ -101,7 +101,7 @@ impl TestPage {
                     Tally { failed: 0, .. } => (figure("Failure rate", format!("under {}", percent(score.upper)), "with 95% credibility")),
                     _ => (figure("Failure rate", percent(score.mean), format!("95% interval {}", range(score.lower, score.upper)))),
                 }
-                (figure("Harm", harm(standing.harm), "false alarms in 100 runs, at least"))
+                (figure("Harm", harm(standing.harm), "false alarms in 100 runs, as a low estimate"))
                 @match stability {
                     Some(stability) => (figure("Stability", format!("{:.2}", stability.score), charts::recent(&stability.recent))),
                     None => (figure("Stability", "–", "no ordinary run")),
@@ -127,7 +127,7 @@ impl TestPage {
             Some(Condition::Recovered) => "It was flaky, and has passed often enough since to be called healthy.",
             _ => "Nothing shows it to be flaky.",
         };
-        let quoted = format!("'{}'", self.address.id.replace('\'', r"'\''"));
+        let quoted = crate::text::quoted(&self.address.id);
         card(
             "Finding",
             lead,
@@ -160,14 +160,14 @@ fn commits(history: &v1::TestRecord, viewer: &Viewer) -> Markup {
     let table = |commits: &[v1::CommitResults]| {
         html! {
             table.commits {
-                thead { tr { th { "Commit" } th { "Branch" } th { "Last run" } th { "Failed in order" } th { "Failed reordered" } th { "A job found" } } }
+                thead { tr { th { "Commit" } th { "Branch" } th { "Last run" } th { "Failed in ordinary runs" } th { "Failed shuffled or alone" } th { "A job found" } } }
                 tbody {
                     @for commit in commits.iter().rev() {
                         tr {
                             th scope="row" { bdi.name { (name_of(&commit.revision)) } }
                             td data-label="Branch" { (commit.revision.as_ref().map(|revision| clean(&revision.branch)).unwrap_or_default()) }
                             td data-label="Last run" { (viewer.ago(commit.unix_millis)) }
-                            @for (label, tally) in [("Failed in order", tally(commit.ordinary)), ("Failed reordered", reordered(commit))] {
+                            @for (label, tally) in [("Failed in ordinary runs", tally(commit.ordinary)), ("Failed shuffled or alone", reordered(commit))] {
                                 td data-label=(label) { @if tally.failed > 0 { b { (failed_of(tally)) } } @else if tally.passed > 0 { (failed_of(tally)) } }
                             }
                             td data-label="A job found" { @if let Ok(found) = decode_verdict(commit.verdict) { (badge(found.into(), found.label(None))) } }
@@ -182,7 +182,7 @@ fn commits(history: &v1::TestRecord, viewer: &Viewer) -> Markup {
     let content = html! {
         @if bars.len() > 1 {
             (charts::commits(&bars))
-            (charts::key(&[("fail", "failed in order"), ("reordered", "failed shuffled or alone"), ("pass", "no failure")]))
+            (charts::key(&[("fail", "failed in ordinary runs"), ("reordered", "failed shuffled or alone"), ("pass", "no failure")]))
         }
         @for change in history.changes.iter().rev().take(UNFOLDED_COMMITS) {
             p.change {

@@ -21,7 +21,7 @@ use crate::{
 
 const COLUMNS: [(Sort, &str); 7] = [
     (Sort::Name, "Test"),
-    (Sort::Verdict, "Verdict"),
+    (Sort::State, "State"),
     (Sort::Harm, "Harm"),
     (Sort::Rate, "Failure rate"),
     (Sort::Stability, "Stability"),
@@ -46,7 +46,7 @@ pub struct TestsPage {
     pub is_stale: bool,
 }
 
-pub(super) fn verdict(condition: Condition, kind: Option<Kind>) -> Markup {
+pub(super) fn state(condition: Condition, kind: Option<Kind>) -> Markup {
     let (tone, label) = match condition {
         Condition::Od => (Tone::Red, Verdict::Od.label(kind)),
         Condition::Nod => (Tone::Amber, Verdict::Nod.label(kind)),
@@ -95,7 +95,7 @@ impl Page for TestsPage {
             @if self.all_tests > 0 || self.projects.len() > 1 { (self.search()) }
             div {
                 @if self.is_stale { p.notice.blue role="status" { "Newer results are being worked in." } }
-                @if !ranking.verdicts.is_empty() { (self.chips()) }
+                @if !ranking.states.is_empty() { (self.chips()) }
                 @if ranking.total > 0 { (self.table(viewer)) (self.pages()) } @else if self.others.is_empty() { (self.nothing(viewer)) }
                 @if !self.others.is_empty() {
                     (parts::card("Healthy tests that match", "", html! {
@@ -128,26 +128,26 @@ impl TestsPage {
                     "Sort by"
                     select name="sort" { @for (sort, name) in COLUMNS { option value=(word(sort)) selected[sort == filter.sort] { (name) } } }
                 }
-                @if let Some(verdict) = filter.verdict { input type="hidden" name="verdict" value=(word(verdict)); }
+                @if let Some(state) = filter.state { input type="hidden" name="state" value=(word(state)); }
                 button.primary { "Apply" }
             }
         }
     }
 
     fn chips(&self) -> Markup {
-        let counts = &self.ranking.verdicts;
+        let counts = &self.ranking.states;
         let open: usize = counts.range(..Condition::Recovered).map(|(_, count)| count).sum();
         let chip = |only: Option<Condition>, name: Markup, count: usize| {
             html! {
-                a href=(self.filter.changed(|filter| filter.verdict = only)) aria-current=[(only == self.filter.verdict).then_some("true")] {
+                a href=(self.filter.changed(|filter| filter.state = only)) aria-current=[(only == self.filter.state).then_some("true")] {
                     (name) " " b { (with_commas(count as u64)) }
                 }
             }
         };
         html! {
-            nav.chips aria-label="Verdicts" {
+            nav.chips aria-label="States" {
                 (chip(None, html! { "Needs attention" }, open))
-                @for (&condition, &count) in counts { (chip(Some(condition), verdict(condition, None), count)) }
+                @for (&condition, &count) in counts { (chip(Some(condition), state(condition, None), count)) }
             }
         }
     }
@@ -166,15 +166,15 @@ impl TestsPage {
                 }
             }
             p.quiet.footnote {
-                "Harm is the false alarms that a test is sure to raise in 100 runs. A failure rate comes with its 95% interval. "
-                "OD tests depend on their order, and NOD tests fail whatever the order."
+                "Harm is a low estimate of the false alarms that a test raises in 100 runs, where a failure in another order counts a tenth. A failure rate comes with its 95% interval. "
+                "OD tests depend on their order, and no order is shown to explain the failures of NOD tests."
             }
         }
     }
 
     fn column(&self, sort: Sort, name: &str) -> Markup {
         let is_chosen = sort == self.filter.sort;
-        let rises = matches!(sort, Sort::Name | Sort::Verdict | Sort::Stability) != self.filter.reverse;
+        let rises = matches!(sort, Sort::Name | Sort::State | Sort::Stability) != self.filter.reverse;
         let address =
             self.filter.changed(|filter| (filter.sort, filter.reverse) = (sort, is_chosen && !filter.reverse));
         html! { th aria-sort=[is_chosen.then_some(if rises { "ascending" } else { "descending" })] { a href=(address) { (name) } } }
@@ -189,7 +189,7 @@ impl TestsPage {
             tr.polluter {
                 th colspan="2" scope="rowgroup" {
                     (self.culprit(&group.polluter))
-                    div.aside { "pollutes " (counted(group.total, "test")) ", so one fix clears them all" }
+                    div.aside { "pollutes " (counted(group.total, "test")) }
                 }
                 td colspan="5" data-label="Harm" { b { (harm(group.harm)) } }
             }
@@ -209,7 +209,7 @@ impl TestsPage {
                     }
                     (crate::locators::line(standing.locators.as_deref()))
                 }
-                td data-label="Verdict" { (verdict(standing.condition, *kind)) }
+                td data-label="State" { (state(standing.condition, *kind)) }
                 td data-label="Harm" { b { (harm(standing.harm)) } }
                 td data-label="Failure rate" {
                     @if standing.scored().total() > 0 { (parts::rate(score.mean, score.lower, score.upper)) } @else { "–" }
@@ -247,10 +247,10 @@ impl TestsPage {
                 },
             );
         }
-        if self.filter.q.trim().is_empty() && self.filter.verdict.is_none() {
+        if self.filter.q.trim().is_empty() && self.filter.state.is_none() {
             return empty("No flaky tests", html! { p { "No test is known to be flaky, unstable or broken today." } });
         }
-        let everything = self.filter.changed(|filter| (filter.q, filter.verdict) = Default::default());
+        let everything = self.filter.changed(|filter| (filter.q, filter.state) = Default::default());
         empty("No test matches", html! { p { a href=(everything) { "Clear the search and the filter" } } })
     }
 }

@@ -13,7 +13,8 @@ use crate::Outcome;
 const MOST_PROBLEMS: usize = 100;
 const MOST_PROBLEM_LINES: usize = 5;
 
-pub(super) fn gather(Document { suites, mut cases, suite_failures, unix_millis, digest }: Document) -> Report {
+/// Leaves only the cases that are tests.
+pub(super) fn take_problems(Document { suites, cases, suite_failures, .. }: &mut Document) -> Vec<String> {
     let mut problems: Vec<String> = suite_failures.iter().map(|(name, failure)| problem(name, failure)).collect();
     cases.retain(|case| {
         let (suite, id) = (&suites[case.suite], || case.id(&suites[case.suite]));
@@ -24,6 +25,12 @@ pub(super) fn gather(Document { suites, mut cases, suite_failures, unix_millis, 
         problems.truncate(MOST_PROBLEMS);
         is_test
     });
+    problems
+}
+
+pub(super) fn gather(mut document: Document) -> Report {
+    let problems = take_problems(&mut document);
+    let Document { suites, mut cases, unix_millis, digest, .. } = document;
     let ids: Vec<String> = cases.iter().map(|case| shortened(case.id(&suites[case.suite]))).collect();
     let mut repeated = repeated_names(&ids, &mut cases, &suites);
 

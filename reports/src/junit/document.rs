@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     Outcome,
-    text::{Place, Text, unicode},
+    text::{Place, Text},
 };
 
 /// Of a failure's text, its start and its end are kept, with this much each.
@@ -82,7 +82,7 @@ struct Reading {
 
 impl Document {
     pub fn read(source: impl Read) -> Result<Self, InvalidXml> {
-        let mut reader = Reader::from_reader(Text::new(unicode(source)?));
+        let mut reader = Reader::from_reader(Text::new(source));
         reader.config_mut().allow_dangling_amp = true;
         let (mut reading, mut buffer, mut digest, mut is_empty) = (Reading::default(), Vec::new(), Sha256::new(), true);
         reading.document.suites.push(Suite::default());

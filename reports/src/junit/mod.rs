@@ -9,7 +9,10 @@ use std::io::Read;
 
 use self::document::Document;
 pub use self::failure::rust_panic;
-use crate::{Case, Outcome, text::Place};
+use crate::{
+    Case, Outcome,
+    text::{Place, unicode},
+};
 
 pub const MOST_BYTES: u64 = 1 << 30;
 /// For one tag, or one stretch of text.
@@ -74,14 +77,16 @@ fn shortened(mut text: String) -> String {
 }
 
 pub fn read(source: impl Read) -> Result<Report, InvalidXml> {
-    Ok(attempts::gather(Document::read(source)?))
+    Ok(attempts::gather(Document::read(unicode(source)?)?))
 }
 
-/// Each `testcase` as it stands. A failed attempt is a failure, even where a retry then passed.
-pub fn parse(text: &str) -> Result<Vec<Case>, InvalidXml> {
+/// Each test's `testcase` as it stands, and the failures that are no test's. A failed attempt is a failure, even where a retry then passed.
+pub fn parse(text: &str) -> Result<(Vec<Case>, Vec<String>), InvalidXml> {
     let case = |mut case: document::Case| {
         let failed = case.attempts.iter().position(Outcome::is_failure).unwrap_or(0);
         Case { outcome: case.attempts.swap_remove(failed), class: case.class, name: case.name, seconds: case.seconds }
     };
-    Ok(Document::read(text.as_bytes())?.cases.into_iter().map(case).collect())
+    let mut document = Document::read(text.as_bytes())?;
+    let problems = attempts::take_problems(&mut document);
+    Ok((document.cases.into_iter().map(case).collect(), problems))
 }

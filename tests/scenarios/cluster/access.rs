@@ -116,7 +116,8 @@ fn tls_and_mutual_tls_admit_only_the_right_certificates() {
 
 #[test]
 fn what_is_over_a_limit_is_refused_by_its_name() {
-    let cluster = Cluster::bare(&["--max-snapshot", "1 MiB", "--max-tests", "5", "--max-jobs", "1", "--lease", "10m"]);
+    let cluster =
+        Cluster::bare(&["--max-snapshot-size", "1 MiB", "--max-tests", "5", "--max-jobs", "1", "--lease", "10m"]);
     let mut first = cluster.submit(&[]);
     first.says("waits for a worker");
     assert_refused(&cluster.submit(&[]).end(), "raise --max-jobs");

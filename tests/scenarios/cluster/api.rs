@@ -76,7 +76,10 @@ fn classify_gives_what_the_command_does_from_rows_and_from_runs() {
         let client = cluster.client();
         let unnamed = runs[1..].to_vec();
         for matrix in [rows, runs] {
-            assert_eq!(client.classify(tokio_stream::iter(matrix)).await.unwrap(), expected);
+            let answer = client.classify(tokio_stream::iter(matrix)).await.unwrap();
+            let mut report = answer.summary.into_report(expected.job.clone(), expected.state).unwrap();
+            report.tests = answer.tests.into_iter().map(|test| test.try_into().unwrap()).collect();
+            assert_eq!(report, expected);
         }
         let modeless = v1::ClassifyRequest {
             outcomes: vec![v1::Outcome { test: "a".into(), ..Default::default() }],
@@ -151,6 +154,30 @@ fn jobs_and_results_come_in_pages() {
             client.replay("1", "1-/../../format").await,
             Err(Error::Refused { code: Code::NotFound, .. })
         ));
+    });
+}
+
+#[test]
+fn a_repeated_submit_gives_the_same_job_after_its_projects_settings_changed() {
+    let cluster = Cluster::bare(&[]);
+    block_on(async {
+        let client = cluster.client();
+        let mut spec = v1::JobSpec::default();
+        spec.execution.get_or_insert_default().snapshot =
+            Some(client.upload(&cluster.project.path()).await.unwrap().snapshot);
+        spec.provenance.get_or_insert_default().project = "shop".into();
+        for key in ["first", "second"] {
+            let job = client.submit(spec.clone(), Some(key.into())).await.unwrap();
+            let auto_heal = Some(key == "second");
+            client
+                .update_project(v1::UpdateProjectRequest { project: "shop".into(), auto_heal, ..Default::default() })
+                .await
+                .unwrap();
+            assert_eq!(client.submit(spec.clone(), Some(key.into())).await.unwrap().id, job.id);
+        }
+        spec.policy.get_or_insert_default().heal = Some(true);
+        let refusal = client.submit(spec, Some("second".into())).await;
+        assert!(matches!(refusal, Err(Error::Refused { code: Code::AlreadyExists, .. })));
     });
 }
 

@@ -134,6 +134,21 @@ fn ctrl_c_cancels_a_submitted_job_as_it_does_a_local_one() {
 }
 
 #[test]
+fn a_job_that_waits_is_undecided_and_another_projects_job_is_not_the_latest() {
+    let cluster = Cluster::bare(&[]);
+    let other = |project| {
+        Project::on("python3".into())
+            .file("flakesift.toml", format!("coordinator = {:?}\nproject = {project:?}", cluster.url()))
+    };
+    let (shop, bank) = (other("shop"), other("bank"));
+    assert_eq!(shop.ask(&["submit", "--detach"]).stdout, "1\n");
+    assert_refused(&bank.ask(&["quarantine", "propose"]), "this project has no jobs");
+    assert_eq!(bank.ask(&["submit", "--detach"]).stdout, "2\n");
+    let shown = shop.ask(&["report"]);
+    assert!(shown.status == 3 && shown.stdout.contains("Job 1 is still running"), "{}", shown.stdout);
+}
+
+#[test]
 fn the_settings_file_can_name_the_coordinator() {
     let cluster = Cluster::bare(&[]);
     let settings = format!("coordinator = \"{}\"\nrequire = \"gpu\"\nsetup = \"true\"", cluster.url());

@@ -69,19 +69,24 @@ fn the_json_has_what_the_pages_have_and_bad_requests_are_explained() {
     import(&cluster, "c1", &[("pay", Some("no answer"))], &[]);
     let ranking = ask("GET /api/v1/tests", "").json(200);
     assert_eq!(
-        (&ranking["schema"], &ranking["all_tests"], &ranking["verdicts"]),
+        (&ranking["schema"], &ranking["all_tests"], &ranking["states"]),
         (&json!(1), &json!(2), &json!({"flaky": 1}))
     );
     import(&cluster, "c2", &[("pay", None), ("sum", Some("wrong"))], &[]);
     assert_eq!(each(&ask("GET /api/v1/tests?sort=name", "").json(200)["groups"], "/tests/0/id"), ["C.pay", "C.sum"]);
     ask("POST /api/v1/settings", r#"{"stability_threshold": 0.4}"#).json(200);
-    let found = ask("GET /api/v1/tests?q=c.&verdict=&page=9", "").json(200);
+    let found = ask("GET /api/v1/tests?q=c.&state=&page=9", "").json(200);
     assert_eq!((&found["total"], &found["others"]), (&json!(1), &json!(["C.sum"])));
     let test = ask("GET /api/v1/test?id=C.pay", "").json(200);
     assert_eq!(
-        (&test["standing"]["verdict"], &test["history"]["signatures"][0]["pattern"]),
+        (&test["standing"]["state"], &test["history"]["signatures"][0]["pattern"]),
         (&json!("flaky"), &json!("no answer"))
     );
+
+    for (name, answer) in [("tests", ranking), ("test", test), ("settings", ask("GET /api/v1/settings", "").json(200))]
+    {
+        crate::surface::assert_shape(&format!("dashboard-{name}"), &answer);
+    }
 
     let matrix = "\u{feff}test;run;mode;outcome\r\na;1;original;passed\r\na;2;original;failed\r\n";
     let piped =
@@ -118,7 +123,7 @@ fn the_local_dashboard_needs_its_link_and_cancels_the_job_of_another_process() {
     let mut run = Process::start(project.run_command(&[]).env("GATE", project.beside("gate")).env("WORKER", "local"));
     let _held = gate.accept().unwrap();
 
-    let mut ui = Process::start(&mut project.flakesift(&["ui", "--listen", "127.0.0.1:0"]));
+    let mut ui = Process::start(&mut project.flakesift(&["ui", "--http", "127.0.0.1:0"]));
     let link = ui.says("http://");
     let (site, path) = link.split_once("http://").unwrap().1.split_once('/').unwrap();
     let site: SocketAddr = site.parse().unwrap();
@@ -150,4 +155,12 @@ fn a_sensitive_test_is_shown_with_its_condition_and_is_not_ranked_as_flaky() {
     let finding = &get("/api/v1/test?id=(whole+suite)").json(200)["finding"];
     assert_eq!((&finding["verdict"], &finding["cause"]), (&json!("non-flaky"), &json!("timezone")));
     assert_eq!(get("/api/v1/tests").json(200)["total"], 0);
+    for (name, path) in [("jobs", "jobs"), ("job", "jobs/1"), ("workers", "workers")] {
+        let mut answer = get(&format!("/api/v1/{path}")).json(200);
+        // These are as in a report, and vary with the run.
+        ["/summary", "/overview/rows/0/test"]
+            .iter()
+            .for_each(|part| drop(answer.pointer_mut(part).map(serde_json::Value::take)));
+        crate::surface::assert_shape(&format!("dashboard-{name}"), &answer);
+    }
 }

@@ -9,6 +9,7 @@ use crate::{
     cluster::harness::Cluster,
     project,
     project::{POLLUTED, Project},
+    surface::assert_shape,
 };
 
 /// Writes JUnit XML. `pay` reads how it behaves from a file, and as a flake fails every fourth of its turns.
@@ -92,6 +93,7 @@ fn sweep_triage_and_bisect_name_the_right_commits() {
     let index = fs::read(project.path().join(".git/index")).unwrap();
 
     let (status, swept) = ask(&project, &["sweep", &format!("{}..main", commits[0])]);
+    assert_shape("sweep", &swept);
     let pay = the(&swept, "pay");
     assert_eq!(
         changes(pay),
@@ -99,27 +101,31 @@ fn sweep_triage_and_bisect_name_the_right_commits() {
     );
     assert_eq!((status, &pay["depends_on_commit"], &the(&swept, "healthy")["p_value"]), (1, &json!(true), &json!(1.0)));
     assert_eq!(swept["commits"][3]["state"], "does-not-build");
-    let totals = ["tests", "commits", "flaky_tests", "consistently_failing_tests"].map(|name| &swept["summary"][name]);
+    let totals = ["total_tests", "total_commits", "flaky_tests", "consistently_failing_tests"]
+        .map(|name| &swept["summary"][name]);
     assert_eq!(json!([totals, swept["summary"]["levels"][0]["distinct_histories"]]), json!([[2, 6, 1, 1], "9"]));
     assert!(
         each(&pay["commits"], "/ordinary")
             .iter()
             .all(|runs| runs["passed"].as_u64().unwrap() + runs["failed"].as_u64().unwrap() == 30)
     );
+    assert_shape("history-of-a-test", &ask(&project, &["history", "pay"]).1);
     let (_, reused) = ask(&project, &["sweep", "HEAD~3..", "--reuse"]);
-    assert_eq!((&reused["runs"], &reused["summary"]["commits"]), (&json!(0), &json!(3)));
+    assert_eq!((&reused["runs"], &reused["summary"]["total_commits"]), (&json!(0), &json!(3)));
 
     for (behaviour, at, expected) in
         [("broken", broken, (1, "regression", broken)), ("flaky", mended, (0, "known-flake", flaky))]
     {
         fail_in_ci(&project, behaviour);
         let (status, triaged) = ask(&project, &["triage", "ci.xml", "--commit", at]);
+        assert_shape("triage", &triaged);
         let pay = the(&triaged, "pay");
         assert_eq!(json!([status, pay["judgement"], pay["since"]["commit"]]), json!(expected));
     }
 
     let (status, bisected) = ask(&project, &["bisect", "pay", "--good", &commits[0], "--bad", "main"]);
-    assert_eq!((status, &bisected["commits"]), (0, &json!([flaky])), "{bisected}");
+    assert_eq!((status, &bisected["likeliest"]), (0, &json!([flaky])), "{bisected}");
+    assert_shape("bisect", &bisected);
     assert!(bisected["probability"].as_f64() >= Some(0.99));
 
     assert_eq!(fs::read_to_string(project.path().join("behaviour")).unwrap(), "not committed");
@@ -143,6 +149,17 @@ fn reruns_settle_a_failure_that_has_no_history() {
 }
 
 #[test]
+fn a_sweep_of_one_test_is_reused_only_for_that_test() {
+    let (project, _) = shop(&["healthy", "healthy"]);
+    let runs = |more: &[&str]| {
+        ask(&project, &[&["sweep", "HEAD~1..", "--repeat", "3", "--reuse"], more].concat()).1["runs"].as_u64().unwrap()
+    };
+    let is_run =
+        [&["--target", "pay"][..], &["--target", "pay"], &["--target", "healthy"], &[], &[]].map(|more| runs(more) > 0);
+    assert_eq!(is_run, [true, false, true, true, false]);
+}
+
+#[test]
 fn a_sweep_runs_on_a_coordinators_workers() {
     let (project, commits) = shop(&["healthy", "healthy", "unbuilt", "broken"]);
     let cluster = Cluster::start(project, &[]);
@@ -158,7 +175,7 @@ fn a_wrong_range_or_test_is_refused_with_the_reason() {
     let cases: [(&[&str], &str); 5] = [
         (&["sweep", "HEAD..HEAD~1"], "Give the older one first"),
         (&["sweep", "nowhere..HEAD"], "git has no commit \"nowhere\""),
-        (&["sweep", "HEAD~1..", "--modes", "shuffled"], "only in their original order"),
+        (&["sweep", "HEAD~1..", "--modes", "shuffled"], "no use for --modes"),
         (&["bisect", "pay", "--good", "HEAD", "--bad", "HEAD~1"], "not swapped"),
         (&["bisect", "refund", "--good", "HEAD~1"], "matches no test at the bad commit"),
     ];
@@ -198,10 +215,10 @@ fn pytests_jobs_and_reports_meet_and_a_checkout_imports_its_own_code() {
     let victim = &ask(&project, &["history", "test_victim"]).1["tests"][0];
     let [imported, run] = [0, 1].map(|at| &victim["commits"][at]);
     assert_eq!(
-        json!([imported["revision"]["commit"], imported["revision"]["changes"], run["revision"]["branch"]]),
+        json!([imported["revision"]["commit"], imported["revision"]["uncommitted"], run["revision"]["branch"]]),
         json!([commits[1], "", "main"])
     );
-    assert_ne!(run["revision"]["changes"], "");
+    assert_ne!(run["revision"]["uncommitted"], "");
     assert_eq!(json!([victim["flaky"], victim["stability"]["score"], run["verdict"]]), json!([false, 1.0, "od"]));
     assert!(run["shuffled"]["failed"].as_u64() > Some(0) && run["probe"]["failed"].as_u64() > Some(0), "{run}");
     assert!(project.ask(&["export", "--format", "idoft"]).stdout.ends_with("tests/test_a.py::test_victim,OD-Vic,,,\n"));

@@ -22,6 +22,7 @@ fn files_folders_and_globs_are_imported_once_and_a_cut_file_not_at_all() {
         .file("cut.xml", &whole[..whole.len() - 20]);
 
     let (status, first) = ask(&project, &["import", "ci/1", "cut.xml", "--commit", "a"]);
+    crate::surface::assert_shape("import", &first);
     assert_eq!((status, each(&first["tests"], "/id")), (2, vec![&json!("C.t")]));
     assert!(first["errors"][0].as_str().unwrap().contains("cut.xml: the XML ends early, at line 1, column"), "{first}");
     for (files, duplicates) in [("ci/*", [true, false]), ("ci", [true, true])] {
@@ -64,6 +65,7 @@ fn stability_follows_the_flag_then_the_file_then_the_stored_setting() {
     assert_eq!((unstable(&project, &[]), unstable(&project, &["--all"])), (json!([]), json!([0.8])));
     assert_eq!(project.ask(&["project", "--stability-threshold", "0.9"]).status, 0);
     assert_eq!(unstable(&project, &[]), json!([0.8]));
+    crate::surface::assert_shape("history", &ask(&project, &["history"]).1);
     let project = project.file("flakesift.toml", "stability-window = 4");
     assert_eq!((unstable(&project, &[]), unstable(&project, &["--stability-window", "3"])), (json!([0.75]), json!([])));
     assert!(project.ask(&["history", "--stability-window", "21"]).stderr.contains("from 1 to 20"));
@@ -126,6 +128,7 @@ fn exports_keep_users_text_as_text() {
     assert_eq!(rows[1], [&start[..], &["passed", "", "", ""]].concat());
     let lines: Vec<Value> =
         export(&["--format", "jsonl"]).lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    crate::surface::assert_shape("export", &lines[0]);
     assert_eq!((lines.len(), &lines[0]["message"]), (2, &json!(formula)));
     assert_eq!(export(&["--format", "idoft"]).lines().nth(1), Some(",abc,.,'@t,UD,,,"));
     assert_eq!(export(&["--sample", "5"]).lines().count(), 3);

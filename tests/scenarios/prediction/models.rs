@@ -49,6 +49,7 @@ fn a_model_ranks_new_tests_and_its_shap_values_add_up_to_each_risk() {
         let model = ask(&project, &format!("model train all.csv --model -{recipe}"));
         fs::write(project.path().join("model.json"), model.to_string()).unwrap();
         let answer = ask(&project, "predict --model model.json --features new.csv --html page.html --json -");
+        crate::surface::assert_shape("predict", &answer);
         let tests = answer["tests"].as_array().unwrap();
         assert_eq!(tests[2]["id"], "calm", "{answer:#}");
         for (forest, (id, feature)) in [("threads", "max_threads"), ("<b>writer</b>", "write_count")].iter().enumerate()
@@ -70,7 +71,8 @@ fn a_model_ranks_new_tests_and_its_shap_values_add_up_to_each_risk() {
 #[test]
 fn evaluation_finds_a_signal_and_scores_nothing_for_noise() {
     let project = project!("learning").file("all.csv", labelled());
-    let answer = ask(&project, "model evaluate all.csv --verdict od --classifier decision-tree -j 1 --json -");
+    let answer = ask(&project, "model evaluate all.csv --predict od --classifier decision-tree -j 1 --json -");
+    crate::surface::assert_shape("model-evaluate", &answer);
     let results = answer["results"].as_array().unwrap();
     assert_eq!((results.len(), &answer["verdicts"][0]["positives"]), (36, &18.into()));
     for result in results {

@@ -48,6 +48,28 @@ fn a_crash_is_traced_to_its_test_when_xml_comes_only_at_the_end() {
 }
 
 #[test]
+fn a_test_that_a_report_has_twice_keeps_its_failure() {
+    let script = format!(
+        r#"cases=$(sed 's|.*|<testcase name="&"/>|' "$FLAKESIFT_TESTS")
+        if grep -q b "$FLAKESIFT_TESTS"; then {SOMETIMES} || cases="$cases<testcase name='b'><error/></testcase>"; fi
+        echo "<testsuite>$cases</testsuite>" >"$FLAKESIFT_REPORT""#
+    );
+    let judged = fixture().run(&["--list-command", "echo a; echo b", "--test-command", &script]);
+    judged.assert_verdicts(2, &[("b", Verdict::Nod)]);
+}
+
+#[test]
+fn a_module_that_a_report_could_not_load_is_no_test() {
+    let cases = "<testcase classname='a' name='größe'/><testcase classname='' name='b'><error message='collection failure'/></testcase>";
+    let xml = format!("<?xml version='1.0' encoding='ISO-8859-2'?><testsuite name='pytest'>{cases}</testsuite>");
+    let latin: Vec<u8> = xml.chars().map(|letter| letter as u8).collect();
+    let judged = fixture().file("made.xml", latin).run(&["--test-command", "cp made.xml \"$FLAKESIFT_REPORT\""]);
+    judged.assert_verdicts(1, &[]);
+    assert_eq!((judged.status, &*judged.report.tests[0].id), (2, "a.größe"));
+    judged.assert_says("b failed outside any test");
+}
+
+#[test]
 fn commands_that_do_not_fit_are_refused_or_noted() {
     let with = |test| ["--list-command", "echo a; echo b", "--test-command", test];
     let fixture = fixture();

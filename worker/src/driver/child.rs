@@ -42,11 +42,7 @@ impl Ended {
 
     /// For a process that failed outside any test.
     pub fn explanation(&self) -> String {
-        let how = match &self.exit {
-            Exit::Code(code) => format!("ended with status {code}"),
-            Exit::Signal(name) | Exit::Failed(name) => format!("was killed by {name}"),
-        };
-        format!("its process {how}.\n{}", self.output).trim_end().to_owned()
+        format!("its process {}.\n{}", self.exit, self.output).trim_end().to_owned()
     }
 }
 

@@ -189,7 +189,10 @@ impl Channel {
         // SAFETY: the worker opened it for this process, which has not opened or wrapped any other yet.
         let socket = unsafe { OwnedFd::from_raw_fd(CHANNEL_FD) };
         fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-        let socket = File::from(socket);
+        Self::over(socket.into())
+    }
+
+    pub(crate) fn over(socket: File) -> Result<Self> {
         Ok(Self { from_worker: BufReader::new(socket.try_clone()?), to_worker: BufWriter::new(socket) })
     }
 

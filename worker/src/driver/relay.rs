@@ -40,7 +40,7 @@ pub struct Relay<'a> {
 }
 
 impl<'a> Relay<'a> {
-    pub(super) fn new(channel: &'a mut Channel, tests: usize) -> Self {
+    pub(crate) fn new(channel: &'a mut Channel, tests: usize) -> Self {
         Self {
             channel,
             has_ended: vec![false; tests],

@@ -1,9 +1,9 @@
 //! A runner knows one test framework. Everything else about running tests is common to all of them.
 
-mod cargo;
+pub(crate) mod cargo;
 mod command;
 mod detect;
-mod go;
+pub(crate) mod go;
 mod javascript;
 mod junit;
 mod naming;

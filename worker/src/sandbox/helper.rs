@@ -9,8 +9,8 @@ use std::{
     os::{fd::AsFd, unix::process::CommandExt},
     path::Path,
     process::{Command, Stdio},
-    sync::atomic::{AtomicI32, Ordering},
-    time::Duration,
+    sync::atomic::{AtomicBool, AtomicI32, Ordering},
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -33,9 +33,12 @@ use super::{
 
 /// Time for a hung process to print its stack.
 const LAST_WORDS: Duration = Duration::from_millis(150);
+const LONGEST_CLEAN_UP: Duration = Duration::from_secs(600);
 
 /// The command that is running, which also leads a process group.
 static RUNNING: AtomicI32 = AtomicI32::new(0);
+/// The worker's timeouts are for the tests, so the `--after-run` command has its own.
+static IS_CLEANING_UP: AtomicBool = AtomicBool::new(false);
 
 /// If this process was started as a helper, does that job and exits.
 pub fn run_if_asked() {
@@ -89,25 +92,29 @@ fn keep_from_children(descriptor: i32) {
 }
 
 fn run_with_hooks(blueprint: &Blueprint, command: &[OsString]) -> Result<Exit> {
-    let hook = |flag: &str, script: &str| {
-        if !script.is_empty() {
-            let exit = run(&["/bin/sh", "-c", script].map(OsString::from), &blueprint.folder)?;
-            ensure!(
-                matches!(exit, Exit::Code(0)),
-                "the {flag} command failed, with {}",
-                match exit {
-                    Exit::Code(code) => format!("status {code}"),
-                    Exit::Signal(text) | Exit::Failed(text) => text,
-                }
-            );
-        }
-        Ok(())
-    };
-    hook("--before-run", &blueprint.before)?;
+    run_hook("--before-run", &blueprint.before, &blueprint.folder)?;
     let exit = run(command, &blueprint.folder)?;
     signal_group(Signal::SIGKILL);
-    hook("--after-run", &blueprint.after)?;
+    if !blueprint.after.is_empty() {
+        IS_CLEANING_UP.store(true, Ordering::SeqCst);
+        std::thread::spawn(|| {
+            std::thread::sleep(LONGEST_CLEAN_UP);
+            signal_group(Signal::SIGKILL);
+        });
+        let began = Instant::now();
+        let cleaned = run_hook("--after-run", &blueprint.after, &blueprint.folder);
+        ensure!(began.elapsed() < LONGEST_CLEAN_UP, "the --after-run command did not end within ten minutes");
+        cleaned?;
+    }
     Ok(exit)
+}
+
+fn run_hook(flag: &str, script: &str, folder: &Path) -> Result<()> {
+    if !script.is_empty() {
+        let exit = run(&["/bin/sh", "-c", script].map(OsString::from), folder)?;
+        ensure!(exit == Exit::Code(0), "the {flag} command {exit}");
+    }
+    Ok(())
 }
 
 fn run(command: &[OsString], folder: &Path) -> Result<Exit> {
@@ -166,6 +173,9 @@ impl Servant {
     fn stop_command(&self) {
         self.switch.set(false);
         let running = RUNNING.load(Ordering::SeqCst);
+        if IS_CLEANING_UP.load(Ordering::SeqCst) {
+            return;
+        }
         let hung = if self.is_driver { children_of(running) } else { vec![Pid::from_raw(running)] };
         if running > 0 && self.stack_signal.is_some_and(|signal| hung.iter().any(|&pid| kill(pid, signal).is_ok())) {
             std::thread::sleep(LAST_WORDS);

@@ -343,19 +343,25 @@ impl Room {
     }
 
     /// Waits until nothing of the process is left, and removes what it wrote.
-    pub async fn clear(self, process: Process) {
+    pub async fn clear(mut self, process: Process) {
         process.finish().await;
         let tidy = move || {
-            remove_tree(&self.hidden);
-            remove_tree(&self.visible);
-            let sandbox = &self.sandbox;
-            sandbox.warm.lock().unwrap_or_else(PoisonError::into_inner).ready.extend(self.harvest);
-            sandbox
-                .copies
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .extend(self.copy.map(|copy| (self.place.slot, copy)));
+            [&mut self.hidden, &mut self.visible].into_iter().for_each(|folder| remove_tree(&std::mem::take(folder)));
+            let (sandbox, copy) = (&self.sandbox, self.copy.take().map(|copy| (self.place.slot, copy)));
+            sandbox.warm.lock().unwrap_or_else(PoisonError::into_inner).ready.extend(self.harvest.take());
+            sandbox.copies.lock().unwrap_or_else(PoisonError::into_inner).extend(copy);
         };
         tokio::task::spawn_blocking(tidy).await.ok();
+    }
+}
+
+/// The process of a run that was given up may still be dying, so its copy is not used again.
+impl Drop for Room {
+    fn drop(&mut self) {
+        if !self.hidden.as_os_str().is_empty() {
+            let copy = self.copy.as_ref().map(|copy| copy.folder().to_owned());
+            let folders = [self.hidden.clone(), self.visible.clone()].into_iter().chain(copy);
+            std::thread::spawn(move || folders.for_each(|folder| remove_tree(&folder)));
+        }
     }
 }

@@ -75,8 +75,9 @@ pub(super) fn probe(wanted: &[PathBuf], project: &Path, scratch: &Scratch) -> Re
             }
         };
         if !layers.iter().any(|layer| layer == project) {
-            support.no_overlay =
-                support.no_overlay.map(|_| "its file system, or a mount inside it, does not take an overlay".into());
+            support.no_overlay = support
+                .no_overlay
+                .map(|_| "the project's file system, or a mount inside it, does not take an overlay".into());
         } else if layers.len() > support.layers.len() {
             support = Support { in_memory, layers, no_overlay: None, ..support };
         }

@@ -53,9 +53,7 @@ pub(crate) async fn run_unconfined(
     };
     let how = match tokio::time::timeout(TIME_LIMIT, watch).await.ok().transpose()? {
         Some(Exit::Code(0)) => return Ok(None),
-        Some(Exit::Code(code)) => format!("failed, with status {code}"),
-        Some(Exit::Signal(signal)) => format!("was killed by {signal}"),
-        Some(Exit::Failed(error)) => format!("could not run: {error}"),
+        Some(exit) => exit.to_string(),
         None => "did not end within an hour".to_owned(),
     };
     tokio::time::timeout(DRAIN, output.read_to_end(&mut process.output)).await.ok();

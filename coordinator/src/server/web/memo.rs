@@ -71,7 +71,7 @@ impl<K: PartialEq, V: Send + Sync + 'static> Memo<K, V> {
                 entry.latest.send_replace(Some(made.clone()));
                 Ok(made)
             });
-            making.await.map_err(|_| Error::Stopped)?
+            making.await?
         };
         match old {
             Some(old) if is_fresh(&old) => Ok(old),

@@ -130,7 +130,7 @@ pub async fn tests(State(site): Served, Extension(visit): Visited, RawQuery(quer
     let page = site.coordinator.with_history_turn(move |store| {
         let (listed, is_stale) = (&made.value.tests, made.edition < edition);
         let ranking = rank(listed, filter.query());
-        let is_search = !filter.q.trim().is_empty() && filter.verdict.is_none() && ranking.page == ranking.pages;
+        let is_search = !filter.q.trim().is_empty() && filter.state.is_none() && ranking.page == ranking.pages;
         let others = if is_search {
             standings::others(store, &filter.project, &filter.q, listed, MOST_OTHERS)?
         } else {

@@ -106,7 +106,7 @@ impl Store {
     }
 
     /// Gives what the snapshots then show of each of those tests.
-    pub(crate) fn import_snapshots(
+    pub(crate) fn import_page_snapshots(
         &self,
         project: &str,
         runs: Vec<v1::TracedRun>,

@@ -34,6 +34,7 @@ pub(crate) struct Recorded {
     pub revision: Rc<Revision>,
     pub job: Option<u64>,
     pub place: u32,
+    pub is_partial: bool,
     unix_millis: u64,
     batch: u64,
 }
@@ -78,9 +79,18 @@ impl<'a> Reader<'a> {
         let (number, mut recordings) = (number.unwrap_or(u32::MAX), Vec::new());
         for entry in read.open_table(RECORDINGS)?.range(keys_of(number))? {
             let (key, bytes) = entry?;
-            let RecordingRecord { revision, unix_millis, job, batch } = RecordingRecord::decode(bytes.value())?;
+            let RecordingRecord { revision, unix_millis, job, batch, is_partial } =
+                RecordingRecord::decode(bytes.value())?;
             let revision = Rc::new(revision.unwrap_or_default().into());
-            recordings.push(Recorded { id: key.value() as u64, revision, job, place: 0, unix_millis, batch });
+            recordings.push(Recorded {
+                id: key.value() as u64,
+                revision,
+                job,
+                place: 0,
+                unix_millis,
+                batch,
+                is_partial,
+            });
         }
         let names = Names::read(&read.open_table(NAMES)?, number, part)?;
         let (outcomes, failures, sources) =
@@ -116,7 +126,7 @@ impl<'a> Reader<'a> {
     pub fn along(&mut self, commits: &[String]) {
         let places: HashMap<&str, u32> = commits.iter().map(String::as_str).zip(0..).collect();
         self.recordings.retain_mut(|recorded| {
-            let place = places.get(&*recorded.revision.commit).filter(|_| recorded.revision.changes.is_empty());
+            let place = places.get(&*recorded.revision.commit).filter(|_| recorded.revision.uncommitted.is_empty());
             place.inspect(|&&place| recorded.place = place).is_some()
         });
     }

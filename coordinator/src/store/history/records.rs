@@ -54,6 +54,9 @@ pub(super) struct RecordingRecord {
     /// The first recording of the same import, or else itself.
     #[prost(uint64, tag = "4")]
     pub batch: u64,
+    /// Of a job that judged only some of the suite.
+    #[prost(bool, tag = "5")]
+    pub is_partial: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -134,7 +137,7 @@ pub(super) struct FindingRecord {
     pub test: u32,
     #[prost(enumeration = "v1::Verdict", tag = "2")]
     pub verdict: i32,
-    #[prost(enumeration = "v1::Kind", tag = "3")]
+    #[prost(enumeration = "v1::OdKind", tag = "3")]
     pub kind: i32,
     #[prost(bool, tag = "4")]
     pub is_deterministic: bool,

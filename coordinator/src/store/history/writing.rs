@@ -182,7 +182,13 @@ pub(in crate::store) fn record_job(
     for block in (0..=writer.names.count() / BLOCK).filter(|_| earlier.is_some()) {
         write.open_table(OUTCOMES)?.remove(key(writer.project, block, id))?;
     }
-    let record = RecordingRecord { revision: provenance.revision.clone(), unix_millis, job: Some(job.0), batch: id };
+    let record = RecordingRecord {
+        revision: provenance.revision.clone(),
+        unix_millis,
+        job: Some(job.0),
+        batch: id,
+        is_partial: report.tests.len() < suite.len(),
+    };
     writer.add(id, &record, recording, &numbers)
 }
 
@@ -220,7 +226,12 @@ impl Store {
                 let unix_millis = recording.layers.iter().map(|layer| layer.unix_millis).min().unwrap_or(now);
                 let (revision, batch) = (import.provenance.revision.clone(), *import.batch.get_or_insert(id));
                 writer.names.write(write, writer.project)?;
-                writer.add(id, &RecordingRecord { revision, unix_millis, job: None, batch }, &recording, &numbers)?;
+                writer.add(
+                    id,
+                    &RecordingRecord { revision, unix_millis, job: None, batch, is_partial: false },
+                    &recording,
+                    &numbers,
+                )?;
             }
             Ok(Some(duplicates))
         })?;

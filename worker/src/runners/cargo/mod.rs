@@ -2,7 +2,7 @@
 
 mod arguments;
 mod build;
-mod libtest;
+pub(crate) mod libtest;
 mod naming;
 mod shuffle;
 

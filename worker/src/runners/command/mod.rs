@@ -84,14 +84,19 @@ fn spellings(case: &Case) -> [String; 4] {
 
 /// The ids of a whole suite's report. A name that comes again gets a number.
 fn numbered(cases: &[Case]) -> Vec<String> {
-    let mut taken = HashSet::new();
+    let (mut taken, mut last_copies) = (HashSet::new(), HashMap::<String, usize>::new());
     let id = |case: &Case| {
         let name = one_line(&case.dotted_name());
-        (1..)
-            .map(|copy| if copy == 1 { name.clone() } else { format!("{name} #{copy}") })
-            .find(|id| taken.insert(id.clone()))
+        let copy = last_copies.entry(name.clone()).or_default();
+        loop {
+            *copy += 1;
+            let id = if *copy == 1 { name.clone() } else { format!("{name} #{copy}") };
+            if taken.insert(id.clone()) {
+                break id;
+            }
+        }
     };
-    cases.iter().filter_map(id).collect()
+    cases.iter().map(id).collect()
 }
 
 impl Commands {
@@ -154,7 +159,10 @@ impl Commands {
         let began = Instant::now();
         let report = self.execute(&[], workbench)?;
         // The shell's statuses for a program that it cannot find or start.
-        ensure!(!matches!(report.ended.exit, Exit::Code(126 | 127)), "the test command could not be started");
+        ensure!(
+            !matches!(report.ended.exit, Exit::Code(126 | 127)),
+            "the --test-command could not be started. Check its spelling, and PATH"
+        );
         if let Some(problem) = &report.problem {
             lister.test(ONLY_MODULE, WHOLE_SUITE.into());
             lister.note(format!(
@@ -163,8 +171,32 @@ impl Commands {
             ));
         } else {
             numbered(&report.cases).into_iter().for_each(|id| lister.test(ONLY_MODULE, id));
+            if !report.outside_tests.is_empty() {
+                lister.uncollected("a part of the suite", report.outside_tests.join("\n"));
+            }
         }
         Ok(began.elapsed().as_secs_f64())
+    }
+
+    /// Each test that ran, once, with its position in the order that was asked for, if it has one.
+    fn placed<'a>(&self, assignment: &Assignment, cases: &'a [Case]) -> Vec<(Option<usize>, &'a Case)> {
+        let positions: HashMap<&str, usize> = assignment.tests().iter().map(|test| (test.id, test.position)).collect();
+        if self.list.is_none() {
+            let known = |(id, case): (String, _)| Some((Some(*positions.get(&*id)?), case));
+            return numbered(cases).into_iter().zip(cases).filter_map(known).collect();
+        }
+        let (mut placed, mut first_seen) = (Vec::<(_, &Case)>::new(), HashMap::new());
+        for case in cases {
+            let position = spellings(case).iter().find_map(|id| positions.get(&**id).copied());
+            let at = *first_seen.entry(position).or_insert(placed.len());
+            // A name comes again for a retry, or for an error in its teardown.
+            match placed.get_mut(at) {
+                None => placed.push((position, case)),
+                Some((_, known)) if case.outcome.is_failure() && !known.outcome.is_failure() => *known = case,
+                Some(_) => {}
+            }
+        }
+        placed
     }
 
     fn run_as_one_test(&self, workbench: &Workbench, relay: &mut Relay) -> Result<()> {
@@ -228,21 +260,17 @@ impl Framework for Commands {
         }
         relay.loading(assignment.hints.parse().unwrap_or(0));
         let report = self.execute(&ids, workbench)?;
-        let mut positions: HashMap<&str, usize> =
-            assignment.tests().iter().map(|test| (test.id, test.position)).collect();
-        for (case, in_whole_suite) in report.cases.iter().zip(numbered(&report.cases)) {
-            let position = match self.list {
-                Some(_) => spellings(case).iter().find_map(|id| positions.remove(&**id)),
-                None => positions.remove(&*in_whole_suite),
-            };
+        for (position, case) in self.placed(assignment, &report.cases) {
             match position {
                 Some(position) => {
                     relay.start(position);
                     relay.end(ending(case));
                 }
-                None if self.list.is_some() => relay.stray(),
-                None => {}
+                None => relay.stray(),
             }
+        }
+        if !report.outside_tests.is_empty() {
+            relay.shared_failure("The test command", report.outside_tests.join("\n"));
         }
         match (report.problem, &self.list) {
             (None, _) => {}

@@ -17,6 +17,8 @@ const MOST_BYTES: u64 = 256 << 20;
 pub struct Report {
     /// As far as it goes.
     pub cases: Vec<Case>,
+    /// Failures that are no test's, such as that of a build.
+    pub outside_tests: Vec<String>,
     /// Why it is not whole, if it is not.
     pub problem: Option<String>,
     pub ended: Ended,
@@ -36,20 +38,22 @@ impl Report {
             entry.file_type().is_file()
                 && entry.path().extension().is_some_and(|ending| ending == "xml" || ending == "tap")
         };
-        let mut cases = Vec::new();
+        let (mut cases, mut outside_tests) = (Vec::new(), Vec::new());
         let files: Vec<_> = WalkDir::new(&path).sort_by_file_name().into_iter().flatten().filter(is_report).collect();
         let read = match files.is_empty() {
             true => take_tap(&printed, &mut cases),
-            false => files.iter().try_for_each(|file| take_file(file.path(), &mut cases)),
+            false => files.iter().try_for_each(|file| take_file(file.path(), &mut cases, &mut outside_tests)),
         };
-        Ok(Self { cases, problem: read.err().map(|error| format!("{error:#}")), ended })
+        Ok(Self { cases, outside_tests, problem: read.err().map(|error| format!("{error:#}")), ended })
     }
 }
 
-fn take_file(path: &Path, cases: &mut Vec<Case>) -> Result<()> {
+fn take_file(path: &Path, cases: &mut Vec<Case>, outside_tests: &mut Vec<String>) -> Result<()> {
     let text = read_text(path)?;
     if text.trim_start().starts_with('<') {
-        cases.extend(junit::parse(&text).context("its XML cannot be read")?);
+        let (own, problems) = junit::parse(&text).context("its XML cannot be read")?;
+        cases.extend(own);
+        outside_tests.extend(problems);
         return Ok(());
     }
     let mut tap = Tap::default();

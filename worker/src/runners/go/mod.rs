@@ -1,7 +1,7 @@
 //! Go's `testing`. Each package is a module, and a test is named by its file.
 
 mod build;
-mod stream;
+pub(crate) mod stream;
 
 use std::{collections::BTreeMap, path::Path, process::Command};
 

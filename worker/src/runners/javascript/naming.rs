@@ -19,10 +19,23 @@ pub const NAMING: Naming = Naming {
 };
 
 fn skip(_: &Path, ids: &[&str]) -> Skip {
-    // A title may have a `::` of its own.
-    let pattern = |id: &&str| title_pattern(without_serial(id), "(?: |::)");
+    // A title may have a `::` of its own, or end as a namesake's id does.
+    let pattern = |id: &&str| {
+        let (own, serial) = id.split_at(without_serial(id).len());
+        let serial = if serial.is_empty() { String::new() } else { format!("(?:{serial})?") };
+        Some(title_pattern(own, "(?: |::)")? + &serial)
+    };
     Skip {
         impossible: ids.iter().filter(|id| pattern(id).is_none()).map(|&id| id.to_owned()).collect(),
         ..Skip::by(["-t".into(), format!("^(?!(?:{})$)", ids.iter().filter_map(pattern).collect::<Vec<_>>().join("|"))])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_number_at_the_end_may_be_the_titles_own() {
+        let skip = super::skip("".as_ref(), &["a.test.js::fixes #123"]);
+        assert_eq!(skip.arguments, ["-t", "^(?!(?:fixes(?: #123)?)$)"]);
     }
 }

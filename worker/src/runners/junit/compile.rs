@@ -80,5 +80,5 @@ fn compile(site: &Site, java: &Path, jars: &str, sources: &[(&str, &str)], class
         arguments.push(classes.join(name).display().to_string());
     }
     site.build(Build { program: javac, arguments, ..Build::default() })
-        .context("this version of JUnit is not supported. Use 4.8 or later")
+        .context("cannot compile flakesift's launcher. It needs JUnit 4.8 or later, and a JDK that can read those jars")
 }

@@ -134,13 +134,13 @@ impl Module {
     /// What the injected code calls the test with this id, if it is of this module.
     fn own<'a>(&self, id: &'a str) -> Option<&'a str> {
         let own = if self.name.is_empty() { id } else { id.strip_prefix(&*self.name)?.strip_prefix("::")? };
-        // A parameter's name may hold anything, but only after the class.
-        own.split(['#', '[']).next().is_some_and(|class| !class.contains("::")).then_some(own)
+        naming::split_module(own).0.is_empty().then_some(own)
     }
 
     fn selects(&self, id: &str) -> bool {
-        let whole = id.split(['[', '(']).next().unwrap_or(id).replace('#', ".");
-        let simple = id.split(['#', '$']).next().and_then(|class| class.rfind('.')).map_or(0, |dot| dot + 1);
+        let bare = id.split(['[', '(']).next().unwrap_or(id);
+        let whole = bare.replace('#', ".");
+        let simple = bare.split(['#', '$']).next().and_then(|class| class.rfind('.')).map_or(0, |dot| dot + 1);
         let matches = |pattern: &String| {
             let name = if pattern.starts_with(char::is_uppercase) { &whole[simple..] } else { &whole };
             ["", ".*", "$*"].iter().any(|rest| WildMatch::new(&format!("{pattern}{rest}")).matches(name))
@@ -247,5 +247,20 @@ mod tests {
         };
         assert!(["com.acme", "CartTest", "*Test", "com.*.CartTest$Empty.total", "*.tot*"].into_iter().all(selects));
         assert!(!["com.ac", "Cart", "acme", "*.other"].into_iter().any(selects));
+        let runner = Module { included: vec!["RunTest".into()], ..Module::default() };
+        assert!(!runner.selects("acme.OtherTest/Checkout (v1.2)#pay"));
+    }
+
+    #[test]
+    fn a_test_belongs_to_one_module_whatever_its_name_has() {
+        let modules = ["", "[it]", "app", "app[it]"].map(|name| Module { name: name.into(), ..Module::default() });
+        for (at, start) in ["", "[it]::", "app::", "app[it]::"].into_iter().enumerate() {
+            for own in ["a.B#c[x::y]", "a.B[x::y]#c", "a.B[x::y]"] {
+                let id = format!("{start}{own}");
+                let owners: Vec<_> =
+                    (0..).zip(&modules).filter_map(|(at, module)| Some((at, module.own(&id)?))).collect();
+                assert_eq!(owners, [(at, own)], "{id}");
+            }
+        }
     }
 }

@@ -3,14 +3,20 @@
 use std::path::Path;
 
 use super::BUILD_FILES;
-use crate::runners::naming::{Changes, Naming, Skip};
+use crate::runners::naming::{Changes, Naming, Skip, file_of};
 
 pub const NAMING: Naming = Naming { is_changed, skip, also_skips: |skipped, other| parts(skipped).1 == parts(other).1 };
 
-/// The module, and the class and method without any parameters.
+/// A module may end in a qualifier in brackets. A parameter's name may hold anything, but only after the class.
+pub(super) fn split_module(id: &str) -> (&str, &str) {
+    let is_module = |start: &str| !start.contains(['#', '(']) && (!start.contains('[') || start.ends_with(']'));
+    id.split_once("::").filter(|(start, _)| is_module(start)).unwrap_or(("", id))
+}
+
+/// The module's folder, and the class and method without any parameters.
 fn parts(id: &str) -> (&str, (&str, &str)) {
-    let bare = id.split(['[', '(']).next().unwrap_or(id);
-    let (module, own) = bare.split_once("::").unwrap_or(("", bare));
+    let (module, own) = split_module(id);
+    let (module, own) = (file_of(module), own.split(['[', '(']).next().unwrap_or(own));
     let (class, method) = own.split_once('#').unwrap_or((own, "*"));
     // A suite's class comes before that of its member.
     (module, (class.rsplit('/').next().unwrap_or(class), method))
@@ -50,7 +56,9 @@ mod tests {
     fn a_test_is_in_the_file_of_its_outer_class_in_its_module() {
         let changes = Changes { project: Path::new(""), files: ["shop/src/test/java/acme/CartTest.java"].into() };
         let is_changed = |id| is_changed(id, &changes);
-        assert!(["shop::acme.CartTest#total", "shop::acme.CartTest$Empty#named[a::b.c]"].into_iter().all(is_changed));
+        assert!(
+            ["shop[it]::acme.CartTest#total", "shop::acme.CartTest$Empty#named[a::b.c]"].into_iter().all(is_changed)
+        );
         assert!(!["bank::acme.CartTest#total", "shop::acme.OldCartTest#total"].into_iter().any(is_changed));
     }
 }

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Habits, Kind, Runner, Site,
     naming::file_of,
-    node::{Installed, config_option, escaped, package_json, scripted, sign},
+    node::{Installed, config_option, package_json, scripted, sign},
     shell_line,
 };
 use crate::{
@@ -124,8 +124,7 @@ impl Playwright {
 
 fn file_filters(tests: &[Asked]) -> Vec<String> {
     let files: std::collections::BTreeSet<&str> = tests.iter().map(|test| file_of(test.id)).collect();
-    let filter = |file: &&str| escaped(file.trim_start_matches("../"));
-    files.iter().filter(|_| files.len() <= MOST_NAMED_FILES).map(filter).collect()
+    files.iter().filter(|_| files.len() <= MOST_NAMED_FILES).copied().map(naming::file_filter).collect()
 }
 
 impl Framework for Playwright {

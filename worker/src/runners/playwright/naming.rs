@@ -36,11 +36,16 @@ fn skip(_: &Path, ids: &[&str]) -> Skip {
     Skip::by(["--grep-invert".into(), ids.iter().map(|id| whole_title(id)).collect::<Vec<_>>().join("|")])
 }
 
+/// Playwright takes it for a regular expression. A dot that matches more does no harm, and is easier to read.
+pub fn file_filter(file: &str) -> String {
+    escaped(file.trim_start_matches("../")).replace(r"\.", ".")
+}
+
 /// The arguments that run these tests, and as a rule no others.
 pub fn only(tests: &[Asked]) -> Option<Vec<String>> {
     let files: BTreeSet<&str> = tests.iter().map(|test| file_of(test.id)).collect();
     let projects: BTreeSet<&str> = tests.iter().filter_map(|test| project_of(test.id)).collect();
     let titles = tests.iter().map(|test| title_pattern(test.id, " ")).collect::<Option<Vec<_>>>()?.join("|");
-    let filters = files.into_iter().map(str::to_owned).chain(["-g".into(), format!(" ({titles})( @|$)")]);
+    let filters = files.into_iter().map(file_filter).chain(["-g".into(), format!(" ({titles})( @|$)")]);
     Some(filters.chain(projects.into_iter().map(|project| format!("--project={project}"))).collect())
 }

@@ -76,14 +76,14 @@ class Tree {
     this.tests = new Map();
     /** @type {Set<Node>} */
     this.ended = new Set();
-    this.name(top, module, [], new Set());
+    this.name(top, module, [], new Map());
   }
 
   /**
    * @param {Node} block
    * @param {string} path
    * @param {string[]} groups
-   * @param {Set<string>} taken
+   * @param {Map<string, number>} taken the ids so far, each with the last number that a namesake got
    */
   name(block, path, groups, taken) {
     this.childrenOf(block)?.forEach((child, index) => {
@@ -93,10 +93,12 @@ class Tree {
         return;
       }
       let id = title;
-      for (let copy = 2; taken.has(id); copy++) {
+      while (taken.has(id)) {
+        const copy = (taken.get(title) ?? 1) + 1;
+        taken.set(title, copy);
         id = `${title} #${copy}`;
       }
-      taken.add(id);
+      taken.set(id, 1);
       this.tests.set(child, { id, groups });
     });
   }

@@ -1,0 +1,53 @@
+//! The job that a command's flags and the project's settings ask for.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use flakesift_proto::v1::{JobSpec, Project};
+
+use crate::{arguments::Run, delivery::Delivery, git::Repository, output, settings::Settings};
+
+/// A project, and its settings with the flags over them.
+pub struct Request {
+    pub project: PathBuf,
+    pub settings: Settings,
+}
+
+impl Request {
+    pub fn new(dir: &Path, flags: &Settings) -> Result<Self> {
+        let project =
+            dir.canonicalize().with_context(|| format!("cannot open the project folder {}", dir.display()))?;
+        if !project.is_dir() {
+            bail!(
+                "{0} is not a folder. To run only that file, pass it to the test framework: flakesift run -- {0}",
+                dir.display()
+            );
+        }
+        let settings = flags.clone().relative_to(&std::env::current_dir()?).or(Settings::of_project(&project)?);
+        Ok(Self { project, settings })
+    }
+}
+
+impl Run {
+    pub fn delivery(&self, Request { project, settings }: &Request) -> Result<Delivery> {
+        let files = self.files.clone().or(settings.files());
+        Delivery::new(project, settings.json.clone(), files, settings.fail_on.clone(), self.honouring)
+    }
+
+    /// `local` has the projects of a local store.
+    pub fn job_spec(&self, Request { project, settings }: &Request, local: &[Project]) -> Result<JobSpec> {
+        let base = self.changed_since.as_ref().or(settings.changed_since.as_ref());
+        let change = base.map(|base| Repository::of(project)?.change_since(base).context("cannot use --changed-since"));
+        Ok(JobSpec {
+            change: change.transpose()?,
+            provenance: Some(self.stamp.of_job(settings.project.as_deref(), project, local)?),
+            ..settings.job_spec(project)?
+        })
+    }
+}
+
+pub fn remark_on_resumed_settings(flags: &Settings) {
+    if flags.defines_a_job() {
+        output::remark("A resumed job keeps its own settings. Only -j, --max-runs, --budget and the output's apply.");
+    }
+}
