@@ -35,6 +35,12 @@ impl FromStr for Span {
     }
 }
 
+impl std::fmt::Display for Span {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        humantime::format_duration(self.0).fmt(out)
+    }
+}
+
 impl TryFrom<toml::Value> for Span {
     type Error = &'static str;
 

@@ -40,7 +40,7 @@ pub struct Arguments {
     http: Option<SocketAddr>,
 
     /// How long a silent worker keeps its runs
-    #[arg(long, value_name = "DURATION", default_value = "30s")]
+    #[arg(long, value_name = "DURATION", default_value_t = Span(Config::LEASE))]
     lease: Span,
 
     /// At SIGTERM, how long to wait for the runs that are going

@@ -32,12 +32,12 @@ pub struct Replay {
     pub private_network: bool,
     pub test_timeout_millis: Option<u64>,
     pub project_dir: String,
-    pub runner: String,
-    pub runner_args: Vec<String>,
+    pub(crate) runner: String,
+    pub(crate) runner_args: Vec<String>,
     pub runner_options: BTreeMap<String, String>,
-    pub shared_paths: Vec<String>,
-    pub before_run: String,
-    pub after_run: String,
+    pub(crate) shared_paths: Vec<String>,
+    pub(crate) before_run: String,
+    pub(crate) after_run: String,
     /// The names of the job's variables. Their values may be secret.
     #[serde(default)]
     pub env: Vec<String>,

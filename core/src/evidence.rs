@@ -13,7 +13,7 @@ pub const BASE_ODDS: f64 = 1000.0;
 pub const MAX_PAIRS: u32 = 100;
 
 /// The Bayes factor of two failure rates against one, with Jeffreys priors, as a natural logarithm.
-pub fn ln_bayes_factor(first: Tally, second: Tally) -> f64 {
+pub(crate) fn ln_bayes_factor(first: Tally, second: Tally) -> f64 {
     let ln_marginal = |tally: Tally| {
         ln_beta(f64::from(tally.failed) + 0.5, f64::from(tally.passed) + 0.5) - std::f64::consts::PI.ln()
     };
@@ -21,7 +21,7 @@ pub fn ln_bayes_factor(first: Tally, second: Tally) -> f64 {
 }
 
 /// Fisher's exact test, one-sided: the chance of `first` failing this much more than `second` if both have one rate.
-pub fn exact_p_value(first: Tally, second: Tally) -> f64 {
+pub(crate) fn exact_p_value(first: Tally, second: Tally) -> f64 {
     let table = [first.failed, first.passed, second.failed, second.passed].map(u64::from);
     fishers_exact(&table, Alternative::Greater).unwrap_or(1.0)
 }
@@ -48,7 +48,7 @@ impl Comparison {
         Self { wanted, odds, treatment: Tally::default(), control: Tally::default() }
     }
 
-    pub fn add_pair(&mut self, treatment: Side, control: Side) {
+    pub(crate) fn add_pair(&mut self, treatment: Side, control: Side) {
         self.treatment.record(treatment);
         self.control.record(control);
     }
@@ -65,7 +65,7 @@ impl Comparison {
     }
 
     /// Whether the treatment always gave the wanted outcome and the control never did.
-    pub fn is_deterministic(&self) -> bool {
+    pub(crate) fn is_deterministic(&self) -> bool {
         self.treatment.count(self.wanted.opposite()) == 0 && self.control.count(self.wanted) == 0
     }
 

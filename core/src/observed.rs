@@ -18,7 +18,7 @@ use crate::{
     suite::MAX_TESTS,
 };
 
-pub const MAX_RUNS: usize = 1_000_000;
+pub(crate) const MAX_RUNS: usize = 1_000_000;
 /// Positions are kept for this many runs, and this many outcomes in all. The rest still count by mode.
 const POSITIONED_RUNS: usize = 400;
 const POSITIONED_OUTCOMES: usize = 20_000_000;

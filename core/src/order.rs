@@ -122,7 +122,7 @@ pub enum Order {
 }
 
 impl Order {
-    pub fn whole(draw: Draw, suite: &Suite) -> Self {
+    pub(crate) fn whole(draw: Draw, suite: &Suite) -> Self {
         Self::Drawn { draw, from: 0, to: suite.len() as u32 }
     }
 

@@ -22,8 +22,7 @@ impl Status {
     }
 
     /// Whether this counts as a pass or as a failure. Skips and tests that did not run are neither.
-    #[doc(hidden)]
-    pub fn side(self) -> Option<Side> {
+    pub(crate) fn side(self) -> Option<Side> {
         match self {
             Self::Passed => Some(Side::Pass),
             Self::Failed | Self::Panicked | Self::TimedOut | Self::Crashed => Some(Side::Fail),
@@ -40,7 +39,7 @@ pub enum Side {
 }
 
 impl Side {
-    pub fn opposite(self) -> Self {
+    pub(crate) fn opposite(self) -> Self {
         match self {
             Self::Pass => Self::Fail,
             Self::Fail => Self::Pass,
@@ -114,7 +113,7 @@ impl Tally {
         }
     }
 
-    pub fn count(self, side: Side) -> u32 {
+    pub(crate) fn count(self, side: Side) -> u32 {
         match side {
             Side::Pass => self.passed,
             Side::Fail => self.failed,

@@ -84,11 +84,11 @@ impl Policy {
         zeros.iter().find(|(_, zero)| *zero).map_or(Ok(()), |(name, _)| Err(InvalidPolicy::Zero(name)))
     }
 
-    pub fn allows(&self, mode: Mode) -> bool {
+    pub(crate) fn allows(&self, mode: Mode) -> bool {
         self.modes.is_empty() || self.modes.contains(&mode)
     }
 
-    pub fn passes_needed(&self) -> u32 {
+    pub(crate) fn passes_needed(&self) -> u32 {
         self.repeats.unwrap_or_else(|| self.prior.passes_needed(self.confidence))
     }
 }

@@ -108,7 +108,7 @@ impl Provocation {
     }
 
     /// Whether variables before the framework's own command can bring it about.
-    pub fn can_be_typed(self) -> bool {
+    pub(crate) fn can_be_typed(self) -> bool {
         matches!(self.cause(), Cause::Timezone | Cause::Locale)
     }
 

@@ -56,7 +56,7 @@ pub enum Load {
 }
 
 impl Load {
-    pub const OWN: Self = Self::Modules(Vec::new());
+    pub(crate) const OWN: Self = Self::Modules(Vec::new());
 
     /// The modules that a run of `tests` loads, in order.
     pub fn modules(&self, suite: &Suite, tests: &[TestIx]) -> Vec<ModuleIx> {
@@ -140,7 +140,7 @@ impl Twist {
     }
 
     /// What a test's timeout is multiplied by.
-    pub fn slowdown(&self) -> u32 {
+    pub(crate) fn slowdown(&self) -> u32 {
         if *self == Self::Patient { 6 } else { self.provocation().map_or(1, Provocation::slowdown) }
     }
 }

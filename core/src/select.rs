@@ -32,11 +32,11 @@ pub struct Question {
     /// The tests to judge, in their original order.
     pub targets: Vec<TestIx>,
     /// Other tests, which are watched for being their victims, and judged only if they fail. In the same order.
-    pub bystanders: Vec<TestIx>,
+    pub(crate) bystanders: Vec<TestIx>,
     /// An order to try first. May be empty.
     pub order: Vec<TestIx>,
     /// The tests to settle first. May be empty.
-    pub riskiest: Vec<TestIx>,
+    pub(crate) riskiest: Vec<TestIx>,
     pub notes: Vec<String>,
 }
 

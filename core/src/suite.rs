@@ -199,7 +199,7 @@ impl Suite {
         self.abilities.reordering == Reordering::Fixed
     }
 
-    pub fn pin_of(&self, test: TestIx) -> Option<&Pin> {
+    pub(crate) fn pin_of(&self, test: TestIx) -> Option<&Pin> {
         self.pin_of[test.index()].map(|pin| &self.pins[pin as usize])
     }
 

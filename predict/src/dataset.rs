@@ -10,7 +10,7 @@ use flakesift_core::{
 use crate::recipe::Target;
 
 /// One for each of the ten folds. It also leaves SMOTE its five neighbours.
-pub const FEWEST_OF_A_KIND: usize = 10;
+pub(crate) const FEWEST_OF_A_KIND: usize = 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Example {
@@ -72,11 +72,11 @@ impl Dataset {
         self.examples.len()
     }
 
-    pub fn projects(&self) -> usize {
+    pub(crate) fn projects(&self) -> usize {
         self.by_project(Target::Od).len()
     }
 
-    pub fn positives(&self, target: Target) -> usize {
+    pub(crate) fn positives(&self, target: Target) -> usize {
         self.examples.iter().filter(|example| example.is(target)).count()
     }
 
@@ -101,7 +101,7 @@ impl Dataset {
     }
 
     /// Why it cannot be scored by leaving out one project at a time.
-    pub fn refusal_by_project(&self, target: Target) -> Option<String> {
+    pub(crate) fn refusal_by_project(&self, target: Target) -> Option<String> {
         let (all, projects) = (self.counts(target), self.by_project(target));
         if projects.len() < 2 {
             return Some("That takes two projects. Give a file for each, or a `project` column".into());

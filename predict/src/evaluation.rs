@@ -6,8 +6,8 @@ use crate::recipe::{Recipe, Target};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Evaluation {
-    pub schema: u32,
-    pub seed: String,
+    pub(crate) schema: u32,
+    pub(crate) seed: String,
     pub total_tests: usize,
     pub total_projects: usize,
     pub notes: Vec<String>,
@@ -36,9 +36,9 @@ pub struct Scored {
 /// Over the predictions of all folds together.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Scores {
-    pub true_positives: usize,
-    pub false_positives: usize,
-    pub false_negatives: usize,
+    pub(crate) true_positives: usize,
+    pub(crate) false_positives: usize,
+    pub(crate) false_negatives: usize,
     /// None if no test was predicted to be a positive.
     pub precision: Option<f64>,
     pub recall: f64,

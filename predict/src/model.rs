@@ -99,7 +99,7 @@ impl Forest {
     }
 
     /// From 0 to 1. Balancing inflates it, so it ranks tests and is no probability.
-    pub fn risk(&self, features: &Features) -> f64 {
+    pub(crate) fn risk(&self, features: &Features) -> f64 {
         let Fit { fill, center, scale, components, trees, .. } = &self.fit;
         let standard =
             |(at, &feature): (usize, &Feature)| (features[feature].unwrap_or(fill[at]) - center[at]) / scale[at];

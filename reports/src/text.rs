@@ -147,7 +147,7 @@ impl<R: Read> Read for Text<R> {
 }
 
 /// UTF-8, or else what Windows saves.
-pub fn decode(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+pub(crate) fn decode(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
     std::str::from_utf8(bytes).map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0, Into::into)
 }
 

@@ -122,18 +122,18 @@ impl Executor {
     }
 
     /// The platform, the toolchain and the kind of sandbox.
-    pub fn fingerprint(&self) -> String {
+    pub(crate) fn fingerprint(&self) -> String {
         let sandbox = if self.isolation().overlay { "overlays" } else { "copies" };
         format!("{} {}, {}, in {sandbox}", std::env::consts::OS, std::env::consts::ARCH, self.runner.describe())
     }
 
     /// The most isolation that this machine offers.
-    pub fn isolation(&self) -> Isolation {
+    pub(crate) fn isolation(&self) -> Isolation {
         self.sandbox.offers()
     }
 
     /// `changed_files` are those of the change that the job is about.
-    pub async fn list(&self, slot: u32, changed_files: &[String]) -> Result<Listing, Trouble> {
+    pub(crate) async fn list(&self, slot: u32, changed_files: &[String]) -> Result<Listing, Trouble> {
         let Isolation { overlay, private_network } = self.isolation();
         let place =
             Place { slot, run: 0, isolation: Isolation { overlay, private_network: false }, loads_everything: true };

@@ -15,7 +15,7 @@ const ODDS: f64 = 10.0;
 const MOST_BLOCKS: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Health {
+pub(crate) enum Health {
     Healthy,
     Flaky,
     Broken,
@@ -28,7 +28,7 @@ pub struct Stretch {
 }
 
 impl Stretch {
-    pub fn health(&self) -> Health {
+    pub(crate) fn health(&self) -> Health {
         match self.tally {
             Tally { failed: 0, .. } => Health::Healthy,
             Tally { passed: 0, .. } => Health::Broken,
@@ -81,7 +81,7 @@ fn tally(row: &[u32]) -> Tally {
 }
 
 /// The likeliest split of a [`table`], which is one of this many that are being searched.
-pub fn stretches(table: &[Vec<u32>], searched: usize) -> Vec<Stretch> {
+pub(crate) fn stretches(table: &[Vec<u32>], searched: usize) -> Vec<Stretch> {
     // No change is inside a series of commits without a failure.
     let blocks = table.chunk_by(|a, b| tally(a).failed + tally(b).failed == 0);
     let columns = table.first().map_or(1, Vec::len);

@@ -24,7 +24,7 @@ pub enum Method {
 }
 
 /// Two-sided. `rows` are equally long. Drawing goes on until it could tell a p-value below `resolution`.
-pub fn p_value(rows: &[Vec<u32>], resolution: f64, seed: u64) -> (f64, Method) {
+pub(crate) fn p_value(rows: &[Vec<u32>], resolution: f64, seed: u64) -> (f64, Method) {
     let table = Table::new(rows);
     if table.rows.len() < 2 || table.columns.len() < 2 {
         return (1.0, Method::Exact);

@@ -68,7 +68,7 @@ impl Fault {
     }
 
     /// Some reports tell of a failed attempt, and not how it failed.
-    pub fn is_blank(&self) -> bool {
+    pub(crate) fn is_blank(&self) -> bool {
         self.raw.error_type.is_empty() && self.raw.message.is_empty()
     }
 }
@@ -85,7 +85,7 @@ pub struct Entry {
 
 impl Entry {
     /// Its pass or failure, unless its order was deliberately changed.
-    pub fn ordinary_side(&self) -> Option<Side> {
+    pub(crate) fn ordinary_side(&self) -> Option<Side> {
         self.status.side().filter(|_| self.occasion.mode == Mode::Original)
     }
 }
@@ -208,7 +208,7 @@ impl<'a> AtCommit<'a> {
         self.0[0].occasion.place
     }
 
-    pub fn ordinary(self) -> impl DoubleEndedIterator<Item = &'a Entry> + Clone {
+    pub(crate) fn ordinary(self) -> impl DoubleEndedIterator<Item = &'a Entry> + Clone {
         self.0.iter().filter(|entry| entry.ordinary_side().is_some())
     }
 

@@ -77,11 +77,11 @@ pub struct Standing {
 /// The confidence at which passes show that a test is healthy again, given the low end of its former interval.
 ///
 /// Passing 71 runs says little of a test that failed once in 71.
-pub fn confidence_of_recovery(former_lower: f64) -> f64 {
+pub(crate) fn confidence_of_recovery(former_lower: f64) -> f64 {
     (1000.0 - (former_lower.clamp(0.01, 0.05) * 1000.0).floor()) / 1000.0
 }
 
-pub fn shows_recovery(former_lower: f64, passed: u32) -> bool {
+pub(crate) fn shows_recovery(former_lower: f64, passed: u32) -> bool {
     Prior::UNIFORM.posterior(Tally { passed, failed: 0 }).confidence() >= confidence_of_recovery(former_lower)
 }
 

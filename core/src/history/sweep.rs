@@ -70,7 +70,7 @@ impl RunsByCommit {
 pub struct Totals {
     pub tests: u64,
     /// Those with a failure.
-    pub failing_tests: u64,
+    pub(crate) failing_tests: u64,
     test_commits: u64,
     places: BTreeSet<u32>,
     /// In the order of [`Level::ALL`].

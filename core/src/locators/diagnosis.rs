@@ -39,7 +39,7 @@ pub struct Evidence<'a> {
 pub struct Diagnosis {
     pub finding: LocatorFinding,
     /// The sturdiest first. Empty unless the finding raises the flag.
-    pub options: Vec<Replacement>,
+    pub(crate) options: Vec<Replacement>,
 }
 
 /// What one failing page shows.
@@ -51,7 +51,7 @@ struct Sign {
 }
 
 /// The failing snapshots of each locator, the commonest first.
-pub fn by_locator<'a>(failing: impl IntoIterator<Item = &'a Snapshot>) -> Vec<Vec<&'a Snapshot>> {
+pub(crate) fn by_locator<'a>(failing: impl IntoIterator<Item = &'a Snapshot>) -> Vec<Vec<&'a Snapshot>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     failing.into_iter().for_each(|snapshot| groups.entry(&snapshot.locator).or_default().push(snapshot));
     let mut groups: Vec<_> = groups.into_values().collect();

@@ -51,13 +51,13 @@ pub struct Dispatch {
     /// For each test.
     pub timeout: Duration,
     /// How long it should take, once its tests have been measured.
-    pub expected: Option<Duration>,
-    pub placement: Placement,
+    pub(crate) expected: Option<Duration>,
+    pub(crate) placement: Placement,
 }
 
 /// The workers that a run should go to, by name. If there are none of those, it goes to any.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Placement {
+pub(crate) enum Placement {
     #[default]
     Anywhere,
     On(Vec<String>),
@@ -175,7 +175,7 @@ impl Planner {
     }
 
     /// "test_a", or "40 tests, from test_a to test_z".
-    pub fn describe(&self, spec: &RunSpec) -> String {
+    pub(crate) fn describe(&self, spec: &RunSpec) -> String {
         let id = |test: &TestIx| self.suite().id(*test);
         match &self.lab.job.tests(&spec.order)[..] {
             tests @ [first, .., last] => {

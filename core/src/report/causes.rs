@@ -102,7 +102,7 @@ impl Change {
 
 impl Sensitivity {
     /// "7 of 7 runs on 29 February, against 0 of 7 without".
-    pub fn rates(&self) -> String {
+    pub(crate) fn rates(&self) -> String {
         let [with, without] = [self.with, self.without].map(|tally| format!("{} of {}", tally.failed, tally.total()));
         format!("{with} runs {}, against {without} without", clean(&self.description))
     }

@@ -86,7 +86,7 @@ pub struct Edit {
 }
 
 impl ElementState {
-    pub fn raises_flag(self) -> bool {
+    pub(crate) fn raises_flag(self) -> bool {
         matches!(self, Self::Changed | Self::Ambiguous | Self::Removed)
     }
 
@@ -106,7 +106,7 @@ impl ElementState {
 
 impl ElementChange {
     /// `id "buy" became "buy-2"`.
-    pub fn phrase(&self) -> String {
+    pub(crate) fn phrase(&self) -> String {
         let after = if self.after.is_empty() { "is gone".into() } else { format!("became \"{}\"", self.after) };
         clean(&format!("{} \"{}\" {after}", self.what, self.before))
     }
@@ -124,7 +124,7 @@ impl LocatorFinding {
 }
 
 impl Locators {
-    pub fn new(findings: Vec<LocatorFinding>) -> Self {
+    pub(crate) fn new(findings: Vec<LocatorFinding>) -> Self {
         Self { unstable: findings.iter().any(|finding| finding.element.raises_flag()), findings, heal: None }
     }
 

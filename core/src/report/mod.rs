@@ -126,7 +126,8 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub const ALL: [Self; 6] = [Self::Od, Self::Nod, Self::Broken, Self::Undecided, Self::Skipped, Self::NonFlaky];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Od, Self::Nod, Self::Broken, Self::Undecided, Self::Skipped, Self::NonFlaky];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -17,10 +17,10 @@ pub struct Filter {
     pub q: String,
     pub state: Option<Condition>,
     #[serde(skip_serializing_if = "is_usual")]
-    pub sort: Sort,
+    pub(crate) sort: Sort,
     #[serde(skip_serializing_if = "is_usual")]
-    pub reverse: bool,
-    pub page: Option<usize>,
+    pub(crate) reverse: bool,
+    pub(crate) page: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

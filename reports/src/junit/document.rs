@@ -48,18 +48,18 @@ pub(super) struct Suite {
 
 #[derive(Default)]
 pub(super) struct Case {
-    pub suite: usize,
-    pub class: String,
-    pub name: String,
-    pub file: String,
-    pub line: Option<u32>,
-    pub status: String,
-    pub seconds: Option<f64>,
+    pub(crate) suite: usize,
+    pub(crate) class: String,
+    pub(crate) name: String,
+    pub(crate) file: String,
+    pub(crate) line: Option<u32>,
+    pub(crate) status: String,
+    pub(crate) seconds: Option<f64>,
     /// The `message` of its first failure or skip, where that is short enough to be a label.
-    pub label: String,
+    pub(crate) label: String,
     /// Never none.
-    pub attempts: Vec<Outcome>,
-    pub traces: Vec<String>,
+    pub(crate) attempts: Vec<Outcome>,
+    pub(crate) traces: Vec<String>,
 }
 
 enum Open {

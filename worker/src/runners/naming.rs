@@ -4,14 +4,14 @@ use std::{collections::BTreeSet, path::Path};
 
 /// The files of a project that were added or edited, by their paths from its folder.
 pub struct Changes<'a> {
-    pub project: &'a Path,
-    pub files: BTreeSet<&'a str>,
+    pub(crate) project: &'a Path,
+    pub(crate) files: BTreeSet<&'a str>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Naming {
     /// Yes, where there is no telling.
-    pub is_changed: fn(&str, &Changes) -> bool,
+    pub(crate) is_changed: fn(&str, &Changes) -> bool,
     /// Takes the project's folder, and at least one id.
     pub skip: fn(&Path, &[&str]) -> Skip,
     /// Whether leaving out the first test leaves out the second too.
