@@ -130,7 +130,7 @@ pub struct Submit {
     pub cluster: ClusterSettings,
 
     /// Print the job's number, and do not wait for it. `flakesift watch` gives its report
-    #[arg(long, conflicts_with_all = ["json", "html", "markdown", "junit", "csv", "fail_on"], help_heading = CLUSTER)]
+    #[arg(long, help_heading = CLUSTER)]
     pub detach: bool,
 
     /// A repeat with the same key, files and settings follows the first job instead of starting another

@@ -88,6 +88,10 @@ impl Delivery {
             .map(|()| self)
     }
 
+    pub fn has_files(&self) -> bool {
+        !self.files.is_empty()
+    }
+
     pub fn needs_overview(&self) -> bool {
         self.files.iter().any(|(format, _)| *format == Format::Html)
     }

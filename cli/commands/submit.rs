@@ -55,6 +55,9 @@ pub fn submit(Submit { run, remote: remote_flags, cluster, detach, idempotency_k
             () = &mut interrupted => return Ok(Exit::Interrupted),
         };
         if detach {
+            if delivery.has_files() {
+                output::remark("A detached job writes no report here. Give those flags to `flakesift watch`.");
+            }
             output::say(&format!("To follow it: {}", location.command("watch", [&*id])));
             output::print(&format!("{id}\n"))?;
             return Ok(Exit::Success);

@@ -144,10 +144,3 @@ impl FromIterator<Provocation> for Provocations {
         Self(all.into_iter().fold(0, |bits, provocation| bits | (1 << provocation as u32)))
     }
 }
-
-/// A network that is gone gives another error than one that is unreliable, so this takes either.
-pub(crate) fn is_of_network(error_type: &str, message: &str) -> bool {
-    const WORDS: [&str; 8] = ["connect", "timeout", "timed out", "socket", "http", "dns", "resol", "network"];
-    let text = format!("{error_type} {message}").to_lowercase();
-    WORDS.iter().any(|word| text.contains(word))
-}

@@ -71,7 +71,7 @@ fn a_finding_is_reported_quarantined_skipped_and_released_once_it_is_fixed() {
     let project = project.file("test_a.py", POLLUTED.replace("state['dirty'] = True", "pass"));
     project.run(&[]);
     assert!(release(&project).contains("too few passes"));
-    project.run(&["--confidence", "0.95"]).assert_says("1 quarantined test to be healthy");
+    project.run(&["--confidence", "0.95"]).assert_says("finds 1 quarantined test healthy");
     assert!(release(&project).starts_with("released") && !read(&project, QUARANTINE).contains(VICTIM));
 }
 

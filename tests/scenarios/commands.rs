@@ -144,7 +144,6 @@ fn no_command_ignores_a_flag_or_writes_over_its_input() {
         ("features --store x", "no use for --store"),
         ("sweep a..b --no-heal", "no use for --no-heal"),
         ("sweep a..b --fail-on od", "takes flaky, nod"),
-        ("submit --detach --json x", "cannot be used with"),
         ("coordinator --store x --keep-jobs 90", "as in 90d"),
         ("classify m.csv --csv m.csv", "would overwrite"),
         ("import m.csv --json m.csv", "would overwrite"),

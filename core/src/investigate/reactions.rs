@@ -5,12 +5,14 @@ use crate::{
     evidence::Comparison,
     history::signature::Signature,
     outcome::{Failure, Side},
-    provocation::{Provocation, Provocations, is_of_network},
+    provocation::{Provocation, Provocations},
     report::{Cause, FailureCount},
 };
 
 /// Below this rate, the cause's other conditions are tried for a better command.
 const NEARLY_ALWAYS: f64 = 0.9;
+/// A network that is gone gives another error than one that is unreliable.
+const NETWORK_WORDS: [&str; 8] = ["connect", "timeout", "timed out", "socket", "http", "dns", "resol", "network"];
 
 /// A condition that is shown to make a test fail.
 pub(crate) struct Reaction {
@@ -32,8 +34,10 @@ impl Reaction {
 
     /// Whether it is the failure that the test has by itself.
     pub fn resembles(&self, own: &[FailureCount]) -> bool {
-        let is_of_network =
-            |own: &FailureCount| self.cause() == Cause::Network && is_of_network(&own.error_type, &own.message);
+        let is_of_network = |own: &FailureCount| {
+            let text = format!("{} {}", own.error_type, own.message).to_lowercase();
+            self.cause() == Cause::Network && NETWORK_WORDS.iter().any(|word| text.contains(word))
+        };
         let provoked = self.failure.as_ref().map(Signature::of).filter(|_| self.cause() != Cause::Nio);
         provoked.is_some_and(|provoked| {
             own.iter().any(|own| provoked.resembles(&Signature::of_counted(own)) || is_of_network(own))

@@ -16,8 +16,7 @@ use super::{
 };
 use crate::{
     order::{Draw, Order},
-    outcome::{Mode, Status},
-    provocation::is_of_network,
+    outcome::{Failure, Mode, Status},
     random::{Generator, Stream},
     report::counted,
     run::{Company, Isolation, Launch, Load, Purpose, RunSpec},
@@ -104,6 +103,14 @@ pub(crate) async fn establish(lab: Lab) {
 fn with_pins(lab: &Lab, order: &[TestIx]) -> Vec<TestIx> {
     let mut seen = HashSet::new();
     order.iter().flat_map(|test| lab.suite().unit_of(test)).copied().filter(|&test| seen.insert(test)).collect()
+}
+
+/// Without a network, a call fails at once. So a timeout is no sign of that.
+fn is_cut_off(Failure { error_type, message }: &Failure) -> bool {
+    const WORDS: [&str; 7] =
+        ["connect", "unreachable", "name resolution", "getaddrinfo", "unknownhost", "no such host", "fetch failed"];
+    let text = format!("{error_type} {message}").to_lowercase();
+    WORDS.iter().any(|word| text.contains(word))
 }
 
 impl Baseline {
@@ -207,9 +214,7 @@ impl Baseline {
         let cut_off = |run: &Rc<Run>| -> Vec<TestIx> {
             let state = self.lab.state();
             let held = state.held.get(&run.number).into_iter().flatten();
-            let found = held.filter(|found| {
-                found.status.is_failure() && is_of_network(&found.failure.error_type, &found.failure.message)
-            });
+            let found = held.filter(|found| found.status.is_failure() && is_cut_off(&found.failure));
             found.map(|found| run.order[found.position as usize]).collect()
         };
         let mut tests: Vec<_> = second.runs.iter().flat_map(cut_off).collect();

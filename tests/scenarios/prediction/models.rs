@@ -46,7 +46,7 @@ fn numbers<'a>(list: &'a Value, field: &'a str) -> impl Iterator<Item = f64> {
 fn a_model_ranks_new_tests_and_its_shap_values_add_up_to_each_risk() {
     let project = project!("learning").file("all.csv", labelled()).file("new.csv", UNSEEN);
     for recipe in ["", " --preprocessing pca --balancing smote-enn --classifier decision-tree"] {
-        let model = ask(&project, &format!("model train all.csv --model -{recipe}"));
+        let model = ask(&project, &format!("model train all.csv --output -{recipe}"));
         fs::write(project.path().join("model.json"), model.to_string()).unwrap();
         let answer = ask(&project, "predict --model model.json --features new.csv --html page.html --json -");
         crate::surface::assert_shape("predict", &answer);

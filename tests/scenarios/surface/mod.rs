@@ -51,6 +51,31 @@ fn the_commands_and_flags_are_as_recorded() {
 }
 
 #[test]
+fn the_docs_name_only_commands_and_flags_that_exist() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    let pages =
+        std::fs::read_dir(root.join("docs")).unwrap().map(|page| page.unwrap().path()).chain([root.join("README.md")]);
+    let text: String = pages.filter_map(|page| std::fs::read_to_string(page).ok()).collect();
+    let (commands, mut checked) = (commands(), 0);
+    let in_blocks = text.split("```sh").skip(1).flat_map(|rest| rest.split("```").next().unwrap().lines());
+    for line in in_blocks
+        .chain(text.split('`'))
+        .filter_map(|line| line.strip_prefix("flakesift "))
+        .filter(|line| !line.contains('\n'))
+    {
+        let words = shlex::split(line).unwrap();
+        let words: Vec<&str> = words.iter().map(String::as_str).take_while(|word| *word != "--").collect();
+        let is_its = |command: &&Vec<String>| command.iter().eq(words.iter().take(command.len()));
+        let command = commands.iter().rfind(is_its).unwrap_or_else(|| panic!("no command for {line:?}"));
+        let page = help(&words[..command.len()]);
+        let is_unknown = |word: &&&str| word.starts_with("--") && !page.split([' ', '\n']).any(|known| known == **word);
+        assert_eq!(words.iter().find(is_unknown), None, "{line}");
+        checked += 1;
+    }
+    assert!(checked > 30, "{checked}");
+}
+
+#[test]
 fn the_settings_are_as_recorded_and_the_reference_has_each() {
     let refusal = bare().file("flakesift.toml", "unheard-of = 1").ask(&["run"]).stderr;
     let keys: Vec<&str> = refusal.split_once("expected one of ").unwrap().1.split('`').skip(1).step_by(2).collect();
