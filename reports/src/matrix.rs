@@ -43,11 +43,15 @@ impl Form<6> for Matrix {
 
 pub fn read(mut source: impl Read) -> Result<Matrix> {
     let (start, mut matrix) = (start_of(&mut source)?, Matrix::default());
-    match (find_header::<6, Matrix>(&start), start.trim_ascii_start().first()) {
-        (_, Some(b'{')) => read_json_lines(Cursor::new(start).chain(source), &mut matrix)?,
-        (Ok(header), _) => read_rows(&start, source, &header, &mut matrix)?,
-        (_, Some(b'[')) => bail!("it is a JSON array. Put one object on each line, as `jq -c '.[]'` does"),
-        (Err(error), _) => return Err(error),
+    match start.trim_ascii_start().first() {
+        Some(b'{') => read_json_lines(Cursor::new(start).chain(source), &mut matrix)?,
+        first => match find_header::<6, Matrix>(&start) {
+            Ok(header) => read_rows(&start, source, &header, &mut matrix)?,
+            Err(_) if first == Some(&b'[') => {
+                bail!("it is a JSON array. Put one object on each line, as `jq -c '.[]'` does")
+            }
+            Err(error) => return Err(error),
+        },
     }
     ensure!(!matrix.is_empty(), "it has no outcomes");
     Ok(matrix)

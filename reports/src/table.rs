@@ -12,6 +12,7 @@ use crate::text::decode;
 
 /// The header must be within this much of the start.
 const START_BYTES: u64 = 64 << 10;
+const MOST_TITLE_LINES: usize = 200;
 const MOST_ROW_BYTES: usize = 4 << 20;
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
@@ -100,7 +101,12 @@ pub(crate) fn find_header<const N: usize, F: Form<N>>(start: &[u8]) -> Result<He
     let required: Vec<&str> = F::COLUMNS[..F::REQUIRED].iter().map(|names| names[0]).collect();
     let (mut offset, mut closest) = (0, None);
     let newline = if start.contains(&b'\n') { b'\n' } else { b'\r' };
-    for (line, text) in (1..).zip(start.split_inclusive(|&byte| byte == newline)) {
+    let lines = (1..).zip(start.split_inclusive(|&byte| byte == newline)).map(|(line, text)| {
+        offset += text.len();
+        (line, offset - text.len(), text)
+    });
+    // Making a reader takes far longer than reading a line.
+    for (line, offset, text) in lines.filter(|(.., text)| !text.trim_ascii().is_empty()).take(MOST_TITLE_LINES + 1) {
         for delimiter in DELIMITERS {
             let Some(Ok(record)) = table_reader(text, delimiter).into_byte_records().next() else { continue };
             let names: Vec<String> = record.iter().map(|name| key(&decode(name))).collect();
@@ -116,7 +122,6 @@ pub(crate) fn find_header<const N: usize, F: Form<N>>(start: &[u8]) -> Result<He
                 closest = Some((line, missing));
             }
         }
-        offset += text.len();
     }
     Err(match closest {
         Some((line, missing)) => anyhow!(
