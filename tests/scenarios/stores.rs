@@ -6,7 +6,15 @@ use flakesift_coordinator::store::{JobId, Store, StoreError};
 use flate2::read::GzDecoder;
 use serde_json::Value;
 
-use crate::project::Project;
+use crate::{history::ask, project::Project};
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stores/format-1");
+
+fn with_store(file: &str) -> Project {
+    let mut database = Vec::new();
+    std::io::copy(&mut GzDecoder::new(fs::File::open(format!("{FIXTURES}/{file}")).unwrap()), &mut database).unwrap();
+    Project::on("python3".into()).file(".flakesift/format", "1\n").file(".flakesift/store.redb", database)
+}
 
 /// Fields may have been added since.
 #[track_caller]
@@ -26,11 +34,7 @@ fn assert_holds(now: &Value, then: &Value, path: &str) {
 
 #[test]
 fn a_store_of_format_1_opens_whole() {
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stores/format-1");
-    let mut database = Vec::new();
-    std::io::copy(&mut GzDecoder::new(fs::File::open(fixture.join("store.redb.gz")).unwrap()), &mut database).unwrap();
-    let project =
-        Project::on("python3".into()).file(".flakesift/format", "1\n").file(".flakesift/store.redb", database);
+    let (fixture, project) = (Path::new(FIXTURES), with_store("store.redb.gz"));
     let report =
         |job: &str| serde_json::from_str::<Value>(&project.ask(&["report", job, "--json", "-"]).stdout).unwrap();
 
@@ -54,4 +58,27 @@ fn a_store_of_format_1_opens_whole() {
         assert!(processes > 0 && report["cost"]["runs"] == processes);
         assert_eq!(store.spec(JobId(job)).unwrap().execution.unwrap().env["CURRENCY"], "USD");
     }
+}
+
+#[test]
+fn a_history_a_replay_file_and_a_quarantine_of_format_1_open_whole() {
+    let kept = |name: &str| fs::read(format!("{FIXTURES}/shop/{name}")).unwrap();
+    let mut project = with_store("shop/store.redb.gz");
+    for name in ["suite", "trace.zip", "replay.json", "flakesift-quarantine.toml"] {
+        project = project.file(name, kept(name));
+    }
+    for (command, answer) in [(["report", "1"], "report.json"), (["history", "*"], "history.json")] {
+        assert_holds(&ask(&project, &command).1, &serde_json::from_slice(&kept(answer)).unwrap(), answer);
+    }
+    let (now, then) = (project.ask(&["export"]).stdout, String::from_utf8(kept("export.csv")).unwrap());
+    assert!(
+        now.lines().count() == then.lines().count()
+            && now.lines().zip(then.lines()).all(|(now, then)| now.starts_with(then)),
+        "{now}"
+    );
+    assert!(project.ask(&["report", "1", "--html", "-"]).stdout.contains("<svg"));
+    assert_eq!(project.ask(&["replay", "replay.json"]).status, 1);
+    // Only the stored page of a run that passed can show that.
+    let imported = ask(&project, &["import", "trace.zip", "--commit", "four"]).1;
+    assert_eq!(imported["tests"][0]["locators"]["findings"][0]["element"], "changed");
 }

@@ -35,7 +35,7 @@ fn criteria(reader: &Reader, asked: Option<v1::StabilityCriteria>) -> Result<(Cr
 }
 
 fn too_many(reader: &Reader, pattern: &str, found: &[u32]) -> Error {
-    invalid(flakesift_core::select::too_many(pattern, found.len(), &reader.names.get(found[0]).shown()))
+    invalid(flakesift_core::select::too_many(pattern, found.len(), reader.names.get(found[0]).shown()))
 }
 
 pub fn history(

@@ -80,6 +80,7 @@ impl Fixture {
         command.env_remove("RUSTC_WORKSPACE_WRAPPER").env("HOME", std::env::home_dir().unwrap());
         // These only shorten the start of each process.
         command.env("MAVEN_OPTS", "-XX:TieredStopAtLevel=1").env_remove("NODE_EXTRA_CA_CERTS");
+        command.env("NODE_COMPILE_CACHE", self.project.beside("shared/compiled"));
         command.env("TURNS", self.project.beside("shared/turns"))
     }
 
