@@ -157,7 +157,7 @@ impl Search {
         let Some(visited) = lab.visit(visit).await? else { return Ok(None) };
         let Some(job) = &visited.job else { return Ok(Some((visited, Vec::new()))) };
         self.jobs.iter_mut().for_each(|jobs| jobs.push(job.clone()));
-        let tests = answers::report(&lab.client, job)
+        let tests = answers::report(lab.client, job)
             .await?
             .tests
             .into_iter()

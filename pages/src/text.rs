@@ -55,6 +55,11 @@ pub(crate) fn split_id(id: &str) -> (&str, &str) {
     id.split_at(last.filter(|&at| at < id.len()).unwrap_or(0))
 }
 
+/// As one word of a shell's command.
+pub(crate) fn quoted(text: &str) -> String {
+    shlex::try_quote(&text.replace('\0', "")).unwrap_or_default().into_owned()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -72,9 +77,4 @@ mod tests {
             assert_eq!(split_id(&[parts.0, parts.1].concat()), parts);
         }
     }
-}
-
-/// As one word of a shell's command.
-pub(crate) fn quoted(text: &str) -> String {
-    shlex::try_quote(&text.replace('\0', "")).unwrap_or_default().into_owned()
 }
