@@ -1,5 +1,5 @@
 //! One scenario for every runner. A fixture's tests say what they are by their names, and its NOD test fails on its
-//! fifth turn only.
+//! fifth turn only. The runners whose processes are slowest to start also have a short form of it.
 
 use flakesift_core::report::{Kind, Outcomes, TestReport, Verdict};
 
@@ -20,6 +20,8 @@ struct Expected<'a> {
     notes: &'a [&'a str],
     /// The framework's own command, which is to go on after a failure.
     plain: &'a str,
+    /// The brittle test is nested in its setter's class, so that no order puts it first.
+    is_brittle_only_alone: bool,
 }
 
 fn is(test: &TestReport, role: &str) -> bool {
@@ -28,6 +30,38 @@ fn is(test: &TestReport, role: &str) -> bool {
 
 fn the<'a>(judged: &'a Judged, role: &str) -> &'a TestReport {
     judged.report.tests.iter().find(|test| is(test, role)).unwrap_or_else(|| panic!("no {role} in:\n{}", judged.text))
+}
+
+fn healthy<'a>(judged: &'a Judged, expected: &'a Expected) -> impl Iterator<Item = &'a TestReport> {
+    let with_role = ["healthy", "cleaner", "survivor"].map(|role| the(judged, role));
+    with_role.into_iter().chain(expected.awkward.iter().map(|id| judged.test(id)))
+}
+
+fn tells_of_each_test(judged: &Judged, expected: &Expected) {
+    expected.notes.iter().for_each(|note| judged.assert_says(note));
+    for test in healthy(judged, expected) {
+        let Outcomes { original, shuffled, .. } = &test.outcomes;
+        assert!(original.passed > 0 && shuffled.passed > 0 && test.outcomes.total().failed == 0, "{test:?}");
+    }
+    let [crash, hang] = expected.last_words;
+    for (role, words) in [("broken", "it is broken"), ("victim", "it is dirty"), ("crash", crash), ("hang", hang)] {
+        let failures = &the(judged, role).failures;
+        assert!(failures.iter().any(|failure| failure.message.contains(words)), "{words:?} is not in {failures:?}");
+    }
+    assert_eq!(the(judged, "hang").failures[0].error_type, "Timeout");
+}
+
+/// What is the runner's own doing shows in the original order and its reverse. Most runs go into experiments after those.
+fn follows_an_order(fixture: &Fixture, expected: &Expected) {
+    let short = ["--test-timeout", "5s", "--modes", "original,shuffled", "--max-runs", "16"];
+    let judged = fixture.run(&[&short, expected.arguments].concat());
+    assert_eq!(judged.report.tests.len(), expected.tests, "{}", judged.text);
+    tells_of_each_test(&judged, expected);
+    for (role, shows) in [("victim", true), ("brittle", !expected.is_brittle_only_alone)] {
+        let Outcomes { original, shuffled, .. } = &the(&judged, role).outcomes;
+        assert_eq!((original.passed, original.failed, shuffled.failed > 0), (2, 0, shows), "{role}:\n{}", judged.text);
+    }
+    skips_the_quarantine(fixture, &judged, expected);
 }
 
 fn conforms(fixture: &Fixture, expected: &Expected) {
@@ -47,19 +81,8 @@ fn conforms(fixture: &Fixture, expected: &Expected) {
     };
     judged.assert_verdicts(expected.tests, &roles.into_iter().flat_map(with_role).collect::<Vec<_>>());
     assert_eq!(judged.status, 1, "{}", judged.text);
-    expected.notes.iter().for_each(|note| judged.assert_says(note));
-
-    let healthy = ["healthy", "cleaner", "survivor"].map(|role| the(&judged, role));
-    for test in healthy.into_iter().chain(expected.awkward.iter().map(|id| judged.test(id))) {
-        let Outcomes { original, shuffled, isolated, .. } = &test.outcomes;
-        assert!([original, shuffled, isolated].iter().all(|mode| mode.passed > 0), "{test:?}");
-    }
-    let [crash, hang] = expected.last_words;
-    for (role, words) in [("broken", "it is broken"), ("victim", "it is dirty"), ("crash", crash), ("hang", hang)] {
-        let failures = &the(&judged, role).failures;
-        assert!(failures.iter().any(|failure| failure.message.contains(words)), "{words:?} is not in {failures:?}");
-    }
-    assert_eq!(the(&judged, "hang").failures[0].error_type, "Timeout");
+    tells_of_each_test(&judged, expected);
+    assert!(healthy(&judged, expected).all(|test| test.outcomes.isolated.passed > 0), "{}", judged.text);
 
     let dependent = [("victim", Kind::Victim, "polluter"), ("brittle", Kind::Brittle, "setter")];
     for ((role, kind, culprit), start) in dependent.into_iter().zip(expected.commands) {
@@ -116,6 +139,7 @@ fn cargo() {
         last_words: ["status 0", "did not end"],
         notes: &["The doctests of src/lib.rs are left out"],
         plain: "cargo test --features extra --workspace --no-fail-fast",
+        ..Expected::default()
     };
     conforms(&fixture.with("cargo"), &expected);
 }
@@ -141,7 +165,21 @@ fn go() {
 }
 
 #[test]
-fn junit() {
+fn command() {
+    let Some(fixture) = Fixture::needing(&["rspec"]) else { return };
+    let expected = Expected {
+        tests: 13,
+        awkward: &["spec/shop_spec.rb::Shop größe \"a\" # SKIP \\ $(c)"],
+        commands: ["replay"; 2],
+        last_words: ["status 0", "did not end"],
+        ..Expected::default()
+    };
+    conforms(&fixture.with("rspec").with_folder("example/rspec", ""), &expected);
+}
+
+type Scenario = fn(&Fixture, &Expected);
+
+fn junit(scenario: Scenario) {
     let Some(fixture) = Fixture::needing(&["mvn", "javac"]) else { return };
     let expected = Expected {
         tests: 23,
@@ -157,12 +195,13 @@ fn junit() {
         last_words: ["status 0", "ZDeadlyTest.java:13"],
         notes: &["shop.StepsTest failed outside any test"],
         plain: "mvn --batch-mode --fail-at-end test",
+        is_brittle_only_alone: true,
         ..Expected::default()
     };
-    conforms(&fixture.with("maven").with_folder("tests/fixtures/jupiter", "jupiter"), &expected);
+    scenario(&fixture.with("maven").with_folder("tests/fixtures/jupiter", "jupiter"), &expected);
 }
 
-fn javascript(tool: &str, crash: &str) {
+fn javascript(tool: &str, crash: &str, scenario: Scenario) {
     let Some(fixture) = Fixture::needing(&["node", "npm"]) else { return };
     let expected = Expected {
         tests: 14,
@@ -173,21 +212,18 @@ fn javascript(tool: &str, crash: &str) {
         plain: &format!("node_modules/.bin/{tool}"),
         ..Expected::default()
     };
-    conforms(&fixture.with("javascript").with(tool).with_node_modules(), &expected);
+    scenario(&fixture.with("javascript").with(tool).with_node_modules(), &expected);
 }
 
-#[test]
-fn jest() {
-    javascript("jest", "SIGSEGV");
+fn jest(scenario: Scenario) {
+    javascript("jest", "SIGSEGV", scenario);
 }
 
-#[test]
-fn vitest() {
-    javascript("vitest", "worker");
+fn vitest(scenario: Scenario) {
+    javascript("vitest", "worker", scenario);
 }
 
-#[test]
-fn playwright() {
+fn playwright(scenario: Scenario) {
     let Some(fixture) = Fixture::needing(&["node", "npm"]) else { return };
     let expected = Expected {
         tests: 15,
@@ -197,18 +233,24 @@ fn playwright() {
         plain: "node_modules/.bin/playwright test --retries=0 --reporter=line",
         ..Expected::default()
     };
-    conforms(&fixture.with("playwright").with_node_modules(), &expected);
+    scenario(&fixture.with("playwright").with_node_modules(), &expected);
 }
 
-#[test]
-fn command() {
-    let Some(fixture) = Fixture::needing(&["rspec"]) else { return };
-    let expected = Expected {
-        tests: 13,
-        awkward: &["spec/shop_spec.rb::Shop größe \"a\" # SKIP \\ $(c)"],
-        commands: ["replay"; 2],
-        last_words: ["status 0", "did not end"],
-        ..Expected::default()
-    };
-    conforms(&fixture.with("rspec").with_folder("example/rspec", ""), &expected);
+macro_rules! in_both_forms {
+    ($($runner:ident),*) => {$(
+        mod $runner {
+            #[test]
+            fn follows_an_order() {
+                super::$runner(super::follows_an_order);
+            }
+
+            #[test]
+            #[ignore = "takes minutes: add `-- --ignored`"]
+            fn conforms() {
+                super::$runner(super::conforms);
+            }
+        }
+    )*};
 }
+
+in_both_forms!(jest, junit, playwright, vitest);
