@@ -37,6 +37,8 @@ pub enum When {
     Forked(bool),
     Isolated(fn(Isolation) -> bool),
     Provoked(Provocation),
+    /// The same, and no other run is on the machine.
+    ProvokedInQuiet(Provocation),
     /// The clock is shifted, to whatever day.
     Shifted,
     /// A test has changed this state, and it has not been restored.
@@ -250,6 +252,9 @@ impl Process<'_> {
             When::Forked(forked) => (self.spec.launch == Launch::Forked) == *forked,
             When::Isolated(applies) => applies(self.spec.isolation),
             When::Provoked(provocation) => self.spec.twist == Some(Twist::Provoked(*provocation)),
+            When::ProvokedInQuiet(provocation) => {
+                !self.crowded && self.spec.twist == Some(Twist::Provoked(*provocation))
+            }
             When::Shifted => self.spec.provocation().is_some_and(|provocation| provocation.cause() == Cause::Clock),
             When::Changed(state) => self.changed.contains(state),
             When::Restored(state) => self.restored.contains(state),

@@ -6,7 +6,7 @@ use flakesift_core::{
     outcome::Status,
     provocation::Provocation,
     report::{Cause, Report, TestReport, Verdict},
-    run::Purpose,
+    run::{Company, Purpose},
     suite::{Abilities, TestIx},
 };
 use flakesift_sim::{
@@ -80,6 +80,16 @@ fn provoked_failures_name_a_cause_and_enter_no_score() {
         }
     }
     assert!(unprovoked(&model).all(|report| causes(&report).is_empty() && report.cost.provoked_runs == 0));
+}
+
+#[test]
+fn a_race_that_needs_an_idle_core_is_found_by_one_solo_run() {
+    let model = suite().with(3, Rule::fails(When::ProvokedInQuiet(Provocation::Switching)));
+    for Ended { report, matrix, .. } in SEEDS.map(|seed| run(&provoking(seed), &model)) {
+        assert_eq!(causes(&report), [(3, Cause::Timing)]);
+        let hunts = matrix.iter().filter(|run| matches!(run.spec.purpose, Purpose::Hunt { .. }));
+        assert_eq!(hunts.filter(|run| run.spec.company == Company::Solo).count(), 1);
+    }
 }
 
 #[test]

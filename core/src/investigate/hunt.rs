@@ -18,7 +18,7 @@ use crate::{
     },
     provocation::Provocation,
     report::{Cause, counted},
-    run::{Launch, Load, Purpose, RunSpec, Twist},
+    run::{Company, Launch, Load, Purpose, RunSpec, Twist},
     suite::TestIx,
 };
 
@@ -42,6 +42,13 @@ struct Arm {
     found: u32,
     /// For the next wave.
     runs: u32,
+}
+
+impl Arm {
+    /// A solo run leaves every other slot idle, so only the first is one.
+    fn company(&self) -> Option<Company> {
+        (self.provocation.needs_idle_cores() && self.seconds.is_empty()).then_some(Company::Solo)
+    }
 }
 
 fn median(mut values: Vec<f64>) -> f64 {
@@ -95,7 +102,7 @@ fn is_candidate(lab: &Lab, state: &State, test: TestIx, cause: Cause) -> bool {
 
 /// One wave of the conditions of one cause. Their leads are checked in turn, as the first may settle the others'.
 async fn pursue(lab: &Lab, arms: &mut [Arm]) {
-    let passes = arms.iter().map(|arm| join_all((0..arm.runs).map(|_| pass(lab, arm.provocation))));
+    let passes = arms.iter().map(|arm| join_all((0..arm.runs).map(|_| pass(lab, arm.provocation, arm.company()))));
     let passes = join_all(passes).await;
     for (arm, passes) in arms.iter_mut().zip(passes) {
         let (seconds, leads): (Vec<_>, Vec<_>) = passes.into_iter().flatten().unzip();
@@ -120,8 +127,10 @@ async fn pursue(lab: &Lab, arms: &mut [Arm]) {
 }
 
 /// Runs the candidates once in their original order. Gives its seconds and its failures, unless there are no candidates.
-async fn pass(lab: &Lab, provocation: Provocation) -> Option<(f64, Vec<Sighting>)> {
-    let (mut next, mut seconds, mut leads) = (Some(whole_pass(lab, provocation)?), 0.0, Vec::new());
+async fn pass(lab: &Lab, provocation: Provocation, company: Option<Company>) -> Option<(f64, Vec<Sighting>)> {
+    let mut whole = whole_pass(lab, provocation)?;
+    whole.company = company.unwrap_or(whole.company);
+    let (mut next, mut seconds, mut leads) = (Some(whole), 0.0, Vec::new());
     for _ in 0..MOST_REMAINDERS {
         let Some(spec) = next else { break };
         let run = lab.run(spec).await;
