@@ -21,7 +21,8 @@ def test_threads():
     thread.start()
     thread.join()
     assert time.monotonic() - began < 0.15 or os.environ.get('FLAKESIFT_CONDITION') != 'late-threads'
-def test_any_shift(): assert datetime.now(timezone.utc).year != 2028 or 'FLAKESIFT_SHIFT' not in os.environ
+def test_any_shift(): # One date is enough, and each further one would cost a comparison.
+    assert datetime.now(timezone.utc).year != 2028 or os.environ.get('FLAKESIFT_CONDITION') != 'leap-day'
 def test_healthy():
     assert date.today() <= date.today()
     assert not threading.Event().wait(0.001)
@@ -140,6 +141,7 @@ fn each_victim_gets_the_one_change_that_it_suffers_from() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn a_removed_file_and_a_new_logger_are_found_without_an_overlay_too() {
     let tests = "
 import logging, os

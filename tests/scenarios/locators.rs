@@ -58,7 +58,7 @@ fn locators<'a>(judged: &'a Judged, name: &str) -> &'a Locators {
 }
 
 #[test]
-#[ignore = "takes minutes: add `-- --ignored`"]
+#[ignore = "slow: add `-- --ignored`"]
 fn only_a_changed_element_is_healed() {
     let Some(shop) = Shop::open() else { return };
     let before = shop.source();

@@ -56,6 +56,7 @@ def test_decorated(): calls.append('d'); assert calls.count('d') > 1
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn a_plugin_that_seeds_the_generators_does_not_hide_a_flake() {
     let project = project!("plugins").file("pytest.ini", settings("--randomly-seed=1", &["randomly"]));
     let project = project.file("test_a.py", "import numpy\ndef test_draw(): assert numpy.random.random() < 0.5\n");

@@ -47,6 +47,8 @@ fn build(name: &str, base: &Path) -> PathBuf {
     if fs::read(&installed).ok() != fs::read(&requirements).ok() || !python.exists() {
         succeed(Command::new(base).args(["-m", "venv", "--clear"]).arg(&folder));
         succeed(Command::new(&python).args(["-m", "pip", "install", "--quiet", "--requirement"]).arg(&requirements));
+        // Collecting garbage among the modules that it imports is a tenth of pytest's start.
+        fs::write(format!("{}/patient.pth", site_packages(&python)), "import gc; gc.set_threshold(100_000)\n").unwrap();
         // pytest rewrites its plugins at each start, unless it has once been allowed to keep the result.
         let mut once = Command::new(&python);
         once.args(["-m", "pytest", "--help"])

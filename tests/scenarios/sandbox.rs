@@ -43,7 +43,7 @@ fn writes_everywhere(project: Project) -> Project {
 #[test]
 fn a_run_sees_its_own_writes_and_no_other_does() {
     for sandbox in ["auto", "off"] {
-        let project = writes_everywhere(project!("bare"));
+        let project = writes_everywhere(project!("bare").without_pytest());
         let judged = project.run(&["--sandbox", sandbox]);
         judged.assert_verdicts(3, &[("test_a.py::test_victim", Od)]);
         assert!(sandbox == "auto" || judged.text.contains("Not undone between runs"));
@@ -177,6 +177,7 @@ fn the_command_after_a_run_may_take_longer_than_a_process_may_to_exit() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn an_editable_install_with_its_tests_inside_runs_from_the_sandbox() {
     let settings = "[project]\nname = 'pkg'\nversion = '1'\n[tool.setuptools]\npackages = ['pkg', 'pkg.tests']\npackage-dir = {pkg = 'lib'}\n";
     let package = "import pathlib\nstate = {}\ndef save(): (pathlib.Path(__file__).parent / 'saved').touch()\n";

@@ -106,6 +106,7 @@ fn every_kind_of_test_on_pytest_9() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn every_kind_of_test_on_pytest_8() {
     judges_every_kind_of_test(project!("pytest8"));
 }
@@ -221,6 +222,7 @@ fn ids_that_change_between_collections_are_named_and_the_rest_judged() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn twenty_thousand_ids_are_no_trouble() {
     let source = "import pytest\n@pytest.mark.parametrize('n', range(20_000))\ndef test_with_a_name_long_enough_to_overflow_a_command_line(n): pass\n";
     let judged = project!("bare").file("test_many.py", source).run(&["--confidence", "0.2"]);

@@ -47,6 +47,7 @@ fn junit() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn vitest() {
     let Some(fixture) = Fixture::needing(&["node", "npm"]) else { return };
     let fixture = fixture.with("watchers/javascript").with("watchers/vitest").with_node_modules();

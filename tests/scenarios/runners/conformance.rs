@@ -245,7 +245,7 @@ macro_rules! in_both_forms {
             }
 
             #[test]
-            #[ignore = "takes minutes: add `-- --ignored`"]
+            #[ignore = "slow: add `-- --ignored`"]
             fn conforms() {
                 super::$runner(super::conforms);
             }
