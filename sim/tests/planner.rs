@@ -321,6 +321,26 @@ fn a_sandbox_that_changes_an_outcome_is_given_up() {
 }
 
 #[test]
+fn a_failure_during_the_checks_of_the_sandbox_is_not_lost() {
+    let needs_network = Rule::fails(When::Isolated(|isolation| isolation.private_network));
+    let mut model = (0..30).fold(suite().with(39, needs_network), |model, test| model.with(test, Rule::flakes(0.01)));
+    model.abilities.private_network = true;
+    let mut seen = 0;
+    for seed in SEEDS {
+        let mut job = Job::with_seed(seed);
+        let ended = job.run(&model).unwrap();
+        let checks = ended.matrix.iter().filter(|run| matches!(run.spec.purpose, Purpose::Baseline { .. }));
+        for failure in checks.filter(|run| !run.spec.isolation.private_network).flat_map(|run| &run.result.exceptions) {
+            assert_eq!(ended.report.tests[failure.position as usize].verdict, Verdict::Nod, "seed {seed}");
+            seen += 1;
+        }
+        job.policy.repeats = Some(30);
+        assert!(run(&job, &model).tests.iter().all(|test| test.verdict != Verdict::Undecided), "seed {seed}");
+    }
+    assert!(seen >= 10, "{seen}");
+}
+
+#[test]
 fn an_order_from_ci_is_checked_in_a_copy_without_a_pass_of_its_own() {
     let mut job = Job::with_seed(1);
     (job.selection.targets, job.selection.order) = (vec![id(7)], [20, 3, 7].map(id).to_vec());

@@ -31,6 +31,7 @@ const NETWORK_TRIES: usize = 6;
 const WIDE: usize = 3;
 
 /// One pass over an order: a run, and its remainders.
+#[derive(Clone)]
 struct Pass {
     runs: Vec<Rc<Run>>,
 }
@@ -71,6 +72,8 @@ struct Baseline {
     serial: Cell<u32>,
     /// A difference is checked on the worker that had the failure, or that worker could pass for the difference.
     placement: RefCell<Placement>,
+    /// Those under the conditions that are chosen in the end are evidence too.
+    checks: RefCell<Vec<(Conditions, Pass)>>,
 }
 
 pub(crate) async fn establish(lab: Lab) {
@@ -117,7 +120,14 @@ impl Baseline {
     fn new(lab: &Lab, order: Order, mode: Mode) -> Self {
         let last_target = order.tests(lab.suite(), lab.job.seed).iter().rposition(|&test| lab.job.is_target(test));
         let order = order.slice(0, last_target.map_or(order.len(), |last| last + 1));
-        Self { lab: lab.clone(), order, mode, serial: Cell::new(0), placement: RefCell::default() }
+        Self {
+            lab: lab.clone(),
+            order,
+            mode,
+            serial: Cell::new(0),
+            placement: RefCell::default(),
+            checks: RefCell::default(),
+        }
     }
 
     async fn choose_isolation(&self) -> Isolation {
@@ -182,6 +192,11 @@ impl Baseline {
         } else if chosen == private {
             self.count(&second);
         }
+        self.checks
+            .take()
+            .iter()
+            .filter(|(conditions, _)| *conditions == chosen)
+            .for_each(|(_, pass)| self.count(pass));
         chosen.isolation
     }
 
@@ -221,8 +236,7 @@ impl Baseline {
         let mut passed_with_it: HashSet<_> = first.tests(|status| status == Status::Passed).into_iter().collect();
         for tries in 1..=NETWORK_TRIES {
             let order = self.through(&tests)?;
-            let (with, without) =
-                join(self.pass(order.clone(), Mode::Probe, open), self.pass(order, Mode::Probe, private)).await;
+            let (with, without) = join(self.check(order.clone(), open), self.check(order, private)).await;
             tests.retain(|&test| without.status(test) != Status::Passed);
             passed_with_it.extend(with.tests(|status| status == Status::Passed));
             if let Some(&test) = tests.iter().find(|test| tries >= REPEATS && passed_with_it.contains(test)) {
@@ -236,7 +250,7 @@ impl Baseline {
         let copy = Conditions { isolation: Isolation { overlay: false, ..overlay.isolation }, ..overlay };
         let failed = first.tests(Status::is_failure);
         let Some(order) = self.through(&failed) else { return false };
-        let cured = self.pass(order, Mode::Probe, copy).await.better_than(first, failed);
+        let cured = self.check(order, copy).await.better_than(first, failed);
         let Some(&test) = self.recurring(cured, copy, overlay).await.first() else { return false };
         self.note(format!(
             "Runs use a plain copy of the project, because {} fails in an overlay and passes in a copy. Writes to \
@@ -250,8 +264,7 @@ impl Baseline {
     async fn recurring(&self, mut tests: Vec<TestIx>, good: Conditions, bad: Conditions) -> Vec<TestIx> {
         for _ in 0..REPEATS {
             let Some(order) = self.through(&tests) else { break };
-            let (good, bad) =
-                join(self.pass(order.clone(), Mode::Probe, good), self.pass(order, Mode::Probe, bad)).await;
+            let (good, bad) = join(self.check(order.clone(), good), self.check(order, bad)).await;
             tests = good.better_than(&bad, tests);
         }
         tests
@@ -263,6 +276,15 @@ impl Baseline {
         let last =
             self.order.tests(self.lab.suite(), self.lab.job.seed).iter().rposition(|test| tests.contains(test))?;
         Some(self.order.slice(0, last + 1))
+    }
+
+    async fn check(&self, order: Order, conditions: Conditions) -> Pass {
+        let pass = self.pass(order, Mode::Probe, conditions).await;
+        // A job that only repeats is judged by just those repeats.
+        if self.lab.job.policy.repeats.is_none() {
+            self.checks.borrow_mut().push((conditions, pass.clone()));
+        }
+        pass
     }
 
     async fn pass(&self, order: Order, mode: Mode, conditions: Conditions) -> Pass {
