@@ -252,9 +252,7 @@ impl Process<'_> {
             When::Forked(forked) => (self.spec.launch == Launch::Forked) == *forked,
             When::Isolated(applies) => applies(self.spec.isolation),
             When::Provoked(provocation) => self.spec.twist == Some(Twist::Provoked(*provocation)),
-            When::ProvokedInQuiet(provocation) => {
-                !self.crowded && self.spec.twist == Some(Twist::Provoked(*provocation))
-            }
+            When::ProvokedInQuiet(provocation) => !self.crowded && self.meets(&When::Provoked(*provocation)),
             When::Shifted => self.spec.provocation().is_some_and(|provocation| provocation.cause() == Cause::Clock),
             When::Changed(state) => self.changed.contains(state),
             When::Restored(state) => self.restored.contains(state),

@@ -46,8 +46,8 @@ struct Arm {
 
 impl Arm {
     /// A solo run leaves every other slot idle, so only the first is one.
-    fn company(&self) -> Option<Company> {
-        (self.provocation.needs_idle_cores() && self.seconds.is_empty()).then_some(Company::Solo)
+    fn runs_solo(&self) -> bool {
+        self.provocation.needs_idle_cores() && self.seconds.is_empty()
     }
 }
 
@@ -102,7 +102,7 @@ fn is_candidate(lab: &Lab, state: &State, test: TestIx, cause: Cause) -> bool {
 
 /// One wave of the conditions of one cause. Their leads are checked in turn, as the first may settle the others'.
 async fn pursue(lab: &Lab, arms: &mut [Arm]) {
-    let passes = arms.iter().map(|arm| join_all((0..arm.runs).map(|_| pass(lab, arm.provocation, arm.company()))));
+    let passes = arms.iter().map(|arm| join_all((0..arm.runs).map(|_| pass(lab, arm))));
     let passes = join_all(passes).await;
     for (arm, passes) in arms.iter_mut().zip(passes) {
         let (seconds, leads): (Vec<_>, Vec<_>) = passes.into_iter().flatten().unzip();
@@ -127,15 +127,17 @@ async fn pursue(lab: &Lab, arms: &mut [Arm]) {
 }
 
 /// Runs the candidates once in their original order. Gives its seconds and its failures, unless there are no candidates.
-async fn pass(lab: &Lab, provocation: Provocation, company: Option<Company>) -> Option<(f64, Vec<Sighting>)> {
-    let mut whole = whole_pass(lab, provocation)?;
-    whole.company = company.unwrap_or(whole.company);
+async fn pass(lab: &Lab, arm: &Arm) -> Option<(f64, Vec<Sighting>)> {
+    let mut whole = whole_pass(lab, arm.provocation)?;
+    if arm.runs_solo() {
+        whole.company = Company::Solo;
+    }
     let (mut next, mut seconds, mut leads) = (Some(whole), 0.0, Vec::new());
     for _ in 0..MOST_REMAINDERS {
         let Some(spec) = next else { break };
         let run = lab.run(spec).await;
         seconds += run.wall.as_secs_f64();
-        leads.extend(note_failures(lab, &run, provocation));
+        leads.extend(note_failures(lab, &run, arm.provocation));
         next = run.remainder(lab.suite());
     }
     Some((seconds, leads))
