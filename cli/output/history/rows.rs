@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use flakesift_core::report::SCHEMA;
 use flakesift_pages::reports::inert;
 use flakesift_proto::{v1, word};
 use serde::Serialize;
@@ -47,6 +48,7 @@ pub enum Format {
 
 #[derive(Serialize)]
 struct Row<'a> {
+    schema: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     history: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -109,6 +111,7 @@ impl Rows {
         for result in results {
             let revision = result.revision.as_ref().unwrap_or(&unknown);
             let row = Row {
+                schema: SCHEMA,
                 history: self.is_sample.then_some(result.history),
                 flaky: self.is_sample.then_some(result.flaky),
                 test: &result.test,
