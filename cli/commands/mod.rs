@@ -15,6 +15,8 @@ use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::exit::Exit;
+
 /// One thread is plenty: the tests need the cores.
 pub fn runtime() -> Result<tokio::runtime::Runtime> {
     Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
@@ -32,6 +34,17 @@ pub fn interruption() -> Result<impl Future<Output = ()>> {
             _ = hang_up.recv(), if console::user_attended_stderr() => {}
         }
     })
+}
+
+/// An [`interruption`] takes its signals for good. For a step that awaits none, this has them end the process again.
+pub fn exit_at_interruption() -> Result<()> {
+    let runtime = runtime()?;
+    let interrupted = runtime.block_on(async { interruption() })?;
+    std::thread::spawn(move || {
+        runtime.block_on(interrupted);
+        std::process::exit(Exit::Interrupted as i32)
+    });
+    Ok(())
 }
 
 /// The usual 1,024 open files are fewer than a coordinator's connections.

@@ -14,6 +14,7 @@ use super::{
     read_features, read_model,
 };
 use crate::{
+    commands::exit_at_interruption,
     exit::Exit,
     output::{self, files::Outputs, write_json},
     settings::OUT,
@@ -66,6 +67,7 @@ pub fn predict(Arguments { model, features, explain, top, csv, html, subject }: 
         Some(file) => Measured { tests: read_features(file)?, ..Measured::default() },
         None => subject.measure(&request)?,
     };
+    exit_at_interruption()?;
     let mut prediction = Prediction::new(&model, tests);
     prediction.errors.clone_from(&errors);
     let chosen = match &explain {

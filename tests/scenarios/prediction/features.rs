@@ -150,3 +150,13 @@ fn a_job_with_a_model_measures_first_and_reaches_the_same_verdicts() {
     judged.assert_verdicts(3, &[("test_a.py::test_victim", Verdict::Od)]);
     assert!(std::fs::read_to_string(project.beside("report.html")).unwrap().contains("SHAP"));
 }
+
+#[test]
+fn predict_can_be_stopped_after_it_has_measured() {
+    let stops_its_caller = "#!/bin/sh\nkill -TERM $PPID\nexec timeout 120 tail --pid=$PPID -f /dev/null\n";
+    let project = project!("bare").without_pytest().file("test_a.py", POLLUTED).file("python", stops_its_caller);
+    project.shell("chmod +x python");
+    let mut predict = project.flakesift(&["predict", "--model", MODEL, "--explain", "test_victim"]);
+    let output = predict.args(["--runner", "command", "--python", "./python"]).args(project.runner_flags()).output();
+    assert_eq!(output.as_ref().unwrap().status.code(), Some(130), "{output:?}");
+}
