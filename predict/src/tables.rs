@@ -20,6 +20,7 @@ const LARGEST: f64 = 1e30;
 const TEST: &[&str] = &["test", "testid", "testname", "nodeid", "id"];
 const PROJECT: &[&str] = &["project"];
 const VERDICT: &[&str] = &["verdict", "label"];
+const TOTAL: &[&str] = &["total", "totals", "grandtotal", "sum"];
 const NAMES: [&str; 16] = {
     let (mut names, mut at) = ([""; 16], 0);
     while at < names.len() {
@@ -113,11 +114,23 @@ impl Form<3> for VerdictRows {
 pub fn features(source: impl Read) -> Result<Vec<Example>> {
     let mut rows = FeatureRows::default();
     table::read(source, &mut rows)?;
+    if rows.0.examples.split_last().is_some_and(|(last, above)| is_total(last, above)) {
+        rows.0.examples.pop();
+    }
     ensure!(
         rows.0.examples.iter().any(|example| example.features != Features::default()),
         "it has no feature of any test. `flakesift features --csv FILE` writes them"
     );
     Ok(rows.0.examples)
+}
+
+/// A spreadsheet's row of sums, which may be rounded. A test can have that name too.
+fn is_total(last: &Example, above: &[Example]) -> bool {
+    let is_sum = |feature| {
+        let sum: f64 = above.iter().filter_map(|example| example.features[feature]).sum();
+        last.features[feature].is_none_or(|value| (value - sum).abs() <= sum / 100.0)
+    };
+    TOTAL.contains(&&*key(&last.id)) && last.verdict.is_none() && Feature::ALL.into_iter().all(is_sum)
 }
 
 /// The examples have no features.
@@ -185,6 +198,14 @@ mod tests {
         ] {
             assert_eq!(features(saved.as_bytes())?, clean, "{saved}");
         }
+        Ok(())
+    }
+
+    #[test]
+    fn a_row_of_sums_is_no_test_but_one_of_that_name_is() -> Result<()> {
+        let tests =
+            |last: &str| features(format!("test,read_count,execution_time\na,1,0.254\nb,2,1\n{last}").as_bytes());
+        assert_eq!([tests("Total,3,1.25")?.len(), tests("Total,3,")?.len(), tests("total,3,0.2")?.len()], [2, 2, 3]);
         Ok(())
     }
 
