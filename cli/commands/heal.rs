@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use flakesift_client::Client;
+use flakesift_client::{Client, Update};
 use flakesift_core::{
     report::{Edit, JobState, Locators, SCHEMA, clean},
     select::too_many,
@@ -15,6 +15,7 @@ use flakesift_core::{
 use flakesift_proto::v1::{self, JobSpec};
 use futures::TryStreamExt;
 use serde::Serialize;
+use tokio::sync::Notify;
 
 use super::{follow::follow, interruption, runtime};
 use crate::{
@@ -30,6 +31,8 @@ use crate::{
     venue::{IfMissing, Venue, project_folder},
 };
 
+/// Only its traces have the pages.
+const RUNNER: &str = "playwright";
 const OTHER_FLAGS: [&str; 8] =
     ["target", "fail_on", "no_heal", "no_leaks", "twice", "python", "test_command", "list_command"];
 
@@ -76,6 +79,7 @@ pub fn heal(Arguments { test, apply, rerun, settings: flags, stamp, cluster, rem
     let (destination, store) =
         (Destination::check(flags.json.clone())?, settings.store.clone().unwrap_or(project.join(DEFAULT_STORE)));
     let mut spec = settings.job_spec(project)?;
+    choose_runner(spec.execution.get_or_insert_default(), project)?;
     let venue =
         Venue::find(&StoreLocation { store: flags.store.clone(), remote }, &store, settings, IfMissing::Create)?;
     let (provenance, is_local) = (
@@ -99,12 +103,18 @@ pub fn heal(Arguments { test, apply, rerun, settings: flags, stamp, cluster, rem
             }
         }
         let job = client.submit(spec, is_local.then(String::new)).await?.id;
+        let cancelled = async {
+            tokio::select! {
+                () = interrupted => {}
+                () = until_several_tests(client, &job) => {}
+            }
+        };
         let report =
-            follow(client, &job, if is_local { Display::local() } else { Display::remote() }, interrupted).await?;
+            follow(client, &job, if is_local { Display::local() } else { Display::remote() }, cancelled).await?;
+        ensure!(report.tests.len() <= 1, too_many(&test, report.tests.len(), &report.tests[0].id));
         ensure!(report.state != JobState::Interrupted, Interruption);
         ensure!(report.errors.is_empty(), "{}", report.errors.join("\n"));
         let own = report.tests.first().context("no test was run")?;
-        ensure!(report.tests.len() == 1, too_many(&test, report.tests.len(), &own.id));
         Ok(Healed {
             schema: SCHEMA,
             id: own.id.clone(),
@@ -122,6 +132,39 @@ pub fn heal(Arguments { test, apply, rerun, settings: flags, stamp, cluster, rem
     }
     destination.deliver(&summary(&healed), &[], &healed)?;
     Ok(if edits.is_some() { Exit::Success } else { Exit::Undecided })
+}
+
+/// A project often has unit tests for another runner too, which is no reason to ask.
+fn choose_runner(execution: &mut v1::Execution, project: &Path) -> Result<()> {
+    if execution.runner.is_empty() {
+        ensure!(
+            flakesift_worker::has_tests_for(RUNNER, project),
+            "the healer is for Playwright Test, and {} has no sign of that. Go to the folder with its \
+             playwright.config, or give --runner {RUNNER}",
+            project.display()
+        );
+        execution.runner = RUNNER.into();
+    }
+    ensure!(
+        execution.runner == RUNNER,
+        "the healer is for Playwright Test, and the runner is {:?}. Give --runner {RUNNER}",
+        execution.runner
+    );
+    Ok(())
+}
+
+/// Only the job's listing can tell that a pattern is ambiguous, and all its runs would be in vain.
+async fn until_several_tests(client: &Client, job: &str) {
+    let several = Notify::new();
+    let hear = |update: Update| {
+        if matches!(update, Update::News(job, _) if job.progress.as_ref().is_some_and(|progress| progress.tests > 1)) {
+            several.notify_one();
+        }
+    };
+    tokio::select! {
+        () = several.notified() => {}
+        _ = client.watch(job, hear) => std::future::pending().await,
+    }
 }
 
 /// The test's history, if it has one.
@@ -173,9 +216,7 @@ fn edited(project: &Path, edits: &[Edit]) -> Result<Vec<(PathBuf, String)>> {
 
 fn summary(Healed { id, locators, applied, .. }: &Healed) -> String {
     let ending = match locators {
-        None => {
-            "No failure of a locator was seen, so there is nothing to heal. The healer needs the runner playwright."
-        }
+        None => "No failure of a locator was seen, so there is nothing to heal.",
         Some(_) if *applied => "The change is made.",
         Some(found) if found.verified().is_some() => "No file was changed. --apply makes the change.",
         Some(found) if found.unstable => "There is no verified repair.",

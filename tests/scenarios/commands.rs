@@ -141,6 +141,8 @@ fn no_command_ignores_a_flag_or_writes_over_its_input() {
     let project = Project::on("python3".into()).file("m.csv", matrix);
     for (command, words) in [
         ("heal x --target y", "no use for --target"),
+        ("heal x", "is for Playwright Test"),
+        ("heal x --runner pytest", "Give --runner playwright"),
         ("features --store x", "no use for --store"),
         ("sweep a..b --no-heal", "no use for --no-heal"),
         ("sweep a..b --fail-on od", "takes flaky, nod"),

@@ -104,6 +104,9 @@ fn only_a_changed_element_is_healed() {
 #[test]
 fn traces_from_ci_raise_the_flag_and_a_job_verifies_the_repair() {
     let Some(shop) = Shop::open() else { return };
+    let several = shop.shell("flakesift heal shop.spec --store ../other --confidence 0.9999");
+    assert!(several.status == 2 && several.stderr.contains("matches 4 tests"), "{}", several.stderr);
+
     let ci = "PLAYWRIGHT_JUNIT_OUTPUT_NAME=out/junit.xml npx playwright test -g 'renamed|total' --trace=on --reporter=junit >&2";
     shop.json(&format!("TROUBLE=never {ci}; flakesift import out/junit.xml --commit one --json -"), 0);
     let imported = shop.json(&format!("TROUBLE=always {ci}; flakesift import test-results --commit two --json -"), 0);

@@ -29,7 +29,7 @@ mod workspace;
 pub use executor::{Executor, Request, Trouble};
 pub use pulse::Pulse;
 pub use python_packages::PythonPackages;
-pub use runners::{Naming, Skip, naming_of, runner_names};
+pub use runners::{Naming, Skip, has_tests_for, naming_of, runner_names};
 pub use session::{Options, Stop, serve};
 pub use workspace::Workspaces;
 

@@ -186,6 +186,11 @@ pub fn drive_of(name: &str) -> Option<Drive> {
     KINDS.iter().find(|kind| kind.name == name)?.drive
 }
 
+/// Whether `project` has tests for the runner of that name, whatever others it has.
+pub fn has_tests_for(name: &str, project: &Path) -> bool {
+    KINDS.iter().any(|kind| kind.name == name && (kind.recognises)(project, &Execution::default()).is_some())
+}
+
 /// Of the runner that a job on `project` would get.
 pub fn naming_of(project: &Path, execution: &Execution) -> Result<Naming> {
     Ok(detect::choose(project, execution)?.0.naming)
