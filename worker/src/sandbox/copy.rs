@@ -47,6 +47,7 @@ impl Stamp {
 
 pub(super) struct ProjectCopy {
     original: PathBuf,
+    root: PathBuf,
     folder: PathBuf,
     linked: Vec<PathBuf>,
     cache_folder: Option<&'static str>,
@@ -63,7 +64,14 @@ impl ProjectCopy {
         cache_folder: Option<&'static str>,
     ) -> Result<Self> {
         let folder = root.join(original.strip_prefix("/")?);
-        let copy = Self { original: original.to_owned(), folder, linked, cache_folder, stamps: HashMap::new() };
+        let copy = Self {
+            original: original.to_owned(),
+            root: root.to_owned(),
+            folder,
+            linked,
+            cache_folder,
+            stamps: HashMap::new(),
+        };
         let (mut bytes, mut files) = (0, 0);
         for entry in WalkDir::new(original).into_iter().filter_entry(|entry| !copy.is_linked(entry.path())).flatten() {
             (bytes, files) = (bytes + entry.metadata().map_or(0, |found| found.len()), files + 1);
@@ -85,6 +93,11 @@ impl ProjectCopy {
 
     pub fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    /// It has the [`Self::folder`], and the links around that.
+    pub fn root(&self) -> &Path {
+        &self.root
     }
 
     /// Undoes what the last run did. Only what changed is copied again.

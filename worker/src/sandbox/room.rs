@@ -198,9 +198,39 @@ impl Room {
 impl Drop for Room {
     fn drop(&mut self) {
         if !self.hidden.as_os_str().is_empty() {
-            let copy = self.copy.as_ref().map(|copy| copy.folder().to_owned());
+            let copy = self.copy.as_ref().map(|copy| copy.root().to_owned());
             let folders = [self.hidden.clone(), self.visible.clone()].into_iter().chain(copy);
             std::thread::spawn(move || folders.for_each(|folder| remove_tree(&folder)));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, Instant};
+
+    use flakesift_proto::v1::{self, Execution};
+
+    use super::*;
+    use crate::sandbox::Scratch;
+
+    #[test]
+    fn a_room_that_is_given_up_leaves_no_files() -> Result<()> {
+        let (project, scratch) = (tempfile::tempdir()?, Scratch::create()?);
+        let execution = Execution { sandbox: v1::Sandbox::Off.into(), ..Execution::default() };
+        let sandbox = Arc::new(Sandbox::probe(&execution, project.path(), scratch, Default::default())?);
+        let room = Room::new(
+            sandbox.clone(),
+            Place { slot: 0, run: 1, isolation: Default::default(), loads_everything: false },
+        )?;
+        let folders = || fs::read_dir(sandbox.scratch.visible()).map(Iterator::count);
+        assert_eq!(folders()?, 2);
+        drop(room);
+        let began = Instant::now();
+        while folders()? > 0 {
+            assert!(began.elapsed() < Duration::from_secs(120), "its folders are still there");
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(())
     }
 }
