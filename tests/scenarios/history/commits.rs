@@ -149,6 +149,19 @@ fn reruns_settle_a_failure_that_has_no_history() {
 }
 
 #[test]
+fn a_test_that_the_base_cannot_collect_is_not_taken_for_new() {
+    let fails_in_ci = "import os\ndef test_it(): assert 'IN_CI' not in os.environ\n";
+    let project =
+        project!("bare").file("test_a.py", fails_in_ci).file(".gitignore", "*.xml\n__pycache__\n.pytest_cache\n");
+    commit(&project, "test_b.py", "import no_such_module");
+    commit(&project, "test_b.py", fails_in_ci);
+    let python = project.python.to_str().unwrap();
+    project.shell(&format!("IN_CI=1 {python} -m pytest --junitxml=ci.xml"));
+    let (_, triaged) = ask(&project, &["triage", "ci.xml", "--rerun", "--python", python, "--max-runs", "10"]);
+    assert_eq!(json!(each(&triaged["tests"], "/judgement")), json!(["known-flake", "known-flake"]), "{triaged:#}");
+}
+
+#[test]
 fn a_sweep_of_one_test_is_reused_only_for_that_test() {
     let (project, _) = shop(&["healthy", "healthy"]);
     let runs = |more: &[&str]| {
