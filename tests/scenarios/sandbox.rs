@@ -164,8 +164,25 @@ fn commands_around_a_run_share_its_sandbox() {
     let judged =
         project.run(&["--before-run", "echo $FLAKESIFT_RUN > prepared", "--after-run", &after, "--share", "../log"]);
     judged.assert_verdicts(1, &[]);
-    let listing = 1;
-    assert_eq!(fs::read_dir(project.beside("log")).unwrap().count() as u64, listing + judged.report.cost.runs);
+    let before_the_runs = fs::read_dir(project.beside("log")).unwrap().count() as u64 - judged.report.cost.runs;
+    // The listing, and a trial without the network where that can be had.
+    assert!(matches!(before_the_runs, 1 | 2) && !judged.text.contains("network"), "{}", judged.text);
+}
+
+#[test]
+fn commands_around_a_run_reach_a_server_on_a_port() {
+    let project = project!("bare").without_pytest().file("test_a.py", "def test_a(): pass\n");
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = server.local_addr().unwrap().port();
+    std::thread::spawn(move || server.incoming().for_each(drop));
+    let call = format!(
+        "{} -S -c 'import socket; socket.create_connection((\"127.0.0.1\", {port}))'",
+        project.python.display()
+    );
+    for flags in [&["--before-run", &call, "--provoke"][..], &["--after-run", &call]] {
+        let judged = project.run(&[flags, &["--confidence", "0.3"]].concat());
+        assert_eq!(judged.status, 0, "{}", judged.text);
+    }
 }
 
 #[test]

@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Context, anyhow};
 use flakesift_core::{
     plan::FIRST_TIMEOUT,
+    provocation::Provocation,
     random::Seeds,
     run::{Incident, IncidentKind, Isolation, Launch, RunResult, Twist},
     suite::{Abilities, TestIx},
@@ -132,21 +133,27 @@ impl Executor {
         self.sandbox.offers()
     }
 
-    /// `changed_files` are those of the change that the job is about.
-    pub(crate) async fn list(&self, slot: u32, changed_files: &[String]) -> Result<Listing, Trouble> {
+    /// `changed_files` are those of the change that the job is about. No other run has the number `spare_run`.
+    pub(crate) async fn list(&self, slot: u32, spare_run: u64, changed_files: &[String]) -> Result<Listing, Trouble> {
         let Isolation { overlay, private_network } = self.isolation();
         let place =
             Place { slot, run: 0, isolation: Isolation { overlay, private_network: false }, loads_everything: true };
         let mut transcript = Transcript::new(0);
-        let (death, _) = self.execute(place, None, None, None, &mut transcript).await.map_err(Trouble::Refusal)?;
+        let (death, wall) = self.execute(place, None, None, None, &mut transcript).await.map_err(Trouble::Refusal)?;
         let hints = std::mem::take(&mut transcript.hints);
-        let notes = [self.notes.clone(), std::mem::take(&mut transcript.notes), self.sandbox.notes()].concat();
+        let mut notes = [self.notes.clone(), std::mem::take(&mut transcript.notes), self.sandbox.notes()].concat();
         let name = self.runner.describe();
+        let trial = self.sandbox.hooks_need_network(Place { run: spare_run, ..place }, wall);
+        let needs_network = trial.await.map_err(Trouble::Fault)?;
+        notes.extend(needs_network.then(|| {
+            "Runs share this machine's network, because --before-run or --after-run fails without it.".into()
+        }));
+        let offered = self.conditions.offered().iter();
         let abilities = Abilities {
             overlay,
-            private_network,
+            private_network: private_network && !needs_network,
             forks: self.forks.is_some(),
-            provocations: self.conditions.offered(),
+            provocations: offered.filter(|&one| !(needs_network && one == Provocation::Offline)).collect(),
             inspects_files: true,
             ..self.runner.abilities()
         };

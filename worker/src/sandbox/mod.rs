@@ -15,6 +15,7 @@ mod process;
 mod room;
 mod scratch;
 mod strain;
+mod trial;
 mod unconfined;
 mod undo;
 

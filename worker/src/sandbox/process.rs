@@ -1,6 +1,6 @@
 //! The worker's end of a helper.
 
-use std::{ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process::Stdio};
+use std::{ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use command_fds::{CommandFdExt, FdMapping};
@@ -15,7 +15,7 @@ use super::{
     Scratch,
     blueprint::{Answer, Blueprint, CHECKPOINT, EASE, Exit, HELPER_FLAG, STOP, STRAIN, Undo},
 };
-use crate::event::CHANNEL_FD;
+use crate::{event::CHANNEL_FD, tail::Tail};
 
 /// Held by the helper while it lives, so that the scratch folder is not removed from under it.
 pub(super) const LEASE_FD: i32 = 4;
@@ -82,6 +82,19 @@ impl Process {
         self.orders.0.write_all(&[undo as u8]).await?;
         let answer = self.helper.answers.next_line().await?.context("the sandbox has ended")?;
         serde_json::from_str::<Option<String>>(&answer)?.map_or(Ok(()), |obstacle| Err(anyhow!(obstacle)))
+    }
+
+    /// For a process that sends no events. Nothing if it is still going after `limit`.
+    pub(super) async fn wait(&mut self, limit: Duration, output: &mut Tail) -> Result<Option<Exit>> {
+        let watch = async {
+            loop {
+                tokio::select! {
+                    exit = self.helper.exit() => return exit,
+                    () = output.read_from(&mut self.output), if !output.closed => {}
+                }
+            }
+        };
+        tokio::time::timeout(limit, watch).await.ok().transpose()
     }
 
     pub(super) async fn finish(self) {

@@ -43,15 +43,7 @@ pub(crate) async fn run_unconfined(
     let variables = variables.map(|(name, value)| (name.as_str(), Some(value.into())));
     let mut process = Process::start(&blueprint, command, variables.chain([("PWD", Some(project.into()))]), scratch)?;
     let mut output = Tail::default();
-    let watch = async {
-        loop {
-            tokio::select! {
-                exit = process.helper.exit() => return exit,
-                () = output.read_from(&mut process.output), if !output.closed => {}
-            }
-        }
-    };
-    let how = match tokio::time::timeout(TIME_LIMIT, watch).await.ok().transpose()? {
+    let how = match process.wait(TIME_LIMIT, &mut output).await? {
         Some(Exit::Code(0)) => return Ok(None),
         Some(exit) => exit.to_string(),
         None => "did not end within an hour".to_owned(),

@@ -142,7 +142,7 @@ impl Jobs {
         let slot = task.first_slot + slot;
         let Some(spec) = task.run.clone() else {
             let changed_files = describe(self.stub.clone(), &task.job).await?.changed_files;
-            return executor.list(slot, &changed_files).await.map(Ending::Listing);
+            return executor.list(slot, task.attempt, &changed_files).await.map(Ending::Listing);
         };
         let fetch = || async {
             let GetJobResponse { seed, listing, .. } = describe(self.stub.clone(), &task.job).await?;
