@@ -141,6 +141,19 @@ fn each_victim_gets_the_one_change_that_it_suffers_from() {
 }
 
 #[test]
+fn a_leak_that_cannot_be_seen_is_not_blamed_on_what_pytest_changes() {
+    let tests = "
+from resource import *
+def test_victim(): assert getrlimit(RLIMIT_NOFILE)[0] != 777
+def test_polluter(): setrlimit(RLIMIT_NOFILE, (777, 777))
+";
+    let project = project!("bare").file("test_a.py", tests);
+    let judged = project.judge(&mut project.thorough_command(&[]));
+    assert!(judged.test("test_a.py::test_victim").leak.is_none(), "{}", judged.text);
+    judged.assert_says("was seen to change nothing");
+}
+
+#[test]
 #[ignore = "slow: add `-- --ignored`"]
 fn a_removed_file_and_a_new_logger_are_found_without_an_overlay_too() {
     let tests = "

@@ -109,7 +109,11 @@ impl Examination {
             if let Some(changes) = self.narrow(&run.changes).await {
                 return Some(Leak { changes, confirmed: true });
             }
-            self.subject.note("Restoring what its culprit was seen to change did not undo the effect.".into());
+            let note = match run.changes.is_empty() {
+                true => "Its culprit was seen to change nothing. The state may be in a database or another server.",
+                false => "Restoring what its culprit was seen to change did not undo the effect.",
+            };
+            self.subject.note(note.into());
         }
         let changes: Vec<Change> = run.changes.iter().take(MOST_SHOWN).cloned().collect();
         (!changes.is_empty()).then_some(Leak { changes, confirmed: false })

@@ -33,7 +33,9 @@ class Memory:
         self._loggers = {name for name, logger in loggers.items() if is_a(logger, logging.Logger)}
         named: dict[str, object] = {f"logging.getLogger({name!r})": loggers[name] for name in self._loggers}
         named["logging.getLogger()"] = logging.root
-        elsewhere = [sys.modules, sys.path_importer_cache, os.environ, os.environb, loggers]
+        # The variables are in `posix.environ` too, where pytest changes one for each test.
+        variables = [os.environ, os.environb, getattr(sys.modules.get("posix"), "environ", None)]
+        elsewhere = [sys.modules, sys.path_importer_cache, *variables, loggers]
         # The objects are kept so that no other gets their id.
         self._seen = {id(value): value for value in [*elsewhere, *(vars(one).get("_cache") for one in named.values())]}
         self._walk(named, INSTALLED)
