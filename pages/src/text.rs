@@ -39,7 +39,9 @@ pub fn labels(labels: &BTreeMap<String, String>) -> String {
 pub fn status(progress: &Progress) -> String {
     let runs = counted(progress.runs, "run");
     let Some(seconds) = progress.seconds_left else { return format!("first rounds, {runs} done") };
-    let mut parts = vec![format!("round {}/{}", progress.rounds, progress.rounds + progress.rounds_left), runs];
+    let rounds = progress.rounds + progress.rounds_left;
+    let mut parts = Vec::from_iter((rounds > 0).then(|| format!("round {}/{rounds}", progress.rounds)));
+    parts.push(runs);
     parts.extend((progress.concluded > 0).then(|| format!("{} found", progress.concluded)));
     parts.extend((progress.investigating > 0).then(|| format!("{} open", counted(progress.investigating, "lead"))));
     let has_work = progress.rounds_left + progress.isolated_left > 0;
@@ -63,6 +65,12 @@ pub(crate) fn quoted(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_job_without_rounds_shows_none() {
+        let of = |rounds| status(&Progress { runs: 5, rounds, seconds_left: Some(0.0), ..Progress::default() });
+        assert_eq!([of(0), of(3)], ["5 runs", "round 3/3, 5 runs"]);
+    }
 
     #[test]
     fn an_id_splits_before_the_name_of_the_test() {
