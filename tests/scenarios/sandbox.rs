@@ -164,9 +164,10 @@ fn commands_around_a_run_share_its_sandbox() {
     let judged =
         project.run(&["--before-run", "echo $FLAKESIFT_RUN > prepared", "--after-run", &after, "--share", "../log"]);
     judged.assert_verdicts(1, &[]);
-    let before_the_runs = fs::read_dir(project.beside("log")).unwrap().count() as u64 - judged.report.cost.runs;
-    // The listing, and a trial without the network where that can be had.
-    assert!(matches!(before_the_runs, 1 | 2) && !judged.text.contains("network"), "{}", judged.text);
+    let (listing, trial_without_network) = (1, u64::from(has_overlays(&project)));
+    let calls = fs::read_dir(project.beside("log")).unwrap().count() as u64;
+    assert_eq!(calls, listing + trial_without_network + judged.report.cost.runs);
+    assert!(!judged.text.contains("network"), "{}", judged.text);
 }
 
 #[test]
