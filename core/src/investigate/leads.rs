@@ -132,9 +132,10 @@ async fn replay(subject: &Subject, lead: &Sighting, wanted: Side, attempt: u32) 
         let end = last.unwrap_or(0).max(lead.position) + 1;
         let order = if run.as_asked { run.slice(0, end) } else { run.spec.order.clone() };
         let spec = RunSpec { order, load, ..spec };
-        let lab = lab.clone();
-        let start = || async move { lab.run(spec).await }.boxed_local().shared();
-        state.board.replays.entry((run.number, attempt)).or_insert_with(start).clone()
+        let known = state.board.replays.get(&(run.number, attempt)).cloned();
+        let shared = known.unwrap_or_else(|| state.ask(spec).boxed_local().shared());
+        state.board.replays.insert((run.number, attempt), shared.clone());
+        shared
     };
     let replayed = shared.await;
     match replayed.position_of(subject.test) {

@@ -149,6 +149,13 @@ impl State {
         })
     }
 
+    /// Asks for a run. The future holds no handle to this state, so the state may keep it without keeping itself alive.
+    pub fn ask(&mut self, spec: RunSpec) -> impl Future<Output = Rc<Run>> + use<> {
+        let (sender, receiver) = oneshot::channel();
+        self.request(spec).push(sender);
+        answered(receiver)
+    }
+
     /// The oldest request, and the oldest hunt, that is neither answered nor `taken`.
     pub fn next_requests(&mut self, taken: impl Fn(&RunSpec) -> bool) -> [Option<RunSpec>; 2] {
         [&mut self.queue, &mut self.hunts].map(|queue| {
@@ -266,9 +273,8 @@ impl Lab {
     }
 
     pub async fn run(&self, spec: RunSpec) -> Rc<Run> {
-        let (sender, receiver) = oneshot::channel();
-        self.state_mut().request(spec).push(sender);
-        answered(receiver).await
+        let answer = self.state_mut().ask(spec);
+        answer.await
     }
 
     pub async fn run_placed(&self, spec: RunSpec, placement: Placement) -> Rc<Run> {
