@@ -18,6 +18,7 @@ mod quarantine;
 mod remote;
 mod request;
 mod settings;
+mod signals;
 mod source;
 mod upload;
 mod values;

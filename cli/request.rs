@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use flakesift_proto::v1::{JobSpec, Project};
+use flakesift_client::Client;
+use flakesift_coordinator::store::JobId;
+use flakesift_proto::v1::{Job, JobSpec, Project};
 
 use crate::{arguments::Run, delivery::Delivery, git::Repository, output, settings::Settings};
 
@@ -46,8 +48,15 @@ impl Run {
     }
 }
 
-pub fn remark_on_resumed_settings(flags: &Settings) {
-    if flags.defines_a_job() {
-        output::remark("A resumed job keeps its own settings. Only -j, --max-runs, --budget and the output's apply.");
+impl Request {
+    /// Goes on with a job. `flags` are the settings that the command line gave.
+    pub async fn resume(&self, client: &Client, job: JobId, flags: &Settings) -> Result<Job> {
+        let job = client.job(&job.to_string()).await?;
+        if flags.defines_a_job(&job.secret_env) {
+            output::remark(
+                "A resumed job keeps its own settings. Only -j, --max-runs, --budget and the output's apply.",
+            );
+        }
+        Ok(client.resume(flags.resumption(&job, &self.settings)).await?)
     }
 }

@@ -5,13 +5,31 @@ use std::path::Path;
 use anyhow::Result;
 use bytesize::ByteSize;
 use flakesift_client::{Client, Uploaded};
-use flakesift_core::report::counted;
+use flakesift_core::report::{clean, counted};
 use flakesift_proto::v1::JobSpec;
 
-use crate::output;
+use crate::{output, settings::ClusterSettings};
 
-pub async fn upload(client: &Client, project: &Path, spec: &mut JobSpec) -> Result<()> {
-    let uploaded = client.upload(project).await?;
+const MOST_NAMED: usize = 10;
+
+/// Says which files were left out.
+pub async fn upload_files(client: &Client, project: &Path, cluster: &ClusterSettings) -> Result<Uploaded> {
+    let uploaded =
+        if cluster.upload_secrets { client.upload_with_secrets(project).await } else { client.upload(project).await }?;
+    if let left_out @ [_, ..] = &uploaded.left_out[..] {
+        let more = left_out.len().checked_sub(MOST_NAMED + 1).map(|others| format!(" and {} more", others + 1));
+        output::remark(&format!(
+            "Left out {} that may hold secrets: {}{}. If the tests need any, add it to git or give --upload-secrets.",
+            counted(left_out.len(), "untracked file"),
+            clean(&left_out[..left_out.len().min(MOST_NAMED)].join(", ")),
+            more.unwrap_or_default(),
+        ));
+    }
+    Ok(uploaded)
+}
+
+pub async fn upload(client: &Client, project: &Path, cluster: &ClusterSettings, spec: &mut JobSpec) -> Result<()> {
+    let uploaded = upload_files(client, project, cluster).await?;
     output::say(&format!(
         "Uploaded {} of {} ({}) to {}",
         uploaded.files_sent,

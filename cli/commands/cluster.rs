@@ -3,7 +3,7 @@
 use anyhow::Result;
 use flakesift_proto::v1::JobState;
 
-use super::{follow, interruption, runtime};
+use super::{follow, runtime};
 use crate::{
     arguments::{Cancel, Drain, StoreLocation, Watch},
     delivery::Delivery,
@@ -11,6 +11,7 @@ use crate::{
     output::{self, progress::Display},
     remote::Remote,
     settings::Settings,
+    signals::interruption,
     venue::project_folder,
 };
 

@@ -14,11 +14,12 @@ use flakesift_core::suite::MAX_TESTS;
 use tokio::net::TcpListener;
 use tonic::transport::{Certificate, Identity, ServerTlsConfig};
 
-use super::{interruption, raise_file_limit};
+use super::raise_file_limit;
 use crate::{
     arguments::Logs,
     exit::Exit,
     remote::{read_identity, read_pem, read_tokens},
+    signals::interruption,
     values::Span,
 };
 

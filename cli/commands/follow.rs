@@ -7,11 +7,11 @@ use flakesift_client::{Client, Error};
 use flakesift_coordinator::replay::DOWNLOADS;
 use flakesift_core::report::{Overview, Report};
 
-use super::interruption;
 use crate::{
     answers,
     delivery::Delivery,
     output::{self, progress::Display},
+    signals::interruption,
 };
 
 /// Shows the job's progress until it ends. `interrupted` cancels it, and a second interruption stops waiting for that.

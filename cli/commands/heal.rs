@@ -17,7 +17,7 @@ use futures::TryStreamExt;
 use serde::Serialize;
 use tokio::sync::Notify;
 
-use super::{follow::follow, interruption, runtime};
+use super::{follow::follow, runtime};
 use crate::{
     arguments::StoreLocation,
     exit::{Exit, Interruption},
@@ -27,6 +27,7 @@ use crate::{
     remote::Remote,
     request::Request,
     settings::{ClusterSettings, DEFAULT_STORE, Settings},
+    signals::interruption,
     upload::upload,
     venue::{IfMissing, Venue, project_folder},
 };
@@ -96,9 +97,10 @@ pub fn heal(Arguments { test, apply, rerun, settings: flags, stamp, cluster, rem
         aim(&mut spec, &test, known.as_ref());
         spec.provenance = Some(provenance);
         if !is_local {
-            settings.cluster().overridden_by(cluster).apply(&mut spec);
+            let cluster = settings.cluster().overridden_by(cluster);
+            cluster.apply(&mut spec);
             tokio::select! {
-                uploaded = upload(client, project, &mut spec) => uploaded?,
+                uploaded = upload(client, project, &cluster, &mut spec) => uploaded?,
                 () = &mut interrupted => bail!(Interruption),
             }
         }

@@ -15,13 +15,14 @@ use flakesift_core::{
 };
 use flakesift_worker::{Executor, Request, Trouble};
 
-use super::{interruption, runtime};
+use super::runtime;
 use crate::{
     arguments,
     exit::Exit,
     input,
     output::{self, text::clean},
     settings::{is_command_name, text_of},
+    signals::interruption,
 };
 
 pub fn replay(arguments: &arguments::Replay) -> Result<Exit> {
@@ -60,7 +61,8 @@ fn cause(trouble: Trouble) -> anyhow::Error {
 }
 
 async fn repeat(replay: &Replay, times: u32) -> Result<Exit> {
-    let executor = Executor::prepare(replay.execution(), None).await.map_err(cause)?;
+    let env = replay.env.iter().filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)));
+    let executor = Executor::prepare(replay.execution(env.collect()), None).await.map_err(cause)?;
     let test = clean(&replay.test);
     let condition = replay.condition.map(|condition| format!(", {}", condition.description())).unwrap_or_default();
     output::say(&format!("Replaying {test} after {}{condition}.", counted(replay.order.len() - 1, "other test")));

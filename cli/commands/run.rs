@@ -1,30 +1,22 @@
 //! `flakesift run`.
 
-use std::{
-    path::Path,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
-
 use anyhow::Result;
 use flakesift_coordinator::store::Store;
-use walkdir::{DirEntry, WalkDir};
 
 use super::{
     follow::{follow, overview_for},
-    interruption, runtime,
+    runtime,
 };
 use crate::{
     arguments::{Run, StoreLocation},
     embedded::with_cluster,
     exit::Exit,
-    output::{self, progress::Display},
+    output::progress::Display,
     prediction::measuring::Place,
-    request::{Request, remark_on_resumed_settings},
+    request::Request,
     settings::DEFAULT_STORE,
+    signals::interruption,
 };
-
-/// The job's own build writes in these.
-const BUILD_FOLDERS: [&str; 4] = ["__pycache__", "build", "node_modules", "target"];
 
 pub fn run(run: &Run) -> Result<Exit> {
     let request = Request::new(&run.dir, &run.settings)?;
@@ -41,12 +33,6 @@ pub fn run(run: &Run) -> Result<Exit> {
         }
         Some(job) => {
             let store = Store::open(&store_path)?;
-            let stored = store.job(job)?;
-            remark_on_resumed_settings(&run.settings);
-            warn_of_changes(
-                Path::new(&stored.project_dir),
-                UNIX_EPOCH + Duration::from_millis(stored.create_unix_millis),
-            );
             (store.spec(job)?, store)
         }
     };
@@ -55,7 +41,7 @@ pub fn run(run: &Run) -> Result<Exit> {
         with_cluster(store, slots, async |client| {
             let job = match run.resume {
                 None => client.submit(spec, Some(String::new())).await?,
-                Some(job) => client.resume(run.settings.resumption(job)).await?,
+                Some(job) => request.resume(client, job, &run.settings).await?,
             };
             let report = follow(client, &job.id, Display::local(), interrupted).await?;
             Ok((report, overview_for(&delivery, client, &job.id).await?))
@@ -65,25 +51,4 @@ pub fn run(run: &Run) -> Result<Exit> {
     let location = StoreLocation { store: run.settings.store.clone(), remote: Default::default() };
     let resume = location.resume_command("run", &run.dir, &report.job);
     delivery.deliver(report, overview, Some(&resume))
-}
-
-/// Runs from before and after an edit would be judged as one.
-fn warn_of_changes(project: &Path, since: SystemTime) {
-    let is_generated = |entry: &DirEntry| {
-        let name = entry.file_name().to_string_lossy();
-        let is_built = entry.file_type().is_dir() && BUILD_FOLDERS.contains(&&*name);
-        entry.depth() > 0 && (name.starts_with('.') || is_built || entry.path().join("store.redb").exists())
-    };
-    let mut files =
-        WalkDir::new(project).into_iter().filter_entry(|entry| !is_generated(entry)).flatten().take(200_000);
-    let is_newer = |file: &DirEntry| {
-        file.file_type().is_file() && file.metadata().ok().and_then(|found| found.modified().ok()) > Some(since)
-    };
-    if let Some(file) = files.find(is_newer) {
-        let file = file.path().strip_prefix(project).unwrap_or(file.path());
-        output::remark(&format!(
-            "{} has changed since this job began. If that affects any test, start a new job instead.",
-            file.display()
-        ));
-    }
 }

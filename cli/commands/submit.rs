@@ -4,14 +4,15 @@ use anyhow::Result;
 
 use super::{
     follow::{fetch_replays, follow, overview_for},
-    interruption, runtime,
+    runtime,
 };
 use crate::{
     arguments::{StoreLocation, Submit},
     exit::Exit,
     output::{self, progress::Display},
     prediction::measuring::Place,
-    request::{Request, remark_on_resumed_settings},
+    request::Request,
+    signals::interruption,
     upload::upload,
 };
 
@@ -31,7 +32,7 @@ pub fn submit(Submit { run, remote: remote_flags, cluster, detach, idempotency_k
     };
     if let Ok(spec) = &mut job {
         cluster.apply(spec);
-        let place = Place::Cluster { remote: &remote, key: idempotency_key.as_deref() };
+        let place = Place::Cluster { remote: &remote, cluster: &cluster, key: idempotency_key.as_deref() };
         delivery.prediction = run.guidance.steer(spec, &request, place)?;
     }
     runtime()?.block_on(async {
@@ -40,13 +41,10 @@ pub fn submit(Submit { run, remote: remote_flags, cluster, detach, idempotency_k
             let client = remote.client().await?;
             let job = match job {
                 Ok(mut spec) => {
-                    upload(&client, project, &mut spec).await?;
+                    upload(&client, project, &cluster, &mut spec).await?;
                     client.submit(spec, idempotency_key).await?
                 }
-                Err(job) => {
-                    remark_on_resumed_settings(&run.settings);
-                    client.resume(run.settings.resumption(job)).await?
-                }
+                Err(job) => request.resume(&client, job, &run.settings).await?,
             };
             anyhow::Ok((client, job.id))
         };

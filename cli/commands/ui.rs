@@ -10,11 +10,8 @@ use flakesift_coordinator::{
     store::Store,
 };
 
-use super::{
-    coordinator::{address, listen},
-    interruption,
-};
-use crate::{embedded::program_name, exit::Exit, output, venue::store_path};
+use super::coordinator::{address, listen};
+use crate::{embedded::program_name, exit::Exit, output, signals::interruption, venue::store_path};
 
 const USUAL_PORT: u16 = 7434;
 

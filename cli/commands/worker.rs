@@ -7,13 +7,14 @@ use bytesize::ByteSize;
 use clap::Args;
 use flakesift_worker::{Options, Stop, Workspaces};
 
-use super::{interruption, runtime};
+use super::runtime;
 use crate::{
     arguments::Logs,
     embedded::host_name,
     exit::Exit,
     remote::Remote,
     settings::slots_or_cores,
+    signals::interruption,
     values::{Label, Span},
 };
 

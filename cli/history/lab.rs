@@ -16,7 +16,7 @@ use tempfile::TempDir;
 
 use crate::{
     arguments::StoreLocation,
-    commands::{interruption, runtime},
+    commands::runtime,
     exit::Exit,
     git::{Repository, checkout::Checkout},
     help::hiding,
@@ -25,7 +25,8 @@ use crate::{
     remote::Remote,
     request::Request,
     settings::{ClusterSettings, DEFAULT_STORE, Settings, text_of},
-    upload::move_to_workers,
+    signals::interruption,
+    upload::{move_to_workers, upload_files},
     venue::{IfMissing, Venue},
 };
 
@@ -85,7 +86,7 @@ impl Plan {
     /// Gives `work` a lab. An interruption cancels the jobs that are running, and keeps what they have found.
     pub fn carry_out(&self, venue: Venue, work: impl AsyncFnOnce(&Lab) -> Result<Exit>) -> Result<Exit> {
         let (mut spec, is_local) = (self.settings.job_spec(&self.project)?, matches!(venue, Venue::Store(_)));
-        self.cluster.clone().apply(&mut spec);
+        self.cluster.apply(&mut spec);
         spec.require.retain(|_, _| !is_local);
         let policy = spec.policy.get_or_insert_default();
         (policy.modes, policy.rate_width, policy.shard_time_millis) = (vec![v1::Mode::Original.into()], None, None);
@@ -220,7 +221,10 @@ impl Lab<'_> {
         if in_work_tree {
             match self.is_local {
                 true => spec.execution.get_or_insert_default().setup.clear(),
-                false => move_to_workers(&mut spec, &self.plan.project, self.client.upload(&self.plan.project).await?),
+                false => {
+                    let Plan { project, cluster, .. } = self.plan;
+                    move_to_workers(&mut spec, project, upload_files(self.client, project, cluster).await?);
+                }
             }
             return self.run(spec).await.map(Some);
         }

@@ -17,7 +17,7 @@ use flakesift_proto::v1::{self, FileEdits, JobSpec};
 use tempfile::TempDir;
 
 use crate::{
-    commands::{follow::follow, interruption, runtime},
+    commands::{follow::follow, runtime},
     embedded::with_cluster,
     exit::Interruption,
     git::Repository,
@@ -26,6 +26,7 @@ use crate::{
     remote::Remote,
     request::Request,
     settings::{ClusterSettings, Settings},
+    signals::interruption,
     upload::upload,
 };
 
@@ -55,6 +56,7 @@ pub enum Place<'a> {
     /// `key` is the idempotency key of the job that the features are for.
     Cluster {
         remote: &'a Remote,
+        cluster: &'a ClusterSettings,
         key: Option<&'a str>,
     },
 }
@@ -77,8 +79,13 @@ impl Subject {
         if self.remote.coordinator.is_none() {
             return measure(spec, project, Place::Here);
         }
-        settings.cluster().overridden_by(self.cluster.clone()).apply(&mut spec);
-        measure(spec, project, Place::Cluster { remote: &self.remote.clone().or(settings.remote()), key: None })
+        let cluster = &settings.cluster().overridden_by(self.cluster.clone());
+        cluster.apply(&mut spec);
+        measure(
+            spec,
+            project,
+            Place::Cluster { remote: &self.remote.clone().or(settings.remote()), cluster, key: None },
+        )
     }
 }
 
@@ -98,14 +105,14 @@ pub fn measure(mut spec: JobSpec, project: &Path, place: Place) -> Result<Measur
     let scratch = TempDir::with_prefix("flakesift-features-")?;
     let measured = runtime()?.block_on(async {
         let mut interrupted = std::pin::pin!(interruption()?);
-        let Place::Cluster { remote, key } = place else {
+        let Place::Cluster { remote, cluster, key } = place else {
             let work =
                 async |client: &Client| of_job(client, spec, Some(String::new()), Display::local(), interrupted).await;
             return with_cluster(Store::open_or_create(&scratch.path().join("store"))?, 1, work).await;
         };
         let prepare = async {
             let client = remote.client().await?;
-            upload(&client, project, &mut spec).await.map(|()| client)
+            upload(&client, project, cluster, &mut spec).await.map(|()| client)
         };
         let client = tokio::select! {
             prepared = prepare => prepared?,

@@ -14,7 +14,6 @@ use super::{
     read_features, read_model,
 };
 use crate::{
-    commands::exit_at_interruption,
     exit::Exit,
     output::{self, files::Outputs, write_json},
     settings::OUT,
@@ -67,7 +66,6 @@ pub fn predict(Arguments { model, features, explain, top, csv, html, subject }: 
         Some(file) => Measured { tests: read_features(file)?, ..Measured::default() },
         None => subject.measure(&request)?,
     };
-    exit_at_interruption()?;
     let mut prediction = Prediction::new(&model, tests);
     prediction.errors.clone_from(&errors);
     let chosen = match &explain {

@@ -212,16 +212,24 @@ pub struct ClusterSettings {
     /// Run only on workers with this --label
     #[arg(long, value_name = "NAME[=VALUE]", help_heading = CLUSTER)]
     require: Vec<Label>,
+
+    /// Also upload the untracked files that look like secrets, such as .env.local
+    #[arg(long, help_heading = CLUSTER)]
+    pub upload_secrets: bool,
 }
 
 impl ClusterSettings {
     pub fn overridden_by(self, flags: Self) -> Self {
-        Self { setup: flags.setup.or(self.setup), require: list(flags.require, self.require) }
+        Self {
+            setup: flags.setup.or(self.setup),
+            require: list(flags.require, self.require),
+            upload_secrets: flags.upload_secrets,
+        }
     }
 
-    pub fn apply(self, spec: &mut JobSpec) {
-        spec.execution.get_or_insert_default().setup = self.setup.unwrap_or_default();
-        spec.require = self.require.into_iter().map(Into::into).collect();
+    pub fn apply(&self, spec: &mut JobSpec) {
+        spec.execution.get_or_insert_default().setup = self.setup.clone().unwrap_or_default();
+        spec.require = self.require.iter().cloned().map(Into::into).collect();
     }
 }
 
@@ -266,7 +274,7 @@ impl Settings {
     }
 
     pub fn cluster(&self) -> ClusterSettings {
-        ClusterSettings { setup: self.setup.clone(), require: self.require.clone() }
+        ClusterSettings { setup: self.setup.clone(), require: self.require.clone(), upload_secrets: false }
     }
 
     /// Makes its paths absolute.
@@ -333,8 +341,10 @@ impl Settings {
     }
 
     /// Whether anything is set that a job keeps from its start, and that a resumed job therefore cannot take.
-    pub fn defines_a_job(&self) -> bool {
+    /// It does take the variables that are named in `secrets`.
+    pub fn defines_a_job(&self, secrets: &[String]) -> bool {
         let adjustable = Self {
+            env: self.env.iter().filter(|label| !secrets.contains(&label.0)).cloned().collect(),
             max_runs: None,
             budget: None,
             slots: None,

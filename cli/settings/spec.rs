@@ -17,9 +17,15 @@ use crate::{
 };
 
 impl Settings {
-    pub fn resumption(&self, job: impl ToString) -> v1::ResumeJobRequest {
+    /// These are the flags. The job's secrets come from them, from the project's `settings` or from the environment.
+    pub fn resumption(&self, job: &v1::Job, settings: &Self) -> v1::ResumeJobRequest {
         let Limits { max_runs, budget } = self.limits();
-        v1::ResumeJobRequest { job: job.to_string(), max_runs, budget_millis: budget.map(flakesift_proto::millis) }
+        let value = |name: &String| {
+            let given = settings.env.iter().rfind(|label| label.0 == *name).and_then(|label| label.1.clone());
+            Some((name.clone(), given.or_else(|| std::env::var(name).ok())?))
+        };
+        let env = job.secret_env.iter().filter_map(value).collect();
+        v1::ResumeJobRequest { job: job.id.clone(), max_runs, budget_millis: budget.map(flakesift_proto::millis), env }
     }
 
     pub fn limits(&self) -> Limits {

@@ -5,13 +5,11 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use flakesift_snapshot::{Capture, Limits, chunks};
+use flakesift_snapshot::{Capture, Limits, Scope, chunks};
 use tokio_stream::StreamExt;
 use tonic::Code;
 
 use crate::{Client, Error, stub, v1};
-
-type Capturing = fn(&Path, Limits) -> Result<Capture, flakesift_snapshot::Error>;
 
 fn unusable(cause: impl ToString) -> Error {
     Error::Snapshot(cause.to_string())
@@ -26,29 +24,43 @@ pub struct Uploaded {
     /// Those that the coordinator did not have.
     pub files_sent: u64,
     pub bytes_sent: u64,
+    /// The untracked files that look like secrets, from the project's folder.
+    pub left_out: Vec<String>,
 }
 
 impl Client {
     /// Takes a snapshot of `project`, by git's ignore rules, and uploads what is new of it.
+    ///
+    /// Files that git does not track and that look like secrets, such as `.env.local`, are left out.
     pub async fn upload(&self, project: &Path) -> Result<Uploaded, Error> {
-        self.upload_by(Capture::of, project).await
+        self.upload_by(Scope::WithoutSecrets, project).await
+    }
+
+    /// As [`Self::upload`], with the files that look like secrets.
+    pub async fn upload_with_secrets(&self, project: &Path) -> Result<Uploaded, Error> {
+        self.upload_by(Scope::WithSecrets, project).await
     }
 
     /// As [`Self::upload`], for a folder that has only what git tracks.
     pub async fn upload_checkout(&self, checkout: &Path) -> Result<Uploaded, Error> {
-        self.upload_by(Capture::of_checkout, checkout).await
+        self.upload_by(Scope::Checkout, checkout).await
     }
 
-    async fn upload_by(&self, capture: Capturing, project: &Path) -> Result<Uploaded, Error> {
+    async fn upload_by(&self, scope: Scope, project: &Path) -> Result<Uploaded, Error> {
         let limits = self.limits().await?;
         let (folder, limits) =
             (project.to_owned(), Limits { bytes: limits.snapshot_bytes, entries: limits.snapshot_entries });
-        let capture = tokio::task::spawn_blocking(move || capture(&folder, limits)).await;
+        let capture = tokio::task::spawn_blocking(move || Capture::of(&folder, limits, scope)).await;
         let capture = capture.map_err(unusable)?.map_err(unusable)?;
 
         let stub = stub!(self, snapshot_service_client::SnapshotServiceClient);
-        let mut uploaded =
-            Uploaded { snapshot: capture.digest.clone(), files: capture.files, files_sent: 0, bytes_sent: 0 };
+        let mut uploaded = Uploaded {
+            snapshot: capture.digest.clone(),
+            files: capture.files,
+            files_sent: 0,
+            bytes_sent: 0,
+            left_out: capture.left_out.clone(),
+        };
         let mut sent = std::collections::HashSet::new();
         loop {
             let request = v1::CheckSnapshotRequest { snapshot: Some(capture.digest.clone()) };

@@ -17,6 +17,7 @@ use tokio::sync::watch;
 use crate::{
     browser::Keeper,
     evidence::Evidence,
+    secrets::SecretValues,
     store::{Claim, Store},
 };
 
@@ -32,8 +33,12 @@ pub struct View {
 
 pub struct Job {
     pub evidence: Evidence,
+    /// Only workers get these.
+    pub secrets: SecretValues,
     pub keeper: Keeper,
     pub unsaved: Vec<RunRecord>,
+    /// Whether a run has been counted since the job was started or resumed.
+    pub has_run: bool,
     /// Why some of its runs could not be stored.
     pub store_failure: Option<String>,
     pub view: watch::Sender<View>,
@@ -43,12 +48,14 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(evidence: Evidence, job: v1::Job, claim: Claim) -> Self {
+    pub fn new(evidence: Evidence, secrets: SecretValues, job: v1::Job, claim: Claim) -> Self {
         let view = watch::Sender::new(View { job, findings: Vec::new() });
         Self {
             evidence,
+            secrets,
             keeper: Keeper::default(),
             unsaved: Vec::new(),
+            has_run: false,
             store_failure: None,
             view,
             progress_due: Instant::now(),

@@ -10,6 +10,7 @@ mod evidence;
 mod history;
 mod job;
 pub mod replay;
+mod secrets;
 pub mod server;
 mod service;
 pub mod store;
@@ -133,6 +134,7 @@ impl Coordinator {
     pub fn start(store: Store, config: Config) -> Result<(Self, std::thread::JoinHandle<()>), Error> {
         let is_remote = matches!(config.workers, Workers::Remote);
         let ownership = is_remote.then(|| store.own()).transpose()?;
+        is_remote.then(|| store.forget_secrets_of_ended_jobs()).transpose()?;
         let blobs = is_remote.then(|| Blobs::open(&store.blob_folder(), config.cache_bytes, BLOB_GRACE)).transpose()?;
         let (inbox, errands) = mpsc::channel(INBOX);
         let coordinator = Self {

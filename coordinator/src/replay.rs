@@ -73,6 +73,7 @@ impl Replay {
             before_run,
             after_run,
             env,
+            secret_digests,
             ..
         } = job.execution.clone().unwrap_or_default();
         Self {
@@ -95,7 +96,7 @@ impl Replay {
             shared_paths,
             before_run,
             after_run,
-            env: env.into_keys().collect(),
+            env: env.into_keys().chain(secret_digests.into_keys()).collect(),
         }
     }
 
@@ -118,7 +119,8 @@ impl Replay {
         }
     }
 
-    pub fn execution(&self) -> Execution {
+    /// `env` has the values that the job's variables have here.
+    pub fn execution(&self, env: BTreeMap<String, String>) -> Execution {
         Execution {
             project_dir: self.project_dir.clone(),
             runner: self.runner.clone(),
@@ -129,6 +131,7 @@ impl Replay {
             before_run: self.before_run.clone(),
             after_run: self.after_run.clone(),
             no_fork: true,
+            env,
             ..Execution::default()
         }
     }

@@ -39,6 +39,8 @@ pub mod run;
 #[doc(hidden)]
 pub mod score;
 #[doc(hidden)]
+pub mod secrets;
+#[doc(hidden)]
 pub mod select;
 #[doc(hidden)]
 pub mod suite;

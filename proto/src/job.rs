@@ -90,3 +90,11 @@ impl v1::Job {
         }
     }
 }
+
+impl v1::Execution {
+    /// The commands and arguments, in which a user's shell may have put a variable's value.
+    pub fn commands_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let hooks = [&mut self.before_run, &mut self.after_run, &mut self.setup];
+        self.runner_args.iter_mut().chain(self.runner_options.values_mut()).chain(hooks)
+    }
+}

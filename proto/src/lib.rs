@@ -51,7 +51,7 @@ pub use self::{
 pub const PUBLIC_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.bin"));
 
 /// Raised when a worker and a coordinator of different releases would misunderstand each other.
-pub const WORKER_PROTOCOL_VERSION: u32 = 1;
+pub const WORKER_PROTOCOL_VERSION: u32 = 2;
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// Room for the listing of the largest suite.
 pub const MAX_WORKER_MESSAGE_BYTES: usize = 256 << 20;

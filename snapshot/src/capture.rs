@@ -1,7 +1,7 @@
 //! Takes a snapshot of a folder: all that git would not ignore, committed or not.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     ffi::OsStr,
     fs::{self, File, Metadata},
     io::{self, BufRead, BufReader},
@@ -15,34 +15,43 @@ use ignore::WalkBuilder;
 use prost::Message;
 use sha2::{Digest as _, Sha256};
 
-use crate::{Error, Limits, Source, at, digest_of, manifest::stays_inside};
+use crate::{Error, Limits, Source, at, digest_of, manifest::stays_inside, secret_files::looks_secret};
 
 /// Of no use on another machine.
 const LEFT_OUT: [&str; 3] = [".git", ".flakesift", "__pycache__"];
+
+/// Which of a folder's files a snapshot has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// All that git would not ignore, except untracked files that look like secrets.
+    WithoutSecrets,
+    WithSecrets,
+    /// The folder has only what git tracks, to which no ignore rule applies.
+    Checkout,
+}
 
 pub struct Capture {
     /// Of the snapshot itself.
     pub digest: Digest,
     pub files: u64,
+    /// The files that look like secrets, from the project's folder.
+    pub left_out: Vec<String>,
     sources: HashMap<String, Source>,
 }
 
 impl Capture {
     /// A project over the limits is refused before any file is read.
-    pub fn of(project: &Path, limits: Limits) -> Result<Self, Error> {
-        Self::new(project, limits, true)
-    }
-
-    /// For a folder that has only what git tracks, to which no ignore rule applies.
-    pub fn of_checkout(checkout: &Path, limits: Limits) -> Result<Self, Error> {
-        Self::new(checkout, limits, false)
-    }
-
-    fn new(project: &Path, limits: Limits, ignores: bool) -> Result<Self, Error> {
+    pub fn of(project: &Path, limits: Limits, scope: Scope) -> Result<Self, Error> {
         let project = &fs::canonicalize(project).map_err(at(project))?;
-        let (mut sources, mut entries, mut files) = (HashMap::new(), Vec::new(), 0);
-        for (path, found) in list(project, limits, ignores)? {
+        let (mut sources, mut entries, mut files, mut left_out) = (HashMap::new(), Vec::new(), 0, Vec::new());
+        let (listed, tracked) = list(project, limits, scope != Scope::Checkout)?;
+        for (path, found) in listed {
             let relative = text(path.strip_prefix(project).unwrap_or(&path))?;
+            let is_doubtful = scope == Scope::WithoutSecrets && found.is_file() && !tracked.contains(&path);
+            if is_doubtful && looks_secret(project, relative.as_ref()) {
+                left_out.push(relative);
+                continue;
+            }
             let content = if found.is_symlink() {
                 Some(Content::Link(link_target(project, &path, &relative)?))
             } else if found.is_file() {
@@ -64,7 +73,7 @@ impl Capture {
         let manifest = Snapshot { entries }.encode_to_vec();
         let digest = digest_of(&manifest);
         sources.insert(digest.sha256.clone(), Source::Memory(manifest.into()));
-        Ok(Self { digest, files, sources })
+        Ok(Self { digest, files, left_out, sources })
     }
 
     /// Nothing for a blob that is not of this snapshot.
@@ -73,7 +82,17 @@ impl Capture {
     }
 }
 
-fn list(project: &Path, limits: Limits, ignores: bool) -> Result<BTreeMap<PathBuf, Metadata>, Error> {
+/// The files, folders and links in `folder` that git would not ignore. What cannot be read is passed over.
+pub fn source_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let (walked, tracked) = walk(folder, true);
+    walked.flatten().chain(tracked)
+}
+
+/// Also gives those that git tracks, which the walk may lack.
+fn walk(
+    project: &Path,
+    ignores: bool,
+) -> (impl Iterator<Item = Result<PathBuf, ignore::Error>> + use<>, HashSet<PathBuf>) {
     let is_in_git = ignores && project.ancestors().any(|folder| folder.join(".git").exists());
     let is_wanted = move |entry: &ignore::DirEntry| {
         let is_generated =
@@ -93,10 +112,17 @@ fn list(project: &Path, limits: Limits, ignores: bool) -> Result<BTreeMap<PathBu
         entry.as_ref().map_or_else(ignore::Error::is_io, |entry| entry.depth() > 0)
     };
     let walked = walk.build().filter(is_inside).map(|entry| entry.map(ignore::DirEntry::into_path));
+    (walked, if is_in_git { tracked(project) } else { HashSet::new() })
+}
 
-    let (mut listed, mut bytes) = (BTreeMap::new(), 0_u64);
-    let tracked = if is_in_git { tracked(project) } else { Vec::new() };
-    for path in walked.chain(tracked.into_iter().map(Ok)) {
+/// Also gives those that git tracks.
+fn list(
+    project: &Path,
+    limits: Limits,
+    ignores: bool,
+) -> Result<(BTreeMap<PathBuf, Metadata>, HashSet<PathBuf>), Error> {
+    let (mut listed, mut bytes, (walked, tracked)) = (BTreeMap::new(), 0_u64, walk(project, ignores));
+    for path in walked.chain(tracked.iter().cloned().map(Ok)) {
         let path = path.map_err(|error| Error::Io(project.to_owned(), io::Error::other(error)))?;
         let found = path.symlink_metadata().map_err(at(&path))?;
         // Sockets, pipes and devices have no content.
@@ -113,11 +139,11 @@ fn list(project: &Path, limits: Limits, ignores: bool) -> Result<BTreeMap<PathBu
             )));
         }
     }
-    Ok(listed)
+    Ok((listed, tracked))
 }
 
 /// No rule leaves out what git tracks. Without git there is no telling.
-fn tracked(project: &Path) -> Vec<PathBuf> {
+fn tracked(project: &Path) -> HashSet<PathBuf> {
     let mut git = Command::new("git");
     git.args(["ls-files", "-z", "--cached"]).current_dir(project).stdin(Stdio::null());
     let names = git.output().map(|output| output.stdout).unwrap_or_default();

@@ -7,6 +7,7 @@
 mod blobs;
 mod capture;
 mod manifest;
+mod secret_files;
 mod transfer;
 
 use std::{
@@ -19,7 +20,7 @@ use sha2::{Digest as _, Sha256};
 
 pub use self::{
     blobs::Blobs,
-    capture::Capture,
+    capture::{Capture, Scope, source_files},
     manifest::{Limits, MOST_ENTRIES, Manifest},
     transfer::{Receiver, Source, chunks},
 };

@@ -5,7 +5,7 @@
 use std::{collections::HashSet, path::Path, process::Command, sync::Arc, time::Duration};
 
 use flakesift_proto::v1::{BlobChunk, Digest, Snapshot, SnapshotEntry, snapshot_entry::Content};
-use flakesift_snapshot::{Blobs, Capture, Error, Limits, Manifest, Receiver, chunks, digest_of};
+use flakesift_snapshot::{Blobs, Capture, Error, Limits, Manifest, Receiver, Scope, chunks, digest_of};
 use tempfile::TempDir;
 
 fn shell(folder: &Path, script: &str) -> String {
@@ -39,8 +39,10 @@ async fn a_project_arrives_as_git_sees_it_with_its_modes_and_links() {
          chmod 644 edited tracked.log 'sub dir/größe' && chmod 750 empty && chmod 755 'sub dir' && mkfifo pipe
          ln -s ../edited 'sub dir/relative' && ln -s \"$(pwd -P)/edited\" 'sub dir/absolute' && ln -s gone dangling",
     );
-    let (capture, blobs) =
-        (Capture::of(&folder.path().join("repository/project"), Limits::WIDEST).unwrap(), cache(&folder, 1 << 30));
+    let (capture, blobs) = (
+        Capture::of(&folder.path().join("repository/project"), Limits::WIDEST, Scope::WithoutSecrets).unwrap(),
+        cache(&folder, 1 << 30),
+    );
     let send = |digests: Vec<Digest>| {
         receiver(&blobs, &[]).receive(chunks(
             digests.into_iter().map(|digest| (digest.clone(), capture.source(&digest).unwrap())).collect(),
@@ -61,13 +63,13 @@ async fn a_project_arrives_as_git_sees_it_with_its_modes_and_links() {
 fn a_project_with_a_link_out_or_over_a_limit_is_refused_by_name() {
     let folder = TempDir::new().unwrap();
     shell(folder.path(), "head -c 5000 /dev/zero > large && touch small");
-    let refusal = |limits| Capture::of(folder.path(), limits).err().unwrap().to_string();
+    let refusal = |limits| Capture::of(folder.path(), limits, Scope::WithoutSecrets).err().unwrap().to_string();
     assert!(refusal(Limits { bytes: 4000, ..Limits::WIDEST }).ends_with("/large"));
     assert!(refusal(Limits { entries: 1, ..Limits::WIDEST }).contains("limit of 1 files"));
     shell(folder.path(), "ln -s .. up");
     assert!(refusal(Limits::WIDEST).starts_with("the link up leads out of the project"));
     shell(folder.path(), "echo up > .gitignore");
-    assert_eq!(Capture::of(folder.path(), Limits::WIDEST).unwrap().files, 3);
+    assert_eq!(Capture::of(folder.path(), Limits::WIDEST, Scope::WithoutSecrets).unwrap().files, 3);
 }
 
 #[test]
@@ -78,7 +80,7 @@ fn a_tracked_folder_that_looks_generated_is_kept_and_an_odd_pattern_does_no_harm
         "git init -q . && printf '%s\\n' 'bin\\' '{a' > .gitignore && mkdir -p project/fixture project/.venv && cd project
          touch fixture/pyvenv.cfg .venv/pyvenv.cfg && git add fixture",
     );
-    assert_eq!(Capture::of(&folder.path().join("project"), Limits::WIDEST).unwrap().files, 1);
+    assert_eq!(Capture::of(&folder.path().join("project"), Limits::WIDEST, Scope::WithoutSecrets).unwrap().files, 1);
 }
 
 #[test]

@@ -13,6 +13,7 @@ use flakesift_core::{
     provocation::Provocation,
     random::Seeds,
     run::{Incident, IncidentKind, Isolation, Launch, RunResult, Twist},
+    secrets::Secrets,
     suite::{Abilities, TestIx},
 };
 use flakesift_proto::{v1::Execution, worker::Listing};
@@ -24,6 +25,7 @@ use crate::{
     conditions::Conditions,
     fork_server::{Fork, ForkServers},
     late_reports::{Attempt, LateReports},
+    masking::{mask_listing, mask_result, secrets_of},
     runners::{self, Changes, Naming, Plan, Runner, Site, Stage, Variables},
     sandbox::{Place, Sandbox, Scratch, Unavailable},
     supervise::{Gate, Strains, Supervised, Watch, supervise},
@@ -39,16 +41,8 @@ pub enum Trouble {
     Refusal(anyhow::Error),
 }
 
-impl Trouble {
-    pub(crate) fn duplicate(&self) -> Self {
-        match self {
-            Self::Fault(error) => Self::Fault(anyhow!("{error:#}")),
-            Self::Refusal(error) => Self::Refusal(anyhow!("{error:#}")),
-        }
-    }
-}
-
 /// A run, by the names of its tests.
+#[derive(Clone)]
 pub struct Request<'a> {
     pub tests: Vec<(TestIx, &'a str)>,
     /// `None` for the whole suite.
@@ -83,13 +77,16 @@ pub struct Executor {
     /// For the user.
     notes: Vec<String>,
     late_reports: Option<LateReports>,
+    secrets: Arc<Secrets>,
 }
 
 impl Executor {
     /// Finds the runner and its toolchain, builds the tests, and finds what this machine allows a sandbox.
     ///
     /// `builds` is where to keep a build for later jobs, if the project never changes.
-    pub async fn prepare(execution: Execution, builds: Option<PathBuf>) -> Result<Self, Trouble> {
+    pub async fn prepare(mut execution: Execution, builds: Option<PathBuf>) -> Result<Self, Trouble> {
+        let secrets = Arc::new(secrets_of(&mut execution));
+        let own_secrets = secrets.clone();
         let abandoned = CancellationToken::new();
         let _ends_the_build = abandoned.clone().drop_guard();
         let prepare = move || {
@@ -114,18 +111,21 @@ impl Executor {
                 work_tree: execution.work_tree,
                 notes,
                 late_reports,
+                secrets: own_secrets,
             })
         };
         tokio::task::spawn_blocking(prepare)
             .await
             .map_err(|error| Trouble::Fault(error.into()))?
-            .map_err(Trouble::Refusal)
+            .map_err(|error| Trouble::Refusal(error).masked(&secrets))
     }
 
     /// The platform, the toolchain and the kind of sandbox.
     pub(crate) fn fingerprint(&self) -> String {
         let sandbox = if self.isolation().overlay { "overlays" } else { "copies" };
-        format!("{} {}, {}, in {sandbox}", std::env::consts::OS, std::env::consts::ARCH, self.runner.describe())
+        let mut runner = self.runner.describe();
+        self.secrets.conceal(&mut runner);
+        format!("{} {}, {runner}, in {sandbox}", std::env::consts::OS, std::env::consts::ARCH)
     }
 
     /// The most isolation that this machine offers.
@@ -135,6 +135,13 @@ impl Executor {
 
     /// `changed_files` are those of the change that the job is about. No other run has the number `spare_run`.
     pub(crate) async fn list(&self, slot: u32, spare_run: u64, changed_files: &[String]) -> Result<Listing, Trouble> {
+        let listed = self.list_unmasked(slot, spare_run, changed_files).await;
+        let mut listing = listed.map_err(|trouble| trouble.masked(&self.secrets))?;
+        mask_listing(&mut listing, &self.secrets);
+        Ok(listing)
+    }
+
+    async fn list_unmasked(&self, slot: u32, spare_run: u64, changed_files: &[String]) -> Result<Listing, Trouble> {
         let Isolation { overlay, private_network } = self.isolation();
         let place =
             Place { slot, run: 0, isolation: Isolation { overlay, private_network: false }, loads_everything: true };
@@ -182,7 +189,17 @@ impl Executor {
     }
 
     pub async fn run(&self, request: &Request<'_>) -> Result<RunResult, Trouble> {
-        let mut result = self.run_as_asked(request).await?;
+        let ids: Vec<_> = request.tests.iter().map(|(_, id)| self.secrets.revealed(id)).collect();
+        let modules: Option<Vec<_>> =
+            request.modules.as_ref().map(|modules| modules.iter().map(|name| self.secrets.revealed(name)).collect());
+        let request = Request {
+            tests: request.tests.iter().zip(&ids).map(|((test, _), id)| (*test, &**id)).collect(),
+            modules: modules.as_ref().map(|modules| modules.iter().map(AsRef::as_ref).collect()),
+            hints: &self.secrets.revealed(request.hints),
+            ..request.clone()
+        };
+        let mut result = self.run_as_asked(&request).await.map_err(|trouble| trouble.masked(&self.secrets))?;
+        mask_result(&mut result, &self.secrets);
         result.exceptions.iter_mut().for_each(|exception| self.as_in_work_tree(&mut exception.failure.message));
         Ok(result)
     }

@@ -16,6 +16,7 @@ mod fork_server;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod late_reports;
+mod masking;
 mod pulse;
 mod python_packages;
 mod runners;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use flakesift_core::{
     cluster::Ended,
-    plan::Cut,
+    plan::{Cut, Planner},
     policy::Limits,
     report::{JobState, Overview, Report},
 };
@@ -15,30 +15,36 @@ use flakesift_proto::{
 
 use super::Engine;
 use crate::{
-    Error,
+    Error, Workers,
     evidence::Evidence,
     history::{change, provenance_of},
     invalid,
     job::Job,
+    secrets::{self, SecretValues},
     store::{Claim, JobId},
 };
 
 const MOST_UNSTORED: usize = 8;
 
-/// The stored spec may have its project's `auto_heal`, which can have changed since.
-fn is_repeat(asked: &JobSpec, stored: JobSpec) -> bool {
+/// The stored spec may have its project's `auto_heal`, which can have changed since, and its digests have other salts.
+fn is_repeat(asked: &JobSpec, values: SecretValues, mut stored: JobSpec) -> bool {
+    secrets::take_from(&mut stored);
+    let has_same_secrets = secrets::select_for(&stored, values.clone()).is_ok_and(|needed| needed == values);
+    if let Some((stored, asked)) = stored.execution.as_mut().zip(asked.execution.as_ref()) {
+        stored.secret_digests.clone_from(&asked.secret_digests);
+    }
     let (asked_policy, mut policy) =
         (asked.policy.clone().unwrap_or_default(), stored.policy.clone().unwrap_or_default());
     policy.heal = asked_policy.heal.and(policy.heal);
     let JobSpec { seed, provenance, policy: own, .. } = asked.clone();
-    policy == asked_policy && JobSpec { seed, provenance, policy: own, ..stored } == *asked
+    has_same_secrets && policy == asked_policy && JobSpec { seed, provenance, policy: own, ..stored } == *asked
 }
 
 impl Engine {
     pub fn submit(&mut self, mut spec: JobSpec, idempotency_key: &str) -> Result<v1::Job, Error> {
-        let name = provenance_of(&spec)?.project;
+        let (name, values) = (provenance_of(&spec)?.project, secrets::take_from(&mut spec));
         if let Some(id) = self.store.job_with_key(idempotency_key)? {
-            let is_same = is_repeat(&spec, self.store.spec(id)?);
+            let is_same = is_repeat(&spec, values, self.store.spec(id)?);
             return if is_same { Ok(self.store.job(id)?) } else { Err(Error::KeyTaken(id)) };
         }
         if self.store.projects()?.iter().any(|project| project.name == name && !project.auto_heal) {
@@ -46,50 +52,76 @@ impl Engine {
         }
         self.check_room()?;
         let (id, claim) = self.store.create_job(&spec, idempotency_key)?;
-        self.admit(id, spec, claim)
+        self.admit(self.load(id, spec)?, values, claim)
     }
 
     /// `limits` replace the job's own, and a job that a limit ended keeps none of those.
-    pub fn resume(&mut self, id: JobId, limits: Limits) -> Result<v1::Job, Error> {
+    ///
+    /// A job that cannot go on stays as it was.
+    pub fn resume(&mut self, id: JobId, limits: Limits, offered: SecretValues) -> Result<v1::Job, Error> {
         if let Some(running) = self.jobs.get(&id) {
             return Ok(running.describe());
         }
         self.check_room()?;
         let mut spec = self.store.spec(id)?;
         let claim = self.store.claim(id)?;
+        let values = self.secrets_for(id, &mut spec, offered)?;
         let mut policy = spec.stopping_policy().map_err(invalid)?;
         let kept =
             if self.store.job(id)?.state() == v1::JobState::Finished { Limits::default() } else { policy.limits };
         policy.limits = Limits { max_runs: limits.max_runs.or(kept.max_runs), budget: limits.budget.or(kept.budget) };
         policy.check().map_err(invalid)?;
         spec.policy = Some((&policy).into());
-        self.store.reopen_job(id, &spec)?;
-        self.admit(id, spec, claim)
+        let loaded = self.load(id, spec)?;
+        self.store.reopen_job(id, &loaded.0.spec)?;
+        self.admit(loaded, values, claim)
     }
 
     /// Goes on with the jobs that an earlier coordinator was running.
     pub(super) fn recover(&mut self) {
         let unended =
             self.store.unended_snapshot_jobs().inspect_err(|error| tracing::error!(%error, "cannot read the jobs"));
-        for (id, spec) in unended.unwrap_or_default() {
-            if let Err(error) = self.store.claim(id).map_err(Error::from).and_then(|claim| self.admit(id, spec, claim))
-            {
+        for (id, mut spec) in unended.unwrap_or_default() {
+            let recovered = self.store.claim(id).map_err(Error::from).and_then(|claim| {
+                let values = self.secrets_for(id, &mut spec, SecretValues::new())?;
+                self.admit(self.load(id, spec)?, values, claim)
+            });
+            if let Err(error) = recovered {
                 tracing::error!(job = %id, %error, "cannot go on with a job");
             }
         }
+    }
+
+    /// The store still has the secrets of a coordinator's job that has not ended.
+    fn secrets_for(&self, id: JobId, spec: &mut JobSpec, mut offered: SecretValues) -> Result<SecretValues, Error> {
+        offered.extend(self.store.secrets(id)?.into_iter().chain(secrets::take_from(spec)));
+        secrets::select_for(spec, offered)
     }
 
     fn check_room(&self) -> Result<(), Error> {
         if self.jobs.len() < self.config.most_jobs { Ok(()) } else { Err(Error::TooManyJobs(self.jobs.len())) }
     }
 
-    fn admit(&mut self, id: JobId, spec: JobSpec, claim: Claim) -> Result<v1::Job, Error> {
-        let (evidence, planner) = Evidence::load(&self.store, id, spec, self.config.program())?;
+    fn load(&self, id: JobId, spec: JobSpec) -> Result<(Evidence, Option<Planner>), Error> {
+        Evidence::load(&self.store, id, spec, self.config.program())
+    }
+
+    fn admit(
+        &mut self,
+        (evidence, planner): (Evidence, Option<Planner>),
+        values: SecretValues,
+        claim: Claim,
+    ) -> Result<v1::Job, Error> {
+        let id = evidence.id;
+        // A coordinator goes on with its jobs after a restart, with nobody there to give the values again.
+        if matches!(self.config.workers, Workers::Remote) {
+            self.store.keep_secrets(id, &values)?;
+        }
         let described = self.store.job(id)?;
         tracing::info!(job = %id, project = described.project_dir, "a job is running");
         self.unstored.retain(|(job, _)| job.id != described.id);
         self.scheduler.admit(id, evidence.spec.require.clone(), planner, evidence.elapsed);
-        self.jobs.insert(id, Job::new(evidence, described.clone(), claim));
+        self.jobs.insert(id, Job::new(evidence, values, described.clone(), claim));
         Ok(described)
     }
 
@@ -124,12 +156,17 @@ impl Engine {
             let cut = job.store_failure.take().map_or(cut, Cut::Error);
             let mut report = job.evidence.report(&self.store, planner.as_ref(), &cut);
             report.notes.extend(notes);
-            let chronicle = planner.as_ref().map(|planner| job.evidence.chronicle(&self.store, planner, &report));
-            let stored = chronicle.transpose().and_then(|chronicle| {
+            // A resumption that fails before its first run has nothing to add to the report that the job had.
+            let has_nothing_new = report.state == JobState::Failed && !job.has_run;
+            let has_earlier_end = has_nothing_new && self.store.restore_end(id).unwrap_or(false);
+            let mut store = || {
+                let chronicle = planner.as_ref().map(|planner| job.evidence.chronicle(&self.store, planner, &report));
+                let chronicle = chronicle.transpose()?;
                 job.evidence.excuse(&self.store, &mut report)?;
                 let overview = job.evidence.overview(&self.store, planner.as_ref(), &cut).with_excuses_of(&report);
-                Ok(self.store.end_job(id, &report, overview, chronicle)?)
-            });
+                Ok::<_, Error>(self.store.end_job(id, &report, overview, chronicle)?)
+            };
+            let stored = if has_earlier_end { Ok(()) } else { store() };
             drop(planner);
             if let Err(error) = &stored {
                 self.store_failures += 1;
@@ -138,7 +175,7 @@ impl Engine {
             }
             tracing::info!(job = %id, state = ?report.state, runs = report.cost.runs, errors = ?report.errors, "a job has ended");
             let described = job.end(&report);
-            if stored.is_err() {
+            if stored.is_err() || has_earlier_end {
                 self.unstored.truncate(MOST_UNSTORED - 1);
                 self.unstored.push_front((described, report));
             }

@@ -44,7 +44,7 @@ pub struct Engine {
     config: Arc<Config>,
     began: Instant,
     next_sweep: Duration,
-    /// The latest jobs whose end could not be stored.
+    /// The latest jobs whose end is not the one in the store.
     unstored: VecDeque<(v1::Job, Report)>,
     /// Sent once the results that they answer are on the disk, or with the reason why they are not.
     acknowledgements: Vec<Reply<Result<(), String>>>,
@@ -145,7 +145,10 @@ impl Engine {
         match self.scheduler.complete(worker, attempt, ending, self.now()) {
             Counted::Listing(job) => self.take_listing(job, listing),
             Counted::Run(job, record) => {
-                self.jobs.get_mut(&job).into_iter().zip([record]).for_each(|(job, record)| job.unsaved.push(*record))
+                if let Some(job) = self.jobs.get_mut(&job) {
+                    job.unsaved.push(*record);
+                    job.has_run = true;
+                }
             }
             Counted::Fault(job, fault) => tracing::warn!(%job, attempt, fault, "a run did not take place"),
             Counted::Dropped => tracing::debug!(attempt, "dropped a late or repeated result"),

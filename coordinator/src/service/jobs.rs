@@ -107,7 +107,8 @@ impl JobService for Coordinator {
 
     async fn submit_job(&self, request: Request<v1::SubmitJobRequest>) -> Answer<v1::SubmitJobResponse> {
         let v1::SubmitJobRequest { spec, idempotency_key } = request.into_inner();
-        let spec = spec.unwrap_or_default();
+        let mut spec = spec.unwrap_or_default();
+        spec.execution.iter_mut().for_each(|execution| execution.secret_digests.clear());
         check(&spec)?;
         check_name("an idempotency key", &idempotency_key)?;
         let spec = self.in_background(move |this| this.check_files(&spec).map(|()| spec)).await?;
@@ -116,10 +117,10 @@ impl JobService for Coordinator {
     }
 
     async fn resume_job(&self, request: Request<v1::ResumeJobRequest>) -> Answer<v1::ResumeJobResponse> {
-        let v1::ResumeJobRequest { job, max_runs, budget_millis } = request.into_inner();
+        let v1::ResumeJobRequest { job, max_runs, budget_millis, env } = request.into_inner();
         let (id, limits) = (job_id(&job)?, Limits { max_runs, budget: budget_millis.map(Duration::from_millis) });
         self.in_background(move |this| this.check_files(&this.store.spec(id)?)).await?;
-        let job = self.ask(move |engine| engine.resume(id, limits)).await??;
+        let job = self.ask(move |engine| engine.resume(id, limits, env)).await??;
         Ok(Response::new(v1::ResumeJobResponse { job: Some(job) }))
     }
 

@@ -13,7 +13,7 @@ use tokio_stream::StreamExt;
 use tonic::{Request, Response, Status};
 
 use super::{Answer, Answers, check_labels, check_name, job_id};
-use crate::{Coordinator, Error, engine::Engine, invalid};
+use crate::{Coordinator, Error, engine::Engine, invalid, job::Job};
 
 /// A lease outlasts this many heartbeats. They are frequent anyway, since they are what stops unwanted runs.
 const HEARTBEATS_PER_LEASE: u32 = 6;
@@ -88,9 +88,11 @@ impl WorkerService for Coordinator {
     async fn get_job(&self, request: Request<worker::GetJobRequest>) -> Answer<worker::GetJobResponse> {
         let id = job_id(&request.get_ref().job)?;
         let describe = move |engine: &mut Engine| {
-            let evidence = &engine.jobs.get(&id)?.evidence;
+            let Job { evidence, secrets, .. } = engine.jobs.get(&id)?;
+            let mut execution = evidence.spec.execution.clone()?;
+            execution.env.extend(secrets.clone());
             Some(worker::GetJobResponse {
-                execution: evidence.spec.execution.clone(),
+                execution: Some(execution),
                 seed: evidence.spec.seed,
                 listing: evidence.listing.clone(),
                 changed_files: evidence.spec.change.iter().flat_map(|change| change.files.clone()).collect(),

@@ -12,7 +12,7 @@ use super::{JobId, StoreError};
 
 /// Covers the database's tables and everything in them. It is a file of its own so that a newer store can be refused
 /// without opening, and so perhaps changing, its database.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 pub(super) const FORMAT_FILE: &str = "format";
 
 const OWNER: &str = "coordinator";
@@ -26,13 +26,10 @@ pub struct Claim(#[expect(dead_code, reason = "it holds the lock")] File);
 impl Folder {
     pub fn open(path: &Path, create: bool) -> Result<Self, StoreError> {
         let folder = Self(std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
-        match fs::read_to_string(path.join(FORMAT_FILE)).map(|text| text.trim().parse()) {
-            Ok(Ok(1..=FORMAT)) => {}
-            Ok(Ok(newer)) if newer > FORMAT => return Err(StoreError::Newer(folder.0, newer)),
-            Ok(_) => return Err(folder.unusable(&"its format file is damaged")),
-            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(folder.unusable(&error)),
-            Err(_) if create => folder.create().map_err(|error| folder.unusable(&error))?,
-            Err(_) => return Err(StoreError::Missing(folder.0)),
+        match folder.format()? {
+            Some(_) => {}
+            None if create => folder.create().map_err(|error| folder.unusable(&error))?,
+            None => return Err(StoreError::Missing(folder.0)),
         }
         Ok(Self(fs::canonicalize(path).map_err(|error| folder.unusable(&error))?))
     }
@@ -44,11 +41,44 @@ impl Folder {
         if self.0.ends_with(".flakesift") || fs::read_dir(&self.0)?.next().is_none() {
             fs::write(self.0.join(".gitignore"), "*\n")?;
         }
-        let unfinished = self.0.join(format!("{FORMAT_FILE}.{}", std::process::id()));
-        let mut file = File::create(&unfinished)?;
-        writeln!(file, "{FORMAT}")?;
-        file.sync_all()?;
-        fs::rename(unfinished, self.0.join(FORMAT_FILE))
+        Ok(())
+    }
+
+    /// Nothing until the store's database has been made.
+    fn format(&self) -> Result<Option<u32>, StoreError> {
+        match fs::read_to_string(self.0.join(FORMAT_FILE)).map(|text| text.trim().parse()) {
+            Ok(Ok(format @ 1..=FORMAT)) => Ok(Some(format)),
+            Ok(Ok(newer)) if newer > FORMAT => Err(StoreError::Newer(self.0.clone(), newer)),
+            Ok(_) => Err(StoreError::Damaged(self.0.clone(), "its format file has no version".into())),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(self.unusable(&error)),
+        }
+    }
+
+    pub fn is_up_to_date(&self) -> Result<bool, StoreError> {
+        Ok(self.format()? == Some(FORMAT))
+    }
+
+    /// Waits until no other process is making or upgrading the store.
+    pub fn wait_to_upgrade(&self) -> Result<Claim, StoreError> {
+        let lock = || {
+            let folder = File::open(&self.0)?;
+            // A file system that cannot lock a folder is left to the database's own lock.
+            folder.lock().ok();
+            io::Result::Ok(Claim(folder))
+        };
+        lock().map_err(|error| self.unusable(&error))
+    }
+
+    pub fn write_format(&self) -> Result<(), StoreError> {
+        let write = || {
+            let unfinished = self.0.join(format!("{FORMAT_FILE}.{}", std::process::id()));
+            let mut file = File::create(&unfinished)?;
+            writeln!(file, "{FORMAT}")?;
+            file.sync_all()?;
+            fs::rename(unfinished, self.0.join(FORMAT_FILE))
+        };
+        write().map_err(|error| self.unusable(&error))
     }
 
     pub fn path(&self) -> &Path {

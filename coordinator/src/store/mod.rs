@@ -4,6 +4,8 @@ mod database;
 mod folder;
 mod history;
 mod records;
+mod secrets;
+mod upgrade;
 mod upkeep;
 
 use std::{
@@ -77,6 +79,11 @@ pub enum StoreError {
     NoSuchJob(JobId),
     #[error("cannot use the store at {0}: {1}. Check its disk and permissions, or use another --store")]
     Unusable(PathBuf, String),
+    #[error(
+        "the store at {0} is damaged ({1}), and has been left as it is. Put a copy from `flakesift backup` or from your \
+         CI's cache in its place, or move the folder away to start an empty store"
+    )]
+    Damaged(PathBuf, String),
     #[error("cannot back up to {0}: {1}")]
     NoBackup(PathBuf, String),
     #[error(
@@ -114,14 +121,7 @@ impl Store {
 
     fn in_folder(folder: Folder) -> Result<Self, StoreError> {
         let store = Self { database: Database::new(folder.clone()), folder };
-        let tables = BY_JOB.len() + BY_PART.len() + history::TABLES.len() + [NUMBERS].len();
-        if store.database.read(|read| Ok(read.list_tables()?.count() < tables))? {
-            store.database.write(|write| {
-                BY_JOB.into_iter().try_for_each(|table| write.open_table(table).map(drop))?;
-                BY_PART.into_iter().chain(history::TABLES).try_for_each(|table| write.open_table(table).map(drop))?;
-                Ok(write.open_table(NUMBERS).map(drop)?)
-            })?;
-        }
+        store.bring_up_to_date()?;
         Ok(store)
     }
 
@@ -210,14 +210,21 @@ impl Store {
         self.folder.cancellation_of(id).exists()
     }
 
+    /// The job's report stays until it has a new one, and is not shown meanwhile.
     pub(crate) fn reopen_job(&self, id: JobId, spec: &JobSpec) -> Result<(), StoreError> {
         self.database.write(|write| {
-            write.open_table(SUMMARIES)?.remove(id.0)?;
-            write.open_table(OVERVIEWS)?.remove(id.0)?;
-            write.open_table(RESULTS)?.retain_in(parts(id), |_, _| false)?;
             write.open_table(SPECS)?.insert(id.0, &*spec.encode_to_vec())?;
             update_job(write, id, JobRecord::reopen)
         })
+    }
+
+    /// Gives a resumed job the end that it had before, and says whether it had one.
+    pub(crate) fn restore_end(&self, id: JobId) -> Result<bool, StoreError> {
+        let Some(earlier) = self.get(JOBS, id, |bytes| Ok(JobRecord::decode(bytes)?.earlier))?.flatten() else {
+            return Ok(false);
+        };
+        self.database.write(|write| update_job(write, id, |job| *job = *earlier))?;
+        self.forget_secrets(id).map(|()| true)
     }
 
     /// The report is kept as it was, so that a later release, which may plan otherwise, still shows the same verdicts.
@@ -233,21 +240,23 @@ impl Store {
             chronicle.iter().try_for_each(|chronicle| history::record_job(write, id, chronicle, report))?;
             write.open_table(SUMMARIES)?.insert(id.0, &*v1::Summary::from(report).encode_to_vec())?;
             let mut pages = write.open_table(RESULTS)?;
+            pages.retain_in(parts(id), |_, _| false)?;
             for (page, tests) in report.tests.chunks(RESULTS_PER_PAGE).enumerate() {
                 pages.insert(part(id, page), &*records::encode_results(tests)?)?;
             }
             update_job(write, id, |job| job.end(report))
-        })
+        })?;
+        self.forget_secrets(id)
     }
 
     /// Nothing for a job that has not ended.
     pub(crate) fn summary(&self, id: JobId) -> Result<Option<v1::Summary>, StoreError> {
-        self.get(SUMMARIES, id, |bytes| Ok(v1::Summary::decode(bytes)?))
+        self.get_if_ended(SUMMARIES, id, |bytes| Ok(v1::Summary::decode(bytes)?))
     }
 
     /// Nothing for a job that has not ended.
     pub(crate) fn overview(&self, id: JobId) -> Result<Option<Overview>, StoreError> {
-        self.get(OVERVIEWS, id, |bytes| Ok(flakesift_proto::decompress::<v1::Overview>(bytes)?.try_into()?))
+        self.get_if_ended(OVERVIEWS, id, |bytes| Ok(flakesift_proto::decompress::<v1::Overview>(bytes)?.try_into()?))
     }
 
     pub(crate) fn results(&self, id: JobId, wanted: Range<usize>) -> Result<Vec<v1::TestResult>, StoreError> {
@@ -308,6 +317,16 @@ impl Store {
 
     pub(crate) fn database_bytes(&self) -> u64 {
         self.folder.database().metadata().map_or(0, |found| found.len())
+    }
+
+    fn get_if_ended<T>(
+        &self,
+        table: ByJob,
+        id: JobId,
+        decode: impl FnOnce(&[u8]) -> Fallible<T>,
+    ) -> Result<Option<T>, StoreError> {
+        let ended = self.get(JOBS, id, |bytes| Ok(JobRecord::decode(bytes)?.ended_unix_millis))?.flatten();
+        ended.map_or(Ok(None), |_| self.get(table, id, decode))
     }
 
     fn get<T>(

@@ -15,7 +15,7 @@ use prost::Message;
 use sha2::{Digest, Sha256};
 
 use super::{Fallible, JobId};
-use crate::history::provenance_of;
+use crate::{history::provenance_of, secrets};
 
 pub(crate) fn now_unix_millis() -> u64 {
     millis(UNIX_EPOCH.elapsed().unwrap_or_default())
@@ -27,7 +27,7 @@ pub(super) fn hashed(idempotency_key: &str) -> Option<u128> {
     hash.first_chunk().filter(|_| !idempotency_key.is_empty()).map(|half| u128::from_le_bytes(*half) | 1)
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct JobRecord {
     #[prost(message, optional, tag = "1")]
     pub job: Option<v1::Job>,
@@ -37,6 +37,9 @@ pub(super) struct JobRecord {
     pub idempotency_key: String,
     #[prost(bool, tag = "4")]
     pub has_snapshot: bool,
+    /// While a job is resumed: how it had ended, which is the end that the stored report is of.
+    #[prost(message, optional, boxed, tag = "5")]
+    pub earlier: Option<Box<JobRecord>>,
 }
 
 impl JobRecord {
@@ -52,6 +55,7 @@ impl JobRecord {
             revision: spec.provenance.clone().and_then(|provenance| provenance.revision),
             create_unix_millis: now_unix_millis(),
             require: spec.require.clone(),
+            secret_env: secrets::names_in(spec),
             ..v1::Job::default()
         };
         Self {
@@ -59,10 +63,12 @@ impl JobRecord {
             ended_unix_millis: None,
             idempotency_key: idempotency_key.to_owned(),
             has_snapshot: execution.snapshot.is_some(),
+            earlier: None,
         }
     }
 
     pub fn reopen(&mut self) {
+        self.earlier = self.ended_unix_millis.map(|_| self.clone().into());
         let job = self.job.get_or_insert_default();
         (job.state, job.counts, self.ended_unix_millis) = (v1::JobState::Running.into(), None, None);
     }
@@ -70,7 +76,7 @@ impl JobRecord {
     pub fn end(&mut self, report: &Report) {
         let job = self.job.get_or_insert_default();
         (job.state, job.counts) = (encode_state(report.state), Some(report.into()));
-        self.ended_unix_millis = Some(now_unix_millis());
+        (self.ended_unix_millis, self.earlier) = (Some(now_unix_millis()), None);
     }
 }
 

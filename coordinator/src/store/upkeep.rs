@@ -3,7 +3,7 @@
 use std::{fs, io, path::Path, time::Duration};
 
 use flakesift_proto::millis;
-use redb::{Key, ReadTransaction, ReadableTable, TableDefinition, Value, WriteTransaction};
+use redb::{Key, ReadTransaction, ReadableTable, TableDefinition, WriteTransaction};
 
 use super::{BY_JOB, BY_PART, Fallible, JobId, NUMBERS, Store, StoreError, parts, records};
 
@@ -61,30 +61,42 @@ impl Store {
 
     fn copy_to(&self, folder: &Path) -> Fallible<()> {
         let copy = Self::open_or_create(folder)?;
-        self.database.read(|read| {
-            Ok(copy.database.write(|write| {
-                BY_JOB.into_iter().try_for_each(|table| copy_table(read, write, table))?;
-                BY_PART
-                    .into_iter()
-                    .chain(super::history::TABLES)
-                    .try_for_each(|table| copy_table(read, write, table))?;
-                copy_table(read, write, NUMBERS)
-            })?)
-        })?;
+        self.database.read(|read| Ok(copy.database.write(|write| copy_tables(read, write, |_| Ok(())))?))?;
+        copy.clear_secrets()?;
+        copy_files(&self.secrets_folder(), &copy.secrets_folder())?;
         copy_files(&self.replay_folder(), &copy.replay_folder())?;
         Ok(copy_files(&self.blob_folder(), &copy.blob_folder())?)
     }
 }
 
-fn copy_table<K: Key + 'static, V: Value + 'static>(
+/// `change` may edit each value on its way.
+pub(super) fn copy_tables(
     read: &ReadTransaction,
     write: &WriteTransaction,
-    table: TableDefinition<K, V>,
+    change: impl Fn(&mut Vec<u8>) -> Fallible<()>,
+) -> Fallible<()> {
+    BY_JOB.into_iter().try_for_each(|table| copy_table(read, write, table, &change))?;
+    BY_PART.into_iter().chain(super::history::TABLES).try_for_each(|table| copy_table(read, write, table, &change))?;
+    let mut numbers = write.open_table(NUMBERS)?;
+    for entry in read.open_table(NUMBERS)?.iter()? {
+        let (key, number) = entry?;
+        numbers.insert(key.value(), number.value())?;
+    }
+    Ok(())
+}
+
+fn copy_table<K: Key + 'static>(
+    read: &ReadTransaction,
+    write: &WriteTransaction,
+    table: TableDefinition<K, &[u8]>,
+    change: impl Fn(&mut Vec<u8>) -> Fallible<()>,
 ) -> Fallible<()> {
     let mut copy = write.open_table(table)?;
     for entry in read.open_table(table)?.iter()? {
         let (key, value) = entry?;
-        copy.insert(key.value(), value.value())?;
+        let mut value = value.value().to_vec();
+        change(&mut value)?;
+        copy.insert(key.value(), &*value)?;
     }
     Ok(())
 }

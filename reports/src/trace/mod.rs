@@ -5,7 +5,8 @@ mod events;
 
 use std::{
     collections::{HashMap, HashSet},
-    io::{BufRead, BufReader, Read, Seek},
+    io::{BufRead, BufReader, Cursor, Read, Seek, Write},
+    string::FromUtf8Error,
     sync::Arc,
 };
 
@@ -16,7 +17,7 @@ use flakesift_core::locators::{
     page::{Element, Page},
 };
 use quick_xml::escape::escape;
-use zip::ZipArchive;
+use zip::{ZipArchive, ZipWriter, write::SimpleFileOptions};
 
 use self::{
     dom::Wanted,
@@ -80,6 +81,25 @@ pub fn read(source: impl Read + Seek) -> Result<Trace> {
     let snapshots = Pages::of(&recording).snapshots(failure.as_deref());
     let Recording { title, browser, project, unix_millis, .. } = recording;
     Ok(Trace { title, project: project.unwrap_or(browser), unix_millis, failure, snapshots })
+}
+
+/// The same trace, with `edit` applied to each of its files that is text.
+pub fn with_text_edited(zip: &[u8], edit: impl Fn(&mut String)) -> Result<Vec<u8>> {
+    let (mut archive, mut edited) = (ZipArchive::new(Cursor::new(zip))?, ZipWriter::new(Cursor::new(Vec::new())));
+    let mut room = MOST_BYTES;
+    for number in 0..archive.len() {
+        let (entry, mut content) = (archive.by_index(number)?, Vec::new());
+        edited.start_file(String::from_utf8_lossy(entry.name_raw()), SimpleFileOptions::default())?;
+        let size = entry.size();
+        room = room.checked_sub(size).context("it is too large")?;
+        entry.take(size).read_to_end(&mut content)?;
+        let text = String::from_utf8(content).map(|mut text| {
+            edit(&mut text);
+            text.into_bytes()
+        });
+        edited.write_all(&text.unwrap_or_else(FromUtf8Error::into_bytes))?;
+    }
+    Ok(edited.finish()?.into_inner())
 }
 
 impl Trace {

@@ -29,6 +29,7 @@ use tonic::Status;
 use super::{Stub, locked, will_pass};
 use crate::{
     Executor, Pulse, Request, Trouble,
+    masking::secrets_of,
     workspace::{Download, Workspace, Workspaces},
 };
 
@@ -126,7 +127,7 @@ impl Jobs {
             Err(trouble) => {
                 // The next task starts afresh.
                 locked(&self.kept).retain(|other| !Arc::ptr_eq(other, &job));
-                (String::new(), Err(trouble.duplicate()))
+                (String::new(), Err(trouble.reworded(std::convert::identity)))
             }
         }
     }
@@ -210,13 +211,14 @@ async fn prepare(
     tracker: TaskTracker,
 ) -> Result<Prepared, Trouble> {
     let mut execution = describe(stub.clone(), &job).await?.execution.unwrap_or_default();
-    let mut workspace = None;
+    let (secrets, mut workspace) = (secrets_of(&mut execution), None);
+    let masked = |trouble: Trouble| trouble.masked(&secrets);
     if let Some(snapshot) = &execution.snapshot {
         let workspaces = workspaces.context("this worker has no folder for snapshots").map_err(Trouble::Refusal)?;
-        let ready = workspace.insert(workspaces.prepare(snapshot, &execution, &stub).await?);
+        let ready = workspace.insert(workspaces.prepare(snapshot, &execution, &stub).await.map_err(masked)?);
         execution.project_dir = ready.project.to_string_lossy().into_owned();
     } else if !execution.setup.is_empty() {
-        crate::sandbox::run_setup(&execution, execution.project_dir.as_ref()).await?;
+        crate::sandbox::run_setup(&execution, execution.project_dir.as_ref()).await.map_err(masked)?;
     }
     let executor = Executor::prepare(execution, workspace.as_ref().map(Workspace::builds)).await;
     workspace.iter().for_each(Workspace::measure_again);

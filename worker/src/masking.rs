@@ -1,0 +1,91 @@
+//! Takes a job's secrets out of all that a worker says about it.
+
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use flakesift_core::{
+    locators::{Snapshot, page::Page},
+    run::RunResult,
+    secrets::Secrets,
+};
+use flakesift_proto::{v1::Execution, worker::Listing};
+use flakesift_reports::trace;
+
+use crate::Trouble;
+
+/// Also puts the secrets back into the job's commands, from which the store has had them removed.
+pub fn secrets_of(execution: &mut Execution) -> Secrets {
+    let text =
+        |(name, value): (std::ffi::OsString, std::ffi::OsString)| name.into_string().ok().zip(value.into_string().ok());
+    let secrets = Secrets::new(&execution.env, std::env::vars_os().filter_map(text));
+    execution.commands_mut().for_each(|command| *command = secrets.revealed(command).into_owned());
+    secrets
+}
+
+impl Trouble {
+    pub(crate) fn masked(self, secrets: &Secrets) -> Self {
+        self.reworded(|mut text| {
+            secrets.mask(&mut text);
+            text
+        })
+    }
+
+    pub(crate) fn reworded(&self, reword: impl FnOnce(String) -> String) -> Self {
+        let (Self::Fault(error) | Self::Refusal(error)) = self;
+        let error = anyhow!(reword(format!("{error:#}")));
+        if matches!(self, Self::Fault(_)) { Self::Fault(error) } else { Self::Refusal(error) }
+    }
+}
+
+/// Names come back to workers with each run, so they are only concealed.
+pub fn mask_listing(listing: &mut Listing, secrets: &Secrets) {
+    let Listing { tests, modules, uncollected, notes, description, hints, .. } = listing;
+    let names = tests.iter_mut().map(|test| &mut test.id).chain(modules).chain([hints]);
+    names.for_each(|name| secrets.conceal(name));
+    for module in uncollected {
+        secrets.conceal(&mut module.subject);
+        secrets.mask(&mut module.message);
+    }
+    notes.iter_mut().for_each(|note| secrets.mask(note));
+    secrets.conceal(description);
+}
+
+pub fn mask_result(result: &mut RunResult, secrets: &Secrets) {
+    if secrets.is_empty() {
+        return;
+    }
+    for failure in result.exceptions.iter_mut().map(|exception| &mut exception.failure) {
+        secrets.conceal(&mut failure.error_type);
+        secrets.mask(&mut failure.message);
+    }
+    for incident in &mut result.incidents {
+        secrets.conceal(&mut incident.subject);
+        secrets.mask(&mut incident.message);
+    }
+    result.changes.iter_mut().for_each(|change| secrets.conceal(&mut change.name));
+    // With stars in it, the command would not run. The report then gives a replay.
+    result.command.take_if(|command| {
+        let mut concealed = command.clone();
+        secrets.conceal(&mut concealed);
+        concealed != *command
+    });
+    let snapshots = result.snapshots.iter_mut().flat_map(|test| &mut test.snapshots);
+    snapshots.for_each(|snapshot| mask_snapshot(snapshot, secrets));
+    let mask_trace =
+        |(test, zip): (_, Vec<u8>)| Some((test, trace::with_text_edited(&zip, |text| secrets.mask(text)).ok()?));
+    result.traces = std::mem::take(&mut result.traces).into_iter().filter_map(mask_trace).collect();
+}
+
+fn mask_snapshot(snapshot: &mut Snapshot, secrets: &Secrets) {
+    secrets.conceal(&mut snapshot.locator);
+    let (mut url, mut elements) = (snapshot.page.url.clone(), snapshot.page.elements().to_vec());
+    secrets.mask(&mut url);
+    for element in &mut elements {
+        let values = element.attributes.iter_mut().map(|(_, value)| value);
+        values.chain([&mut element.text]).for_each(|text| secrets.mask(text));
+    }
+    let page = Page::new(url, snapshot.page.test_id_attribute.clone(), elements);
+    if page != *snapshot.page {
+        snapshot.page = Arc::new(page);
+    }
+}
