@@ -92,6 +92,11 @@ impl Delivery {
         !self.files.is_empty()
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = String> {
+        let files = self.files.iter().map(|(_, path)| path).filter(|path| !is_standard_output(path));
+        files.filter_map(|path| std::path::absolute(path).ok()?.into_os_string().into_string().ok())
+    }
+
     pub fn needs_overview(&self) -> bool {
         self.files.iter().any(|(format, _)| *format == Format::Html)
     }

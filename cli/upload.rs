@@ -44,7 +44,7 @@ pub async fn upload(client: &Client, project: &Path, cluster: &ClusterSettings, 
 /// Makes it a job on the snapshot of `project`.
 pub fn move_to_workers(spec: &mut JobSpec, project: &Path, uploaded: Uploaded) {
     let execution = spec.execution.get_or_insert_default();
-    execution.snapshot = Some(uploaded.snapshot);
+    (execution.snapshot, execution.outputs) = (Some(uploaded.snapshot), Vec::new());
     // The project is somewhere else on a worker.
     let paths =
         execution.runner_options.values_mut().chain(&mut execution.shared_paths).chain(&mut execution.runner_args);

@@ -1,7 +1,14 @@
 //! `flakesift run`.
 
-use anyhow::Result;
+use std::{
+    path::Path,
+    time::{Duration, UNIX_EPOCH},
+};
+
+use anyhow::{Result, bail, ensure};
 use flakesift_coordinator::store::Store;
+use flakesift_proto::v1::{Job, JobSpec};
+use flakesift_worker::file_newer_than;
 
 use super::{
     follow::{follow, overview_for},
@@ -11,6 +18,7 @@ use crate::{
     arguments::{Run, StoreLocation},
     embedded::with_cluster,
     exit::Exit,
+    git::Repository,
     output::progress::Display,
     prediction::measuring::Place,
     request::Request,
@@ -28,12 +36,18 @@ pub fn run(run: &Run) -> Result<Exit> {
             // Settings that are refused leave no store behind.
             let known = Store::open(&store_path).and_then(|store| store.projects()).unwrap_or_default();
             let mut spec = run.job_spec(&request, &known)?;
+            spec.execution.get_or_insert_default().outputs.extend(delivery.paths());
             delivery.prediction = run.guidance.steer(&mut spec, &request, Place::Here)?;
             (spec, Store::open_or_create(&store_path)?)
         }
         Some(job) => {
             let store = Store::open(&store_path)?;
-            (store.spec(job)?, store)
+            let spec = store.spec(job)?;
+            if !store.has_source_digests(job)? {
+                let outputs = settings.outputs(project).into_iter().chain(delivery.paths());
+                check_unchanged(&store.job(job)?, &spec, outputs)?;
+            }
+            (spec, store)
         }
     };
     let (report, overview) = runtime()?.block_on(async {
@@ -51,4 +65,21 @@ pub fn run(run: &Run) -> Result<Exit> {
     let location = StoreLocation { store: run.settings.store.clone(), remote: Default::default() };
     let resume = location.resume_command("run", &run.dir, &report.job);
     delivery.deliver(report, overview, Some(&resume))
+}
+
+/// For a job that does not know its files' digests. `outputs` are this command's.
+fn check_unchanged(job: &Job, spec: &JobSpec, outputs: impl Iterator<Item = String>) -> Result<()> {
+    const NEXT: &str = "and a job is about one version of the code. Start a new job";
+    let (project, execution) = (Path::new(&job.project_dir), spec.execution.clone().unwrap_or_default());
+    let repository = Repository::of(project).ok().filter(Repository::tracks_project);
+    let commit = job.revision.as_ref().and_then(|revision| repository.as_ref()?.resolve(&revision.commit).ok());
+    if let Some((then, now)) = commit.zip(repository.and_then(|repository| repository.resolve("HEAD").ok())) {
+        ensure!(then == now, "job {} began at commit {then:.10}, the project is now at {now:.10}, {NEXT}", job.id);
+    }
+    let left_out: Vec<_> =
+        outputs.chain(execution.outputs).chain(execution.shared_paths).map(|path| project.join(path)).collect();
+    match file_newer_than(project, UNIX_EPOCH + Duration::from_millis(job.create_unix_millis), &left_out) {
+        Some(file) => bail!("{} has changed since job {} began, {NEXT}", file.display(), job.id),
+        None => Ok(()),
+    }
 }

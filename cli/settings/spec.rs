@@ -10,7 +10,7 @@ use flakesift_core::{
 };
 use flakesift_proto::v1::{self, Execution, JobSpec, Selection};
 
-use super::{Sandbox, Settings, text_of};
+use super::{DEFAULT_STORE, Sandbox, Settings, text_of};
 use crate::{
     input,
     values::{Label, PriorWeights},
@@ -47,6 +47,16 @@ impl Settings {
         })
     }
 
+    /// What the command itself writes to, including the files that a shell has sent its output to.
+    pub fn outputs(&self, project: &Path) -> Vec<String> {
+        let store = self.store.clone().unwrap_or_else(|| project.join(DEFAULT_STORE));
+        let reports = [&self.json, &self.html, &self.markdown, &self.junit, &self.csv].into_iter().flatten().cloned();
+        let streams = ["/proc/self/fd/1", "/proc/self/fd/2"].into_iter().flat_map(std::fs::read_link);
+        let paths =
+            reports.chain(streams.filter(|path| path.is_file())).chain([store]).filter(|path| path.is_absolute());
+        paths.filter_map(|path| text_of(&path).ok()).collect()
+    }
+
     pub fn job_spec(&self, project: &Path) -> Result<JobSpec> {
         let policy = Policy {
             rate_width: self.rate_width,
@@ -74,6 +84,7 @@ impl Settings {
             before_run: self.before_run.clone().unwrap_or_default(),
             after_run: self.after_run.clone().unwrap_or_default(),
             env: self.env.iter().map(variable).collect::<Result<_>>()?,
+            outputs: self.outputs(project),
             ..self.runner_choice()?
         };
         let order = self.order.as_deref().map(input::order::read).transpose()?.unwrap_or_default();

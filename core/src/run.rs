@@ -237,6 +237,27 @@ pub struct RunResult {
     pub edits: Vec<Edit>,
     /// The framework's own files on failures. They are kept apart from the matrix.
     pub traces: Vec<(TestIx, Vec<u8>)>,
+    pub stopped_writes: Vec<StoppedWrite>,
+}
+
+/// A write that the sandbox could neither make private nor allow.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoppedWrite {
+    /// Of the test that was running, or came next.
+    pub position: u32,
+    pub path: String,
+}
+
+impl StoppedWrite {
+    /// Empty at the top of the file system.
+    pub fn folder(&self) -> &str {
+        self.path.rsplit_once('/').map_or("", |(folder, _)| folder)
+    }
+
+    pub fn advice(&self) -> String {
+        let place = if self.folder().is_empty() { &self.path } else { self.folder() };
+        format!("The sandbox stopped a write to {}. To let runs change it, give --share {place}", self.path)
+    }
 }
 
 /// A row of the matrix.

@@ -5,7 +5,10 @@ use flakesift_core::{
     order::{Draw, Order, Pattern},
     outcome::{Failure, Status},
     random::Seeds,
-    run::{Company, Exception, Incident, IncidentKind, Isolation, Launch, Load, Purpose, RunResult, RunSpec, Twist},
+    run::{
+        Company, Exception, Incident, IncidentKind, Isolation, Launch, Load, Purpose, RunResult, RunSpec, StoppedWrite,
+        Twist,
+    },
     suite::{ModuleIx, TestIx},
 };
 
@@ -212,6 +215,11 @@ impl From<RunResult> for worker::RunResult {
             features: result.features.into_iter().map(Into::into).collect(),
             snapshots: result.snapshots.into_iter().map(snapshots).collect(),
             edits: result.edits.into_iter().map(Into::into).collect(),
+            stopped_writes: result
+                .stopped_writes
+                .into_iter()
+                .map(|StoppedWrite { position, path }| worker::StoppedWrite { position, path })
+                .collect(),
             traces: result.traces.into_iter().map(|(test, zip)| (test.0, zip.into())).collect(),
         }
     }
@@ -250,6 +258,11 @@ impl TryFrom<worker::RunResult> for RunResult {
             features: wire.features.into_iter().map(Into::into).collect(),
             snapshots: wire.snapshots.into_iter().map(snapshots).collect(),
             edits: wire.edits.into_iter().map(Into::into).collect(),
+            stopped_writes: wire
+                .stopped_writes
+                .into_iter()
+                .map(|worker::StoppedWrite { position, path }| StoppedWrite { position, path })
+                .collect(),
             traces: wire.traces.into_iter().map(|(test, zip)| (TestIx(test), zip.into())).collect(),
         })
     }

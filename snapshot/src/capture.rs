@@ -11,7 +11,7 @@ use std::{
 };
 
 use flakesift_proto::v1::{Digest, Snapshot, SnapshotEntry, snapshot_entry::Content};
-use ignore::WalkBuilder;
+use ignore::{DirEntry, WalkBuilder};
 use prost::Message;
 use sha2::{Digest as _, Sha256};
 
@@ -55,7 +55,7 @@ impl Capture {
             let content = if found.is_symlink() {
                 Some(Content::Link(link_target(project, &path, &relative)?))
             } else if found.is_file() {
-                let digest = hash(&path).map_err(at(&path))?;
+                let digest = digest_of_file(&path).map_err(at(&path))?;
                 sources.insert(digest.sha256.clone(), Source::File(path));
                 files += 1;
                 Some(Content::File(digest))
@@ -83,22 +83,36 @@ impl Capture {
 }
 
 /// The files, folders and links in `folder` that git would not ignore. What cannot be read is passed over.
-pub fn source_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let (walked, tracked) = walk(folder, true);
-    walked.flatten().chain(tracked)
+///
+/// An `is_generated` folder gives only what git tracks in it.
+pub fn source_files<F: Fn(&Path) -> bool + Clone + Send + Sync + 'static>(
+    folder: &Path,
+    is_left_out: F,
+    is_generated: fn(&Path) -> bool,
+) -> impl Iterator<Item = PathBuf> + use<F> {
+    let is_out = is_left_out.clone();
+    let (walked, tracked) =
+        walk(folder, true, move |entry| is_out(entry.path()) || (!is_file(entry) && is_generated(entry.path())));
+    walked.flatten().chain(tracked.into_iter().filter(move |path| !is_left_out(path)))
+}
+
+fn is_file(entry: &DirEntry) -> bool {
+    entry.file_type().is_none_or(|kind| kind.is_file())
 }
 
 /// Also gives those that git tracks, which the walk may lack.
-fn walk(
+fn walk<F: Fn(&DirEntry) -> bool + Send + Sync + 'static>(
     project: &Path,
     ignores: bool,
-) -> (impl Iterator<Item = Result<PathBuf, ignore::Error>> + use<>, HashSet<PathBuf>) {
+    is_left_out: F,
+) -> (impl Iterator<Item = Result<PathBuf, ignore::Error>> + use<F>, HashSet<PathBuf>) {
     let is_in_git = ignores && project.ancestors().any(|folder| folder.join(".git").exists());
-    let is_wanted = move |entry: &ignore::DirEntry| {
+    let is_wanted = move |entry: &DirEntry| {
         let is_generated =
             || ["pyvenv.cfg", "conda-meta", "store.redb"].iter().any(|mark| entry.path().join(mark).exists());
-        let is_folder = entry.file_type().is_some_and(|kind| !kind.is_file());
-        !(LEFT_OUT.iter().any(|name| entry.file_name() == *name) || (ignores && is_folder && is_generated()))
+        !(LEFT_OUT.iter().any(|name| entry.file_name() == *name)
+            || (ignores && !is_file(entry) && is_generated())
+            || is_left_out(entry))
     };
     let mut walk = WalkBuilder::new(project);
     walk.standard_filters(ignores)
@@ -108,10 +122,10 @@ fn walk(
         .require_git(is_in_git)
         .filter_entry(is_wanted);
     // Git passes over a pattern that it cannot use, too.
-    let is_inside = |entry: &Result<ignore::DirEntry, ignore::Error>| {
+    let is_inside = |entry: &Result<DirEntry, ignore::Error>| {
         entry.as_ref().map_or_else(ignore::Error::is_io, |entry| entry.depth() > 0)
     };
-    let walked = walk.build().filter(is_inside).map(|entry| entry.map(ignore::DirEntry::into_path));
+    let walked = walk.build().filter(is_inside).map(|entry| entry.map(DirEntry::into_path));
     (walked, if is_in_git { tracked(project) } else { HashSet::new() })
 }
 
@@ -121,7 +135,7 @@ fn list(
     limits: Limits,
     ignores: bool,
 ) -> Result<(BTreeMap<PathBuf, Metadata>, HashSet<PathBuf>), Error> {
-    let (mut listed, mut bytes, (walked, tracked)) = (BTreeMap::new(), 0_u64, walk(project, ignores));
+    let (mut listed, mut bytes, (walked, tracked)) = (BTreeMap::new(), 0_u64, walk(project, ignores, |_| false));
     for path in walked.chain(tracked.iter().cloned().map(Ok)) {
         let path = path.map_err(|error| Error::Io(project.to_owned(), io::Error::other(error)))?;
         let found = path.symlink_metadata().map_err(at(&path))?;
@@ -159,7 +173,7 @@ fn tracked(project: &Path) -> HashSet<PathBuf> {
     paths.filter(is_there).collect()
 }
 
-fn hash(path: &Path) -> io::Result<Digest> {
+pub fn digest_of_file(path: &Path) -> io::Result<Digest> {
     let (mut file, mut hash, mut size) = (BufReader::with_capacity(1 << 16, File::open(path)?), Sha256::new(), 0);
     while let data @ [_, ..] = file.fill_buf()? {
         let length = data.len();

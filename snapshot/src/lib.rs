@@ -20,7 +20,7 @@ use sha2::{Digest as _, Sha256};
 
 pub use self::{
     blobs::Blobs,
-    capture::{Capture, Scope, source_files},
+    capture::{Capture, Scope, digest_of_file, source_files},
     manifest::{Limits, MOST_ENTRIES, Manifest},
     transfer::{Receiver, Source, chunks},
 };

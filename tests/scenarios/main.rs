@@ -19,6 +19,7 @@ mod prediction;
 mod project;
 mod python;
 mod runners;
+mod safety;
 mod sandbox;
 mod stores;
 mod surface;

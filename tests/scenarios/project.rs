@@ -3,18 +3,24 @@
 use std::{
     collections::BTreeMap,
     fs,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Command, Output, Stdio},
 };
 
 use flakesift_core::report::{Report, TestReport, Verdict};
+use nix::unistd::geteuid;
 use tempfile::TempDir;
 use walkdir::WalkDir;
+
+use crate::python::{missing, site_packages, succeed};
 
 /// Six runs settle a test, which is enough for the original order and its reverse to show what they can.
 pub const QUICK: &str = "0.6";
 
 const FUNCTIONS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/functions.py");
+const WITHOUT: &str = include_str!("../fixtures/without.py");
+const NOBODY: u32 = 65534;
 
 /// A polluter, its victim and a bystander.
 pub const POLLUTED: &str = "
@@ -40,6 +46,10 @@ pub struct Project {
     root: TempDir,
     pub python: PathBuf,
     has_pytest: bool,
+    /// Root gives its commands to another user.
+    is_given_away: bool,
+    /// The features of Linux that its commands do not get.
+    lacks: &'static str,
 }
 
 pub struct Ran {
@@ -57,7 +67,13 @@ pub struct Judged {
 
 impl Project {
     pub fn on(python: PathBuf) -> Self {
-        let project = Self { root: TempDir::with_prefix("fs").unwrap(), python, has_pytest: true };
+        let project = Self {
+            root: TempDir::with_prefix("fs").unwrap(),
+            python,
+            has_pytest: true,
+            is_given_away: false,
+            lacks: "",
+        };
         for folder in ["project", "home", "tmp"] {
             fs::create_dir(project.beside(folder)).unwrap();
         }
@@ -69,9 +85,47 @@ impl Project {
         Self { has_pytest: false, ..self }
     }
 
+    /// `features` are some of `namespaces`, `landlock` and `seccomp`, with commas between them.
+    pub fn lacking(self, features: &'static str) -> Self {
+        Self { lacks: features, ..self }
+    }
+
+    /// Root takes a shortcut past user namespaces, so as root the commands are another user's.
+    pub fn of_an_ordinary_user(self) -> Option<Self> {
+        if !geteuid().is_root() {
+            return Some(self);
+        }
+        // Nothing in root's home can be read by another user.
+        let is_recent = ["-c", "import sys; sys.exit(sys.version_info < (3, 11))"];
+        if !Command::new("/usr/bin/python3").args(is_recent).status().is_ok_and(|status| status.success()) {
+            return missing("/usr/bin/python3, version 3.11 or later");
+        }
+        fs::create_dir(self.beside("tools")).unwrap();
+        let packages = self.has_pytest.then(|| site_packages(&self.python));
+        let tools = [env!("CARGO_BIN_EXE_flakesift"), FUNCTIONS];
+        succeed(Command::new("cp").arg("-rp").args(tools).args(packages).arg(self.beside("tools")));
+        Some(Self { python: "/usr/bin/python3".into(), is_given_away: true, ..self })
+    }
+
+    pub fn user(&self) -> u32 {
+        if self.is_given_away { NOBODY } else { geteuid().as_raw() }
+    }
+
+    /// Makes a tree the user's own.
+    pub fn give(&self, tree: &Path) {
+        if self.is_given_away {
+            succeed(Command::new("chown").args(["-R", &format!("{NOBODY}:{NOBODY}")]).arg(tree));
+        }
+    }
+
+    fn tool(&self, path: &str) -> String {
+        let own = self.beside("tools").join(Path::new(path).file_name().unwrap());
+        if self.is_given_away { own.display().to_string() } else { path.to_owned() }
+    }
+
     pub fn runner_flags(&self) -> Vec<String> {
         let python = self.python.to_str().unwrap();
-        let command = |task| shlex::try_join([python, "-S", FUNCTIONS, task]).unwrap();
+        let command = |task| shlex::try_join([python, "-S", &self.tool(FUNCTIONS), task]).unwrap();
         match self.has_pytest {
             true => vec!["--python".into(), python.into()],
             false => vec!["--list-command".into(), command("list"), "--test-command".into(), command("run")],
@@ -95,6 +149,10 @@ impl Project {
 
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
+        if !self.lacks.is_empty() {
+            command = Command::new(&self.python);
+            command.args(["-S", "-c", WITHOUT, self.lacks, program]);
+        }
         command
             .current_dir(self.path())
             .env("HOME", self.beside("home"))
@@ -118,14 +176,19 @@ impl Project {
             "CIRCLE_SHA1",
             "CI_MERGE_REQUEST_DIFF_BASE_SHA",
             "XDG_CACHE_HOME",
+            "XDG_CONFIG_HOME",
         ] {
             command.env_remove(inherited);
+        }
+        if self.is_given_away {
+            self.give(&self.beside(""));
+            command.uid(NOBODY).gid(NOBODY).env("PYTHONPATH", self.beside("tools/site-packages"));
         }
         command
     }
 
     pub fn flakesift(&self, arguments: &[&str]) -> Command {
-        let mut command = self.command(env!("CARGO_BIN_EXE_flakesift"));
+        let mut command = self.command(&self.tool(env!("CARGO_BIN_EXE_flakesift")));
         command.args(arguments);
         command
     }

@@ -1,18 +1,12 @@
-//! Runs must not change the user's files, or disturb each other.
+//! Runs start pristine, and do not disturb each other.
 
-use std::{
-    fs,
-    net::TcpListener,
-    os::unix::{fs::PermissionsExt, net::UnixListener, process::CommandExt},
-    path::PathBuf,
-    process::Command,
-};
+use std::{fs, net::TcpListener, os::unix::net::UnixListener, process::Command};
 
 use flakesift_core::report::Verdict::*;
 
 use crate::{
     project,
-    project::{Judged, POLLUTED, Project},
+    project::{POLLUTED, Project},
     python::{missing, site_packages, succeed},
 };
 
@@ -30,7 +24,7 @@ def test_destroys():
     assert os.listdir('data') == []
 ";
 
-fn has_overlays(project: &Project) -> bool {
+pub fn has_overlays(project: &Project) -> bool {
     let refused = project.run(&["--sandbox", "on", "--max-runs", "1"]).text.contains("--sandbox on needs");
     !refused || missing::<()>("user namespaces and overlays").is_some()
 }
@@ -46,55 +40,19 @@ fn a_run_sees_its_own_writes_and_no_other_does() {
         let project = writes_everywhere(project!("bare").without_pytest());
         let judged = project.run(&["--sandbox", sandbox]);
         judged.assert_verdicts(3, &[("test_a.py::test_victim", Od)]);
-        assert!(sandbox == "auto" || judged.text.contains("Not undone between runs"));
+        assert!(sandbox == "auto" || judged.text.contains("works in a copy"));
         project.assert_victim(&judged, "test_a.py::test_victim", &["test_a.py::test_polluter"]);
     }
 }
 
-/// Root takes a shortcut past user namespaces, so as root the scenario becomes another user.
 #[test]
 fn an_ordinary_user_gets_the_sandbox_and_keeps_their_id() {
-    const NOBODY: u32 = 65534;
-    let mut project = writes_everywhere(project!("bare"));
-    if !has_overlays(&project) {
-        return;
-    }
-    let user = Some(nix::unistd::geteuid().as_raw()).filter(|&user| user != 0);
+    let Some(project) = writes_everywhere(project!("bare")).of_an_ordinary_user().filter(has_overlays) else { return };
     let renames = format!(
         "import os\ndef test_user(): assert os.getuid() == {}\ndef test_renames(): os.rename('folder', 'moved')\n",
-        user.unwrap_or(NOBODY)
+        project.user()
     );
-    let mut binary = PathBuf::from(env!("CARGO_BIN_EXE_flakesift"));
-    if user.is_none() {
-        // Neither the binary nor the Python in root's home can be read by another user.
-        if !Command::new("/usr/bin/python3")
-            .args(["-c", "import sys; sys.exit(sys.version_info < (3, 11))"])
-            .status()
-            .is_ok_and(|status| status.success())
-        {
-            return missing("/usr/bin/python3, version 3.11 or later").unwrap_or_default();
-        }
-        succeed(Command::new("cp").arg("-rp").arg(site_packages(&project.python)).arg(project.beside("packages")));
-        fs::copy(&binary, project.beside("flakesift")).unwrap();
-        (binary, project.python) = (project.beside("flakesift"), "/usr/bin/python3".into());
-        fs::remove_dir_all(project.path().join(".flakesift")).unwrap();
-    }
-    let run = |project: &Project| -> Judged {
-        let usual = project.run_command(&["--sandbox", "on"]);
-        // Through a shell, since a thread that forked during the copy above may still hold the binary open for writing.
-        let mut command = Command::new("sh");
-        command
-            .args(["-c", "until \"$0\" --version >/dev/null 2>&1; do :; done; exec \"$0\" \"$@\""])
-            .arg(&binary)
-            .args(usual.get_args());
-        command.current_dir(project.path()).envs(usual.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        if user.is_none() {
-            succeed(Command::new("chown").args(["-R", &format!("{NOBODY}:{NOBODY}")]).arg(project.beside("")));
-            fs::set_permissions(project.beside(""), fs::Permissions::from_mode(0o755)).unwrap();
-            command.uid(NOBODY).gid(NOBODY).env("PYTHONPATH", project.beside("packages"));
-        }
-        project.judge(&mut command)
-    };
+    let run = |project: &Project| project.run(&["--sandbox", "on"]);
     let judged = run(&project);
     judged.assert_verdicts(3, &[("test_a.py::test_victim", Od)]);
     assert!(judged.report.notes.is_empty(), "{}", judged.text);

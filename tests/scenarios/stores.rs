@@ -10,7 +10,7 @@ use crate::{history::ask, project::Project};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stores/format-1");
 
-fn with_store(file: &str) -> Project {
+pub fn with_store(file: &str) -> Project {
     let mut database = Vec::new();
     std::io::copy(&mut GzDecoder::new(fs::File::open(format!("{FIXTURES}/{file}")).unwrap()), &mut database).unwrap();
     Project::on("python3".into()).file(".flakesift/format", "1\n").file(".flakesift/store.redb", database)

@@ -27,7 +27,8 @@ use crate::{
     late_reports::{Attempt, LateReports},
     masking::{mask_listing, mask_result, secrets_of},
     runners::{self, Changes, Naming, Plan, Runner, Site, Stage, Variables},
-    sandbox::{Place, Sandbox, Scratch, Unavailable},
+    sandbox::{self, Outdated, Place, Room, Sandbox, Scratch},
+    sources::{Changed, Digests, Unbuilt},
     supervise::{Gate, Strains, Supervised, Watch, supervise},
     transcript::{Death, Transcript},
 };
@@ -93,9 +94,12 @@ impl Executor {
             let project = std::fs::canonicalize(&execution.project_dir)
                 .with_context(|| format!("cannot open the project folder {}", execution.project_dir))?;
             let scratch = Scratch::create()?;
+            let changing = [sandbox::changing_paths(&execution, &project), vec![scratch.root().to_owned()]].concat();
+            let unbuilt = (!sandbox::is_fixed(&execution)).then(|| Unbuilt::of(&project, &changing));
             let (runner, naming, notes) = runners::open(&Site::new(&execution, &project, &scratch, builds, abandoned))?;
             let visible = scratch.visible();
             let sandbox = Sandbox::probe(&execution, &project, scratch, runner.habits())?;
+            unbuilt.map(|unbuilt| unbuilt.check(&project)).transpose()?;
             let conditions =
                 Conditions::new(runner.levers(), Variables::of(&execution), sandbox.offers().private_network, visible);
             let forks =
@@ -133,21 +137,47 @@ impl Executor {
         self.sandbox.offers()
     }
 
+    /// Refuses a job that began with other code.
+    pub(crate) fn check_version(&self, digests: &Digests) -> Result<(), Trouble> {
+        self.sandbox.sources.check_against(digests).map_err(|changed| Trouble::Refusal(changed.into()))
+    }
+
+    /// Makes the attempt again until it has had the sandbox and the files that later ones will have.
+    async fn until_current<T, F: Future<Output = Result<T, Trouble>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> Result<T, Trouble> {
+        loop {
+            let (edition, sandbox) = (self.sandbox.sources.edition(), self.sandbox.clone());
+            let attempted = attempt().await;
+            let checked = tokio::task::spawn_blocking(move || sandbox.check_files()).await;
+            let trouble = match (checked.map_err(anyhow::Error::from).flatten(), attempted) {
+                (Err(error), _) => Trouble::Refusal(error),
+                (_, Err(Trouble::Fault(error))) if error.is::<Changed>() => Trouble::Refusal(error),
+                (_, Err(Trouble::Fault(error) | Trouble::Refusal(error))) if error.is::<Outdated>() => continue,
+                _ if self.sandbox.sources.edition() != edition => continue,
+                (_, Err(trouble)) => trouble,
+                (_, Ok(done)) => return Ok(done),
+            };
+            return Err(trouble.masked(&self.secrets));
+        }
+    }
+
     /// `changed_files` are those of the change that the job is about. No other run has the number `spare_run`.
     pub(crate) async fn list(&self, slot: u32, spare_run: u64, changed_files: &[String]) -> Result<Listing, Trouble> {
-        let listed = self.list_unmasked(slot, spare_run, changed_files).await;
-        let mut listing = listed.map_err(|trouble| trouble.masked(&self.secrets))?;
+        let mut listing = self.until_current(|| self.list_once(slot, spare_run, changed_files)).await?;
+        listing.source_digests.clone_from(self.sandbox.sources.digests());
         mask_listing(&mut listing, &self.secrets);
         Ok(listing)
     }
 
-    async fn list_unmasked(&self, slot: u32, spare_run: u64, changed_files: &[String]) -> Result<Listing, Trouble> {
+    async fn list_once(&self, slot: u32, spare_run: u64, changed_files: &[String]) -> Result<Listing, Trouble> {
         let Isolation { overlay, private_network } = self.isolation();
         let place =
             Place { slot, run: 0, isolation: Isolation { overlay, private_network: false }, loads_everything: true };
         let mut transcript = Transcript::new(0);
         let (death, wall) = self.execute(place, None, None, None, &mut transcript).await.map_err(Trouble::Refusal)?;
-        let hints = std::mem::take(&mut transcript.hints);
+        let (hints, advice) = (std::mem::take(&mut transcript.hints), transcript.advice());
         let mut notes = [self.notes.clone(), std::mem::take(&mut transcript.notes), self.sandbox.notes()].concat();
         let name = self.runner.describe();
         let trial = self.sandbox.hooks_need_network(Place { run: spare_run, ..place }, wall);
@@ -167,12 +197,15 @@ impl Executor {
         let Some(listed) = transcript.into_suite(abilities) else {
             let Death { description, output, .. } = death;
             return Err(Trouble::Refusal(anyhow!(
-                "the tests could not be listed: {name} {description}.\n{output}\n\
+                "the tests could not be listed: {name} {description}.\n{output}{advice}\n\
                  Check that the suite starts without flakesift, with the same arguments."
             )));
         };
         let (suite, mut uncollected) = listed.map_err(|error| Trouble::Refusal(error.into()))?;
-        uncollected.iter_mut().for_each(|module| self.as_in_work_tree(&mut module.message));
+        for module in &mut uncollected {
+            self.as_in_work_tree(&mut module.message);
+            module.message += &advice;
+        }
         if suite.is_empty() && uncollected.is_empty() {
             return Err(Trouble::Refusal(anyhow!(
                 "no tests were collected in {} by {name}. Give the project's folder, the path of its tests after \
@@ -198,7 +231,7 @@ impl Executor {
             hints: &self.secrets.revealed(request.hints),
             ..request.clone()
         };
-        let mut result = self.run_as_asked(&request).await.map_err(|trouble| trouble.masked(&self.secrets))?;
+        let mut result = self.until_current(|| self.run_as_asked(&request)).await?;
         mask_result(&mut result, &self.secrets);
         result.exceptions.iter_mut().for_each(|exception| self.as_in_work_tree(&mut exception.failure.message));
         Ok(result)
@@ -248,7 +281,7 @@ impl Executor {
                 test_timeout: request.test_timeout,
             };
             let mut transcript = Transcript::new(asked.len()).reporting_to(&request.pulse);
-            if let Some((death, wall)) = forks.run(&fork, &mut transcript).await {
+            if let Some((death, wall)) = forks.run(&fork, &mut transcript).await.map_err(Trouble::Fault)? {
                 return Ok(RunResult { forked: true, ..transcript.into_result(&asked, death, wall) });
             }
         }
@@ -256,14 +289,9 @@ impl Executor {
             plan.launch = Launch::Fresh;
         }
         let copies = request.slots.iter().zip(Gate::for_processes(request.slots.len())).map(async |(&slot, gate)| {
-            match self.run_fresh(request, place(slot), &plan, plan.gated.then_some(gate)).await {
-                Ok(Attempt { transcript, death, wall }) => Ok(transcript.into_result(&asked, death, wall)),
-                // Only a check of the overlay asks for a copy where an overlay works, and the job can do without it.
-                Err(error) if error.is::<Unavailable>() && self.isolation().overlay => {
-                    Ok(not_made(format!("{error:#}")))
-                }
-                Err(error) => Err(Trouble::Fault(error)),
-            }
+            let attempt = self.run_fresh(request, place(slot), &plan, plan.gated.then_some(gate)).await;
+            let Attempt { transcript, death, wall } = attempt.map_err(Trouble::Fault)?;
+            Ok(transcript.into_result(&asked, death, wall))
         });
         let mut result = try_join_all(copies).await?.into_iter().reduce(worst_of).unwrap_or_default();
         if let Launch::Plain { with_hash_seed } = request.launch {
@@ -316,8 +344,8 @@ impl Executor {
         gate: Option<Gate>,
         transcript: &mut Transcript,
     ) -> anyhow::Result<(Death, Duration)> {
-        let room = self.sandbox.clone().prepare(place).await?;
-        let stage = Stage { project: &self.project, folder: room.folder(), slot: place.slot };
+        let mut room = self.sandbox.clone().prepare(place).await?;
+        let stage = Stage { project: &self.project, folder: room.folder(), scratch: room.scratch(), slot: place.slot };
         let (command, instructions) = self.runner.invocation(&stage, plan)?;
         let (twist, seeds) = plan.map(|plan| (plan.twist, plan.seeds)).unwrap_or_default();
         let arrangement = self.conditions.arrange(twist, seeds).unwrap_or_default();
@@ -328,16 +356,46 @@ impl Executor {
             Some(_) => Strains::OnceReady,
         };
         let (test_timeout, loading_timeout) = timeouts.unwrap_or((FIRST_TIMEOUT, None));
-        let watch =
-            Watch { runner: &*self.runner, instructions, test_timeout, loading_timeout, gate, strains, is_fork: false };
+        let watch = Watch {
+            runner: &*self.runner,
+            room: &room,
+            instructions,
+            test_timeout,
+            loading_timeout,
+            gate,
+            strains,
+            is_fork: false,
+        };
         let ended = supervise(&mut process, watch, transcript).await;
+        let heard = hear_denials(&room, ended.as_ref().map(|(ended, _)| ended), transcript).await;
         transcript.leave_copy(room.folder(), &self.project);
         room.clear(process).await;
+        heard?;
         match ended? {
             (Supervised::Ended(death), wall) => Ok((death, wall)),
             (Supervised::Parked(_), _) => Err(anyhow!("a test process acted as a fork server")),
         }
     }
+}
+
+/// Where the helper cannot report stopped writes, the messages of the failures have to.
+async fn hear_denials(
+    room: &Room,
+    ended: Result<&Supervised, &anyhow::Error>,
+    transcript: &mut Transcript,
+) -> anyhow::Result<()> {
+    let last_words = match ended {
+        Ok(Supervised::Ended(death)) => death.output.clone(),
+        Ok(Supervised::Parked(_)) => String::new(),
+        Err(error) => error.to_string(),
+    };
+    let messages = transcript.messages().chain([(transcript.reached() as u32, &*last_words)]);
+    let denials = messages
+        .flat_map(|(position, message)| room.stopped_in(message).into_iter().map(move |write| (position, write)));
+    for (position, write) in denials.collect::<Vec<_>>() {
+        room.hear(write).await?.into_iter().for_each(|path| transcript.stopped(Some(position), path));
+    }
+    Ok(())
 }
 
 /// A run without outcomes, which the job can do without.

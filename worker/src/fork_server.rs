@@ -19,7 +19,7 @@ use crate::{
     conditions::Arrangement,
     event::{ForkStep, Parked},
     runners::{Plan, Runner, Stage},
-    sandbox::{Place, Process, Room, Sandbox, Undo},
+    sandbox::{Outdated, Place, Process, Room, Sandbox, Undo},
     supervise::{Strains, Supervised, Watch, supervise},
     transcript::{Death, Transcript},
 };
@@ -66,23 +66,24 @@ impl ForkServers {
     }
 
     /// Gives nothing if the run has to be made fresh.
-    pub async fn run(&self, fork: &Fork<'_>, transcript: &mut Transcript) -> Option<(Death, Duration)> {
+    pub async fn run(&self, fork: &Fork<'_>, transcript: &mut Transcript) -> Result<Option<(Death, Duration)>> {
         let began = Instant::now();
         let modules: Modules =
             fork.plan.modules.as_ref().map(|modules| modules.iter().map(|&name| name.to_owned()).collect());
         let kept = {
             let mut state = self.state();
             if state.given_up || state.refused.contains(&modules) {
-                return None;
+                return Ok(None);
             }
             state.by_slot.remove(&fork.place.slot)
         };
         let mut server = match Server::reuse_or_start(kept, fork, &modules).await {
             Ok(server) => server,
+            Err(reason) if reason.is::<Outdated>() => return Err(reason),
             Err(reason) => {
                 tracing::debug!(%reason, "not forking");
                 self.state().given_up = true;
-                return None;
+                return Ok(None);
             }
         };
         let ran = async {
@@ -98,15 +99,18 @@ impl ForkServers {
                 } else {
                     server.end().await;
                 }
-                Some((death, began.elapsed()))
+                Ok(Some((death, began.elapsed())))
             }
             Err(reason) => {
-                tracing::debug!(?modules, %reason, "not forking");
                 server.end().await;
+                if reason.is::<Outdated>() {
+                    return Err(reason);
+                }
+                tracing::debug!(?modules, %reason, "not forking");
                 let mut state = self.state();
                 state.refused.insert(modules);
                 state.given_up |= state.refused.len() > MOST_REMEMBERED_REFUSALS;
-                None
+                Ok(None)
             }
         }
     }
@@ -116,15 +120,17 @@ impl Server {
     /// A server that has loaded `modules`, or nothing yet.
     async fn reuse_or_start(kept: Option<Self>, fork: &Fork<'_>, modules: &Modules) -> Result<Self> {
         if let Some(mut kept) = kept {
-            let fits = (kept.hash_seed, kept.isolation) == (fork.plan.seeds.hash, fork.place.isolation);
+            let fits = (kept.hash_seed, kept.isolation) == (fork.plan.seeds.hash, fork.place.isolation)
+                && kept.room.is_current();
             if fits && (kept.loaded.as_ref().is_none_or(|loaded| loaded == modules) || kept.unload(fork).await.is_ok())
             {
                 return Ok(kept);
             }
             kept.end().await;
         }
-        let room = fork.sandbox.clone().prepare(Place { loads_everything: false, ..fork.place }).await?;
-        let stage = Stage { project: fork.project, folder: room.folder(), slot: fork.place.slot };
+        let mut room = fork.sandbox.clone().prepare(Place { loads_everything: false, ..fork.place }).await?;
+        let stage =
+            Stage { project: fork.project, folder: room.folder(), scratch: room.scratch(), slot: fork.place.slot };
         let (command, instructions) = fork.runner.invocation(&stage, Some(fork.plan))?;
         let process = room.start(command, None, &Arrangement::default())?;
         let mut server =
@@ -156,6 +162,7 @@ impl Server {
     async fn park(&mut self, fork: &Fork<'_>, instructions: String, depth: u8, undo: Undo) -> Result<()> {
         let watch = Watch {
             runner: fork.runner,
+            room: &self.room,
             instructions,
             test_timeout: FIRST_TIMEOUT,
             loading_timeout: None,
@@ -177,6 +184,7 @@ impl Server {
         let instructions = serde_json::to_string(&step)?;
         let watch = Watch {
             runner: fork.runner,
+            room: &self.room,
             instructions,
             test_timeout: fork.test_timeout,
             loading_timeout: None,

@@ -22,6 +22,7 @@ mod python_packages;
 mod runners;
 mod sandbox;
 mod session;
+mod sources;
 mod supervise;
 mod tail;
 mod transcript;
@@ -32,6 +33,7 @@ pub use pulse::Pulse;
 pub use python_packages::PythonPackages;
 pub use runners::{Naming, Skip, has_tests_for, naming_of, runner_names};
 pub use session::{Options, Stop, serve};
+pub use sources::file_newer_than;
 pub use workspace::Workspaces;
 
 /// If a worker started this process for a job of its own, does that job and exits.

@@ -62,6 +62,7 @@ pub fn mask_result(result: &mut RunResult, secrets: &Secrets) {
         secrets.conceal(&mut incident.subject);
         secrets.mask(&mut incident.message);
     }
+    result.stopped_writes.iter_mut().for_each(|write| secrets.conceal(&mut write.path));
     result.changes.iter_mut().for_each(|change| secrets.conceal(&mut change.name));
     // With stars in it, the command would not run. The report then gives a replay.
     result.command.take_if(|command| {

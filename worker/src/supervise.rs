@@ -18,7 +18,7 @@ use tokio_util::{
 use crate::{
     event::{Event, MAX_LINE_BYTES, Parked},
     runners::Runner,
-    sandbox::{Exit, Process},
+    sandbox::{Exit, Process, Room},
     tail::Tail,
     transcript::{Death, Phase, Transcript},
 };
@@ -57,6 +57,7 @@ pub enum Strains {
 
 pub struct Watch<'a> {
     pub runner: &'a dyn Runner,
+    pub room: &'a Room,
     /// One line, without its newline.
     pub instructions: String,
     pub test_timeout: Duration,
@@ -135,6 +136,12 @@ pub async fn supervise(
                     }
                 }
             }
+            access = process.accesses.next() => {
+                let heard = Instant::now();
+                watch.room.hear(access).await?.into_iter().for_each(|path| transcript.stopped(None, path));
+                since += heard.elapsed();
+                process.accesses.go_on().await;
+            }
             exit = process.helper.exit() => break exit?,
             () = async { sleep_until(deadline.unwrap_or(since)).await }, if deadline.is_some() => {
                 stopped_after = Some(allowed);
@@ -167,7 +174,7 @@ pub async fn supervise(
         Exit::Signal(_) | Exit::Failed(_) => exit,
     };
     let (name, description) = match (stopped_after, exit) {
-        (_, Exit::Failed(error)) => bail!("{error}\n{}", output.last_lines()),
+        (_, Exit::Failed(error)) => bail!("{error}\n{}{}", output.last_lines(), transcript.advice()),
         (None, Exit::Signal(name)) if name == "SIGKILL" && kills_before.is_some() && oom_kills() != kills_before => {
             bail!("the machine ran out of memory and killed a test process. Try fewer at once, with -j or --slots")
         }

@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use flakesift_core::{
     outcome::{Failure, Status},
-    run::{Exception, Incident, IncidentKind, RunResult},
+    run::{Exception, Incident, IncidentKind, RunResult, StoppedWrite},
     suite::{self, Abilities, InvalidSuite, MAX_TESTS, ModuleIx, Pin, Suite, Test, TestIx},
 };
 
@@ -17,6 +17,9 @@ use crate::{
 
 const MAX_INCIDENTS: usize = 200;
 const MAX_CHANGES: usize = 400;
+const MAX_STOPPED_WRITES: usize = 200;
+/// Further ones are known by their folder.
+const MAX_STOPPED_IN_A_FOLDER: usize = 8;
 
 /// How the process ended, in words that fit after "it".
 #[derive(Default)]
@@ -112,6 +115,26 @@ impl Transcript {
     pub fn leave_copy(&mut self, copy: &Path, project: &Path) {
         let [copy, project] = [copy, project].map(Path::to_string_lossy);
         self.result.command.iter_mut().for_each(|command| *command = command.replace(&*copy, &project));
+    }
+
+    /// Without a `position`, it is of the test that is running or comes next.
+    pub fn stopped(&mut self, position: Option<u32>, path: String) {
+        let write = StoppedWrite { position: position.unwrap_or(self.result.reached), path };
+        let known = &mut self.result.stopped_writes;
+        let is_known = known.iter().any(|other| other.path == write.path)
+            || known.iter().filter(|other| other.folder() == write.folder()).count() >= MAX_STOPPED_IN_A_FOLDER;
+        known.extend((!is_known && known.len() < MAX_STOPPED_WRITES).then_some(write));
+    }
+
+    /// A line to follow an error, if a write was stopped.
+    pub fn advice(&self) -> String {
+        self.result.stopped_writes.last().map(|write| format!("\n{}", write.advice())).unwrap_or_default()
+    }
+
+    /// The messages of what has failed, each with the position of the first test that it can concern.
+    pub fn messages(&self) -> impl Iterator<Item = (u32, &str)> {
+        let outside_tests = self.result.incidents.iter().map(|incident| (0, &*incident.message));
+        outside_tests.chain(self.result.exceptions.iter().map(|failed| (failed.position, &*failed.failure.message)))
     }
 
     /// How many tests have an outcome.

@@ -274,6 +274,11 @@ impl Store {
         self.get(LISTINGS, id, |bytes| Ok(flakesift_proto::decompress(bytes)?))
     }
 
+    /// Whether a worker can tell if the code is still that of the job.
+    pub fn has_source_digests(&self, id: JobId) -> Result<bool, StoreError> {
+        Ok(self.listing(id)?.is_some_and(|listing| !listing.source_digests.is_empty()))
+    }
+
     pub(crate) fn set_listing(&self, id: JobId, compressed: &[u8]) -> Result<(), StoreError> {
         self.database.write(|write| Ok(write.open_table(LISTINGS)?.insert(id.0, compressed).map(drop)?))
     }

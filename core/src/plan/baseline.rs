@@ -253,8 +253,7 @@ impl Baseline {
         let cured = self.check(order, copy).await.better_than(first, failed);
         let Some(&test) = self.recurring(cured, copy, overlay).await.first() else { return false };
         self.note(format!(
-            "Runs use a plain copy of the project, because {} fails in an overlay and passes in a copy. Writes to \
-             fixed paths in the temporary folder, and inside existing folders of the home folder, are not undone.",
+            "Runs use a plain copy of the project, because {} fails in an overlay and passes in a copy.",
             self.lab.suite().id(test)
         ));
         true

@@ -50,7 +50,11 @@ impl<'a> Chronicler<'a> {
             match exception {
                 None => layer.passed.push(test.0),
                 Some(skip) if skip.status == Status::Skipped => layer.others.push((test.0, skip.status, None)),
-                Some(failed) if failed.status.is_failure() && history.failed_in(number) => {
+                Some(failed)
+                    if failed.status.is_failure()
+                        && history.failed_in(number)
+                        && state.ledger.stopped_write(test).is_none() =>
+                {
                     let failures = &mut self.recording.failures;
                     let message =
                         if failures.bytes() < MOST_MESSAGE_BYTES { failed.failure.message } else { String::new() };

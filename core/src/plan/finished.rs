@@ -8,7 +8,7 @@ use crate::{
     order::Order,
     outcome::{Failure, Status},
     report::{Change, Edit},
-    run::{Company, Exception, RunRecord, RunSpec},
+    run::{Company, Exception, RunRecord, RunSpec, StoppedWrite},
     suite::{Suite, TestIx},
 };
 
@@ -40,6 +40,7 @@ pub(crate) struct Run {
     pub wall: Duration,
     pub changes: Vec<Change>,
     pub edits: Vec<Edit>,
+    stopped_writes: Vec<StoppedWrite>,
     /// Only of a run with a twist, as the albums have those of the others.
     snapshots: Vec<TestSnapshots>,
     /// Only of a run with a twist, which no ledger keeps.
@@ -71,6 +72,7 @@ impl Run {
             changes: result.changes.clone(),
             exceptions: if record.spec.twist.is_some() { result.exceptions.clone() } else { Vec::new() },
             edits: result.edits.clone(),
+            stopped_writes: result.stopped_writes.clone(),
             snapshots: if record.spec.twist.is_some() { result.snapshots.clone() } else { Vec::new() },
             positions: OnceCell::new(),
         }
@@ -100,6 +102,11 @@ impl Run {
         let position = self.position_of(test)? as u32;
         let at = self.exceptions.binary_search_by_key(&position, |exception| exception.position).ok()?;
         Some(&self.exceptions[at]).filter(|exception| exception.status.is_failure()).map(|found| &found.failure)
+    }
+
+    /// The writes that were stopped before the test at `position` had ended.
+    pub fn stopped_by(&self, position: usize) -> impl Iterator<Item = &StoppedWrite> {
+        self.stopped_writes.iter().filter(move |write| write.position as usize <= position)
     }
 
     pub fn snapshots_of(&self, test: TestIx) -> &[Snapshot] {

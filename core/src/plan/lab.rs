@@ -26,7 +26,7 @@ use crate::{
     outcome::{Failure, Mode},
     policy::Policy,
     random::{Generator, Seeds, Stream},
-    run::{Company, Exception, Isolation, Launch, Load, Purpose, RunSpec},
+    run::{Company, Exception, Isolation, Launch, Load, Purpose, RunSpec, StoppedWrite},
     select::Question,
     suite::{Anchor, Suite, TestIx},
 };
@@ -81,6 +81,8 @@ pub(crate) struct State {
     pub cases: HashMap<TestIx, Case>,
     pub albums: HashMap<TestIx, Album>,
     pub notes: Vec<String>,
+    /// The first of the job.
+    pub stopped_write: Option<StoppedWrite>,
     pub findings: Vec<Finding>,
     /// Tests with news that an investigation may need to hear of.
     pub notable: Vec<TestIx>,
@@ -219,6 +221,7 @@ impl Lab {
             board: Board::default(),
             cases: HashMap::new(),
             albums: HashMap::new(),
+            stopped_write: None,
             findings: notes.iter().cloned().map(Finding::Note).collect(),
             notes,
             notable: Vec::new(),

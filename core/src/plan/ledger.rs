@@ -2,11 +2,14 @@
 
 use std::{collections::BTreeSet, rc::Rc};
 
-use super::finished::{Origin, Run, Sighting};
+use super::{
+    finished::{Origin, Run, Sighting},
+    stopped_writes::Suspect,
+};
 use crate::{
     outcome::{Failure, Mode, PerMode, Side, Status, Tally},
     report::FailureLog,
-    run::{Exception, Purpose},
+    run::{Exception, Purpose, StoppedWrite},
     suite::{Anchor, Suite, TestIx},
 };
 
@@ -69,6 +72,7 @@ struct Trouble {
     failed_on: Vec<Rc<Origin>>,
     /// The numbers of the runs whose failure was counted.
     failed_in: BTreeSet<u64>,
+    stopped_writes: Vec<Suspect>,
 }
 
 #[derive(Default)]
@@ -158,7 +162,7 @@ impl History {
         at < KEPT_SIGHTINGS
     }
 
-    fn log(&mut self, run: &Run, failure: &Failure) {
+    fn log(&mut self, run: &Run, position: usize, failure: &Failure) {
         // A fork's pass is not good enough to make a test flaky, or to rest an investigation on.
         if let Some(crowded) = self.forked_pass.take() {
             self.alone = None;
@@ -168,6 +172,10 @@ impl History {
             }
         }
         let trouble = self.trouble.get_or_insert_default();
+        match trouble.failed_in.is_empty() {
+            true => trouble.stopped_writes = Suspect::all_in(run, position),
+            false => trouble.stopped_writes.retain(|suspect| suspect.is_in(run, position)),
+        }
         trouble.failed_in.insert(run.number);
         if trouble.failed_on.len() <= KEPT_ORIGINS && !trouble.failed_on.contains(&run.origin) {
             trouble.failed_on.push(run.origin.clone());
@@ -270,7 +278,7 @@ impl Ledger {
             history.absences += u32::from(in_round && exception.is_some() && status == Status::NotRun);
             let Some(side) = status.side() else { continue };
             if let Some(exception) = exception.filter(|_| side == Side::Fail) {
-                history.log(run, &exception.failure);
+                history.log(run, position, &exception.failure);
             }
             // An experiment reads its own runs. Taking them as new leads would have it chase itself.
             let own = matches!(run.spec.purpose, Purpose::Experiment { test: subject, .. } if subject == test);
@@ -288,7 +296,7 @@ impl Ledger {
         history.uncharged_crashes = 0;
         for (sighting, failure) in std::mem::take(&mut history.trouble.get_or_insert_default().disputes) {
             history.count(&sighting.run, Some(Side::Fail));
-            history.log(&sighting.run, &failure);
+            history.log(&sighting.run, sighting.position, &failure);
             history.remember(sighting, Side::Fail);
         }
     }
@@ -318,6 +326,16 @@ impl Ledger {
         found.sort_by_key(|sighting| (sighting.position, sighting.run.number));
         found.dedup_by_key(|sighting| sighting.run.number);
         found
+    }
+
+    /// A write that was stopped before each failure of `test`, and before none of the passes that are kept.
+    pub fn stopped_write(&self, test: TestIx) -> Option<&StoppedWrite> {
+        let history = &self[test];
+        let suspects = history.trouble.as_deref().map(|trouble| &trouble.stopped_writes);
+        let suspects = suspects.filter(|suspects| !suspects.is_empty() && history.has_failed())?;
+        let passes = self.sightings(test, Side::Pass);
+        let explains = |suspect: &&Suspect| !passes.iter().any(|pass| suspect.is_in(&pass.run, pass.position));
+        suspects.iter().rfind(explains).map(|suspect| &suspect.write)
     }
 
     /// The passes and failures of `test` in the rounds that are kept.

@@ -18,6 +18,7 @@ pub(crate) mod needs;
 mod pictures;
 mod schedule;
 mod shards;
+mod stopped_writes;
 mod timing;
 mod verdicts;
 
@@ -206,6 +207,7 @@ impl Planner {
             state.timing.add(&run, &record.result, is_remainder);
         }
         let exceptions = &record.result.exceptions;
+        state.stopped_write = state.stopped_write.take().or_else(|| record.result.stopped_writes.first().cloned());
         match run.spec.purpose {
             Purpose::Baseline { .. } => drop(state.held.insert(run.number, exceptions.clone())),
             // The project's own plugins order a plain run, and a crowd is there to provoke failures.
@@ -324,5 +326,51 @@ impl Planner {
                 return;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        outcome::Failure,
+        run::{Exception, RunResult},
+        select::Selection,
+        suite::{Abilities, ModuleIx, Test},
+    };
+
+    /// The first test fails after the last, and the second at every third run.
+    fn result_of(order: &[TestIx], serial: usize) -> RunResult {
+        let fails = |&(position, test): &(usize, &TestIx)| match test.0 {
+            0 => order[..position].contains(&TestIx(5)),
+            number => number == 1 && serial.is_multiple_of(3),
+        };
+        let exception = |(position, _): (usize, _)| Exception {
+            position: position as u32,
+            status: Status::Failed,
+            failure: Failure::default(),
+            in_framework: false,
+        };
+        let exceptions = order.iter().enumerate().filter(fails).map(exception).collect();
+        RunResult { reached: order.len() as u32, exceptions, ..RunResult::default() }
+    }
+
+    #[test]
+    fn a_job_is_freed_at_whatever_run_it_is_cancelled() -> Result<(), Box<dyn std::error::Error>> {
+        for cancelled_at in 0..80 {
+            let tests = (0..6).map(|number| Test { id: number.to_string(), module: ModuleIx(0), groups: Vec::new() });
+            let suite = Suite::new(tests.collect(), vec!["module".into()], Vec::new(), Abilities::default())?;
+            let mut planner = Planner::new(Selection::default().apply(suite)?, Policy::default(), 1);
+            for serial in 0..cancelled_at {
+                let Some(Dispatch { spec, .. }) = planner.next(Duration::ZERO) else { break };
+                let (result, worker, fingerprint) =
+                    (result_of(&planner.lab.job.tests(&spec.order), serial), String::new(), String::new());
+                planner.record(&RunRecord { spec, result, worker, fingerprint, finished_at: Duration::ZERO })?;
+            }
+            let job = Rc::downgrade(&planner.lab.job);
+            drop(planner);
+            assert!(job.upgrade().is_none(), "after {cancelled_at} runs");
+        }
+        Ok(())
     }
 }

@@ -14,7 +14,7 @@ use crate::{
         Basis, Cause, DeeperJob, JobState, Kind, Measured, Report, Reproduce, StopCode, Stopped, TestReport, Verdict,
         counted, percent,
     },
-    run::{Incident, RunSpec},
+    run::{Incident, RunSpec, StoppedWrite},
     suite::TestIx,
 };
 
@@ -82,6 +82,7 @@ impl Planner {
             |incident: &Incident| format!("{} could not be collected: {}", incident.subject, incident.message);
         report.errors.extend(uncollected.iter().map(unloadable));
         report.notes.clone_from(&self.lab.state().notes);
+        report.notes.extend(self.lab.state().stopped_write.as_ref().map(StoppedWrite::advice));
         report.notes.extend(self.expenses.notes(|module| uncollected.iter().any(|known| known.subject == module)));
         if self.lab.state().board.is_hunting && *cut != Cut::StillRunning {
             report.notes.push("The job ended before its provoked runs did, so more tests may be sensitive.".into());
@@ -120,9 +121,10 @@ impl Planner {
         let (verdict, stopped) = self.verdict(&state, test, cut);
         let mut report = TestReport::new(job.suite.id(test), verdict, Basis::Confirmed, stopped, measured);
         // Until the baseline has vouched for the sandbox, a failure may be our own doing.
-        report.flaky = state.setting.is_some() && counts.everywhere().is_mixed();
+        let is_trusted = state.setting.is_some() && state.ledger.stopped_write(test).is_none();
+        report.flaky = is_trusted && counts.everywhere().is_mixed();
         report.notes = notes(history);
-        if let Some(case) = case {
+        if let Some(case) = case.filter(|_| report.stopped.code != StopCode::WriteStopped) {
             report.experiments.clone_from(&case.experiments);
             report.notes.extend(case.notes.iter().cloned());
             self.describe_conclusion(&mut report, case, &mut |spec| replay(test, spec));
@@ -142,6 +144,12 @@ impl Planner {
         let (history, case) = (&state.ledger[test], state.cases.get(&test));
         let scored = history.counts().scored();
         let undecided = |code, message: String| (Verdict::Undecided, Stopped::new(code, message));
+        if let Some(write) = state.ledger.stopped_write(test) {
+            return undecided(
+                StopCode::WriteStopped,
+                format!("Its failures may be flakesift's own doing. {}", write.advice()),
+            );
+        }
         if let Some(conclusion) = case.and_then(|case| case.conclusion.as_ref()) {
             return concluded(conclusion, history, job.suite.has_fixed_order());
         }

@@ -453,6 +453,8 @@ pub enum StopCode {
     Unaddressable,
     /// Too few of its runs gave a pass or a failure.
     TooFewOutcomes,
+    /// It failed only after the sandbox had stopped a write.
+    WriteStopped,
     MaxRuns,
     Budget,
     Interrupted,

@@ -64,6 +64,12 @@ impl Workbench {
         Self { scratch, folder: OnceCell::new() }
     }
 
+    /// The folder that the variable names, if the sandbox has put it in the place of the user's own.
+    pub fn stand_in(&self, variable: &str) -> Option<PathBuf> {
+        let folder = PathBuf::from(std::env::var_os(variable)?);
+        folder.starts_with(self.scratch.parent()?).then_some(folder)
+    }
+
     /// A path at which there is nothing.
     pub fn path(&self, name: &str) -> Result<PathBuf> {
         let folder = match self.folder.get() {

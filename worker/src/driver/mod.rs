@@ -37,7 +37,7 @@ pub use self::{
 use crate::{
     conditions::Levers,
     event::{CHANNEL_FD, Event},
-    runners::{self, Command, Habits, Plan, Runner, Site, Stage},
+    runners::{self, Command, Habits, Plan, Runner, Stage},
     sandbox::own_executable,
 };
 
@@ -96,15 +96,14 @@ impl Assignment {
     }
 }
 
-pub fn runner<F: Framework>(framework: F, site: &Site) -> Result<Box<dyn Runner>> {
+pub fn runner<F: Framework>(framework: F) -> Result<Box<dyn Runner>> {
     let (profile, json) = (framework.profile(), serde_json::to_string(&framework)?);
-    Ok(Box::new(Driven { profile, json, scratch: site.scratch(), last_words: F::last_words }))
+    Ok(Box::new(Driven { profile, json, last_words: F::last_words }))
 }
 
 struct Driven {
     profile: Profile,
     json: String,
-    scratch: PathBuf,
     last_words: fn(&str) -> String,
 }
 
@@ -148,7 +147,7 @@ impl Runner for Driven {
             hints: plan.hints.to_owned(),
         });
         let framework = relocated(&self.json, stage.project, stage.folder)?;
-        let instructions = format!("[{framework},{}]", serde_json::to_string(&(&self.scratch, assignment))?);
+        let instructions = format!("[{framework},{}]", serde_json::to_string(&(stage.scratch, assignment))?);
         let arguments = vec![own_executable()?.into(), FLAG.into(), self.profile.runner.into()];
         let stack_signal = self.profile.stack_signal;
         Ok((Command { arguments, environment: Vec::new(), stack_signal, is_driver: true }, instructions))

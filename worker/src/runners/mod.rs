@@ -98,6 +98,10 @@ pub struct Habits {
     pub toolchain: Vec<PathBuf>,
     /// Folders with this name hold compiled forms of the files beside them, and are worth keeping between runs.
     pub cache_folder: Option<&'static str>,
+    /// For a toolchain that lacks its compiled files: the variable that names another folder for them.
+    pub compiled_folder_variable: Option<&'static str>,
+    /// What the tests run besides the project's own files: binaries, folders of packages, and folders of code.
+    pub inputs: Vec<PathBuf>,
     /// Folders that all runs write to, since nothing in them can change an outcome.
     pub caches: Vec<PathBuf>,
     /// The starts of the names of files that the framework itself leaves behind.
@@ -109,6 +113,8 @@ pub struct Stage<'a> {
     pub project: &'a Path,
     /// The project itself, or a copy of it.
     pub folder: &'a Path,
+    /// For files that go with the run.
+    pub scratch: &'a Path,
     pub slot: u32,
 }
 

@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use serde_json::Value;
+use walkdir::{DirEntry, WalkDir};
 
 use super::{Sign, Site};
 
@@ -52,6 +53,20 @@ pub fn escaped(text: &str) -> String {
 /// A regular expression for the test's titles, with `separator` between them.
 pub fn title_pattern(id: &str, separator: &str) -> Option<String> {
     Some(escaped(id.split_once("::")?.1).replace("::", separator))
+}
+
+/// What tells that packages were installed anew in `node_modules`, and the folders of those that are only linked there.
+pub fn inputs(node_modules: &Path) -> Vec<PathBuf> {
+    let entries = WalkDir::new(node_modules).min_depth(1).max_depth(2).into_iter();
+    let is_searched =
+        |entry: &DirEntry| !entry.file_type().is_dir() || entry.file_name().as_encoded_bytes().starts_with(b"@");
+    let links = entries.filter_entry(is_searched).flatten().filter(DirEntry::path_is_symlink);
+    let linked = links
+        .filter_map(|link| fs::canonicalize(link.path()).ok())
+        .filter(|package| !package.iter().any(|part| part == "node_modules"));
+    let records = [".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml"]
+        .map(|name| node_modules.join(name));
+    linked.chain(records).chain([node_modules.to_owned()]).collect()
 }
 
 /// A package in the project's `node_modules`.

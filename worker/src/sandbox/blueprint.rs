@@ -1,6 +1,10 @@
 //! What the worker and its helper tell each other.
 
-use std::path::PathBuf;
+use std::{
+    fs::Metadata,
+    os::unix::fs::FileTypeExt,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +33,47 @@ pub struct Blueprint {
     pub slot: u32,
     pub strain: Option<Strain>,
     pub inspection: Option<Inspection>,
+    pub guard: Guard,
+    /// It only finds out what the machine allows, and has no descriptors from the worker.
+    pub is_probe: bool,
+}
+
+/// How the command is kept from writing to what is not its own.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Guard {
+    pub means: Means,
+    /// Besides the overlays.
+    pub writable: Vec<PathBuf>,
+    pub watched_reads: Option<WatchedReads>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Means {
+    /// The helper sees each write before it is made.
+    pub intercepts: bool,
+    /// Landlock, or macOS's own sandbox.
+    pub confines: bool,
+}
+
+/// The worker is told of each file that is opened in `folder`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct WatchedReads {
+    pub folder: PathBuf,
+    pub except: Vec<PathBuf>,
+}
+
+impl WatchedReads {
+    #[cfg(target_os = "linux")]
+    pub fn covers(&self, path: &Path) -> bool {
+        path.starts_with(&self.folder) && !self.except.iter().any(|folder| path.starts_with(folder))
+    }
+}
+
+/// A line from the helper on its own socket. The process that it is about waits until the worker answers with a byte.
+#[derive(Serialize, Deserialize)]
+pub enum Access {
+    StoppedWrite(String),
+    Read(String),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -61,6 +106,23 @@ pub struct Layers {
     pub lowers: Vec<PathBuf>,
 }
 
+impl Layers {
+    /// Where the lower layers have `path`, the highest first. Nowhere if one of them hides it.
+    pub fn below(&self, path: &Path) -> Vec<PathBuf> {
+        let found = self
+            .lowers
+            .iter()
+            .map(|lower| lower.join(path))
+            .filter_map(|path| Some((path.symlink_metadata().ok()?, path)));
+        found.take_while(|(found, _)| !is_whiteout(found)).map(|(_, path)| path).collect()
+    }
+}
+
+/// An overlay marks what was removed with a device.
+pub fn is_whiteout(found: &Metadata) -> bool {
+    found.file_type().is_char_device()
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Namespaces {
     /// A privileged process needs no user namespace, and sees other users' files rightly only without one.
@@ -80,6 +142,8 @@ pub struct Mounts {
     pub in_memory: bool,
     /// Paths that show through the overlays as they really are.
     pub passed: Vec<PathBuf>,
+    /// Every other mount is made read-only.
+    pub writable: Vec<PathBuf>,
     /// The folder that has every run's upper layers.
     pub hidden: PathBuf,
     pub harvest: Option<Harvest>,
@@ -90,8 +154,10 @@ pub struct Mounts {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Layer {
     pub path: PathBuf,
-    /// Shown on top of it, newest first.
-    pub warm: Vec<PathBuf>,
+    /// It is the same in all runs of a job.
+    pub number: usize,
+    /// Compiled files and the frozen project, which are shown on top of it, the highest first.
+    pub covers: Vec<PathBuf>,
 }
 
 /// Keeps the compiled files that the run wrote, in a numbered folder for each layer.

@@ -1,7 +1,7 @@
 //! Finds the files that a run's tests have changed, and takes chosen ones back, inside its helper.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     fs::{self, Metadata},
     io,
     os::unix::fs::{MetadataExt, symlink},
@@ -12,8 +12,8 @@ use flakesift_core::report::{Change, How, StateKind};
 use walkdir::WalkDir;
 
 use super::{
-    blueprint::{Inspection, Layers},
-    copy::Stamp,
+    blueprint::{Inspection, Layers, is_whiteout},
+    files::Stamp,
     scratch::remove_tree,
     undo::{Entry, KEPT_BYTES},
 };
@@ -22,23 +22,20 @@ use super::{
 const MOST_CHANGES: usize = 100;
 const LONGEST_NAME: usize = 500;
 
+type Start = BTreeMap<PathBuf, Entry>;
+
 pub(super) struct Inspector {
     inspection: Inspection,
     /// What the upper layers held before the first test, by the path that tests see.
-    start: Option<HashMap<PathBuf, Entry>>,
+    start: Option<Start>,
 }
 
-/// `original` is where its untouched form is, if it has one.
+/// `originals` are where its untouched form is, if it has one. The highest layer is first.
 struct Found {
     path: PathBuf,
-    original: Option<PathBuf>,
+    originals: Vec<PathBuf>,
     how: How,
     is_folder: bool,
-}
-
-/// An overlay marks what was removed with a device.
-fn is_whiteout(found: &Metadata) -> bool {
-    std::os::unix::fs::FileTypeExt::is_char_device(&found.file_type())
 }
 
 impl Inspector {
@@ -71,17 +68,18 @@ impl Inspector {
         path == self.inspection.scratch || self.inspection.litter.iter().any(|start| name.starts_with(start))
     }
 
-    fn remember(&self) -> HashMap<PathBuf, Entry> {
-        let (mut start, mut room) = (HashMap::new(), KEPT_BYTES);
-        for Layers { merged, upper, lowers } in &self.inspection.folders {
+    fn remember(&self) -> Start {
+        let (mut start, mut room) = (Start::new(), KEPT_BYTES);
+        for layers @ Layers { merged, upper, .. } in &self.inspection.folders {
             let entries =
                 WalkDir::new(upper).min_depth(1).into_iter().filter_entry(|entry| !self.is_litter(entry.path()));
             for entry in entries.flatten() {
                 let inside = entry.path().strip_prefix(upper).unwrap_or(entry.path());
                 let times =
                     |path: &Path| path.symlink_metadata().ok().map(|found| (found.len(), found.modified().ok()));
-                // A copy of the project has every file, and the project has their content.
-                let is_copy = lowers.last().is_some_and(|lower| times(&lower.join(inside)) == times(entry.path()));
+                // A copy has many files, and the originals have their content.
+                let is_copy =
+                    layers.below(inside).first().is_some_and(|original| times(original) == times(entry.path()));
                 if let Ok(read) = Entry::read(entry.path(), if is_copy { 0 } else { room }) {
                     room = room.saturating_sub(read.content.as_ref().map_or(0, |content| content.len() as u64));
                     start.insert(merged.join(inside), read);
@@ -91,17 +89,17 @@ impl Inspector {
         start
     }
 
-    fn compare(&self, layers: &Layers, folder: &Path, start: &HashMap<PathBuf, Entry>, all: &mut Vec<Found>) {
+    fn compare(&self, layers: &Layers, folder: &Path, start: &Start, all: &mut Vec<Found>) {
         let names_in = |layer: &PathBuf| fs::read_dir(layer.join(folder)).into_iter().flatten().flatten();
-        let mut paths: BTreeSet<PathBuf> = [&layers.upper]
-            .into_iter()
-            .chain(layers.lowers.last())
-            .flat_map(names_in)
-            .map(|entry| folder.join(entry.file_name()))
-            .collect();
-        if layers.lowers.is_empty() {
-            let remembered = start.keys().filter_map(|path| path.strip_prefix(&layers.merged).ok());
-            paths.extend(remembered.filter(|path| path.parent() == Some(folder)).map(Path::to_owned));
+        // A copy hides all that is below it.
+        let is_copy = layers.upper == layers.merged;
+        let shown = [&layers.upper].into_iter().chain(layers.lowers.iter().filter(|_| !is_copy));
+        let mut paths: BTreeSet<PathBuf> =
+            shown.flat_map(names_in).map(|entry| folder.join(entry.file_name())).collect();
+        if is_copy {
+            let top = layers.merged.join(folder);
+            let inside = start.range(top.clone()..).map_while(|(path, _)| path.strip_prefix(&top).ok());
+            paths.extend(inside.filter(|path| path.iter().count() == 1).map(|name| folder.join(name)));
         }
         for inside in paths {
             let path = layers.merged.join(&inside);
@@ -110,9 +108,9 @@ impl Inspector {
             if self.is_litter(&path) || (now.is_some() && !is_written) {
                 continue;
             }
-            let original = layers.lowers.last().map(|lower| lower.join(&inside));
-            let below = || Entry::read(original.as_ref()?, KEPT_BYTES).ok();
-            let read_below = if start.contains_key(&path) { None } else { below() };
+            let originals = layers.below(&inside);
+            let original = originals.first().filter(|_| !is_copy && !start.contains_key(&path));
+            let read_below = original.and_then(|original| Entry::read(original, KEPT_BYTES).ok());
             let before = start.get(&path).or(read_below.as_ref()).filter(|before| !is_whiteout(&before.found));
             let (how, is_folder) = match (before, now) {
                 (None, None) => continue,
@@ -125,7 +123,7 @@ impl Inspector {
                 (Some(before), Some(now)) if is_same(before, &now, &path) => continue,
                 (Some(_), Some(_)) => (How::Changed, false),
             };
-            all.push(Found { path, original, how, is_folder });
+            all.push(Found { path, originals, how, is_folder });
         }
     }
 
@@ -143,7 +141,7 @@ fn is_same(before: &Entry, now: &Metadata, path: &Path) -> bool {
         || (before.found.mode() == now.mode() && before.content.as_ref().is_some_and(has_content))
 }
 
-fn restore(Found { path, original, how, .. }: &Found, start: &HashMap<PathBuf, Entry>) -> io::Result<()> {
+fn restore(Found { path, originals, how, .. }: &Found, start: &Start) -> io::Result<()> {
     // A plain file stays the same one, since the process may have it open.
     if *how == How::Created || !path.symlink_metadata().is_ok_and(|found| found.is_file()) {
         remove_tree(path);
@@ -151,12 +149,12 @@ fn restore(Found { path, original, how, .. }: &Found, start: &HashMap<PathBuf, E
     if *how == How::Created {
         return Ok(());
     }
-    for entry in original.iter().flat_map(|original| WalkDir::new(original).follow_root_links(false)).flatten() {
+    for entry in originals.iter().rev().flat_map(|original| WalkDir::new(original).follow_root_links(false)).flatten() {
         let below: Vec<_> = entry.path().components().rev().take(entry.depth()).collect();
         let target = below.into_iter().rev().fold(path.clone(), |target, name| target.join(name));
         match entry.file_type() {
             kind if kind.is_dir() => fs::create_dir_all(target)?,
-            kind if kind.is_symlink() => symlink(fs::read_link(entry.path())?, target)?,
+            kind if kind.is_symlink() && !target.is_symlink() => symlink(fs::read_link(entry.path())?, target)?,
             kind if kind.is_file() => drop(fs::copy(entry.path(), target)?),
             _ => {}
         }

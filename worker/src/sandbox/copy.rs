@@ -1,182 +1,150 @@
-//! The sandbox where there are no overlays: a copy of the project, and stand-ins for other folders.
+//! A slot's copy of the project and the home folder. Its root stands for `/`, so what is near them is found too.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap},
     ffi::OsString,
-    fmt,
-    fs::{self, File, Metadata},
+    fs::{self, File},
     io,
     os::unix::fs::{MetadataExt, PermissionsExt, symlink},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result};
-use walkdir::WalkDir;
 
-use super::scratch::remove_tree;
+use super::{
+    files::{Stamp, copy_file},
+    layout::{Layout, Node},
+    scratch::remove_tree,
+};
 
-const MOST_BYTES: u64 = 4 << 30;
-const MOST_FILES: usize = 500_000;
-/// Large, and not written to by tests, so the copy links to them.
-const LINKED: [&str; 5] = [".flakesift", ".git/objects", ".nox", ".tox", "node_modules"];
-/// Files in the home folder up to this size are copied, so that changes to them are private too.
-const SMALL_FILE_BYTES: u64 = 64 << 10;
-const MOST_NEIGHBOURS: usize = 2000;
-
-/// The project is too large to copy.
-#[derive(Debug)]
-pub struct Unavailable;
-
-impl fmt::Display for Unavailable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the project is too large to copy (over 4 GiB or 500,000 files). Name its data folders with --share")
-    }
-}
-
-impl std::error::Error for Unavailable {}
-
-/// Changes whenever a file's content, mode or identity does.
-#[derive(PartialEq, Eq)]
-pub(super) struct Stamp([i64; 4], u64, u64);
-
-impl Stamp {
-    pub fn of(file: &Metadata) -> Self {
-        Self([file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()], file.ino(), file.len())
-    }
-}
-
-pub(super) struct ProjectCopy {
-    original: PathBuf,
-    root: PathBuf,
+pub(super) struct FileCopy {
+    /// It has the root, and the compiled files.
     folder: PathBuf,
-    linked: Vec<PathBuf>,
-    cache_folder: Option<&'static str>,
-    /// By path in the copy: how each file was when it was copied.
-    stamps: HashMap<PathBuf, Stamp>,
+    /// What it was last made from.
+    layout: Arc<Layout>,
+    /// By real path: what was made in its place, and how that was then.
+    made: HashMap<PathBuf, (Node, Option<Stamp>)>,
 }
 
-impl ProjectCopy {
-    /// Links stand in for the project's neighbours, so that `../data` and a parent's settings are still found.
-    pub fn create(
-        original: &Path,
-        root: &Path,
-        linked: Vec<PathBuf>,
-        cache_folder: Option<&'static str>,
-    ) -> Result<Self> {
-        let folder = root.join(original.strip_prefix("/")?);
-        let copy = Self {
-            original: original.to_owned(),
-            root: root.to_owned(),
-            folder,
-            linked,
-            cache_folder,
-            stamps: HashMap::new(),
-        };
-        let (mut bytes, mut files) = (0, 0);
-        for entry in WalkDir::new(original).into_iter().filter_entry(|entry| !copy.is_linked(entry.path())).flatten() {
-            (bytes, files) = (bytes + entry.metadata().map_or(0, |found| found.len()), files + 1);
-            if bytes > MOST_BYTES || files > MOST_FILES {
-                return Err(Unavailable.into());
-            }
-        }
-        fs::create_dir_all(&copy.folder)?;
-        for (real, mirror) in
-            original.ancestors().zip(copy.folder.ancestors()).skip(1).filter(|(real, _)| real.parent().is_some())
-        {
-            for neighbour in fs::read_dir(real).into_iter().flatten().flatten().take(MOST_NEIGHBOURS) {
-                // This fails for the one that leads to the project.
-                symlink(neighbour.path(), mirror.join(neighbour.file_name())).ok();
-            }
-        }
-        Ok(copy)
+/// Where `path` is in a tree that stands for `/`.
+pub(crate) fn under(root: &Path, path: &Path) -> PathBuf {
+    root.components().chain(path.components().skip(1)).collect()
+}
+
+impl FileCopy {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, layout: Arc::default(), made: HashMap::new() }
     }
 
     pub fn folder(&self) -> &Path {
         &self.folder
     }
 
-    /// It has the [`Self::folder`], and the links around that.
-    pub fn root(&self) -> &Path {
-        &self.root
+    pub fn root(&self) -> PathBuf {
+        self.folder.join("r")
     }
 
-    /// Undoes what the last run did. Only what changed is copied again.
-    pub fn restore(&mut self) -> Result<()> {
-        let mut folders = vec![(self.original.clone(), self.folder.clone())];
-        while let Some((real, copy)) = folders.pop() {
-            self.restore_folder(&real, &copy, &mut folders)
+    /// For the compiled forms of files in folders that runs cannot write to, by their whole paths.
+    pub fn compiled(&self) -> PathBuf {
+        self.folder.join("compiled")
+    }
+
+    /// Undoes what the last run did, and copies only what changed. Files come from the `frozen` tree if it has them.
+    pub fn restore(&mut self, layout: Arc<Layout>, frozen: Option<&Path>) -> Result<()> {
+        fs::create_dir_all(&self.folder)?;
+        if !Arc::ptr_eq(&self.layout, &layout) {
+            self.made.retain(|_, (node, _)| *node != Node::Folder);
+            self.layout = layout.clone();
+        }
+        let root = self.root();
+        // Outer folders come first, so none is reached through a link that a run has put in the place of one.
+        for (real, entries) in &layout.folders {
+            self.restore_folder(&root, real, entries, frozen)
                 .with_context(|| format!("cannot copy {} to the temporary folder", real.display()))?;
         }
         Ok(())
     }
 
-    fn is_linked(&self, real: &Path) -> bool {
-        real != self.original
-            && (self.linked.iter().any(|linked| linked == real)
-                || LINKED.iter().any(|name| real.ends_with(name))
-                || real.join("pyvenv.cfg").is_file())
+    fn is_intact(&self, real: &Path, node: &Node, copy: &Path) -> bool {
+        self.made.get(real).is_some_and(|made| made.0 == *node && made.1 == Stamp::at(copy))
     }
 
-    fn restore_folder(&mut self, real: &Path, copy: &Path, folders: &mut Vec<(PathBuf, PathBuf)>) -> io::Result<()> {
-        if !fs::symlink_metadata(copy).is_ok_and(|found| found.is_dir()) {
-            remove_tree(copy);
-            fs::create_dir(copy)?;
-        }
-        fs::set_permissions(copy, fs::Permissions::from_mode(fs::metadata(real)?.mode() | 0o700))?;
-        let mut extra: HashSet<OsString> = fs::read_dir(copy)?.flatten().map(|entry| entry.file_name()).collect();
-        let mut changed = false;
-        // What this user cannot read, tests cannot either.
-        for entry in fs::read_dir(real).into_iter().flatten().flatten() {
-            if self.cache_folder.is_some_and(|name| entry.file_name() == name) {
-                continue;
-            }
-            let (from, to) = (entry.path(), copy.join(entry.file_name()));
-            extra.remove(&entry.file_name());
-            if entry.file_type()?.is_dir() && !self.is_linked(&from) {
-                folders.push((from, to));
-            } else if fs::symlink_metadata(&to)
-                .ok()
-                .map(|found| Stamp::of(&found))
-                .is_none_or(|now| self.stamps.get(&to) != Some(&now))
-            {
-                changed = true;
-                remove_tree(&to);
-                self.copy_entry(&from, &to)?;
-                self.stamps.insert(to.clone(), Stamp::of(&fs::symlink_metadata(&to)?));
-            }
-        }
-        // Compiled files stay, unless something beside them has changed.
-        let has_cache = self.cache_folder.filter(|name| extra.contains(&OsString::from(name)));
-        if !changed && has_cache.is_some() && extra.len() == 1 {
+    fn restore_folder(
+        &mut self,
+        root: &Path,
+        real: &Path,
+        entries: &BTreeMap<OsString, Node>,
+        frozen: Option<&Path>,
+    ) -> io::Result<()> {
+        let folder = under(root, real);
+        let source = |real: &Path| {
+            frozen.map(|frozen| under(frozen, real)).filter(|frozen| frozen.exists()).unwrap_or_else(|| real.to_owned())
+        };
+        // A link cannot change unless its folder does.
+        let has_same_entries = self.is_intact(real, &Node::Folder, &folder);
+        let is_stale = |(name, node): &(&OsString, &Node)| match node {
+            Node::Folder => false,
+            Node::Symlink(_) | Node::Original if has_same_entries => false,
+            _ => !self.is_intact(&real.join(name), node, &folder.join(name)),
+        };
+        let stale: Vec<_> = entries.iter().filter(is_stale).collect();
+        if has_same_entries && stale.is_empty() {
             return Ok(());
         }
-        extra.iter().for_each(|name| remove_tree(&copy.join(name)));
+        let model = fs::metadata(source(real)).ok();
+        make_folder(&folder, model.as_ref().map_or(0, MetadataExt::mode) | 0o700)?;
+        let is_cache = |name: &OsString| self.layout.cache_folder.is_some_and(|cache| name == cache);
+        let present = fs::read_dir(&folder)?.flatten().map(|entry| entry.file_name());
+        let extra: Vec<_> = present.filter(|name| !entries.contains_key(name)).collect();
+        // Compiled files stay, unless something beside them has changed.
+        if !stale.is_empty() || !extra.iter().all(is_cache) {
+            let compiled = under(&self.compiled(), &folder);
+            let compiled_files = fs::read_dir(&compiled).into_iter().flatten().flatten().map(|entry| entry.file_name());
+            compiled_files
+                .filter(|name| !entries.contains_key(name))
+                .for_each(|name| remove_tree(&compiled.join(name)));
+            extra.iter().for_each(|name| remove_tree(&folder.join(name)));
+        }
+        for (name, node) in stale {
+            let (from, to) = (real.join(name), folder.join(name));
+            remove_tree(&to);
+            match node {
+                // A file of the home folder can go at any time.
+                Node::File => copy_file(&source(&from), &to)
+                    .or_else(|error| if source(&from).exists() { Err(error) } else { Ok(()) })?,
+                Node::Symlink(target) if self.has_way_to(target) => symlink(under(root, target), &to)?,
+                Node::Symlink(target) => symlink(target, &to)?,
+                Node::Original | Node::Folder => symlink(&from, &to)?,
+            }
+            self.made.insert(from, (node.clone(), Stamp::at(&to)));
+        }
+        for (name, _) in entries.iter().filter(|(name, node)| **node == Node::Folder && !is_folder(&folder.join(name)))
+        {
+            make_folder(&folder.join(name), 0o700)?;
+        }
+        // With an old time, even a change within the same tick of the clock shows.
+        if let Some(model) = model {
+            File::open(&folder)?.set_modified(model.modified()?)?;
+        }
+        self.made.insert(real.to_owned(), (Node::Folder, Stamp::at(&folder)));
         Ok(())
     }
 
-    fn copy_entry(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let found = fs::symlink_metadata(from)?;
-        if found.is_symlink() {
-            let target = fs::read_link(from)?;
-            symlink(target.strip_prefix(&self.original).map_or(target.clone(), |inside| self.folder.join(inside)), to)
-        } else if found.is_file() && !self.is_linked(from) && File::open(from).is_ok() {
-            fs::copy(from, to)?;
-            File::open(to)?.set_modified(found.modified()?)
-        } else {
-            symlink(from, to)
-        }
+    fn has_way_to(&self, target: &Path) -> bool {
+        let first_outside = target.ancestors().take_while(|path| !self.layout.folders.contains_key(*path)).last();
+        target.is_absolute() && first_outside.is_none_or(|path| self.layout.node(path).is_some() || !path.exists())
     }
 }
 
-/// A folder with the same entries as `real`, in which new ones are private.
-pub(super) fn make_stand_in(real: &Path, stand_in: &Path, shared: &[PathBuf]) -> io::Result<()> {
-    fs::create_dir_all(stand_in)?;
-    for entry in fs::read_dir(real).into_iter().flatten().flatten().take(MOST_NEIGHBOURS) {
-        let (from, to) = (entry.path(), stand_in.join(entry.file_name()));
-        let is_small = entry.metadata().is_ok_and(|found| found.is_file() && found.len() <= SMALL_FILE_BYTES);
-        if !is_small || shared.contains(&from) || fs::copy(&from, &to).is_err() {
-            symlink(from, to)?;
-        }
+fn is_folder(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|found| found.is_dir())
+}
+
+fn make_folder(path: &Path, mode: u32) -> io::Result<()> {
+    if !is_folder(path) {
+        remove_tree(path);
+        fs::create_dir(path)?;
     }
-    Ok(())
+    fs::set_permissions(path, fs::Permissions::from_mode(mode))
 }

@@ -1,15 +1,22 @@
 //! The process between the worker and a test process. It builds the sandbox, and outlives everything in it.
 //!
 //! It is this same executable, started again, because only a process with one thread can enter a user namespace.
-//! It ends the run when its standard input closes, so not even `kill -9` of the worker leaves a test running.
+//! It ends the run when its standard input closes, so not even `kill -9` of the worker leaves a test running, or skips
+//! the `--after-run` command.
 
 use std::{
     ffi::OsString,
     io::{Read, Write},
-    os::{fd::AsFd, unix::process::CommandExt},
+    os::{
+        fd::{AsFd, FromRawFd, OwnedFd},
+        unix::process::CommandExt,
+    },
     path::Path,
-    process::{Command, Stdio},
-    sync::atomic::{AtomicBool, AtomicI32, Ordering},
+    process::Stdio,
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicBool, AtomicI32, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -20,13 +27,15 @@ use nix::{
         signal::{Signal, kill, killpg},
         wait::{WaitStatus, waitpid},
     },
-    unistd::Pid,
+    unistd::{Pid, geteuid},
 };
 use serde_json::json;
 
 use super::{
-    blueprint::{Answer, Blueprint, CHECKPOINT, EASE, Exit, HELPER_FLAG, STRAIN, Undo},
+    blueprint::{Answer, Blueprint, CHECKPOINT, EASE, Exit, Guard, HELPER_FLAG, STRAIN, Undo},
     changes::Inspector,
+    guard::Guarded,
+    process::{ACCESSES_FD, LEASE_FD, PRESENCE_FD},
     strain::{self, Switch},
     undo::Marks,
 };
@@ -39,6 +48,10 @@ const LONGEST_CLEAN_UP: Duration = Duration::from_secs(600);
 static RUNNING: AtomicI32 = AtomicI32::new(0);
 /// The worker's timeouts are for the tests, so the `--after-run` command has its own.
 static IS_CLEANING_UP: AtomicBool = AtomicBool::new(false);
+/// The worker wants nothing more of the run. It is locked while a command starts.
+static IS_ABANDONED: Mutex<bool> = Mutex::new(false);
+/// A guarded process cannot gain privileges, so a hook that names one of these goes unguarded.
+const PRIVILEGED: [&str; 4] = ["doas", "pkexec", "su", "sudo"];
 
 /// If this process was started as a helper, does that job and exits.
 pub fn run_if_asked() {
@@ -58,17 +71,19 @@ pub fn run_if_asked() {
 }
 
 fn help(blueprint: &Blueprint, command: Vec<OsString>) -> Result<Answer> {
-    keep_from_children(super::process::LEASE_FD);
+    let [_lease, accesses, _presence] = [LEASE_FD, ACCESSES_FD, PRESENCE_FD]
+        .map(|descriptor| (!blueprint.is_probe).then(|| inherited(descriptor)).flatten());
     #[cfg(target_os = "linux")]
-    let inside = {
+    let mut inside = {
         nix::sys::prctl::set_child_subreaper(true)?;
         blueprint.namespaces.as_ref().map(super::namespaces::enter).transpose()?.unwrap_or_default()
     };
     let stack_signal = blueprint.stack_signal.and_then(|signal| Signal::try_from(signal).ok());
     #[cfg(target_os = "linux")]
-    let layers = inside.layers();
+    let (layers, mounts) = (inside.layers(), std::mem::take(&mut inside.mounts));
     #[cfg(not(target_os = "linux"))]
-    let layers = Vec::new();
+    let (layers, mounts) = (Vec::new(), Vec::new());
+    let guarded = Guarded::new(blueprint.guard.clone(), mounts, accesses.map(Into::into));
     let inspector = blueprint.inspection.clone().map(|inspection| Inspector::new(inspection, layers.clone()));
     let (is_driver, switch) = (blueprint.is_driver, Switch::default());
     let servant = Servant { stack_signal, is_driver, marks: Marks::of(layers), inspector, switch: switch.clone() };
@@ -76,8 +91,9 @@ fn help(blueprint: &Blueprint, command: Vec<OsString>) -> Result<Answer> {
     if let Some(strain) = blueprint.strain {
         strain::prepare(strain, blueprint.slot, &switch, signal_group).context("cannot slow the run down")?;
     }
-    let exit = if command.is_empty() { Ok(Exit::Code(0)) } else { run_with_hooks(blueprint, &command) };
+    let exit = if command.is_empty() { Ok(Exit::Code(0)) } else { run_with_hooks(blueprint, &guarded, &command) };
     end_descendants();
+    guarded.finish();
     #[cfg(target_os = "linux")]
     let unmounted = inside.leave();
     #[cfg(not(target_os = "linux"))]
@@ -85,49 +101,76 @@ fn help(blueprint: &Blueprint, command: Vec<OsString>) -> Result<Answer> {
     Ok(Answer { exit: exit?, unmounted })
 }
 
+/// Children do not get it.
 #[expect(unsafe_code, reason = "the descriptor is inherited, so nothing owns it")]
-fn keep_from_children(descriptor: i32) {
+fn inherited(descriptor: i32) -> Option<OwnedFd> {
     // SAFETY: this only sets a flag, and fails harmlessly if the descriptor is not open.
-    unsafe { nix::libc::fcntl(descriptor, nix::libc::F_SETFD, nix::libc::FD_CLOEXEC) };
+    let is_open = unsafe { nix::libc::fcntl(descriptor, nix::libc::F_SETFD, nix::libc::FD_CLOEXEC) } == 0;
+    // SAFETY: it is open, and this process has not opened any itself yet.
+    is_open.then(|| unsafe { OwnedFd::from_raw_fd(descriptor) })
 }
 
-fn run_with_hooks(blueprint: &Blueprint, command: &[OsString]) -> Result<Exit> {
-    run_hook("--before-run", &blueprint.before, &blueprint.folder)?;
-    let exit = run(command, &blueprint.folder)?;
+fn run_with_hooks(blueprint: &Blueprint, guarded: &Guarded, command: &[OsString]) -> Result<Exit> {
+    let output = || std::io::stderr().as_fd().try_clone_to_owned();
+    let exit = run_hook("--before-run", &blueprint.before, &blueprint.folder, guarded, output()?)
+        .and_then(|()| run(command, &blueprint.folder, guarded, output()?));
     signal_group(Signal::SIGKILL);
-    if !blueprint.after.is_empty() {
-        IS_CLEANING_UP.store(true, Ordering::SeqCst);
-        std::thread::spawn(|| {
-            std::thread::sleep(LONGEST_CLEAN_UP);
-            signal_group(Signal::SIGKILL);
-        });
-        let began = Instant::now();
-        let cleaned = run_hook("--after-run", &blueprint.after, &blueprint.folder);
-        ensure!(began.elapsed() < LONGEST_CLEAN_UP, "the --after-run command did not end within ten minutes");
-        cleaned?;
-    }
-    Ok(exit)
+    let cleaned = if blueprint.after.is_empty() { Ok(()) } else { clean_up(blueprint, guarded) };
+    exit.and_then(|exit| cleaned.map(|()| exit))
 }
 
-fn run_hook(flag: &str, script: &str, folder: &Path) -> Result<()> {
+fn clean_up(blueprint: &Blueprint, guarded: &Guarded) -> Result<()> {
+    IS_CLEANING_UP.store(true, Ordering::SeqCst);
+    std::thread::spawn(|| {
+        std::thread::sleep(LONGEST_CLEAN_UP);
+        signal_group(Signal::SIGKILL);
+    });
+    // The worker may stop reading at any time, which must not kill the command.
+    let (mut printed, output) = std::io::pipe()?;
+    let relay = std::thread::spawn(move || {
+        std::io::copy(&mut printed, &mut std::io::stderr())
+            .or_else(|_| std::io::copy(&mut printed, &mut std::io::sink()))
+    });
+    let began = Instant::now();
+    let cleaned = run_hook("--after-run", &blueprint.after, &blueprint.folder, guarded, output.into());
+    ensure!(began.elapsed() < LONGEST_CLEAN_UP, "the --after-run command did not end within ten minutes");
+    if cleaned.is_err() && cfg!(target_os = "linux") {
+        end_descendants();
+        relay.join().ok();
+    }
+    cleaned
+}
+
+fn run_hook(flag: &str, script: &str, folder: &Path, guarded: &Guarded, output: OwnedFd) -> Result<()> {
     if !script.is_empty() {
-        let exit = run(&["/bin/sh", "-c", script].map(OsString::from), folder)?;
+        let is_privileged = script
+            .split(|letter: char| !(letter.is_alphanumeric() || "-_.".contains(letter)))
+            .any(|word| PRIVILEGED.contains(&word));
+        let unguarded =
+            (is_privileged && !geteuid().is_root()).then(|| Guarded::new(Guard::default(), Vec::new(), None));
+        let command = ["/bin/sh", "-c", script].map(OsString::from);
+        let exit = run(&command, folder, unguarded.as_ref().unwrap_or(guarded), output)?;
         ensure!(exit == Exit::Code(0), "the {flag} command {exit}");
     }
     Ok(())
 }
 
-fn run(command: &[OsString], folder: &Path) -> Result<Exit> {
-    let output = std::io::stderr().as_fd().try_clone_to_owned()?;
-    let started = Command::new(&command[0])
-        .args(&command[1..])
-        .current_dir(folder)
-        .stdin(Stdio::null())
-        .stdout(output)
-        .process_group(0)
-        .spawn();
+fn run(command: &[OsString], folder: &Path, guarded: &Guarded, output: OwnedFd) -> Result<Exit> {
+    let is_abandoned = IS_ABANDONED.lock().unwrap_or_else(PoisonError::into_inner);
+    ensure!(!*is_abandoned || IS_CLEANING_UP.load(Ordering::SeqCst), "the run was given up");
+    let errors = output.try_clone()?;
+    let started = guarded.spawn(&command[0], |process| {
+        process
+            .args(&command[1..])
+            .current_dir(folder)
+            .stdin(Stdio::null())
+            .stdout(output)
+            .stderr(errors)
+            .process_group(0);
+    });
     let pid = started.with_context(|| format!("cannot start {}", command[0].display()))?.id() as i32;
     RUNNING.store(pid, Ordering::SeqCst);
+    drop(is_abandoned);
     // Orphans come to this process, and are reaped on the way.
     loop {
         match waitpid(None, None) {
@@ -166,8 +209,16 @@ impl Servant {
                 None => self.stop_command(),
             }
         }
-        end_descendants();
-        std::process::exit(0);
+        let mut is_abandoned = IS_ABANDONED.lock().unwrap_or_else(PoisonError::into_inner);
+        *is_abandoned = true;
+        self.switch.set(false);
+        if !IS_CLEANING_UP.load(Ordering::SeqCst) {
+            signal_group(Signal::SIGKILL);
+            // It may have left its group.
+            Some(RUNNING.load(Ordering::SeqCst))
+                .filter(|&pid| pid > 0)
+                .map(|pid| kill(Pid::from_raw(pid), Signal::SIGKILL));
+        }
     }
 
     fn stop_command(&self) {

@@ -1,12 +1,19 @@
 //! Gives each run a pristine workspace, and leaves no process of it behind.
 //!
 //! On Linux that is an overlay on the project, the temporary folder and the home folder, in namespaces of the run's
-//! own. Where those are not allowed, each slot works in a copy that is restored between runs.
+//! own. Where those are not allowed, each slot works in a copy that is restored between runs. Either way a write to any
+//! other place is stopped, and that place is made private too if it can be.
 
 mod blueprint;
 mod changes;
 mod copy;
+mod coverage;
+mod denials;
+mod files;
+mod guard;
 pub mod helper;
+mod home;
+mod layout;
 #[cfg(target_os = "linux")]
 mod namespaces;
 mod passthrough;
@@ -15,6 +22,7 @@ mod process;
 mod room;
 mod scratch;
 mod strain;
+mod survey;
 mod trial;
 mod unconfined;
 mod undo;
@@ -24,22 +32,29 @@ use std::{
     fs,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, atomic::AtomicU64},
+    thread::JoinHandle,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use flakesift_core::run::Isolation;
 use flakesift_proto::v1::{self, Execution};
 
 pub(crate) use self::{
     blueprint::{Exit, Strain, Undo},
-    copy::Unavailable,
+    copy::under,
+    coverage::Outdated,
+    files::{Stamp, copy_file, create_like},
+    layout::{Allowance, Layout, Node},
     process::{Process, own_executable},
     room::Room,
     scratch::{Scratch, remove_tree},
     unconfined::{run_setup, run_unconfined},
 };
-use self::{copy::ProjectCopy, probe::Support};
-use crate::runners::Habits;
+use self::{copy::FileCopy, coverage::Coverage, home::Home, probe::Support, survey::Survey};
+use crate::{
+    runners::{Habits, Variables},
+    sources::{Sources, View},
+};
 
 /// Which run, and how it is to be isolated.
 #[derive(Clone, Copy)]
@@ -54,7 +69,10 @@ pub(crate) struct Sandbox {
     project: PathBuf,
     home: Option<PathBuf>,
     temporary: PathBuf,
+    home_folders: Home,
+    /// What runs write to as it really is.
     shared: Vec<PathBuf>,
+    pub sources: Sources,
     before_run: String,
     after_run: String,
     variables: BTreeMap<String, String>,
@@ -63,7 +81,11 @@ pub(crate) struct Sandbox {
     /// Sockets that no table lists, because their server is in another network namespace.
     known_sockets: Vec<PathBuf>,
     warm: Mutex<Warm>,
-    copies: Mutex<HashMap<u32, ProjectCopy>>,
+    coverage: Mutex<Coverage>,
+    survey: Option<Survey>,
+    copies: Mutex<HashMap<u32, FileCopy>>,
+    /// By slot: what waits for the processes of runs that were given up, and then removes their files.
+    leaving: Mutex<Vec<(u32, JoinHandle<()>)>>,
     rooms: AtomicU64,
     scratch: Scratch,
 }
@@ -71,27 +93,40 @@ pub(crate) struct Sandbox {
 /// Compiled files from earlier runs, as extra lower layers.
 #[derive(Default)]
 struct Warm {
+    /// By runs that are going or have ended well.
     claimed: usize,
     ready: Vec<PathBuf>,
+}
+
+/// The paths that may change during a job: those that are shared, and its command's own outputs.
+pub(crate) fn changing_paths(execution: &Execution, project: &Path) -> Vec<PathBuf> {
+    let paths = execution.shared_paths.iter().chain(&execution.outputs).map(|path| project.join(path));
+    let paths = paths.filter_map(|path| guard::resolve::resolve(&path, true, "/proc/self".as_ref()));
+    // The project is private even in a folder that is shared.
+    paths.filter(|path| !project.starts_with(path)).collect()
+}
+
+/// Whether the project is a snapshot or a checkout, which nobody edits.
+pub(crate) fn is_fixed(execution: &Execution) -> bool {
+    execution.snapshot.is_some() || !execution.work_tree.is_empty()
 }
 
 impl Sandbox {
     pub fn probe(execution: &Execution, project: &Path, scratch: Scratch, habits: Habits) -> Result<Self> {
         let folder =
             |path: PathBuf| fs::canonicalize(path).ok().filter(|path| path.is_dir() && path.parent().is_some());
-        let home = std::env::var_os("HOME").map(PathBuf::from).and_then(folder);
+        let variables = Variables::of(execution);
+        let home = variables.get("HOME").map(PathBuf::from).and_then(folder);
         let temporary = fs::canonicalize(std::env::temp_dir())?;
-        let mut wanted: Vec<PathBuf> = ["/tmp", "/var/tmp"].map(PathBuf::from).into_iter().filter_map(folder).collect();
-        wanted.extend(home.iter().chain([&temporary]).chain(&habits.toolchain).cloned());
+        let mut temporaries: Vec<_> = ["/tmp", "/var/tmp"].map(PathBuf::from).into_iter().filter_map(folder).collect();
+        temporaries.push(temporary.clone());
+        let mut wanted: Vec<_> = temporaries.iter().chain(&home).chain(&habits.toolchain).cloned().collect();
         wanted.retain(|path| !path.starts_with(project));
         wanted.push(project.to_owned());
         wanted.sort();
         wanted.dedup();
 
-        let support = match execution.sandbox() {
-            v1::Sandbox::Off => Support::none("--sandbox is off".into()),
-            _ => probe::probe(&wanted, project, &scratch)?,
-        };
+        let support = probe::probe((execution.sandbox() != v1::Sandbox::Off).then_some(&wanted), project, &scratch);
         if let Some(reason) = &support.no_overlay {
             ensure!(
                 execution.sandbox() != v1::Sandbox::On,
@@ -102,27 +137,80 @@ impl Sandbox {
             fs::canonicalize(project.join(path))
                 .with_context(|| format!("cannot share {path}. Create it first, or leave out its --share"))
         };
+        let mut caches = habits.caches.clone();
+        if support.no_overlay.is_some() {
+            caches.extend(home::build_caches(home.as_deref(), |name| variables.get(name)));
+        }
+        let shared: Vec<_> =
+            execution.shared_paths.iter().map(share).chain(caches.iter().cloned().map(Ok)).collect::<Result<_>>()?;
+        let changing = [changing_paths(execution, project), caches.clone(), vec![scratch.root().to_owned()]].concat();
+        let sources = Self::sources(execution, project, &changing, &habits, &support, &scratch)?;
+        let survey = (support.no_overlay.is_some() && support.means == Default::default()).then(|| {
+            let places = [(Some(project), 8), (project.parent(), 3), (home.as_deref(), 4)];
+            let places = places.into_iter().filter_map(|(place, depth)| Some((place?.to_owned(), depth)));
+            Survey::new(
+                places.chain(temporaries.into_iter().map(|place| (place, 2))).collect(),
+                [&changing[..], &shared].concat(),
+            )
+        });
         Ok(Self {
             project: project.to_owned(),
             known_sockets: passthrough::sockets_near_the_top_of(&temporary),
+            home_folders: Home::new(home.as_deref(), &shared, |name| variables.get(name)),
             home,
             temporary,
-            shared: execution
-                .shared_paths
-                .iter()
-                .map(share)
-                .chain(habits.caches.iter().cloned().map(Ok))
-                .collect::<Result<_>>()?,
+            shared,
+            sources,
             before_run: execution.before_run.clone(),
             after_run: execution.after_run.clone(),
             variables: execution.env.clone(),
             habits,
-            support,
             warm: Mutex::default(),
+            coverage: Coverage::new(support.layers.clone()).into(),
+            support,
+            survey,
             copies: Mutex::default(),
+            leaving: Mutex::default(),
             rooms: AtomicU64::new(0),
             scratch,
         })
+    }
+
+    fn sources(
+        execution: &Execution,
+        project: &Path,
+        changing: &[PathBuf],
+        habits: &Habits,
+        support: &Support,
+        scratch: &Scratch,
+    ) -> Result<Sources> {
+        let layout = Layout { linked: changing.to_vec(), cache_folder: habits.cache_folder, ..Layout::default() };
+        if is_fixed(execution) {
+            return Ok(Sources::fixed(project, layout, &habits.toolchain));
+        }
+        let view = match support.no_overlay {
+            Some(_) => View::Copies { can_watch_reads: support.means.intercepts },
+            // One layer cannot be inside another.
+            None if scratch.root().starts_with(project) => View::Overlay { except: vec![project.to_owned()] },
+            None => View::Overlay { except: passthrough::live_paths(&[project.to_owned()], &[]) },
+        };
+        Sources::freeze(project, layout, habits, scratch.hidden().join("frozen"), &view)
+    }
+
+    fn is_guarded(&self) -> bool {
+        self.survey.is_none()
+    }
+
+    /// After each run. An error ends the job.
+    pub fn check_files(&self) -> Result<()> {
+        if let Some(file) = self.survey.as_ref().and_then(Survey::changed_file) {
+            bail!(
+                "{} changed during a run, and this machine has no way to stop a test from writing there. Allow user \
+                 namespaces or Landlock, or give its folder to --share if it may change",
+                file.display()
+            );
+        }
+        Ok(self.sources.check()?)
     }
 
     pub fn offers(&self) -> Isolation {
@@ -136,28 +224,16 @@ impl Sandbox {
         covers_everything && self.support.pid && self.before_run.is_empty() && self.after_run.is_empty()
     }
 
-    /// What this machine leaves uncovered.
+    /// What the user should know of this machine's sandbox.
     pub fn notes(&self) -> Vec<String> {
-        const HOME: &str = "inside existing folders of the home folder";
-        const TEMPORARY: &str = "to fixed paths in the temporary folder";
-        let mut notes = Vec::new();
-        if let Some(reason) = &self.support.no_overlay {
-            notes.push(format!(
-                "Each slot works in a copy of the project, because {reason}. Not undone between runs: writes \
-                 {TEMPORARY}, {HOME}, and to the project by its absolute path."
-            ));
-        } else {
-            let uncovered = [(self.home.as_ref(), HOME), (Some(&self.temporary), TEMPORARY)].into_iter();
-            for (folder, what) in
-                uncovered.filter_map(|(folder, what)| Some((folder.filter(|folder| !self.is_overlaid(folder))?, what)))
-            {
-                notes.push(format!(
-                    "{} cannot have an overlay here. Not undone between runs: writes {what}.",
-                    folder.display()
-                ));
-            }
-        }
-        notes
+        let others = match self.is_guarded() {
+            true => "Writes to other places are stopped.",
+            false => "Nothing here can stop a write to another place, so the first runs are checked for one.",
+        };
+        let note = |reason| {
+            format!("Each slot works in a copy of the project and the home folder, because {reason}. {others}")
+        };
+        self.support.no_overlay.iter().map(note).collect()
     }
 
     fn is_overlaid(&self, folder: &Path) -> bool {

@@ -2,15 +2,13 @@
 
 use std::{
     fs::{self, File},
-    os::{
-        fd::AsRawFd,
-        unix::fs::{MetadataExt, OpenOptionsExt},
-    },
+    os::{fd::AsRawFd, unix::fs::OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use nix::{
+    errno::Errno,
     libc,
     mount::{MsFlags, mount},
     sched::{CloneFlags, unshare},
@@ -24,7 +22,11 @@ use nix::{
 };
 use walkdir::WalkDir;
 
-use super::blueprint::{Harvest, Layer, Layers, Mounts, Namespaces, PROBE_FOLDER};
+use super::{
+    blueprint::{Harvest, Layer, Layers, Mounts, Namespaces, PROBE_FOLDER},
+    files::create_like,
+    passthrough,
+};
 
 /// A path that still leads to the same place after something is mounted over it.
 struct Handle(File);
@@ -43,6 +45,7 @@ impl Handle {
 
 struct Overlay {
     path: PathBuf,
+    number: usize,
     lowers: Vec<Handle>,
     upper: Handle,
     work: Handle,
@@ -53,6 +56,8 @@ pub(super) struct Inside {
     overlays: Vec<Overlay>,
     harvest: Option<(Handle, String)>,
     unmounted: Vec<PathBuf>,
+    /// Each mount, and whether it is as the machine has it.
+    pub mounts: Vec<(PathBuf, bool)>,
 }
 
 /// With a PID namespace, this returns in a child that is its first process. The parent waits for it and exits.
@@ -90,12 +95,14 @@ fn mount_all(mounts: &Mounts, in_user_namespace: bool) -> Result<Inside> {
         mount_tmpfs(&mounts.uppers)?;
     }
     // Everything is opened first, since each mount can hide the paths of the next.
-    let numbered = mounts.layers.iter().enumerate();
-    let overlays = numbered.map(|(number, layer)| Overlay::prepare(layer, &mounts.uppers.join(number.to_string())));
+    let overlays =
+        mounts.layers.iter().map(|layer| Overlay::prepare(layer, &mounts.uppers.join(layer.number.to_string())));
     let mut inside = Inside { overlays: overlays.collect::<Result<_>>()?, ..Inside::default() };
     let passed: Vec<_> = mounts.passed.iter().filter_map(|path| Some((path, Handle::open(path).ok()?))).collect();
     if let Some(Harvest { into, cache_folder }) = &mounts.harvest {
         fs::create_dir(into)?;
+        // A mount of its own stays writable, since it is about to be hidden.
+        mount(Some(into), into, None::<&str>, MsFlags::MS_BIND, None::<&str>)?;
         inside.harvest = Some((Handle::open(into)?, cache_folder.clone()));
     }
 
@@ -120,7 +127,33 @@ fn mount_all(mounts: &Mounts, in_user_namespace: bool) -> Result<Inside> {
         |path: &Path| mounts.layers.iter().any(|layer| layer.path.starts_with(path) && layer.path != path);
     passed.iter().filter(|(path, _)| !holds_a_layer(path)).for_each(bind);
     mount_tmpfs(&mounts.hidden)?;
+    let is_own = |path: &Path| {
+        let writable = mounts.writable.iter().map(PathBuf::as_path).chain(["/proc", "/dev/pts"].map(Path::new));
+        mounts.layers.iter().any(|layer| layer.path == path) || { writable }.any(|place| path.starts_with(place))
+    };
+    for (path, options) in passthrough::mount_table() {
+        let is_left = is_own(&path) || options.split(',').any(|option| option == "ro");
+        if is_left || make_read_only(&path, &options)? {
+            inside.mounts.push((path, is_left));
+        }
+    }
+    ensure!(!inside.mounts.is_empty(), "this machine does not list its mounts in /proc");
     Ok(inside)
+}
+
+/// Says whether a path leads to that mount at all.
+fn make_read_only(path: &Path, options: &str) -> Result<bool> {
+    // In a user namespace, these cannot be dropped.
+    let kept = [("nosuid", MsFlags::MS_NOSUID), ("nodev", MsFlags::MS_NODEV), ("noexec", MsFlags::MS_NOEXEC)];
+    let kept = kept.into_iter().filter(|(name, _)| options.split(',').any(|option| option == *name));
+    let flags = kept.fold(MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY, |all, (_, flag)| all | flag);
+    match mount(None::<&str>, path, None::<&str>, flags, None::<&str>) {
+        Ok(()) => Ok(true),
+        Err(Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES | Errno::EINVAL | Errno::ESTALE | Errno::ENOTCONN) => {
+            Ok(false)
+        }
+        Err(error) => Err(error).with_context(|| format!("{} cannot be made read-only", path.display())),
+    }
 }
 
 fn mount_tmpfs(path: &Path) -> Result<()> {
@@ -140,8 +173,15 @@ impl Overlay {
         let (upper, work) = (room.join("upper"), room.join("work"));
         fs::create_dir_all(&work)?;
         create_like(&layer.path, &upper)?;
-        let lowers = layer.warm.iter().chain([&layer.path]).map(|lower| Handle::open(lower)).collect::<Result<_>>()?;
-        Ok(Self { path: layer.path.clone(), lowers, upper: Handle::open(&upper)?, work: Handle::open(&work)? })
+        let lowers =
+            layer.covers.iter().chain([&layer.path]).map(|lower| Handle::open(lower)).collect::<Result<_>>()?;
+        Ok(Self {
+            path: layer.path.clone(),
+            number: layer.number,
+            lowers,
+            upper: Handle::open(&upper)?,
+            work: Handle::open(&work)?,
+        })
     }
 
     fn mount(&self, in_user_namespace: bool) -> Result<()> {
@@ -190,15 +230,6 @@ impl Overlay {
     }
 }
 
-fn create_like(model: &Path, path: &Path) -> Result<()> {
-    let model = fs::metadata(model)?;
-    fs::create_dir_all(path)?;
-    fs::set_permissions(path, model.permissions())?;
-    // Only the privileged can give a folder away.
-    std::os::unix::fs::chown(path, Some(model.uid()), Some(model.gid())).ok();
-    Ok(())
-}
-
 impl Inside {
     /// The paths in these work for as long as this lives.
     pub fn layers(&self) -> Vec<Layers> {
@@ -213,8 +244,8 @@ impl Inside {
     /// Gives the layers that did not mount.
     pub fn leave(self) -> Vec<PathBuf> {
         if let Some((into, cache_folder)) = &self.harvest {
-            for (number, overlay) in self.overlays.iter().enumerate() {
-                let into = into.path().join(number.to_string());
+            for overlay in &self.overlays {
+                let into = into.path().join(overlay.number.to_string());
                 // Later runs are only slower without it.
                 if overlay.harvest(&into, cache_folder).is_err() {
                     fs::remove_dir_all(into).ok();
@@ -230,7 +261,7 @@ fn become_init() -> Result<()> {
     let outer_pid = std::process::id();
     // SAFETY: the helper has started no thread yet.
     if let ForkResult::Parent { child } = unsafe { fork() }? {
-        while waitpid(child, None) == Err(nix::errno::Errno::EINTR) {}
+        while waitpid(child, None) == Err(Errno::EINTR) {}
         std::process::exit(0);
     }
     prctl::set_pdeathsig(Signal::SIGKILL)?;
@@ -249,8 +280,6 @@ fn raise_loopback() -> Result<()> {
     let ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as libc::c_short;
     let request = libc::ifreq { ifr_name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags } };
     // SAFETY: the request is a whole `ifreq` that outlives the call, and the kernel reads only its name and flags.
-    nix::errno::Errno::result(unsafe {
-        libc::ioctl(control.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request)
-    })?;
+    Errno::result(unsafe { libc::ioctl(control.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) })?;
     Ok(())
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 
 use super::{
     Scratch,
-    blueprint::{Answer, Blueprint, Exit, Layer, Mounts, Namespaces, PROBE_FOLDER},
+    blueprint::{Answer, Blueprint, Exit, Guard, Layer, Means, Mounts, Namespaces, PROBE_FOLDER},
     process::helper_command,
     scratch::remove_tree,
 };
@@ -25,23 +25,72 @@ pub(super) struct Support {
     pub layers: Vec<PathBuf>,
     /// Why the project does not.
     pub no_overlay: Option<String>,
+    pub means: Means,
 }
 
 impl Support {
-    pub fn none(reason: String) -> Self {
-        Self { user: None, pid: false, network: false, in_memory: false, layers: Vec::new(), no_overlay: Some(reason) }
+    fn none(reason: String) -> Self {
+        let (layers, means) = Default::default();
+        Self { user: None, pid: false, network: false, in_memory: false, layers, no_overlay: Some(reason), means }
     }
 }
 
-pub(super) fn probe(wanted: &[PathBuf], project: &Path, scratch: &Scratch) -> Result<Support> {
+/// `wanted` are the folders for overlays, and nothing if the job is to have no namespaces.
+pub(super) fn probe(wanted: Option<&[PathBuf]>, project: &Path, scratch: &Scratch) -> Support {
+    let support = match wanted {
+        Some(wanted) => namespaces(wanted, project, scratch),
+        None => Support::none("--sandbox is off".into()),
+    };
+    let intercepts = cfg!(target_os = "linux") && stops_writes(Means { intercepts: true, confines: false }, scratch);
+    let confines = support.no_overlay.is_some() && stops_writes(Means { intercepts: false, confines: true }, scratch);
+    Support { means: Means { intercepts, confines }, ..support }
+}
+
+fn stops_writes(means: Means, scratch: &Scratch) -> bool {
+    let (allowed, stopped) = (scratch.visible().join("probe"), scratch.hidden().join("stopped"));
+    let guard = Guard { means, writable: vec![scratch.visible()], watched_reads: None };
+    let script = ["/bin/sh".as_ref(), "-c".as_ref(), r#"echo >"$0"; echo >"$1""#.as_ref(), stopped.as_path(), &allowed];
+    let has_run =
+        ask(&Blueprint { folder: "/".into(), guard, is_probe: true, ..Blueprint::default() }, &script).is_ok();
+    let [was_allowed, got_through] = [allowed, stopped].map(|file| fs::remove_file(file).is_ok());
+    has_run && was_allowed && !got_through
+}
+
+pub(super) fn takes_overlay(folder: &Path, support: &Support, scratch: &Scratch) -> bool {
+    let unmounted = try_overlays(&[folder.to_owned()], support.user == Some(true), support.in_memory, scratch);
+    folder.to_str().is_some() && unmounted.is_ok_and(|unmounted| unmounted.is_empty())
+}
+
+/// Gives those that did not mount.
+fn try_overlays(folders: &[PathBuf], user: bool, in_memory: bool, scratch: &Scratch) -> Result<Vec<PathBuf>> {
+    let (sample, uppers) = (scratch.hidden().join("sample"), scratch.hidden().join("probe"));
+    fs::create_dir_all(sample.join(PROBE_FOLDER).join("content"))?;
+    fs::create_dir(&uppers)?;
+    let layer = |(number, path): (usize, &PathBuf)| Layer { path: path.clone(), number, covers: Vec::new() };
+    let mounts = Mounts {
+        layers: [&sample].into_iter().chain(folders).enumerate().map(layer).collect(),
+        uppers: uppers.clone(),
+        in_memory,
+        passed: Vec::new(),
+        writable: Vec::new(),
+        hidden: scratch.hidden(),
+        harvest: None,
+        probing: true,
+    };
+    let unmounted = attempt(Namespaces { user, pid: false, network: false, mounts: Some(mounts) });
+    remove_tree(&uppers);
+    unmounted
+}
+
+fn namespaces(wanted: &[PathBuf], project: &Path, scratch: &Scratch) -> Support {
     if !cfg!(target_os = "linux") {
-        return Ok(Support::none("this system has no namespaces".into()));
+        return Support::none("this system has no namespaces".into());
     }
     let bare = |user| Namespaces { user, pid: false, network: false, mounts: None };
     let user = if nix::unistd::geteuid().is_root() && attempt(bare(false)).is_ok() {
         false
     } else if let Err(error) = attempt(bare(true)) {
-        return Ok(Support::none(format!("{error:#}")));
+        return Support::none(format!("{error:#}"));
     } else {
         true
     };
@@ -49,25 +98,8 @@ pub(super) fn probe(wanted: &[PathBuf], project: &Path, scratch: &Scratch) -> Re
     let network = attempt(Namespaces { network: true, ..bare(user) }).is_ok();
     let mut support = Support { user: Some(user), pid, network, ..Support::none(String::new()) };
 
-    let sample = scratch.hidden().join("sample");
-    fs::create_dir_all(sample.join(PROBE_FOLDER).join("content"))?;
     for in_memory in [false, true] {
-        let uppers = scratch.hidden().join("probe");
-        fs::create_dir(&uppers)?;
-        let layers =
-            [&sample].into_iter().chain(wanted).map(|path| Layer { path: path.clone(), warm: Vec::new() }).collect();
-        let mounts = Mounts {
-            layers,
-            uppers: uppers.clone(),
-            in_memory,
-            passed: Vec::new(),
-            hidden: scratch.hidden(),
-            harvest: None,
-            probing: true,
-        };
-        let unmounted = attempt(Namespaces { mounts: Some(mounts), ..bare(user) });
-        remove_tree(&uppers);
-        let layers: Vec<PathBuf> = match unmounted {
+        let layers: Vec<PathBuf> = match try_overlays(wanted, user, in_memory, scratch) {
             Ok(unmounted) => wanted.iter().filter(|path| !unmounted.contains(path)).cloned().collect(),
             Err(error) => {
                 support.no_overlay = support.no_overlay.map(|_| format!("{error:#}"));
@@ -85,13 +117,16 @@ pub(super) fn probe(wanted: &[PathBuf], project: &Path, scratch: &Scratch) -> Re
             break;
         }
     }
-    Ok(support)
+    support
 }
 
 /// Gives the layers that did not mount.
 fn attempt(namespaces: Namespaces) -> Result<Vec<PathBuf>> {
-    let blueprint = Blueprint { folder: "/".into(), namespaces: Some(namespaces), ..Blueprint::default() };
-    let mut helper = helper_command(&blueprint)?.spawn()?;
+    ask(&Blueprint { folder: "/".into(), namespaces: Some(namespaces), is_probe: true, ..Blueprint::default() }, &[])
+}
+
+fn ask(blueprint: &Blueprint, command: &[&Path]) -> Result<Vec<PathBuf>> {
+    let mut helper = helper_command(blueprint)?.args(command).spawn()?;
     let mut line = String::new();
     // Read first, since waiting closes the helper's input, which stops it.
     helper.stdout.take().context("the helper has no pipes")?.read_to_string(&mut line)?;

@@ -1,6 +1,8 @@
 //! The worker's end of a helper.
 
-use std::{ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process::Stdio, time::Duration};
+use std::{
+    ffi::OsString, io::PipeReader, os::unix::process::CommandExt, path::PathBuf, process::Stdio, time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow};
 use command_fds::{CommandFdExt, FdMapping};
@@ -13,12 +15,16 @@ use tokio::{
 
 use super::{
     Scratch,
-    blueprint::{Answer, Blueprint, CHECKPOINT, EASE, Exit, HELPER_FLAG, STOP, STRAIN, Undo},
+    blueprint::{Access, Answer, Blueprint, CHECKPOINT, EASE, Exit, HELPER_FLAG, STOP, STRAIN, Undo},
 };
 use crate::{event::CHANNEL_FD, tail::Tail};
 
 /// Held by the helper while it lives, so that the scratch folder is not removed from under it.
 pub(super) const LEASE_FD: i32 = 4;
+/// A socket for each [`Access`].
+pub(super) const ACCESSES_FD: i32 = 5;
+/// A pipe that closes when the helper has ended.
+pub(super) const PRESENCE_FD: i32 = 6;
 
 /// Dropping this ends the process and everything that it started.
 pub struct Process {
@@ -27,7 +33,10 @@ pub struct Process {
     pub output: ChildStderr,
     pub orders: Orders,
     pub helper: Helper,
+    pub accesses: Accesses,
 }
+
+pub struct Accesses(Lines<BufReader<UnixStream>>);
 
 pub struct Orders(ChildStdin);
 
@@ -51,18 +60,26 @@ pub(super) fn helper_command(blueprint: &Blueprint) -> Result<std::process::Comm
 }
 
 impl Process {
+    /// Also gives a pipe that closes when nothing of the process is left.
     pub(super) fn start<'a>(
         blueprint: &Blueprint,
         arguments: &[OsString],
         environment: impl Iterator<Item = (&'a str, Option<OsString>)>,
         scratch: &Scratch,
-    ) -> Result<Self> {
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        ours.set_nonblocking(true)?;
+    ) -> Result<(Self, PipeReader)> {
+        let socket = || {
+            let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+            ours.set_nonblocking(true)?;
+            anyhow::Ok((UnixStream::from_std(ours)?, theirs))
+        };
+        let ((channel, theirs), (accesses, their_accesses), (presence, present)) =
+            (socket()?, socket()?, std::io::pipe()?);
         let mut command = helper_command(blueprint)?;
         command.args(arguments).fd_mappings(vec![
             FdMapping { parent_fd: theirs.into(), child_fd: CHANNEL_FD },
             FdMapping { parent_fd: scratch.lease()?, child_fd: LEASE_FD },
+            FdMapping { parent_fd: their_accesses.into(), child_fd: ACCESSES_FD },
+            FdMapping { parent_fd: present.into(), child_fd: PRESENCE_FD },
         ])?;
         for (name, value) in environment {
             match value {
@@ -74,7 +91,8 @@ impl Process {
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((orders, answers), output) = pipes.context("the helper has no pipes")?;
         let helper = Helper { child, answers: BufReader::new(answers).lines() };
-        Ok(Self { channel: UnixStream::from_std(ours)?, output, orders: Orders(orders), helper })
+        let accesses = Accesses(BufReader::new(accesses).lines());
+        Ok((Self { channel, output, orders: Orders(orders), helper, accesses }, presence))
     }
 
     /// After an error, the sandbox is no longer pristine.
@@ -90,6 +108,7 @@ impl Process {
             loop {
                 tokio::select! {
                     exit = self.helper.exit() => return exit,
+                    _ = self.accesses.next() => self.accesses.go_on().await,
                     () = output.read_from(&mut self.output), if !output.closed => {}
                 }
             }
@@ -98,9 +117,24 @@ impl Process {
     }
 
     pub(super) async fn finish(self) {
-        let Self { mut helper, orders, .. } = self;
-        drop(orders);
+        let Self { mut helper, orders, accesses, channel, output } = self;
+        drop((orders, accesses, channel, output));
         helper.child.wait().await.ok();
+    }
+}
+
+impl Accesses {
+    /// Safe to cancel. It waits for ever once the helper is gone.
+    pub async fn next(&mut self) -> Access {
+        match self.0.next_line().await.ok().flatten().and_then(|line| serde_json::from_str(&line).ok()) {
+            Some(access) => access,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Lets the process of the last access go on.
+    pub async fn go_on(&mut self) {
+        self.0.get_mut().write_all(&[0]).await.ok();
     }
 }
 

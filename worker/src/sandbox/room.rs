@@ -3,8 +3,9 @@
 use std::{
     ffi::OsString,
     fs,
+    io::{self, PipeReader},
     path::{Path, PathBuf},
-    sync::{Arc, PoisonError, atomic::Ordering},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering},
 };
 
 use anyhow::Result;
@@ -14,95 +15,156 @@ use flakesift_core::{
 };
 
 use super::{
-    Place, Process, Sandbox,
-    blueprint::{Blueprint, Harvest, Inspection, Layer, Layers, Mounts, Namespaces},
-    copy::{self, ProjectCopy},
-    passthrough, remove_tree,
+    Outdated, Place, Process, Sandbox,
+    blueprint::{Access, Blueprint, Guard, Harvest, Inspection, Layer, Layers, Mounts, Namespaces, WatchedReads},
+    copy::{FileCopy, under},
+    denials, passthrough, remove_tree,
 };
 use crate::{conditions::Arrangement, runners::Command};
 
 /// Runs whose compiled files are kept: the listing, and a round for what only tests import.
 const HARVESTS: usize = 2;
 
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 pub(crate) struct Room {
     sandbox: Arc<Sandbox>,
     place: Place,
-    overlay: bool,
+    /// The additions to the sandbox, and the edition of the sources, that it was made with.
+    version: (u32, u32),
+    layers: Vec<PathBuf>,
     /// For the overlays' upper layers.
     hidden: PathBuf,
-    /// For stand-ins of the folders that have no overlay.
+    /// For a driver's files, and for a temporary folder if the real one has no overlay.
     visible: PathBuf,
-    copy: Option<ProjectCopy>,
+    /// Where the process finds the project.
+    folder: PathBuf,
+    copy: Option<FileCopy>,
     harvest: Option<PathBuf>,
     environment: Vec<(&'static str, OsString)>,
+    /// It closes when nothing of the process is left.
+    presence: Option<PipeReader>,
 }
 
 impl Room {
     pub(super) fn new(sandbox: Arc<Sandbox>, place: Place) -> Result<Self> {
-        let number = sandbox.rooms.fetch_add(1, Ordering::Relaxed);
+        // An earlier run may still be cleaning up what belongs to this slot.
+        let leaving: Vec<_> = locked(&sandbox.leaving)
+            .extract_if(.., |(slot, thread)| *slot == place.slot || thread.is_finished())
+            .collect();
+        leaving.into_iter().for_each(|(_, thread)| drop(thread.join()));
+        let (number, coverage) = (sandbox.rooms.fetch_add(1, Ordering::Relaxed), sandbox.coverage());
+        let (version, layers) = ((coverage.additions, sandbox.sources.edition()), coverage.layers.clone());
+        drop(coverage);
         let mut room = Self {
+            version,
+            layers,
             hidden: sandbox.scratch.hidden().join(number.to_string()),
             visible: sandbox.scratch.visible().join(number.to_string()),
-            overlay: place.isolation.overlay && sandbox.offers().overlay,
+            folder: sandbox.project.clone(),
             environment: vec![
                 ("FLAKESIFT_SLOT", place.slot.to_string().into()),
                 ("FLAKESIFT_RUN", place.run.to_string().into()),
             ],
             copy: None,
             harvest: None,
+            presence: None,
             place,
             sandbox,
         };
-        room.furnish()?;
+        room.furnish(number)?;
         Ok(room)
     }
 
-    fn furnish(&mut self) -> Result<()> {
-        let sandbox = &self.sandbox;
+    fn has_overlay_on(&self, folder: &Path) -> bool {
+        self.place.isolation.overlay && self.sandbox.is_overlaid(folder)
+    }
+
+    fn furnish(&mut self, number: u64) -> Result<()> {
+        let sandbox = &self.sandbox.clone();
+        fs::create_dir(&self.visible)?;
         if sandbox.offers().overlay {
             fs::create_dir(&self.hidden)?;
         }
-        if self.overlay {
-            let mut warm = sandbox.warm.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.has_overlay_on(&sandbox.project) {
+            let mut warm = locked(&sandbox.warm);
             if self.place.loads_everything && sandbox.habits.cache_folder.is_some() && warm.claimed < HARVESTS {
                 warm.claimed += 1;
-                self.harvest = Some(sandbox.scratch.hidden().join(format!("warm-{}", warm.claimed)));
+                self.harvest = Some(sandbox.scratch.hidden().join(format!("warm-{number}")));
             }
         } else {
-            let kept = sandbox.copies.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.place.slot);
-            let mut linked = [&sandbox.shared[..], &sandbox.habits.toolchain].concat();
-            linked.push(sandbox.scratch.root().to_owned());
-            let mut copy = match kept {
-                Some(copy) => copy,
-                None => ProjectCopy::create(
-                    &sandbox.project,
-                    &self.visible.with_extension("copy"),
-                    linked,
-                    sandbox.habits.cache_folder,
-                )?,
-            };
-            copy.restore()?;
-            self.copy = Some(copy);
+            let kept = locked(&sandbox.copies).remove(&self.place.slot);
+            let copy = self.copy.insert(kept.unwrap_or_else(|| FileCopy::new(self.visible.with_extension("copy"))));
+            let layout = sandbox.layout(&mut sandbox.coverage());
+            copy.restore(layout, sandbox.sources.frozen.as_deref())?;
+            self.folder = under(&copy.root(), &sandbox.project);
+            self.environment.extend(sandbox.home_folders.variables(&copy.root()));
+            self.environment.extend(sandbox.habits.compiled_folder_variable.map(|name| (name, copy.compiled().into())));
         }
-        if !(self.overlay && sandbox.is_overlaid(&sandbox.temporary)) {
-            let temporary = self.visible.join("t");
-            fs::create_dir_all(&temporary)?;
-            self.environment.push(("TMPDIR", temporary.into()));
-        }
-        if let Some(home) = sandbox.home.as_ref().filter(|home| !(self.overlay && sandbox.is_overlaid(home))) {
-            let stand_in = self.visible.join("home");
-            copy::make_stand_in(home, &stand_in, &sandbox.shared)?;
-            self.environment.push(("HOME", stand_in.into()));
+        if !self.has_overlay_on(&sandbox.temporary) {
+            fs::create_dir(self.visible.join("t"))?;
+            self.environment.push(("TMPDIR", self.visible.join("t").into()));
         }
         Ok(())
     }
 
     /// Where the process finds the project.
     pub fn folder(&self) -> &Path {
-        self.copy.as_ref().map_or(&self.sandbox.project, ProjectCopy::folder)
+        &self.folder
     }
 
-    pub fn start(&self, command: Command, twist: Option<&Twist>, arrangement: &Arrangement) -> Result<Process> {
+    /// A folder in which the process may write, and that goes with it.
+    pub fn scratch(&self) -> &Path {
+        &self.visible
+    }
+
+    /// Whether a room that was made now would be like it.
+    pub fn is_current(&self) -> bool {
+        self.version == (self.sandbox.coverage().additions, self.sandbox.sources.edition())
+    }
+
+    /// Gives the path of a write that stays stopped. An error ends the run.
+    pub async fn hear(&self, access: Access) -> Result<Option<String>> {
+        let path = match access {
+            Access::Read(path) => return Ok(self.sandbox.sources.check_read(path.as_ref()).map(|()| None)?),
+            Access::StoppedWrite(path) => path,
+        };
+        if self.is_current() {
+            let (sandbox, path) = (self.sandbox.clone(), path.clone());
+            tokio::task::spawn_blocking(move || sandbox.cover(path.as_ref())).await?;
+        }
+        if self.is_current() { Ok(Some(path)) } else { Err(Outdated.into()) }
+    }
+
+    /// The stopped writes that `message` tells of, if the helper could not.
+    pub fn stopped_in(&self, message: &str) -> Vec<Access> {
+        if self.sandbox.support.means.intercepts || !self.sandbox.is_guarded() {
+            return Vec::new();
+        }
+        let writable = [self.writable(), self.layers.clone()].concat();
+        let paths =
+            denials::stopped_in(message, &self.folder, |path| writable.iter().any(|place| path.starts_with(place)));
+        paths.iter().map(|path| Access::StoppedWrite(path.to_string_lossy().into_owned())).collect()
+    }
+
+    /// What the process may write to, besides its overlays.
+    fn writable(&self) -> Vec<PathBuf> {
+        let own = (!self.has_overlay_on(&self.sandbox.temporary)).then_some(&*self.visible);
+        let own = own.into_iter().chain(self.copy.as_ref().map(FileCopy::folder));
+        self.sandbox.shared.iter().cloned().chain(own.map(Path::to_owned)).collect()
+    }
+
+    fn guard(&self) -> Guard {
+        let Sandbox { project, habits, sources, support, .. } = &*self.sandbox;
+        let watches_reads = self.version.1 > 0 && !self.sandbox.offers().overlay;
+        let except = || [&habits.toolchain[..], &sources.layout.linked].concat();
+        let watched_reads = watches_reads.then(|| WatchedReads { folder: project.clone(), except: except() });
+        Guard { means: support.means, writable: self.writable(), watched_reads }
+    }
+
+    pub fn start(&mut self, command: Command, twist: Option<&Twist>, arrangement: &Arrangement) -> Result<Process> {
         let sandbox = &self.sandbox;
         let namespaces = sandbox.support.user.map(|user| Namespaces {
             user,
@@ -123,22 +185,28 @@ impl Room {
                 Some(Twist::Inspected { restore, .. }) => Some(self.inspection(restore)),
                 _ => None,
             },
+            guard: self.guard(),
+            is_probe: false,
         };
         let of_job = sandbox.variables.iter().map(|(name, value)| (name.as_str(), value.into()));
         let ours = of_job.chain(self.environment.iter().cloned()).chain([("PWD", self.folder().into())]);
         let ours = ours.chain(arrangement.variables().map(|(name, value)| (*name, value.into())));
         let environment = ours.map(|(name, value)| (name, Some(value))).chain(command.environment);
-        Process::start(&blueprint, &command.arguments, environment, &sandbox.scratch)
+        let (process, presence) = Process::start(&blueprint, &command.arguments, environment, &sandbox.scratch)?;
+        self.presence = Some(presence);
+        Ok(process)
     }
 
     fn inspection(&self, restore: &[Change]) -> Inspection {
-        let Sandbox { project, home, temporary, habits, scratch, .. } = &*self.sandbox;
-        let (own_temporary, own_home) = (self.visible.join("t"), self.visible.join("home"));
-        let copy = self.copy.as_ref().map(|copy| (copy.folder().to_owned(), vec![project.clone()]));
-        let stand_ins = [&own_temporary, &own_home].into_iter().filter(|folder| folder.is_dir());
-        let folders = copy.into_iter().chain(stand_ins.map(|folder| (folder.clone(), Vec::new())));
-        let mut names = vec![(self.folder().to_owned(), PathBuf::new()), (own_temporary.clone(), temporary.clone())];
-        names.extend(home.iter().chain([&own_home]).map(|home| (home.clone(), "~".into())));
+        let Sandbox { home, temporary, habits, scratch, sources, .. } = &*self.sandbox;
+        let (own_temporary, root) = (self.visible.join("t"), self.copy.as_ref().map(FileCopy::root));
+        let copy = root.clone().map(|root| (root, sources.frozen.iter().cloned().chain(["/".into()]).collect()));
+        let folders = copy.into_iter().chain(own_temporary.is_dir().then(|| (own_temporary.clone(), Vec::new())));
+        let mut names = vec![(self.folder.clone(), PathBuf::new()), (own_temporary.clone(), temporary.clone())];
+        let own_home = root.as_ref().zip(home.as_ref()).map(|(root, home)| under(root, home));
+        names.extend(own_home.into_iter().chain(home.clone()).map(|home| (home, "~".into())));
+        names.extend(root.map(|root| (root, "/".into())));
+        names.sort_by_key(|(folder, _)| std::cmp::Reverse(folder.iter().count()));
         let files = restore.iter().filter(|change| change.kind == StateKind::File);
         Inspection {
             folders: folders.map(|(merged, lowers)| Layers { upper: merged.clone(), merged, lowers }).collect(),
@@ -149,28 +217,27 @@ impl Room {
         }
     }
 
+    /// A copy has all the overlays behind it, since its links and any absolute path lead out of it.
     fn mounts(&self) -> Mounts {
         let sandbox = &self.sandbox;
-        let mut warm = sandbox.warm.lock().unwrap_or_else(PoisonError::into_inner).ready.clone();
-        warm.retain(|_| self.overlay);
+        let warm = locked(&sandbox.warm).ready.clone();
         let layer = |(number, path): (usize, &PathBuf)| {
+            let compiled = warm.iter().rev().map(|harvest| harvest.join(number.to_string()));
+            let frozen =
+                sandbox.sources.frozen.iter().filter(|_| *path == sandbox.project).map(|frozen| under(frozen, path));
             // One lower layer cannot be inside another.
-            let usable = warm
-                .iter()
-                .rev()
-                .map(|harvest| harvest.join(number.to_string()))
-                .filter(|layer| !layer.starts_with(path));
-            Layer { path: path.clone(), warm: usable.filter(|layer| layer.is_dir()).collect() }
+            let covers = compiled.chain(frozen).filter(|cover| !cover.starts_with(path) && cover.is_dir());
+            Layer { path: path.clone(), number, covers: covers.collect() }
         };
-        // Beside a copy, the project itself is still covered: compiled tests know it by its absolute path.
-        let layers = if self.overlay { &sandbox.support.layers } else { std::slice::from_ref(&sandbox.project) };
-        let mut passed = passthrough::live_paths(layers, &sandbox.known_sockets);
-        passed.extend(sandbox.shared.iter().cloned());
+        let mut layers: Vec<_> = self.layers.iter().enumerate().map(layer).collect();
+        layers.sort_by(|one, other| one.path.cmp(&other.path));
+        let passed = [passthrough::live_paths(&self.layers, &sandbox.known_sockets), self.writable()].concat();
         Mounts {
-            layers: layers.iter().enumerate().map(layer).collect(),
+            layers,
             uppers: self.hidden.clone(),
             in_memory: sandbox.support.in_memory,
             passed,
+            writable: self.writable(),
             hidden: sandbox.scratch.hidden(),
             harvest: self
                 .harvest
@@ -185,52 +252,32 @@ impl Room {
     pub async fn clear(mut self, process: Process) {
         process.finish().await;
         let tidy = move || {
-            [&mut self.hidden, &mut self.visible].into_iter().for_each(|folder| remove_tree(&std::mem::take(folder)));
-            let (sandbox, copy) = (&self.sandbox, self.copy.take().map(|copy| (self.place.slot, copy)));
-            sandbox.warm.lock().unwrap_or_else(PoisonError::into_inner).ready.extend(self.harvest.take());
-            sandbox.copies.lock().unwrap_or_else(PoisonError::into_inner).extend(copy);
+            let compiled = self.copy.as_ref().map(|copy| under(&copy.compiled(), &self.visible));
+            let folders = [&mut self.hidden, &mut self.visible].map(std::mem::take);
+            folders.iter().chain(&compiled).for_each(|folder| remove_tree(folder));
+            // A run that was cut short has compiled too little.
+            if self.is_current() {
+                locked(&self.sandbox.warm).ready.extend(self.harvest.take());
+            }
+            locked(&self.sandbox.copies).extend(self.copy.take().map(|copy| (self.place.slot, copy)));
         };
         tokio::task::spawn_blocking(tidy).await.ok();
     }
 }
 
-/// The process of a run that was given up may still be dying, so its copy is not used again.
+/// The process of a run that was given up has yet to end, and its `--after-run` command needs the files.
 impl Drop for Room {
     fn drop(&mut self) {
+        locked(&self.sandbox.warm).claimed -= usize::from(self.harvest.is_some());
         if !self.hidden.as_os_str().is_empty() {
-            let copy = self.copy.as_ref().map(|copy| copy.root().to_owned());
-            let folders = [self.hidden.clone(), self.visible.clone()].into_iter().chain(copy);
-            std::thread::spawn(move || folders.for_each(|folder| remove_tree(&folder)));
+            let (presence, copy) = (self.presence.take(), self.copy.as_ref().map(|copy| copy.folder().to_owned()));
+            let folders =
+                [self.hidden.clone(), self.visible.clone()].into_iter().chain(copy).chain(self.harvest.take());
+            let thread = std::thread::spawn(move || {
+                presence.map(|mut presence| io::copy(&mut presence, &mut io::sink()));
+                folders.for_each(|folder| remove_tree(&folder));
+            });
+            locked(&self.sandbox.leaving).push((self.place.slot, thread));
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::{Duration, Instant};
-
-    use flakesift_proto::v1::{self, Execution};
-
-    use super::*;
-    use crate::sandbox::Scratch;
-
-    #[test]
-    fn a_room_that_is_given_up_leaves_no_files() -> Result<()> {
-        let (project, scratch) = (tempfile::tempdir()?, Scratch::create()?);
-        let execution = Execution { sandbox: v1::Sandbox::Off.into(), ..Execution::default() };
-        let sandbox = Arc::new(Sandbox::probe(&execution, project.path(), scratch, Default::default())?);
-        let room = Room::new(
-            sandbox.clone(),
-            Place { slot: 0, run: 1, isolation: Default::default(), loads_everything: false },
-        )?;
-        let folders = || fs::read_dir(sandbox.scratch.visible()).map(Iterator::count);
-        assert_eq!(folders()?, 2);
-        drop(room);
-        let began = Instant::now();
-        while folders()? > 0 {
-            assert!(began.elapsed() < Duration::from_secs(120), "its folders are still there");
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        Ok(())
     }
 }

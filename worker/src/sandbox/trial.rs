@@ -17,7 +17,7 @@ impl Sandbox {
             return Ok(false);
         }
         (place.isolation.private_network, place.loads_everything) = (true, false);
-        let room = self.clone().prepare(place).await?;
+        let mut room = self.clone().prepare(place).await?;
         let arguments = ["/bin/sh", "-c", ":"].map(Into::into).into();
         let nothing = Command { arguments, environment: Vec::new(), stack_signal: None, is_driver: false };
         let mut process = room.start(nothing, None, &Arrangement::default())?;

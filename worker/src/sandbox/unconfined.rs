@@ -41,7 +41,8 @@ pub(crate) async fn run_unconfined(
     let blueprint = Blueprint { folder: project.to_owned(), ..Blueprint::default() };
     let variables = execution.env.iter().chain(variables.iter().map(|(name, value)| (name, value)));
     let variables = variables.map(|(name, value)| (name.as_str(), Some(value.into())));
-    let mut process = Process::start(&blueprint, command, variables.chain([("PWD", Some(project.into()))]), scratch)?;
+    let (mut process, _) =
+        Process::start(&blueprint, command, variables.chain([("PWD", Some(project.into()))]), scratch)?;
     let mut output = Tail::default();
     let how = match process.wait(TIME_LIMIT, &mut output).await? {
         Some(Exit::Code(0)) => return Ok(None),

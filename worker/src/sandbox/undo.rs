@@ -16,7 +16,7 @@ use walkdir::WalkDir;
 
 use super::{
     blueprint::{Layers, Undo},
-    copy::Stamp,
+    files::Stamp,
 };
 
 const SMALL_FILE_BYTES: u64 = 1 << 20;
@@ -101,8 +101,7 @@ impl Layers {
         let mut kept = 0;
         for entry in fs::read_dir(self.upper.join(folder))?.collect::<Result<Vec<_>, _>>()? {
             let (path, found) = (folder.join(entry.file_name()), entry.metadata()?);
-            let below =
-                self.lowers.iter().map(|lower| lower.join(&path)).find(|lower| lower.symlink_metadata().is_ok());
+            let below = self.below(&path).into_iter().next();
             // Through the overlay, which must not have its layers changed behind its back.
             let merged = self.merged.join(&path);
             if let Some(marked) = mark.get(&entry.path()) {
@@ -122,7 +121,8 @@ impl Layers {
             }
             if found.is_dir() {
                 // A folder that was removed and made anew shows nothing from below.
-                let first_below = below.and_then(|lower| fs::read_dir(lower).ok()?.next()?.ok());
+                let is_visible = |entry: &fs::DirEntry| !self.below(&path.join(entry.file_name())).is_empty();
+                let first_below = below.and_then(|lower| fs::read_dir(lower).ok()?.flatten().find(is_visible));
                 let is_shown = |first: fs::DirEntry| merged.join(first.file_name()).symlink_metadata().is_ok();
                 ensure!(first_below.is_none_or(is_shown), "a folder was replaced");
                 kept += self.go_back(&path, mark)?;

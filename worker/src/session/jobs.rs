@@ -149,9 +149,13 @@ impl Jobs {
             let GetJobResponse { seed, listing, .. } = describe(self.stub.clone(), &task.job).await?;
             let decode = move || {
                 let listing: Listing = decompress(&listing).map_err(fault)?;
-                Ok(Listed { suite: listing.suite().map_err(fault)?, seed, hints: listing.hints })
+                Ok((
+                    Listed { suite: listing.suite().map_err(fault)?, seed, hints: listing.hints },
+                    listing.source_digests,
+                ))
             };
-            tokio::task::spawn_blocking(decode).await.map_err(fault)?
+            let (listed, digests) = tokio::task::spawn_blocking(decode).await.map_err(fault)??;
+            executor.check_version(&digests).map(|()| listed)
         };
         let Listed { suite, seed, hints } = job.listed.get_or_try_init(fetch).await?;
         let spec = RunSpec::try_from(spec).map_err(fault)?;

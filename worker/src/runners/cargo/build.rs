@@ -112,7 +112,9 @@ pub fn build(site: &Site, folder: &Path) -> Result<Cargo> {
             launcher: Launcher { program: program.into(), arguments: words.to_vec(), folder, variables },
         });
     }
-    Ok(Cargo { description: format!("cargo {release}"), arguments, target_folder, binaries, documented })
+    let in_home = || Some(Path::new(&site.variables.get("HOME")?).join(".cargo"));
+    let home = site.variables.get("CARGO_HOME").map(Into::into).or_else(in_home);
+    Ok(Cargo { description: format!("cargo {release}"), arguments, target_folder, home, binaries, documented })
 }
 
 /// No `kind` is the library.

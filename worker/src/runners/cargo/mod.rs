@@ -39,7 +39,7 @@ fn recognises(project: &Path, _: &Execution) -> Option<Sign> {
 }
 
 fn open(site: &Site) -> Result<Box<dyn Runner>> {
-    driver::runner(site.build_once(KIND.name, |folder| build::build(site, folder))?, site)
+    driver::runner(site.build_once(KIND.name, |folder| build::build(site, folder))?)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,6 +47,8 @@ struct Cargo {
     description: String,
     arguments: Arguments,
     target_folder: PathBuf,
+    /// With its packages at another path, as in a copy of the home folder, cargo would build them all again.
+    home: Option<PathBuf>,
     binaries: Vec<Binary>,
     /// The libraries that have examples in their documentation.
     documented: Vec<String>,
@@ -68,7 +70,11 @@ impl Framework for Cargo {
             runner: KIND.name,
             description: self.description.clone(),
             abilities: Abilities { reordering: Reordering::BySeed, hosting: Hosting::Apart, ..Abilities::default() },
-            habits: Habits { toolchain: vec![self.target_folder.clone()], ..Habits::default() },
+            habits: Habits {
+                toolchain: vec![self.target_folder.clone()],
+                inputs: self.binaries.iter().map(|binary| binary.launcher.program.clone()).collect(),
+                ..Habits::default()
+            },
             levers: Levers { preloading: Preloading::SeesTests, ..Levers::default() },
             ..Profile::default()
         }
@@ -127,6 +133,7 @@ impl Framework for Cargo {
                 typed.push(shell_line(&words)?);
                 relay.command(typed.join("; "));
                 command = Command::new("cargo");
+                command.envs(self.home.iter().map(|home| ("CARGO_HOME", home)));
                 command.args(&self.plain_words(binary, true, &flags)[1..]);
             } else if binary.has_harness {
                 command.env(UNLOCK.0, UNLOCK.1).args(flags);

@@ -60,7 +60,7 @@ fn open(site: &Site) -> Result<Box<dyn Runner>> {
     let words = shell_line(runner_args)?;
     let test = [given("test-command").unwrap_or_default(), words].join(" ").trim().to_owned();
     ensure!(!test.is_empty(), "there is no command to run the tests. Give --test-command, or the command after `--`");
-    driver::runner(Commands { test, list: given("list-command") }, site)
+    driver::runner(Commands { test, list: given("list-command") })
 }
 
 #[derive(Serialize, Deserialize)]

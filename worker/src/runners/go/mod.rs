@@ -55,7 +55,7 @@ fn recognises(project: &Path, _: &Execution) -> Option<Sign> {
 }
 
 fn open(site: &Site) -> Result<Box<dyn Runner>> {
-    driver::runner(site.build_once(KIND.name, |folder| build::build(site, folder))?, site)
+    driver::runner(site.build_once(KIND.name, |folder| build::build(site, folder))?)
 }
 
 #[derive(Serialize, Deserialize)]

@@ -116,10 +116,17 @@ impl Tool {
             arguments.extend(config_option(&self.scripted(&project).unwrap_or_default()));
         }
         let needs_modules = project["scripts"]["test"].as_str().is_some_and(|script| script.contains(VM_MODULES));
-        driver::runner(
-            Node { tool: self, description, node, needs_modules, installed, package, injected, cache, arguments },
-            site,
-        )
+        driver::runner(Node {
+            tool: self,
+            description,
+            node,
+            needs_modules,
+            installed,
+            package,
+            injected,
+            cache,
+            arguments,
+        })
     }
 }
 
@@ -188,6 +195,7 @@ impl Framework for Node {
             },
             habits: Habits {
                 toolchain: vec![self.installed.clone()],
+                inputs: super::node::inputs(&self.installed),
                 caches: vec![self.cache.clone()],
                 litter: &["node_modules", "node-compile-cache"],
                 ..Habits::default()

@@ -56,7 +56,7 @@ fn open(site: &Site) -> Result<Box<dyn Runner>> {
         let description = format!("{}, by {tool}", compile::add_launcher(site, &mut modules, folder)?);
         Ok(Junit { description, modules })
     };
-    driver::runner(site.build_once(KIND.name, build)?, site)
+    driver::runner(site.build_once(KIND.name, build)?)
 }
 
 /// The project's own wrapper if it has one.
@@ -155,6 +155,10 @@ impl Module {
         if provocation == Some(Provocation::Turkish) {
             command.args(["-Duser.language=tr", "-Duser.country=TR"]);
         }
+        // The JVM reads neither variable.
+        for (property, variable) in [("java.io.tmpdir", "TMPDIR"), ("user.home", "HOME")] {
+            command.args(workbench.stand_in(variable).map(|folder| format!("-D{property}={}", folder.display())));
+        }
         command.args(&self.launcher.arguments).arg("-classpath");
         if class_path.len() > LONGEST_ARGUMENT {
             let quoted = format!("\"{}\"", class_path.replace('\\', "\\\\").replace('"', "\\\""));
@@ -174,7 +178,11 @@ impl Framework for Junit {
             runner: KIND.name,
             description: self.description.clone(),
             abilities: Abilities { reordering, hosting, replay_only: true, ..Abilities::default() },
-            habits: Habits { litter: &["hsperfdata_"], ..Habits::default() },
+            habits: Habits {
+                inputs: self.modules.iter().flat_map(|module| module.class_path.clone()).collect(),
+                litter: &["hsperfdata_"],
+                ..Habits::default()
+            },
             levers: LEVERS,
             stack_signal: Some(Signal::SIGQUIT),
             ..Profile::default()

@@ -82,7 +82,7 @@ fn open(site: &Site) -> Result<Box<dyn Runner>> {
     }
     let shared =
         site.execution.shared_paths.iter().flat_map(|path| fs::canonicalize(site.project.join(path))).collect();
-    driver::runner(Playwright { description, node, installed, package, injected, common, shared, arguments }, site)
+    driver::runner(Playwright { description, node, installed, package, injected, common, shared, arguments })
 }
 
 impl Playwright {
@@ -140,6 +140,7 @@ impl Framework for Playwright {
             },
             habits: Habits {
                 toolchain: vec![self.installed.clone()],
+                inputs: super::node::inputs(&self.installed),
                 caches: vec![self.common.clone()],
                 litter: &[
                     "node_modules",

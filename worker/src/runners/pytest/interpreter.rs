@@ -29,6 +29,10 @@ pub struct Interpreter {
     pub pytest: String,
     /// The virtualenv or conda environment, if it is in one.
     pub environment: Option<PathBuf>,
+    /// Its folders of packages, and the other folders that it imports from.
+    pub inputs: Vec<PathBuf>,
+    /// Some installers leave it to the first run to compile the packages.
+    pub is_compiled: bool,
 }
 
 #[derive(Deserialize)]
@@ -37,6 +41,8 @@ struct Probed {
     version: (u32, u32, u32),
     pytest: Option<String>,
     environment: Option<PathBuf>,
+    inputs: Vec<PathBuf>,
+    is_compiled: bool,
 }
 
 impl Interpreter {
@@ -82,7 +88,7 @@ impl Interpreter {
             let said = String::from_utf8_lossy(&output.stderr);
             bail!("{name} does not work as a Python interpreter. Name another with --python.\n{}", said.trim());
         };
-        let Probed { executable, version: (major, minor, patch), pytest, environment } = probed;
+        let Probed { executable, version: (major, minor, patch), pytest, environment, inputs, is_compiled } = probed;
         let (name, version) = (executable.display(), format!("{major}.{minor}.{patch}"));
         ensure!(
             (major, minor) >= OLDEST_PYTHON,
@@ -102,7 +108,7 @@ impl Interpreter {
             !is_old,
             "{name} has pytest {pytest}, and flakesift needs 7 or later. Upgrade it with `{name} -m pip install -U pytest`"
         );
-        Ok(Self { executable, version, pytest, environment })
+        Ok(Self { executable, version, pytest, environment, inputs, is_compiled })
     }
 
     /// Whether its environment has a copy of the package in `folder`, rather than a link to it.

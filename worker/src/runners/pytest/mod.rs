@@ -158,7 +158,9 @@ impl Runner for Pytest {
     fn habits(&self) -> Habits {
         let toolchain = self.interpreter.environment.iter().cloned().collect();
         let litter = &[".pytest_cache", "pytest-of-", ".hypothesis"];
-        Habits { toolchain, cache_folder: Some("__pycache__"), litter, ..Habits::default() }
+        let compiled_folder_variable = (!self.interpreter.is_compiled).then_some("PYTHONPYCACHEPREFIX");
+        let (inputs, caches) = (self.interpreter.inputs.clone(), Vec::new());
+        Habits { toolchain, cache_folder: Some("__pycache__"), compiled_folder_variable, inputs, caches, litter }
     }
 
     fn levers(&self) -> Levers {

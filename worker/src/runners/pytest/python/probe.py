@@ -10,9 +10,20 @@ import os  # noqa: E402
 import py_compile  # noqa: E402
 
 try:
-    from _pytest import __version__ as pytest_version
+    import _pytest
+
+    pytest_version = _pytest.__version__
+    is_compiled = os.path.exists(getattr(_pytest, "__cached__", None) or "")
 except ImportError:
     pytest_version = ""
+    is_compiled = False
+
+# An editable install is either on the path, or in the table of a finder that it has loaded.
+finders = [module for name, module in sys.modules.items() if name.startswith("__editable__")]
+folders = sys.path + [folder for finder in finders for folder in getattr(finder, "MAPPING", {}).values()]
+standard = os.path.realpath(os.path.dirname(os.__file__)) + os.sep
+inputs = [os.path.realpath(folder) for folder in folders if os.path.exists(folder)]
+inputs = [folder for folder in inputs if folder.endswith("-packages") or not (folder + os.sep).startswith(standard)]
 
 if sys.version_info[:2] >= (3, 9):  # noqa: UP036
     package = os.path.join(sys.argv[1], "_flakesift")
@@ -27,5 +38,7 @@ description = {
     "version": sys.version_info[:3],
     "pytest": pytest_version or None,
     "environment": os.path.realpath(sys.prefix) if in_virtualenv or in_conda else None,
+    "inputs": inputs,
+    "is_compiled": is_compiled,
 }
 print("\n" + json.dumps(description))

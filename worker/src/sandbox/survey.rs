@@ -1,0 +1,58 @@
+//! Notices that a job's first runs change the user's files, on a machine that has no way to stop a write.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicU32, Ordering},
+};
+
+use walkdir::{DirEntry, WalkDir};
+
+use super::files::Stamp;
+
+/// The listing, and the first runs in the original order and in others.
+const SURVEYED_RUNS: u32 = 6;
+/// Of each place.
+const MOST_ENTRIES: usize = 20_000;
+
+pub(super) struct Survey {
+    /// Each with how deep to look.
+    places: Vec<(PathBuf, usize)>,
+    left_out: Vec<PathBuf>,
+    /// A folder has no stamp, since what is left out changes it.
+    before: BTreeMap<PathBuf, Option<Stamp>>,
+    runs: AtomicU32,
+}
+
+impl Survey {
+    pub fn new(places: Vec<(PathBuf, usize)>, left_out: Vec<PathBuf>) -> Self {
+        let survey = Self { places, left_out, before: BTreeMap::new(), runs: AtomicU32::new(0) };
+        Self { before: survey.take(), ..survey }
+    }
+
+    /// After each run.
+    pub fn changed_file(&self) -> Option<PathBuf> {
+        let now = (self.runs.fetch_add(1, Ordering::Relaxed) < SURVEYED_RUNS).then(|| self.take())?;
+        self.before.keys().chain(now.keys()).find(|path| self.before.get(*path) != now.get(*path)).cloned()
+    }
+
+    fn take(&self) -> BTreeMap<PathBuf, Option<Stamp>> {
+        let is_surveyed = |entry: &DirEntry| {
+            let is_ours = ["flakesift-", "__pycache__", "hsperfdata_"]
+                .iter()
+                .any(|start| entry.file_name().to_string_lossy().starts_with(start));
+            entry.depth() == 0 || !(is_ours || self.left_out.iter().any(|out| entry.path().starts_with(out)))
+        };
+        let entries = |(place, depth): &(PathBuf, usize)| {
+            WalkDir::new(place)
+                .max_depth(*depth)
+                .sort_by_file_name()
+                .into_iter()
+                .filter_entry(is_surveyed)
+                .flatten()
+                .take(MOST_ENTRIES)
+        };
+        let stamp = |path: &Path| Stamp::at(path).filter(|_| !path.is_dir());
+        self.places.iter().flat_map(entries).map(|entry| (entry.path().to_owned(), stamp(entry.path()))).collect()
+    }
+}

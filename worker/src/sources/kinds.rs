@@ -1,0 +1,48 @@
+//! Tells by its name what part a file plays.
+
+use std::path::Path;
+
+const CODE: [&str; 48] = [
+    "bash", "c", "cc", "cjs", "class", "clj", "cpp", "cs", "cts", "dart", "dll", "dylib", "erl", "ex", "exs",
+    "feature", "go", "gradle", "groovy", "h", "hpp", "hs", "jar", "java", "js", "jsx", "kt", "kts", "lua", "mjs",
+    "mts", "node", "php", "pl", "pm", "pyd", "py", "pyx", "rb", "rs", "scala", "sh", "so", "svelte", "swift", "ts",
+    "tsx", "vue",
+];
+const SETTINGS: [&str; 5] = ["cfg", "env", "ini", "properties", "toml"];
+const LOGS: [&str; 3] = ["log", "out", "pid"];
+const INSTALLED: [&str; 7] =
+    [".flakesift", ".nox", ".tox", "__pycache__", "dist-packages", "node_modules", "site-packages"];
+const MARKS_OF_PACKAGES: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
+
+fn has_ending(path: &Path, endings: &[&str]) -> bool {
+    path.extension().is_some_and(|own| endings.iter().any(|ending| own == *ending))
+}
+
+fn name(path: &Path) -> &[u8] {
+    path.file_name().unwrap_or_default().as_encoded_bytes()
+}
+
+/// Editors put their lock files beside the code, with the same ending.
+pub fn is_code(path: &Path) -> bool {
+    has_ending(path, &CODE) && !name(path).starts_with(b".#")
+}
+
+pub fn is_code_or_settings(path: &Path) -> bool {
+    is_code(path) || has_ending(path, &SETTINGS) || name(path).starts_with(b".env")
+}
+
+/// Whether tools leave such a file as the user works. `path` is from the project's folder.
+pub fn is_incidental(path: &Path) -> bool {
+    let is_hidden = path.iter().any(|part| part.as_encoded_bytes().starts_with(b"."));
+    !is_code_or_settings(path) && (is_hidden || has_ending(path, &LOGS) || name(path).ends_with(b"~"))
+}
+
+pub fn has_packages(folder: &Path) -> bool {
+    let is_named = INSTALLED.iter().any(|installed| name(folder) == installed.as_bytes());
+    is_named || MARKS_OF_PACKAGES.iter().any(|mark| folder.join(mark).exists())
+}
+
+/// Whether nothing in it is the project's own.
+pub fn is_foreign(folder: &Path) -> bool {
+    name(folder) == b".git" || has_packages(folder) || folder.join("CACHEDIR.TAG").exists()
+}
