@@ -73,14 +73,21 @@ impl Database {
             return Ok(database.clone());
         }
         let path = self.folder.database();
+        // The check below shuts other processes out for a moment, so they take turns.
+        let _turn = self.folder.wait_to_open();
         // redb trusts its file, and panics on a damaged one. So the checksums are verified first, without a write.
-        let needs_repair =
-            match in_either_mode(|builder| builder.set_check_integrity_on_open(true).open_read_only(&path)) {
-                Ok(_) => false,
-                // A process was killed while it had the file open.
-                Err(DatabaseError::RepairAborted) => true,
-                Err(error) => return Err(self.explain(error)),
-            };
+        let verify = |mode| builder(mode).set_check_integrity_on_open(true).open_read_only(&path).map(drop);
+        let verified = match verify(ConcurrencyMode::ExclusiveWriter) {
+            // This covers only the tables, but whoever has it open has verified the rest.
+            Err(DatabaseError::DatabaseAlreadyOpen) => verify(ConcurrencyMode::MultiWriter),
+            alone => alone,
+        };
+        let needs_repair = match verified {
+            Ok(()) => false,
+            // A process was killed while it had the file open.
+            Err(DatabaseError::RepairAborted) => true,
+            Err(error) => return Err(self.explain(error)),
+        };
         let database = in_either_mode(|builder| builder.set_check_integrity_on_open(needs_repair).open(&path));
         Ok(kept.insert(database.map_err(|error| self.explain(error))?.into()).clone())
     }

@@ -70,6 +70,11 @@ impl Folder {
         lock().map_err(|error| self.unusable(&error))
     }
 
+    /// Waits until no other process is opening the database. A store without a format is covered by the other lock.
+    pub fn wait_to_open(&self) -> Option<Claim> {
+        File::open(self.0.join("format")).ok().filter(|format| format.lock().is_ok()).map(Claim)
+    }
+
     pub fn write_format(&self) -> Result<(), StoreError> {
         let write = || {
             let unfinished = self.0.join(format!("{FORMAT_FILE}.{}", std::process::id()));

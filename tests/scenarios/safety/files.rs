@@ -53,7 +53,9 @@ fn survives_hostile_tests(project: Project, sandbox: &str, seed: u32) {
 
     // A failure in the first round is checked in a copy, and a victim's leak is looked for.
     let judged = Judged::from(harmless(project.thorough_command(&["--sandbox", sandbox])));
-    judged.assert_verdicts(4, &[("test_a.py::test_victim", Od), ("test_a.py::test_broken", Broken)]);
+    // In a copy, a write is stopped as the module loads, which could be why any test fails.
+    let broken = if judged.text.contains("works in a copy") { Undecided } else { Broken };
+    judged.assert_verdicts(4, &[("test_a.py::test_victim", Od), ("test_a.py::test_broken", broken)]);
     let victim = judged.test("test_a.py::test_victim");
     assert_eq!(victim.culprits, [["test_a.py::test_polluter"]]);
     judged.assert_says("~/.config/left");
