@@ -72,7 +72,7 @@ impl Folder {
 
     /// Waits until no other process is opening the database. A store without a format is covered by the other lock.
     pub fn wait_to_open(&self) -> Option<Claim> {
-        File::open(self.0.join("format")).ok().filter(|format| format.lock().is_ok()).map(Claim)
+        File::open(self.0.join(FORMAT_FILE)).ok().filter(|format| format.lock().is_ok()).map(Claim)
     }
 
     pub fn write_format(&self) -> Result<(), StoreError> {
