@@ -228,7 +228,9 @@ impl ClusterSettings {
     }
 
     pub fn apply(&self, spec: &mut JobSpec) {
-        spec.execution.get_or_insert_default().setup = self.setup.clone().unwrap_or_default();
+        let execution = spec.execution.get_or_insert_default();
+        execution.setup = self.setup.clone().unwrap_or_default();
+        spec::declare_secrets_in_commands(execution);
         spec.require = self.require.iter().cloned().map(Into::into).collect();
     }
 }

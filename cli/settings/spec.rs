@@ -7,6 +7,7 @@ use flakesift_core::{
     outcome::Mode,
     policy::{DEFAULT_CONFIDENCE, Limits, Policy},
     score::Prior,
+    secrets::Secrets,
 };
 use flakesift_proto::v1::{self, Execution, JobSpec, Selection};
 
@@ -76,7 +77,7 @@ impl Settings {
             Some(Sandbox::On) => v1::Sandbox::On,
             Some(Sandbox::Off) => v1::Sandbox::Off,
         };
-        let execution = Execution {
+        let mut execution = Execution {
             project_dir: text_of(project)?,
             sandbox: sandbox.into(),
             no_fork: self.no_fork,
@@ -87,6 +88,7 @@ impl Settings {
             outputs: self.outputs(project),
             ..self.runner_choice()?
         };
+        declare_secrets_in_commands(&mut execution);
         let order = self.order.as_deref().map(input::order::read).transpose()?.unwrap_or_default();
         let selection =
             Selection { targets: self.target.clone(), pins: self.pin.clone(), order, ..Selection::default() };
@@ -98,6 +100,18 @@ impl Settings {
             policy: Some((&policy).into()),
             ..JobSpec::default()
         })
+    }
+}
+
+/// A shell may have put an inherited secret into a command. As one of the job's variables, it stays out of the store.
+pub(super) fn declare_secrets_in_commands(execution: &mut Execution) {
+    let inherited =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    for (name, value) in inherited {
+        let secrets = Secrets::new(&Default::default(), [(name.clone(), value.clone())]);
+        if execution.commands_mut().any(|command| secrets.would_conceal(command)) {
+            execution.env.entry(name).or_insert(value);
+        }
     }
 }
 

@@ -21,8 +21,10 @@ const SECRET_WORDS: [&str; 12] =
 /// A name that ends in one of these says where a secret is, or whose it is.
 const POINTER_WORDS: [&str; 9] = ["DIR", "FILE", "HOST", "NAME", "PATH", "SOCK", "TYPE", "USER", "USERNAME"];
 /// Masking these would garble messages and protect nothing.
-const COMMON_VALUES: [&str; 12] =
-    ["admin", "dummy", "example", "false", "none", "null", "password", "secret", "test", "testing", "token", "true"];
+const COMMON_VALUES: [&str; 20] = [
+    "admin", "changeme", "dummy", "example", "false", "guest", "mysql", "none", "null", "pass", "password", "postgres",
+    "redis", "root", "secret", "test", "testing", "token", "true", "user",
+];
 
 const SHORTEST_SECRET: usize = 4;
 /// Under a name that says nothing, shorter values are settings, as are words and numbers up to [`LONGEST_WORD`].
@@ -43,6 +45,7 @@ pub fn is_secret(name: &str, value: &str) -> bool {
     is_plainly_secret(name, value) || !(value.len() < SHORTEST_UNNAMED_SECRET || is_word() || is_path)
 }
 
+/// Whether a variable is a secret by its name, even if nobody gave it to flakesift.
 fn is_plainly_secret(name: &str, value: &str) -> bool {
     let name = name.to_ascii_uppercase();
     let words: Vec<&str> = name.split(|letter: char| !letter.is_ascii_alphabetic()).collect();
@@ -82,6 +85,11 @@ fn placeholder(name: &str) -> String {
 fn spellings(value: &str) -> Vec<String> {
     let mut all = vec![value.trim().to_owned(), value.escape_default().to_string()];
     all.extend([value.escape_debug().to_string(), utf8_percent_encode(value, RESERVED_IN_URLS).to_string()]);
+    all.push(utf8_percent_encode(value, RESERVED_IN_URLS).to_string().replace("%20", "+"));
+    let in_json = |unit: u16| {
+        u8::try_from(unit).ok().filter(u8::is_ascii).map_or(format!("\\u{unit:04x}"), |byte| char::from(byte).into())
+    };
+    all.extend([value.as_bytes().escape_ascii().to_string(), value.encode_utf16().map(in_json).collect()]);
     // Base64 depends on where in its input the value starts, and its first and last letters on what is around that.
     let encoded = (0..3_usize).map(|offset| {
         let letters = STANDARD_NO_PAD.encode([&[0; 2][..offset], value.as_bytes()].concat());
@@ -100,8 +108,15 @@ pub struct Secrets {
     spellings: Vec<(String, String)>,
     /// Every [`FRAGMENT`] of those, with its place among them.
     fragments: HashMap<[u8; FRAGMENT], usize>,
-    /// The values that are also taken out of ids and commands, with their names. The longest is first.
-    distinctive: Vec<(String, String)>,
+    /// The values that are also taken out of ids and commands. The longest is first.
+    reversible: Vec<Reversible>,
+}
+
+struct Reversible {
+    value: String,
+    placeholder: String,
+    /// Any other could be a word of a test's name, so it is taken only out of the test's parameters.
+    is_distinctive: bool,
 }
 
 impl Secrets {
@@ -113,13 +128,21 @@ impl Secrets {
         for (is_secret, name, value) in given.chain(inherited) {
             let parts = is_secret.then_some(&*value).into_iter().chain(password_in(&value));
             secrets.spellings.extend(parts.flat_map(spellings).map(|spelling| (spelling, name.clone())));
-            let is_known = secrets.distinctive.iter().any(|(_, known)| *known == name);
-            if is_secret && !is_known && is_distinctive(&name, &value) {
-                secrets.distinctive.push((value, name));
+            let own = is_secret && (is_distinctive(&name, &value) || is_plainly_secret(&name, &value));
+            let own = own.then(|| (placeholder(&name), &*value, is_distinctive(&name, &value)));
+            let password = password_in(&value)
+                .map(|part| (placeholder(&format!("{name}.password")), part, is_distinctive("PASSWORD", part)));
+            for (placeholder, value, is_distinctive) in own.into_iter().chain(password) {
+                let is_new = secrets.reversible.iter().all(|known| known.placeholder != placeholder);
+                secrets.reversible.extend(is_new.then(|| Reversible {
+                    value: value.to_owned(),
+                    placeholder,
+                    is_distinctive,
+                }));
             }
         }
         secrets.spellings.retain(|(spelling, _)| !spelling.is_empty());
-        secrets.distinctive.sort_by_key(|(value, _)| std::cmp::Reverse(value.len()));
+        secrets.reversible.sort_by_key(|secret| std::cmp::Reverse(secret.value.len()));
         for (place, (spelling, _)) in secrets.spellings.iter().enumerate() {
             for fragment in spelling.as_bytes().windows(FRAGMENT).flat_map(TryInto::try_into) {
                 secrets.fragments.entry(fragment).or_insert(place);
@@ -177,21 +200,28 @@ impl Secrets {
 
     /// Takes the secrets out of an id or a command, in a way that [`Self::revealed`] undoes.
     pub fn conceal(&self, text: &mut String) {
-        for (value, name) in &self.distinctive {
-            if text.contains(value) {
-                *text = text.replace(value, &placeholder(name));
+        for Reversible { value, placeholder, is_distinctive } in &self.reversible {
+            let start = if *is_distinctive { 0 } else { text.find('[').unwrap_or(text.len()) };
+            if text[start..].contains(value) {
+                *text = format!("{}{}", &text[..start], text[start..].replace(value, placeholder));
             }
         }
     }
 
+    pub fn would_conceal(&self, text: &str) -> bool {
+        let mut concealed = text.to_owned();
+        self.conceal(&mut concealed);
+        concealed != text
+    }
+
     pub fn revealed<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let secrets = self.distinctive.iter().filter(|_| text.contains("***"));
-        secrets.fold(text.into(), |text, (value, name)| text.replace(&placeholder(name), value).into())
+        let secrets = self.reversible.iter().rev().filter(|_| text.contains("***"));
+        secrets.fold(text.into(), |text, secret| text.replace(&secret.placeholder, &secret.value).into())
     }
 
     /// Writes stars over the distinctive secrets in encoded data, whose lengths must stay as they are.
     pub fn overwrite(&self, bytes: &mut [u8]) {
-        for (value, _) in &self.distinctive {
+        for Reversible { value, .. } in self.reversible.iter().filter(|secret| secret.is_distinctive) {
             let found: Vec<usize> = memchr::memmem::find_iter(bytes, value).collect();
             found.into_iter().for_each(|at| bytes[at..at + value.len()].fill(b'*'));
         }
@@ -235,6 +265,8 @@ mod tests {
             assert_eq!(masked(&[("T", TOKEN)], &[], text), expected);
         }
         assert_eq!(masked(&[("PW", "p@ss\"w")], &[], r#"p%40ss%22w "p@ss\"w""#), r#"***PW*** "***PW***""#);
+        let encoded = r"M%C3%BCller+1 M\u00fcller 1 M\xc3\xbcller 1";
+        assert_eq!(masked(&[("PW", "Müller 1")], &[], encoded), "***PW*** ***PW*** ***PW***");
     }
 
     #[test]
@@ -254,13 +286,17 @@ mod tests {
     }
 
     #[test]
-    fn an_id_loses_only_distinctive_secrets_and_gets_them_back() {
-        let given = [("T", TOKEN), ("DB_PASSWORD", "postgres"), ("APP", "checkout_service")];
-        let secrets = Secrets::new(&given.map(|(name, value)| (name.into(), value.into())).into(), []);
-        let id = format!("checkout_service/test_postgres.py::test[{TOKEN}]");
+    fn an_id_loses_its_secrets_but_not_its_words_and_gets_them_back() {
+        let given = [("T", TOKEN), ("DB_PASSWORD", "swordfish"), ("APP", "checkout_service")];
+        let inherited = [("DB".into(), "db://app:s3cr3t@host".into())];
+        let secrets = Secrets::new(&given.map(|(name, value)| (name.into(), value.into())).into(), inherited);
+        let id = format!("checkout_service/test_swordfish.py::test[{TOKEN}-swordfish-db://app:s3cr3t@host]");
         let mut text = id.clone();
         secrets.conceal(&mut text);
-        assert_eq!(text, "checkout_service/test_postgres.py::test[***T***]");
+        assert_eq!(
+            text,
+            "checkout_service/test_swordfish.py::test[***T***-***DB_PASSWORD***-db://app:***DB.password***@host]"
+        );
         assert_eq!(secrets.revealed(&text), id);
     }
 }

@@ -84,16 +84,17 @@ impl Capture {
 
 /// The files, folders and links in `folder` that git would not ignore. What cannot be read is passed over.
 ///
-/// An `is_generated` folder gives only what git tracks in it.
+/// Each comes with whether git tracks it. An `is_generated` folder gives only what git tracks in it.
 pub fn source_files<F: Fn(&Path) -> bool + Clone + Send + Sync + 'static>(
     folder: &Path,
     is_left_out: F,
     is_generated: fn(&Path) -> bool,
-) -> impl Iterator<Item = PathBuf> + use<F> {
+) -> impl Iterator<Item = (PathBuf, bool)> + use<F> {
     let is_out = is_left_out.clone();
     let (walked, tracked) =
         walk(folder, true, move |entry| is_out(entry.path()) || (!is_file(entry) && is_generated(entry.path())));
-    walked.flatten().chain(tracked.into_iter().filter(move |path| !is_left_out(path)))
+    let known: Vec<_> = tracked.iter().filter(|path| !is_left_out(path)).map(|path| (path.clone(), true)).collect();
+    known.into_iter().chain(walked.flatten().filter(move |path| !tracked.contains(path)).map(|path| (path, false)))
 }
 
 fn is_file(entry: &DirEntry) -> bool {

@@ -67,8 +67,12 @@ pub struct Judged {
 
 impl Project {
     pub fn on(python: PathBuf) -> Self {
+        Self::inside(&std::env::temp_dir(), python)
+    }
+
+    pub fn inside(folder: &Path, python: PathBuf) -> Self {
         let project = Self {
-            root: TempDir::with_prefix("fs").unwrap(),
+            root: TempDir::with_prefix_in("fs", folder).unwrap(),
             python,
             has_pytest: true,
             is_given_away: false,

@@ -37,6 +37,10 @@ pub enum Event {
     Hints {
         hints: String,
     },
+    /// Listing only: the files and folders that the tests import from, besides installed packages.
+    Imports {
+        paths: Vec<PathBuf>,
+    },
     /// Listing only: something for the user.
     Note {
         note: String,

@@ -33,6 +33,9 @@ use crate::{
     transcript::{Death, Transcript},
 };
 
+/// How often one run is made again because new files have appeared in the project.
+const MOST_EDITIONS: u32 = 5;
+
 /// Why a task has no result. Neither kind says anything of a test.
 #[derive(Debug)]
 pub enum Trouble {
@@ -147,6 +150,7 @@ impl Executor {
         &self,
         attempt: impl Fn() -> F,
     ) -> Result<T, Trouble> {
+        let mut editions_left = MOST_EDITIONS;
         loop {
             let (edition, sandbox) = (self.sandbox.sources.edition(), self.sandbox.clone());
             let attempted = attempt().await;
@@ -154,8 +158,14 @@ impl Executor {
             let trouble = match (checked.map_err(anyhow::Error::from).flatten(), attempted) {
                 (Err(error), _) => Trouble::Refusal(error),
                 (_, Err(Trouble::Fault(error))) if error.is::<Changed>() => Trouble::Refusal(error),
+                _ if self.sandbox.sources.edition() != edition && editions_left == 0 => {
+                    Trouble::Refusal(self.sandbox.sources.keeps_changing().into())
+                }
+                _ if self.sandbox.sources.edition() != edition => {
+                    editions_left -= 1;
+                    continue;
+                }
                 (_, Err(Trouble::Fault(error) | Trouble::Refusal(error))) if error.is::<Outdated>() => continue,
-                _ if self.sandbox.sources.edition() != edition => continue,
                 (_, Err(trouble)) => trouble,
                 (_, Ok(done)) => return Ok(done),
             };
@@ -166,7 +176,7 @@ impl Executor {
     /// `changed_files` are those of the change that the job is about. No other run has the number `spare_run`.
     pub(crate) async fn list(&self, slot: u32, spare_run: u64, changed_files: &[String]) -> Result<Listing, Trouble> {
         let mut listing = self.until_current(|| self.list_once(slot, spare_run, changed_files)).await?;
-        listing.source_digests.clone_from(self.sandbox.sources.digests());
+        listing.source_digests = self.sandbox.sources.digests();
         mask_listing(&mut listing, &self.secrets);
         Ok(listing)
     }
@@ -177,6 +187,7 @@ impl Executor {
             Place { slot, run: 0, isolation: Isolation { overlay, private_network: false }, loads_everything: true };
         let mut transcript = Transcript::new(0);
         let (death, wall) = self.execute(place, None, None, None, &mut transcript).await.map_err(Trouble::Refusal)?;
+        self.sandbox.sources.add_imports(&transcript.imports);
         let (hints, advice) = (std::mem::take(&mut transcript.hints), transcript.advice());
         let mut notes = [self.notes.clone(), std::mem::take(&mut transcript.notes), self.sandbox.notes()].concat();
         let name = self.runner.describe();

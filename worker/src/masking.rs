@@ -65,11 +65,7 @@ pub fn mask_result(result: &mut RunResult, secrets: &Secrets) {
     result.stopped_writes.iter_mut().for_each(|write| secrets.conceal(&mut write.path));
     result.changes.iter_mut().for_each(|change| secrets.conceal(&mut change.name));
     // With stars in it, the command would not run. The report then gives a replay.
-    result.command.take_if(|command| {
-        let mut concealed = command.clone();
-        secrets.conceal(&mut concealed);
-        concealed != *command
-    });
+    result.command.take_if(|command| secrets.would_conceal(command));
     let snapshots = result.snapshots.iter_mut().flat_map(|test| &mut test.snapshots);
     snapshots.for_each(|snapshot| mask_snapshot(snapshot, secrets));
     let mask_trace =

@@ -1,6 +1,9 @@
 //! Turns a process's events, and the way that it ended, into a listing or a run's result.
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use flakesift_core::{
     outcome::{Failure, Status},
@@ -55,6 +58,7 @@ pub struct Transcript {
     pins: Vec<Pin>,
     too_many_tests: usize,
     pub hints: String,
+    pub imports: Vec<PathBuf>,
     pub notes: Vec<String>,
     /// How a driver's test process ended, if that was before its time.
     pub died: Option<Exit>,
@@ -83,6 +87,7 @@ impl Transcript {
             pins: Vec::new(),
             too_many_tests: 0,
             hints: String::new(),
+            imports: Vec::new(),
             notes: Vec::new(),
             died: None,
             extra_loading: Duration::ZERO,
@@ -111,8 +116,12 @@ impl Transcript {
         self.was_ready
     }
 
-    /// Makes the command for the user name the project, where the process named a copy of it.
+    /// Makes what the process said name the real files, where it named their copies.
     pub fn leave_copy(&mut self, copy: &Path, project: &Path) {
+        let root = copy.ancestors().nth(project.iter().count() - 1).unwrap_or(copy);
+        for path in &mut self.imports {
+            *path = path.strip_prefix(root).map_or(path.clone(), |real| Path::new("/").join(real));
+        }
         let [copy, project] = [copy, project].map(Path::to_string_lossy);
         self.result.command.iter_mut().for_each(|command| *command = command.replace(&*copy, &project));
     }
@@ -159,6 +168,7 @@ impl Transcript {
             Event::Test { .. } => self.too_many_tests += 1,
             Event::Note { note } if self.notes.len() < MAX_INCIDENTS => self.notes.push(shortened(note)),
             Event::Module { .. } | Event::Pin { .. } | Event::Note { .. } | Event::Parked(_) => {}
+            Event::Imports { paths } => self.imports = paths,
             Event::Hints { hints } => self.hints = hints,
             Event::Uncollected { module, message } => self.incident(IncidentKind::Collection, module, message),
             Event::Ready => {

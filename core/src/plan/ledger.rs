@@ -174,7 +174,9 @@ impl History {
         let trouble = self.trouble.get_or_insert_default();
         match trouble.failed_in.is_empty() {
             true => trouble.stopped_writes = Suspect::all_in(run, position),
-            false => trouble.stopped_writes.retain(|suspect| suspect.is_in(run, position)),
+            false => {
+                trouble.stopped_writes.retain(|suspect| suspect.is_in(run, position) || suspect.is_named_in(failure))
+            }
         }
         trouble.failed_in.insert(run.number);
         if trouble.failed_on.len() <= KEPT_ORIGINS && !trouble.failed_on.contains(&run.origin) {

@@ -1,7 +1,7 @@
 //! Whether a test's failures may all be the doing of a write that the sandbox stopped.
 
 use super::finished::Run;
-use crate::run::StoppedWrite;
+use crate::{outcome::Failure, run::StoppedWrite};
 
 /// A write that was stopped before every failure of a test.
 pub(super) struct Suspect {
@@ -15,6 +15,11 @@ impl Suspect {
     pub fn all_in(run: &Run, position: usize) -> Vec<Self> {
         let suspect = |write: &StoppedWrite, is_by_folder| Self { write: write.clone(), is_by_folder };
         run.stopped_by(position).flat_map(|write| [suspect(write, true), suspect(write, false)]).collect()
+    }
+
+    /// A test that reads the file fails for the lack of it even in a run without the test that writes it.
+    pub fn is_named_in(&self, failure: &Failure) -> bool {
+        !self.is_by_folder && failure.message.contains(&self.write.path)
     }
 
     pub fn is_in(&self, run: &Run, position: usize) -> bool {

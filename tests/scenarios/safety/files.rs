@@ -137,9 +137,17 @@ fn a_test_that_fails_of_a_stopped_write_is_undecided_and_the_history_stays_clean
     for lacks in ["namespaces", "namespaces,seccomp"] {
         let project = project!("bare").lacking(lacks);
         let fixed = project.beside("tmp/fixed");
-        let project = writing_to(project, &[&fixed]);
+        let needs_it = format!("import os\ndef test_needs_it(): assert os.path.exists({fixed:?}), {fixed:?}");
+        let project = writing_to(project, &[&fixed]).file("test_b.py", needs_it);
         let judged = project.run(&[]);
-        judged.assert_verdicts(3, &[("test_a.py::test_writes", Undecided), ("test_a.py::test_broken", Broken)]);
+        judged.assert_verdicts(
+            4,
+            &[
+                ("test_a.py::test_writes", Undecided),
+                ("test_b.py::test_needs_it", Undecided),
+                ("test_a.py::test_broken", Broken),
+            ],
+        );
         let test = judged.test("test_a.py::test_writes");
         assert_eq!((test.stopped.code, test.flaky), (StopCode::WriteStopped, false));
         let folder = project.beside("tmp").display().to_string();
@@ -153,7 +161,9 @@ fn a_test_that_fails_of_a_stopped_write_is_undecided_and_the_history_stays_clean
 
 #[test]
 fn a_write_that_nothing_can_stop_ends_the_job_at_once() {
-    let project = project!("bare").lacking("namespaces,landlock,seccomp");
+    // Other scenarios are at work in the temporary folders.
+    let shared = ["--share", "/tmp", "--share", "/var/tmp"];
+    let project = Project::inside("/dev/shm".as_ref(), project!("bare").python).lacking("namespaces,landlock,seccomp");
     fill_large(&project.beside("home/.cache/large"));
     fill(&project.beside("home/.config"));
     let project = writing_to(project, &["~/.config/new".as_ref()]);
@@ -161,27 +171,29 @@ fn a_write_that_nothing_can_stop_ends_the_job_at_once() {
         "test_b.py",
         "import os\ndef test_no_way_in(): assert not os.path.exists(os.path.expanduser('~/.cache/large'))",
     );
-    project.run(&[]).assert_verdicts(4, &[("test_a.py::test_reads", Od), ("test_a.py::test_broken", Broken)]);
+    project.run(&shared).assert_verdicts(4, &[("test_a.py::test_reads", Od), ("test_a.py::test_broken", Broken)]);
 
     let fixed = project.beside("tmp/fixed");
-    let judged = Judged::from(writing_to(project, &[&fixed]).run_command(&[]).output().unwrap());
+    let judged = Judged::from(writing_to(project, &[&fixed]).run_command(&shared).output().unwrap());
     assert_eq!((judged.status, judged.report.cost.runs), (2, 0), "{}", judged.text);
     judged.assert_says(&format!("{} changed during a run", fixed.display()));
 }
 
 #[test]
 fn large_ignored_data_is_not_copied_and_semaphores_work() {
-    let source = "import multiprocessing, os
+    let source = "import multiprocessing, os, shutil
 def test_data(): assert os.path.realpath('data/large') == os.environ['REAL'] and os.path.getsize('data/large')
+def test_folder(): shutil.rmtree('data/many')
 def test_semaphore(): multiprocessing.Lock()
 def test_leaves_memory(): open(os.environ['MEMORY'], 'x').close()
 ";
     let project = project!("bare").without_pytest().file("test_a.py", source).file(".gitignore", "data");
     let project = project.file("data/large", vec![0; 2 << 20]);
+    fill_large(&project.path().join("data/many"));
     let memory = elsewhere().path().to_owned();
     let mut command = project.run_command(&["--sandbox", "off", "-j", "1"]);
     project
         .judge(command.env("REAL", project.path().join("data/large")).env("MEMORY", &memory))
-        .assert_verdicts(3, &[]);
+        .assert_verdicts(4, &[]);
     assert!(!memory.exists());
 }

@@ -41,10 +41,11 @@ fn files_with(value: &str, tree: &Path) -> Vec<String> {
 #[test]
 fn no_report_or_store_has_a_secret_and_resuming_needs_it_again() {
     let project = project!("bare").file("test_a.py", LEAKS);
-    let store = ["--store", "../store"];
+    let (store, hook) = (["--store", "../store"], format!("test $CI_TOKEN = {INHERITED}"));
     let files = ["--html", "../r.html", "--markdown", "../r.md", "--junit", "../r.xml", "--csv", "../r.csv"];
-    let mut run =
-        project.run_command(&[&store[..], &["--env", "API", "--env", "STAGE=test", "--max-runs", "2"]].concat());
+    let mut run = project.run_command(
+        &[&store[..], &["--env", "API", "--env", "STAGE=test", "--max-runs", "2", "--before-run", &hook]].concat(),
+    );
     let cut: Ran = run.env("API", GIVEN).env("CI_TOKEN", INHERITED).output().unwrap().into();
     let resume = |value: Option<&str>| -> Ran {
         let mut command = project.flakesift(&[&["run", "--resume", "1", "--json", "-"], &store[..], &files].concat());

@@ -8,7 +8,6 @@ use crate::{
     cluster::harness::{Process, assert_refused},
     project,
     project::{Judged, Project},
-    sandbox::has_overlays,
 };
 
 /// While the socket exists, each run from the fourth on waits at it before it reads anything.
@@ -69,23 +68,19 @@ fn an_edit_that_a_run_can_see_ends_the_job_and_only_earlier_runs_count() {
     assert_eq!(project.ask(&["run", "--resume", "1"]).status, 0);
 
     let project = with_test(project!("bare"), "import library; assert library.SUM == 3");
-    fs::create_dir(project.beside("other")).unwrap();
-    fs::write(project.beside("other/library.py"), "SUM = 3").unwrap();
-    let outside = ["--env", &format!("PYTHONPATH={}", project.beside("other").display())];
-    if has_overlays(&project) {
-        assert_stopped_by(
-            &edited_during_job(&project, &outside, "echo 'SUM = 40' >../other/library.py"),
-            "other/library.py",
-        );
-    }
+    let project = project.file("pytest.ini", "[pytest]\npythonpath = ../other").file("../other/library.py", "SUM = 3");
+    assert_stopped_by(&edited_during_job(&project, &[], "echo 'SUM = 40' >../other/library.py"), "other/library.py");
+    assert_refused(&project.ask(&["run", "--resume", "1"]), "other/library.py has changed");
 }
 
 #[test]
 fn a_job_resumes_only_on_its_own_code_and_keeps_its_report_otherwise() {
+    let project = project!("bare").without_pytest().file("test_a.py", "def test_a(): pass\n").file("page.html", "old");
     let project =
-        project!("bare").without_pytest().file("test_a.py", "def test_a(): pass\n").file("report.html", "old");
+        project.file("golden/a.out", "1").file("built/a.py", "1").file(".gitignore", "built").file("old.json", "1");
+    project.shell("git init --quiet; git add golden");
     assert_eq!(
-        project.run_command(&["--max-runs", "3", "--html", "report.html"]).output().unwrap().status.code(),
+        project.run_command(&["--max-runs", "3", "--html", "page.html"]).output().unwrap().status.code(),
         Some(3)
     );
     let report = || project.ask(&["report", "1", "--json", "-"]).stdout;
@@ -93,6 +88,8 @@ fn a_job_resumes_only_on_its_own_code_and_keeps_its_report_otherwise() {
     for (edit, undo, words) in [
         ("echo 1/0 >>test_a.py", "echo 'def test_a(): pass' >test_a.py", "test_a.py has changed"),
         ("touch conftest.py", "rm conftest.py", "conftest.py was added"),
+        ("echo 2 >golden/a.out", "printf 1 >golden/a.out", "golden/a.out has changed"),
+        ("echo 2 >built/a.py", "rm -r built old.json", "built/a.py has changed"),
     ] {
         project.shell(edit);
         assert_refused(&project.ask(&["run", "--resume", "1"]), words);

@@ -44,6 +44,8 @@ pub struct Guard {
     pub means: Means,
     /// Besides the overlays.
     pub writable: Vec<PathBuf>,
+    /// It stays as it is even in a folder that is writable.
+    pub project: PathBuf,
     pub watched_reads: Option<WatchedReads>,
 }
 

@@ -15,7 +15,7 @@ const VARIABLES: [&str; 4] = ["XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOM
 /// Tests have no business in these, and macOS asks the user before a program may look.
 const PERSONAL: [&str; 7] = ["Desktop", "Documents", "Downloads", "Library", "Movies", "Music", "Pictures"];
 /// Where nothing stops a write, the copy links only to folders with these names, which tests cannot do without.
-const TOOLS: [&str; 24] = [
+pub(super) const TOOLS: [&str; 24] = [
     ".asdf",
     ".bun",
     ".cargo",

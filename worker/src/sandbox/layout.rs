@@ -125,6 +125,22 @@ impl Layout {
         }
     }
 
+    /// Adds the folders of each of `trees` while `most` entries last, and the files that fit. Of a tree that is too
+    /// large, only the top is added.
+    pub fn add_trees(&mut self, trees: Vec<PathBuf>, mut most: usize, allowance: &mut Allowance) {
+        let mut trees: Vec<_> = trees.into_iter().map(|tree| (count(&tree, usize::MAX, most), tree)).collect();
+        trees.sort();
+        for (size, tree) in trees {
+            if let Some(left) = most.checked_sub(size) {
+                most = left;
+                self.add_tree(&tree, allowance);
+            } else if let Some(left) = most.checked_sub(count(&tree, 1, most)).filter(|_| tree.is_dir()) {
+                most = left;
+                self.add_folder(&tree, usize::MAX);
+            }
+        }
+    }
+
     fn add_tree(&mut self, top: &Path, allowance: &mut Allowance) {
         for entry in walk(top).into_iter().flatten() {
             match entry.file_type().is_dir() {

@@ -148,8 +148,9 @@ impl Sandbox {
         let survey = (support.no_overlay.is_some() && support.means == Default::default()).then(|| {
             let places = [(Some(project), 8), (project.parent(), 3), (home.as_deref(), 4)];
             let places = places.into_iter().filter_map(|(place, depth)| Some((place?.to_owned(), depth)));
+            let tools = home.iter().flat_map(|home| home::TOOLS.map(|tool| (home.join(tool), 12)));
             Survey::new(
-                places.chain(temporaries.into_iter().map(|place| (place, 2))).collect(),
+                places.chain(tools).chain(temporaries.into_iter().map(|place| (place, 2))).collect(),
                 [&changing[..], &shared].concat(),
             )
         });

@@ -48,7 +48,7 @@ pub(super) fn probe(wanted: Option<&[PathBuf]>, project: &Path, scratch: &Scratc
 
 fn stops_writes(means: Means, scratch: &Scratch) -> bool {
     let (allowed, stopped) = (scratch.visible().join("probe"), scratch.hidden().join("stopped"));
-    let guard = Guard { means, writable: vec![scratch.visible()], watched_reads: None };
+    let guard = Guard { means, writable: vec![scratch.visible()], ..Guard::default() };
     let script = ["/bin/sh".as_ref(), "-c".as_ref(), r#"echo >"$0"; echo >"$1""#.as_ref(), stopped.as_path(), &allowed];
     let has_run =
         ask(&Blueprint { folder: "/".into(), guard, is_probe: true, ..Blueprint::default() }, &script).is_ok();

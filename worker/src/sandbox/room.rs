@@ -161,7 +161,7 @@ impl Room {
         let watches_reads = self.version.1 > 0 && !self.sandbox.offers().overlay;
         let except = || [&habits.toolchain[..], &sources.layout.linked].concat();
         let watched_reads = watches_reads.then(|| WatchedReads { folder: project.clone(), except: except() });
-        Guard { means: support.means, writable: self.writable(), watched_reads }
+        Guard { means: support.means, writable: self.writable(), project: project.clone(), watched_reads }
     }
 
     pub fn start(&mut self, command: Command, twist: Option<&Twist>, arrangement: &Arrangement) -> Result<Process> {

@@ -1,7 +1,9 @@
 //! Notices that a job's first runs change the user's files, on a machine that has no way to stop a write.
 
 use std::{
-    collections::BTreeMap,
+    cell::LazyCell,
+    collections::{BTreeMap, HashSet},
+    fs,
     path::{Path, PathBuf},
     sync::atomic::{AtomicU32, Ordering},
 };
@@ -33,7 +35,9 @@ impl Survey {
     /// After each run.
     pub fn changed_file(&self) -> Option<PathBuf> {
         let now = (self.runs.fetch_add(1, Ordering::Relaxed) < SURVEYED_RUNS).then(|| self.take())?;
-        self.before.keys().chain(now.keys()).find(|path| self.before.get(*path) != now.get(*path)).cloned()
+        let mut changed = self.before.keys().chain(now.keys()).filter(|path| self.before.get(*path) != now.get(*path));
+        let in_use = LazyCell::new(open_files);
+        changed.find(|path| !in_use.contains(*path)).cloned()
     }
 
     fn take(&self) -> BTreeMap<PathBuf, Option<Stamp>> {
@@ -55,4 +59,10 @@ impl Survey {
         let stamp = |path: &Path| Stamp::at(path).filter(|_| !path.is_dir());
         self.places.iter().flat_map(entries).map(|entry| (entry.path().to_owned(), stamp(entry.path()))).collect()
     }
+}
+
+/// A file that is still open after a run is another program's, such as its log.
+fn open_files() -> HashSet<PathBuf> {
+    let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    entries("/proc".into()).flat_map(|process| entries(process.join("fd"))).flat_map(fs::read_link).collect()
 }

@@ -15,6 +15,9 @@ use super::{Changed, kinds::is_code_or_settings};
 /// By path: from the project's folder, or absolute for what is outside it.
 pub type Digests = BTreeMap<String, u64>;
 
+/// It starts the path of a file that counts only if both versions have it.
+pub const DISPOSABLE: &str = "?/";
+
 fn short(sha256: &str) -> u64 {
     u64::from_str_radix(&sha256[..16], 16).unwrap_or_default()
 }
@@ -41,22 +44,25 @@ pub fn names_in(folder: &Path) -> BTreeSet<OsString> {
 
 /// Whether a new file could change what tests do, given the names that were in its folder. Reports and notes pile up
 /// at the top of a project, but a test may read all the files of one kind in a folder of data.
-pub fn matters<'a>(added: &Path, is_at_top: bool, mut others: impl Iterator<Item = &'a Path>) -> bool {
+fn matters<'a>(added: &Path, is_at_top: bool, mut others: impl Iterator<Item = &'a Path>) -> bool {
     let is_data = !is_at_top && added.extension().is_some();
     is_code_or_settings(added) || (is_data && others.any(|other| other.extension() == added.extension()))
 }
 
 /// The first difference that could change an outcome.
 pub fn difference(before: &Digests, now: &Digests) -> Option<Changed> {
-    let changed = before.iter().find(|(path, digest)| now.get(*path) != Some(digest));
+    let changed =
+        before.iter().find(|(path, digest)| now.get(*path).map_or(!path.starts_with(DISPOSABLE), |now| now != *digest));
     let changed = changed.map(|(path, _)| (path, if now.contains_key(path) { "has changed" } else { "was removed" }));
     let is_addition = |added: &&String| {
         let folder = Path::new(added).parent();
         let others = before.keys().map(Path::new).filter(|other| other.parent() == folder);
-        !before.contains_key(*added) && matters(added.as_ref(), folder == Some("".as_ref()), others)
+        !before.contains_key(*added)
+            && !added.starts_with(DISPOSABLE)
+            && matters(added.as_ref(), folder == Some("".as_ref()), others)
     };
     let (path, how) = changed.or_else(|| Some((now.keys().find(is_addition)?, "was added")))?;
-    Some(Changed::before_resuming(path, how))
+    Some(Changed::before_resuming(path.trim_start_matches(DISPOSABLE), how))
 }
 
 #[cfg(test)]
@@ -67,12 +73,14 @@ mod tests {
     fn only_a_difference_that_can_change_an_outcome_counts() {
         let digests =
             |files: &[(&str, u64)]| files.iter().map(|&(path, digest)| (path.to_owned(), digest)).collect::<Digests>();
-        let before = [("a.py", 1), ("package.json", 2), ("cases/one.json", 3)];
+        let before = [("a.py", 1), ("package.json", 2), ("cases/one.json", 3), ("?/built.py", 4)];
         let said =
             |now: &[(&str, u64)]| difference(&digests(&before), &digests(now)).map(|changed| changed.to_string());
         let with = |added| said(&[&before[..], &[(added, 9)]].concat());
         assert_eq!([said(&before), with("report.json"), with("cases/notes.txt")], [None, None, None]);
+        assert_eq!([said(&before[..3]), with("?/new.py")], [None, None]);
         for (found, start) in [
+            (with("?/built.py"), "built.py has changed"),
             (with("a.py"), "a.py has changed"),
             (said(&before[1..]), "a.py was removed"),
             (with("conftest.py"), "conftest.py was added"),

@@ -15,6 +15,9 @@ use crate::sandbox::{Allowance, Layout, Node};
 const MOST_ENTRIES: usize = 500_000;
 const CODE: Allowance = Allowance { entries: MOST_ENTRIES, bytes: 1 << 30, largest_file: 256 << 20 };
 const DATA: Allowance = Allowance { entries: MOST_ENTRIES, bytes: 64 << 20, largest_file: 64 << 20 };
+const IGNORED: Allowance = Allowance { entries: 5000, bytes: 8 << 20, largest_file: 1 << 20 };
+/// The most entries of ignored folders that a copy has, if only as links.
+const MOST_IGNORED: usize = 30_000;
 /// An ignored folder with more entries is not searched for what a build has made.
 const LARGEST_BUILD: usize = 20_000;
 /// Of a folder outside the project. Each is looked at after every run.
@@ -25,6 +28,8 @@ pub struct Inventory {
     pub layout: Layout,
     /// A change to one of these makes another version.
     pub own: BTreeSet<PathBuf>,
+    /// A change to one of these does too, but not its coming or going: built code, and untracked files at the top.
+    pub disposable: BTreeSet<PathBuf>,
     /// Code in ignored folders, which follows from the others.
     pub built: Vec<PathBuf>,
     /// The folders that git does not ignore.
@@ -33,8 +38,9 @@ pub struct Inventory {
     pub outside: Vec<PathBuf>,
 }
 
-/// What git would not ignore, without what is in `left_out` and without installed packages.
-pub fn listed(folder: &Path, left_out: &[PathBuf]) -> impl Iterator<Item = PathBuf> + use<> {
+/// What git would not ignore, without what is in `left_out` and without installed packages. Each comes with
+/// whether git tracks it.
+pub fn listed(folder: &Path, left_out: &[PathBuf]) -> impl Iterator<Item = (PathBuf, bool)> + use<> {
     let left_out: Vec<_> = left_out.iter().filter(|out| !folder.starts_with(out)).cloned().collect();
     let is_left_out = move |path: &Path| left_out.iter().any(|out| path.starts_with(out));
     source_files(folder, is_left_out, is_foreign).take(MOST_ENTRIES)
@@ -42,28 +48,36 @@ pub fn listed(folder: &Path, left_out: &[PathBuf]) -> impl Iterator<Item = PathB
 
 /// The code in a folder outside the project.
 pub fn code_in(folder: &Path, left_out: &[PathBuf]) -> Vec<PathBuf> {
-    listed(folder, left_out).take(10 * MOST_OUTSIDE).filter(|path| is_code(path)).take(MOST_OUTSIDE).collect()
+    listed(folder, left_out)
+        .map(|(path, _)| path)
+        .take(10 * MOST_OUTSIDE)
+        .filter(|path| is_code(path))
+        .take(MOST_OUTSIDE)
+        .collect()
 }
 
 impl Inventory {
     /// `layout` says what is never copied. The `toolchain` is not searched for code.
     pub fn of(project: &Path, mut layout: Layout, toolchain: &[PathBuf]) -> Self {
         let left_out = [&layout.linked, toolchain].concat();
-        let found = |path: PathBuf| Some((path.symlink_metadata().ok()?, path)).map(|(found, path)| (path, found));
-        let listed: BTreeMap<_, _> = listed(project, &left_out).filter_map(found).collect();
+        let tracked: BTreeMap<_, _> = listed(project, &left_out).collect();
+        let found = |path: &PathBuf| Some((path.clone(), path.symlink_metadata().ok()?));
+        let listed: BTreeMap<_, _> = tracked.keys().filter_map(found).collect();
         let inner = listed.iter().filter(|(_, found)| found.is_dir()).map(|(path, _)| path.clone());
         let folders: Vec<_> = [project.to_owned()].into_iter().chain(inner).collect();
         folders.iter().for_each(|folder| layout.add_folder(folder, usize::MAX));
 
-        let (mut code, mut data, mut own) = (CODE, DATA, BTreeSet::new());
+        let (mut code, mut data, mut own, mut disposable) = (CODE, DATA, BTreeSet::new(), BTreeSet::new());
         let mut files: Vec<_> = listed.iter().filter(|(_, found)| found.is_file()).collect();
         files.sort_by_key(|(_, found)| found.len());
         for (path, found) in files {
             let is_needed = is_code_or_settings(path);
             layout.add_file(path, if is_needed { &mut code } else { &mut data });
+            let inside = path.strip_prefix(project).unwrap_or(path);
             // The shell makes the file that a command's output goes to before the command starts.
-            if is_needed || (found.len() > 0 && !is_incidental(path.strip_prefix(project).unwrap_or(path))) {
+            if is_needed || tracked[path] || (found.len() > 0 && !is_incidental(inside)) {
                 own.insert(path.clone());
+                disposable.extend((!is_needed && !tracked[path] && inside.iter().count() == 1).then(|| path.clone()));
             }
         }
 
@@ -89,12 +103,16 @@ impl Inventory {
             layout.add_file(file, if is_code(file) { &mut code } else { &mut data });
         }
         built.retain(|file| is_code(file) || layout.node(file) == Some(&Node::File));
-        layout.add_small(ignored, 2, &mut { Allowance::SMALL });
+        let (foreign, ignored) = ignored.into_iter().partition(|path| is_foreign(path) || toolchain.contains(path));
+        layout.add_small(foreign, 2, &mut { Allowance::SMALL });
+        // A link in the place of a folder cannot be removed or walked like one.
+        layout.add_trees(ignored, MOST_IGNORED, &mut { IGNORED });
 
+        disposable.extend(built.iter().filter(|file| is_code(file)).cloned());
         let links = listed.iter().filter(|(_, found)| found.is_symlink());
         let outside =
             links.filter_map(|(link, _)| fs::canonicalize(link).ok()).filter(|target| !target.starts_with(project));
-        Self { layout, own, built, folders, outside: outside.collect() }
+        Self { layout, own, disposable, built, folders, outside: outside.collect() }
     }
 }
 

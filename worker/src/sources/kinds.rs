@@ -9,6 +9,7 @@ const CODE: [&str; 48] = [
     "tsx", "vue",
 ];
 const SETTINGS: [&str; 5] = ["cfg", "env", "ini", "properties", "toml"];
+const REPORTS: [&str; 3] = ["coverage", "junit", "report"];
 const LOGS: [&str; 3] = ["log", "out", "pid"];
 const INSTALLED: [&str; 7] =
     [".flakesift", ".nox", ".tox", "__pycache__", "dist-packages", "node_modules", "site-packages"];
@@ -31,10 +32,11 @@ pub fn is_code_or_settings(path: &Path) -> bool {
     is_code(path) || has_ending(path, &SETTINGS) || name(path).starts_with(b".env")
 }
 
-/// Whether tools leave such a file as the user works. `path` is from the project's folder.
+/// Whether tools leave such a file as the user works, unless git tracks it. `path` is from the project's folder.
 pub fn is_incidental(path: &Path) -> bool {
     let is_hidden = path.iter().any(|part| part.as_encoded_bytes().starts_with(b"."));
-    !is_code_or_settings(path) && (is_hidden || has_ending(path, &LOGS) || name(path).ends_with(b"~"))
+    let is_report = path.iter().count() == 1 && REPORTS.iter().any(|word| path.to_string_lossy().contains(word));
+    !is_code_or_settings(path) && (is_hidden || is_report || has_ending(path, &LOGS) || name(path).ends_with(b"~"))
 }
 
 pub fn has_packages(folder: &Path) -> bool {

@@ -14,7 +14,7 @@ use std::{
     os::unix::fs::symlink,
     path::{Path, PathBuf},
     sync::{
-        Mutex, PoisonError,
+        Mutex, MutexGuard, PoisonError,
         atomic::{AtomicU32, Ordering},
     },
     time::SystemTime,
@@ -25,7 +25,7 @@ use nix::sys::stat::{Mode, SFlag, mknod};
 
 pub(crate) use self::digests::Digests;
 use self::{
-    digests::{digest, digest_of_size_and_time, matters, names_in},
+    digests::{DISPOSABLE, digest, digest_of_size_and_time, names_in},
     inventory::{Inventory, code_in, listed},
     kinds::{is_code, is_foreign, is_incidental},
 };
@@ -71,9 +71,12 @@ pub fn file_newer_than(project: &Path, began: SystemTime, left_out: &[PathBuf]) 
     let is_newer = |path: &PathBuf| {
         path.metadata().is_ok_and(|found| found.is_file() && found.modified().is_ok_and(|time| time > began))
     };
-    let newer =
-        listed(project, left_out).filter(is_newer).filter_map(|path| Some(path.strip_prefix(project).ok()?.to_owned()));
-    newer.filter(|path| !is_incidental(path) && !is_own_file(path)).min()
+    let newer = listed(project, left_out).filter(|(path, _)| is_newer(path));
+    let counts = |(path, is_tracked): (PathBuf, bool)| {
+        Some(path.strip_prefix(project).ok()?.to_owned())
+            .filter(|path| !is_own_file(path) && (is_tracked || !is_incidental(path)))
+    };
+    newer.filter_map(counts).min()
 }
 
 fn is_own_file(path: &Path) -> bool {
@@ -104,7 +107,7 @@ pub(crate) struct Unbuilt(Vec<(PathBuf, Known)>);
 impl Unbuilt {
     pub fn of(project: &Path, left_out: &[PathBuf]) -> Self {
         let known = |path: PathBuf| (path.clone(), Known { stamp: Stamp::at(&path), digest: digest(&path) });
-        Self(listed(project, left_out).filter(|path| is_code(path)).map(known).collect())
+        Self(listed(project, left_out).map(|(path, _)| path).filter(|path| is_code(path)).map(known).collect())
     }
 
     /// Otherwise the build could be of one version and the frozen files of another.
@@ -134,7 +137,6 @@ pub(crate) struct Sources {
     pub frozen: Option<PathBuf>,
     /// What a copy has of the project.
     pub layout: Layout,
-    digests: Digests,
     /// Rises when runs that are going may have seen something that later ones will not.
     edition: AtomicU32,
     watch: Mutex<Watch>,
@@ -142,6 +144,9 @@ pub(crate) struct Sources {
 
 #[derive(Default)]
 struct Watch {
+    digests: Digests,
+    /// The latest file that had to be hidden.
+    hidden: PathBuf,
     /// Runs see these as they are.
     live: BTreeMap<PathBuf, Known>,
     /// With copies: a run sees one of these as it is only if it opens the original.
@@ -157,15 +162,16 @@ impl Sources {
     }
 
     fn unwatched(project: &Path, layout: Layout) -> Self {
-        let (digests, edition, watch) = Default::default();
-        Self { project: project.to_owned(), frozen: None, layout, digests, edition, watch }
+        let (edition, watch) = Default::default();
+        Self { project: project.to_owned(), frozen: None, layout, edition, watch }
     }
 
     /// Copies the project's files to `frozen`.
     pub fn freeze(project: &Path, layout: Layout, habits: &Habits, frozen: PathBuf, view: &View) -> Result<Self> {
-        let Inventory { layout, mut own, built, folders, outside } = Inventory::of(project, layout, &habits.toolchain);
+        let Inventory { layout, mut own, disposable, built, folders, outside } =
+            Inventory::of(project, layout, &habits.toolchain);
         own.retain(|path| !is_own_file(path));
-        let (mut sources, mut watch) = (Self::unwatched(project, layout), Watch::default());
+        let (sources, mut watch) = (Self::unwatched(project, layout), Watch::default());
         let layout = &sources.layout;
         let is_excepted = |path: &Path| match view {
             View::Overlay { except } => except.iter().any(|mount| path.starts_with(mount)),
@@ -179,7 +185,7 @@ impl Sources {
         for input in habits.inputs.iter().chain(&outside).filter(|input| !may_change(input)) {
             match input.is_dir() {
                 true if kinds::has_packages(input) => drop(own.insert(input.clone())),
-                true if !input.starts_with(project) => {
+                true if !input.starts_with(project) && !project.starts_with(input) => {
                     own.extend(code_in(input, &[&layout.linked[..], &[project.to_owned()]].concat()))
                 }
                 false if input.is_file() => binaries.push(input.clone()),
@@ -200,10 +206,9 @@ impl Sources {
                     room.checked_sub(size).filter(|_| own.contains(path)).and_then(|left| (room = left, digest(path)).1)
                 }
             };
-            if own.contains(path) {
-                sources.digests.extend(
-                    digest.or_else(|| digest_of_size_and_time(path)).map(|digest| (name(project, path), digest)),
-                );
+            if own.contains(path) || disposable.contains(path) {
+                let key = [if disposable.contains(path) { DISPOSABLE } else { "" }, &name(project, path)].concat();
+                watch.digests.extend(digest.or_else(|| digest_of_size_and_time(path)).map(|digest| (key, digest)));
             }
             if !is_frozen(path) || is_excepted(path) {
                 watch.live.insert(path.clone(), Known { stamp, digest });
@@ -223,13 +228,42 @@ impl Sources {
         Ok(Self { frozen: Some(frozen), watch: watch.into(), ..sources })
     }
 
-    pub fn digests(&self) -> &Digests {
-        &self.digests
+    fn watch(&self) -> MutexGuard<'_, Watch> {
+        self.watch.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn digests(&self) -> Digests {
+        self.watch().digests.clone()
+    }
+
+    /// Also watches the code outside the project that the tests have turned out to import.
+    pub fn add_imports(&self, paths: &[PathBuf]) {
+        let left_out = [&self.layout.linked[..], std::slice::from_ref(&self.project)].concat();
+        // A folder above the project may hold any number of other projects.
+        let is_beside =
+            |path: &&PathBuf| !self.project.starts_with(path) && !left_out.iter().any(|out| path.starts_with(out));
+        let files = |path: &PathBuf| if path.is_dir() { code_in(path, &left_out) } else { vec![path.clone()] };
+        self.add_files(paths.iter().filter(is_beside).filter(|_| self.frozen.is_some()).flat_map(files));
+    }
+
+    fn add_files(&self, files: impl Iterator<Item = PathBuf>) {
+        let Watch { live, digests, .. } = &mut *self.watch();
+        for file in files {
+            let known =
+                live.entry(file.clone()).or_insert_with(|| Known { stamp: Stamp::at(&file), digest: digest(&file) });
+            digests.extend(known.digest.map(|digest| (name(&self.project, &file), digest)));
+        }
     }
 
     /// A job from a snapshot or an older store has no digests.
     pub fn check_against(&self, earlier: &Digests) -> Result<(), Changed> {
-        digests::difference(earlier, &self.digests).filter(|_| !earlier.is_empty()).map_or(Ok(()), Err)
+        self.add_files(earlier.keys().map(PathBuf::from).filter(|path| path.is_absolute() && path.is_file()));
+        digests::difference(earlier, &self.watch().digests).filter(|_| !earlier.is_empty()).map_or(Ok(()), Err)
+    }
+
+    /// For when new files come so often that no run ends without one.
+    pub fn keeps_changing(&self) -> Changed {
+        Changed::during_job(&name(&self.project, &self.watch().hidden))
     }
 
     pub fn edition(&self) -> u32 {
@@ -239,7 +273,7 @@ impl Sources {
     /// After each run. With copies, a later edition means that runs must have their reads checked.
     pub fn check(&self) -> Result<(), Changed> {
         let changed = |path: &Path| Changed::during_job(&name(&self.project, path));
-        let mut watch = self.watch.lock().unwrap_or_else(PoisonError::into_inner);
+        let watch = &mut *self.watch();
         if let Some(path) = watch.live.iter_mut().find_map(|(path, known)| (!known.still_holds(path)).then_some(path)) {
             return Err(changed(path));
         }
@@ -253,13 +287,13 @@ impl Sources {
             for added in names_in(folder)
                 .difference(names)
                 .map(|name| folder.join(name))
-                .filter(|added| self.must_hide(added, names))
+                .filter(|added| self.must_hide(added))
                 .collect::<Vec<_>>()
             {
                 let whiteout = under(self.frozen.as_deref().unwrap_or(&self.project), &added);
                 mknod(&whiteout, SFlag::S_IFCHR, Mode::empty(), 0).map_err(|_| changed(&added))?;
                 names.extend(added.file_name().map(ToOwned::to_owned));
-                is_new_edition = true;
+                (is_new_edition, watch.hidden) = (true, added);
             }
             *known_stamp = stamp;
         }
@@ -267,22 +301,17 @@ impl Sources {
         Ok(())
     }
 
-    /// A new folder may get its code later.
-    fn must_hide(&self, added: &Path, names: &BTreeSet<OsString>) -> bool {
+    fn must_hide(&self, added: &Path) -> bool {
         let inside = added.strip_prefix(&self.project).unwrap_or(added);
-        let has_effect = || match added.is_dir() {
-            true => !is_foreign(added),
-            false => matters(inside, inside.iter().count() == 1, names.iter().map(Path::new)),
-        };
-        !self.layout.linked.iter().any(|linked| linked.starts_with(added))
-            && !is_incidental(inside)
-            && !is_own_file(inside)
-            && has_effect()
+        let is_plain =
+            added.symlink_metadata().is_ok_and(|found| found.is_file() || found.is_dir() || found.is_symlink());
+        let may_change = self.layout.linked.iter().any(|linked| linked.starts_with(added));
+        is_plain && !(may_change || is_incidental(inside) || is_own_file(inside) || is_foreign(added))
     }
 
     /// A run has opened `path` in the real project. A compiled file stands for its source.
     pub fn check_read(&self, path: &Path) -> Result<(), Changed> {
-        let mut watch = self.watch.lock().unwrap_or_else(PoisonError::into_inner);
+        let watch = &mut *self.watch();
         let beside = path.parent().filter(|folder| folder.ends_with("__pycache__")).and_then(Path::parent);
         let source = beside
             .zip(path.file_prefix())

@@ -32,7 +32,7 @@ impl Guarded {
     }
 
     pub fn spawn(&self, program: &OsStr, prepare: impl FnOnce(&mut Command) + Send) -> Result<Child> {
-        let Guard { means, writable, watched_reads } = &self.guard;
+        let Guard { means, writable, watched_reads, .. } = &self.guard;
         let (listeners, listener) = mpsc::sync_channel(1);
         let interceptor = self.interceptor.clone();
         thread::spawn(move || listener.recv().map(|listener| interceptor.serve(&listener)));

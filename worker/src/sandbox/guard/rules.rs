@@ -51,7 +51,7 @@ impl Rules {
         let has_read_only_mounts = !places.is_empty();
         if !has_read_only_mounts {
             let writable = guard.writable.iter().cloned().chain(["/proc", "/dev/pts"].map(PathBuf::from));
-            places.extend(writable.map(|path| (path, true)));
+            places.extend(writable.map(|path| (path, true)).chain([(guard.project.clone(), false)]));
         }
         places.sort_by(|one, other| other.cmp(one));
         Self { places, has_read_only_mounts, shared_memory: HashSet::new() }

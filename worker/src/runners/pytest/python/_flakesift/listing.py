@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections import Counter
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -44,6 +46,19 @@ def _printable(text: str) -> str:
     return text.encode("utf-8", "backslashreplace").decode()
 
 
+def _imports() -> list[str]:
+    """The search path and the loaded packages, as far as they are not the interpreter's own or installed."""
+    paths: list[object] = [*sys.path]
+    for name, module in list(sys.modules.items()):
+        # Asking a lazy module for an attribute would load it.
+        file = object.__getattribute__(module, "__dict__").get("__file__") if isinstance(module, ModuleType) else None
+        if "." not in name and isinstance(file, str):
+            paths.append(os.path.dirname(file) if file.endswith("__init__.py") else file)
+    installed = os.path.realpath(os.path.dirname(os.__file__))
+    real = {os.path.realpath(path) for path in paths if isinstance(path, str) and os.path.exists(path)}
+    return sorted(_printable(path) for path in real if not path.startswith(installed) and "-packages" not in path)
+
+
 def send_listing(channel: Channel, names: Names, items: list[pytest.Item]) -> None:
     ids = names.ids(items)
     modules = {name: number for number, name in enumerate(names.modules())}
@@ -56,3 +71,4 @@ def send_listing(channel: Channel, names: Names, items: list[pytest.Item]) -> No
         channel.queue("test", id=test_id, module=modules[names.module(item.path)], groups=numbers)
     for tests, anchor in pins(items):
         channel.queue("pin", tests=tests, anchor=anchor)
+    channel.queue("imports", paths=_imports())
