@@ -4,6 +4,7 @@ use clap::ValueEnum;
 use flakesift_core::report::{JobState, Report, TestReport, Verdict};
 use serde::Deserialize;
 
+/// How a command ends. Scripts rely on these numbers, so they never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Success = 0,

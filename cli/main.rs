@@ -1,79 +1,32 @@
 //! The `flakesift` command.
 
-mod answers;
-mod arguments;
 mod ci;
 mod commands;
-mod delivery;
-mod embedded;
 mod exit;
+mod flags;
 mod git;
-mod help;
-mod history;
 mod input;
 mod output;
-mod prediction;
-mod provenance;
 mod quarantine;
-mod remote;
-mod request;
-mod settings;
+mod session;
 mod signals;
-mod source;
-mod upload;
-mod values;
-mod venue;
 
 use std::process::ExitCode;
 
 use tracing_subscriber::EnvFilter;
 
-use self::{
-    arguments::{Command, LogFormat},
+use crate::{
     exit::{Exit, Interruption},
+    flags::LogFormat,
 };
 
 fn main() -> ExitCode {
     flakesift_worker::run_if_asked();
-    remote::withhold_token();
-    let arguments = help::parse();
-    let service_logs = match &arguments.command {
-        Command::Coordinator(coordinator) => Some(coordinator.logs.log_format),
-        Command::Worker(worker) => Some(worker.logs.log_format),
-        _ => None,
-    };
+    flags::remote::withhold_token();
+    let command = commands::help::parse().command;
+    let service_logs = command.log_format();
     start_logging(service_logs);
-    let outcome = match arguments.command {
-        Command::Run(run) => commands::run::run(&run),
-        Command::Submit(submit) => commands::submit::submit(*submit),
-        Command::Jobs(jobs) => commands::stored::jobs(&jobs),
-        Command::Watch(watch) => commands::cluster::watch(&watch),
-        Command::Cancel(cancel) => commands::cluster::cancel(&cancel),
-        Command::Report(report) => commands::stored::report(&report),
-        Command::Explain(explain) => commands::stored::explain(&explain),
-        Command::Replay(replay) => commands::replay::replay(&replay),
-        Command::Ui(ui) => commands::ui::ui(&ui),
-        Command::Quarantine(quarantine) => quarantine::quarantine(*quarantine),
-        Command::Classify(classify) => commands::classify::classify(&classify),
-        Command::Import(import) => history::import::import(*import),
-        Command::History(history) => history::show::history(*history),
-        Command::Triage(triage) => history::triage::triage(*triage),
-        Command::Sweep(sweep) => history::sweep::sweep(*sweep),
-        Command::Bisect(bisect) => history::bisect::bisect(*bisect),
-        Command::Export(export) => history::export::export(&export),
-        Command::Project(project) => history::show::project(&project),
-        Command::Heal(heal) => commands::heal::heal(*heal),
-        Command::Features(features) => prediction::features::features(*features),
-        Command::Model(model) => prediction::model::model(*model),
-        Command::Predict(predict) => prediction::predict::predict(*predict),
-        Command::Coordinator(coordinator) => commands::coordinator::coordinator(&coordinator),
-        Command::Worker(worker) => commands::worker::worker(*worker),
-        Command::Workers(remote) => commands::cluster::workers(&remote),
-        Command::Drain(drain) => commands::cluster::drain(&drain),
-        Command::Backup(backup) => commands::stored::back_up(&backup),
-        Command::Completions { shell } => commands::completions::completions(shell),
-    };
-    let exit = outcome.unwrap_or_else(|error| {
+    let exit = command.execute().unwrap_or_else(|error| {
         if error.is::<Interruption>() {
             return Exit::Interrupted;
         }

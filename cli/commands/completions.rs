@@ -4,7 +4,8 @@ use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::{arguments::Arguments, exit::Exit, output};
+use super::Arguments;
+use crate::{exit::Exit, output};
 
 pub fn completions(shell: Shell) -> Result<Exit> {
     // The generator panics if it cannot write.

@@ -11,16 +11,20 @@ use flakesift_coordinator::{
     store::Store,
 };
 use flakesift_core::suite::MAX_TESTS;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tonic::transport::{Certificate, Identity, ServerTlsConfig};
 
-use super::raise_file_limit;
+use crate::flags::values::address;
+use crate::session::listen;
 use crate::{
-    arguments::Logs,
     exit::Exit,
-    remote::{read_identity, read_pem, read_tokens},
+    flags::{
+        Logs,
+        remote::{read_identity, read_pem, read_tokens},
+        values::Span,
+    },
     signals::interruption,
-    values::Span,
 };
 
 const ACCESS: &str = "Access";
@@ -102,11 +106,6 @@ pub struct Arguments {
     /// The most connections, of clients and workers together
     #[arg(long, value_name = "N", help_heading = LIMITS, default_value_t = Config::MOST_CONNECTIONS as u32, value_parser = clap::value_parser!(u32).range(1..))]
     max_connections: u32,
-}
-
-pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let resolved = std::net::ToSocketAddrs::to_socket_addrs(text).ok().and_then(|mut found| found.next());
-    resolved.ok_or("give a host and a port, such as 127.0.0.1:7433 or 0.0.0.0:7433")
 }
 
 /// Days or months that are taken for seconds or minutes would remove nearly every job.
@@ -206,13 +205,18 @@ pub fn coordinator(arguments: &Arguments) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}. Choose another address"))
-}
-
 async fn listen_if(address: Option<SocketAddr>) -> Result<Option<TcpListener>> {
     match address {
         Some(address) => listen(address).await.map(Some),
         None => Ok(None),
+    }
+}
+
+/// The usual 1,024 open files are fewer than a coordinator's connections.
+fn raise_file_limit() {
+    const PLENTY: u64 = 1 << 16;
+    if let Ok((soft @ ..PLENTY, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        // It then only reaches its limit sooner.
+        setrlimit(Resource::RLIMIT_NOFILE, hard.clamp(soft, PLENTY), hard).ok();
     }
 }

@@ -17,19 +17,23 @@ use futures::TryStreamExt;
 use serde::Serialize;
 use tokio::sync::Notify;
 
-use super::{follow::follow, runtime};
 use crate::{
-    arguments::StoreLocation,
     exit::{Exit, Interruption},
-    help::hiding,
+    flags::{
+        StoreLocation, hiding,
+        provenance::ProvenanceFlags,
+        remote::Remote,
+        settings::{ClusterSettings, DEFAULT_STORE, Settings},
+    },
     output::{Destination, progress::Display, text},
-    provenance::Stamp,
-    remote::Remote,
-    request::Request,
-    settings::{ClusterSettings, DEFAULT_STORE, Settings},
+    session::{
+        backend::{Backend, IfMissing, project_folder},
+        follow::follow,
+        request::Request,
+        runtime,
+        upload::upload,
+    },
     signals::interruption,
-    upload::upload,
-    venue::{IfMissing, Venue, project_folder},
 };
 
 /// Only its traces have the pages.
@@ -55,7 +59,7 @@ pub struct Arguments {
     settings: Settings,
 
     #[command(flatten)]
-    stamp: Stamp,
+    provenance_flags: ProvenanceFlags,
 
     #[command(flatten)]
     cluster: ClusterSettings,
@@ -75,19 +79,21 @@ struct Healed {
     applied: bool,
 }
 
-pub fn heal(Arguments { test, apply, rerun, settings: flags, stamp, cluster, remote }: Arguments) -> Result<Exit> {
+pub fn heal(
+    Arguments { test, apply, rerun, settings: flags, provenance_flags, cluster, remote }: Arguments,
+) -> Result<Exit> {
     let Request { project, settings } = &Request::new(&project_folder()?, &flags)?;
     let (destination, store) =
         (Destination::check(flags.json.clone())?, settings.store.clone().unwrap_or(project.join(DEFAULT_STORE)));
     let mut spec = settings.job_spec(project)?;
     choose_runner(spec.execution.get_or_insert_default(), project)?;
-    let venue =
-        Venue::find(&StoreLocation { store: flags.store.clone(), remote }, &store, settings, IfMissing::Create)?;
+    let backend =
+        Backend::find(&StoreLocation { store: flags.store.clone(), remote }, &store, settings, IfMissing::Create)?;
     let (provenance, is_local) = (
-        stamp.of_job(settings.project.as_deref(), project, &venue.local_projects()?)?,
-        matches!(venue, Venue::Store(_)),
+        provenance_flags.of_job(settings.project.as_deref(), project, &backend.local_projects()?)?,
+        matches!(backend, Backend::Store(_)),
     );
-    let mut healed = runtime()?.block_on(venue.with_client(Some(settings.slots()?), async |client| {
+    let mut healed = runtime()?.block_on(backend.with_client(Some(settings.slots()?), async |client| {
         let (mut interrupted, known) = (Box::pin(interruption()?), recorded(client, &provenance.project, &test).await?);
         let found = known.as_ref().and_then(|known| Some((known.id.clone(), Locators::from(known.locators.clone()?))));
         let still_fits = |found: &Locators| found.verified().is_some_and(|heal| edited(project, &heal.edits).is_ok());

@@ -1,31 +1,48 @@
 //! `flakesift replay`.
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
+use clap::Args;
 use flakesift_coordinator::replay::Replay;
 use flakesift_core::{
     outcome::{Failure, Status},
-    plan::FIRST_TIMEOUT,
+    policy::FIRST_TIMEOUT,
     provocation::Provocation,
     random::Seeds,
     report::counted,
-    run::{Isolation, Launch, RunResult, Twist},
+    run::{Isolation, Launch, RunResult, Variation},
     suite::TestIx,
 };
-use flakesift_worker::{Executor, Request, Trouble};
+use flakesift_worker::{Executor, Request, TaskError};
 
-use super::runtime;
 use crate::{
-    arguments,
     exit::Exit,
+    flags::settings::{is_command_name, text_of},
     input,
     output::{self, text::clean},
-    settings::{is_command_name, text_of},
+    session::runtime,
     signals::interruption,
 };
 
-pub fn replay(arguments: &arguments::Replay) -> Result<Exit> {
+#[derive(Args)]
+pub struct Arguments {
+    /// The replay file that a report's `reproduce` command names
+    pub file: PathBuf,
+
+    /// Run it up to this many times, until the test fails
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    pub repeat: u32,
+
+    /// The interpreter, if not the one that the job used
+    #[arg(long, value_name = "PATH")]
+    pub python: Option<PathBuf>,
+}
+
+pub fn replay(arguments: &Arguments) -> Result<Exit> {
     let mut replay = Replay::parse(&input::read_text(&arguments.file)?)
         .with_context(|| format!("cannot replay {}", arguments.file.display()))?;
     // The file may have come from CI, or from another checkout.
@@ -55,8 +72,8 @@ pub fn replay(arguments: &arguments::Replay) -> Result<Exit> {
     })
 }
 
-fn cause(trouble: Trouble) -> anyhow::Error {
-    let (Trouble::Fault(error) | Trouble::Refusal(error)) = trouble;
+fn cause(error: TaskError) -> anyhow::Error {
+    let (TaskError::Fault(error) | TaskError::Refusal(error)) = error;
     error
 }
 
@@ -66,14 +83,15 @@ async fn repeat(replay: &Replay, times: u32) -> Result<Exit> {
     let test = clean(&replay.test);
     let condition = replay.condition.map(|condition| format!(", {}", condition.description())).unwrap_or_default();
     output::say(&format!("Replaying {test} after {}{condition}.", counted(replay.order.len() - 1, "other test")));
-    let (twist, slowdown) = (replay.condition.map(Twist::Provoked), replay.condition.map_or(1, Provocation::slowdown));
+    let (variation, slowdown) =
+        (replay.condition.map(Variation::Provoked), replay.condition.map_or(1, Provocation::slowdown));
     for run in 1..=times {
         let request = Request {
             tests: (0..).map(TestIx).zip(replay.order.iter().map(String::as_str)).collect(),
             modules: replay.load.as_ref().map(|modules| modules.iter().map(String::as_str).collect()),
             seeds: Seeds { hash: replay.hash_seed, generator: replay.generator_seed },
             launch: Launch::Fresh,
-            twist: twist.as_ref(),
+            variation: variation.as_ref(),
             is_drawn: false,
             wants_snapshots: false,
             isolation: Isolation { overlay: replay.overlay, private_network: replay.private_network },
@@ -84,7 +102,7 @@ async fn repeat(replay: &Replay, times: u32) -> Result<Exit> {
                 .map_or(FIRST_TIMEOUT, Duration::from_millis)
                 .saturating_mul(slowdown),
             hints: "",
-            pulse: Default::default(),
+            shared_progress: Default::default(),
         };
         let result = executor.run(&request).await.map_err(cause)?;
         match outcome(replay, &result) {
@@ -117,6 +135,6 @@ fn outcome(replay: &Replay, result: &RunResult) -> (Status, Failure) {
     let Some(position) = position.filter(|&position| position < result.reached as usize) else {
         return (Status::NotRun, Failure::default());
     };
-    let exception = result.exceptions.iter().find(|exception| exception.position as usize == position);
-    exception.map_or((Status::Passed, Failure::default()), |exception| (exception.status, exception.failure.clone()))
+    let non_pass = result.non_passes.iter().find(|non_pass| non_pass.position as usize == position);
+    non_pass.map_or((Status::Passed, Failure::default()), |non_pass| (non_pass.status, non_pass.failure.clone()))
 }

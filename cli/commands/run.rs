@@ -10,41 +10,40 @@ use flakesift_coordinator::store::Store;
 use flakesift_proto::v1::{Job, JobSpec};
 use flakesift_worker::file_newer_than;
 
-use super::{
-    follow::{follow, overview_for},
-    runtime,
-};
 use crate::{
-    arguments::{Run, StoreLocation},
-    embedded::with_cluster,
     exit::Exit,
+    flags::{RunFlags, StoreLocation, settings::DEFAULT_STORE},
     git::Repository,
     output::progress::Display,
-    prediction::measuring::Place,
-    request::Request,
-    settings::DEFAULT_STORE,
+    session::{
+        embedded::with_cluster,
+        follow::{follow, overview_for},
+        measuring::MeasureOn,
+        request::Request,
+        runtime,
+    },
     signals::interruption,
 };
 
-pub fn run(run: &Run) -> Result<Exit> {
+pub fn run(run: &RunFlags) -> Result<Exit> {
     let request = Request::new(&run.dir, &run.settings)?;
     let Request { project, settings } = &request;
-    let (slots, mut delivery) = (settings.slots()?, run.delivery(&request)?);
+    let (slots, mut job_output) = (settings.slots()?, run.job_output(&request)?);
     let store_path = settings.store.clone().unwrap_or_else(|| project.join(DEFAULT_STORE));
     let (spec, store) = match run.resume {
         None => {
             // Settings that are refused leave no store behind.
             let known = Store::open(&store_path).and_then(|store| store.projects()).unwrap_or_default();
             let mut spec = run.job_spec(&request, &known)?;
-            spec.execution.get_or_insert_default().outputs.extend(delivery.paths());
-            delivery.prediction = run.guidance.steer(&mut spec, &request, Place::Here)?;
+            spec.execution.get_or_insert_default().outputs.extend(job_output.paths());
+            job_output.prediction = run.model_flags.steer(&mut spec, &request, MeasureOn::Here)?;
             (spec, Store::open_or_create(&store_path)?)
         }
         Some(job) => {
             let store = Store::open(&store_path)?;
             let spec = store.spec(job)?;
             if !store.has_source_digests(job)? {
-                let outputs = settings.outputs(project).into_iter().chain(delivery.paths());
+                let outputs = settings.outputs(project).into_iter().chain(job_output.paths());
                 check_unchanged(&store.job(job)?, &spec, outputs)?;
             }
             (spec, store)
@@ -58,13 +57,13 @@ pub fn run(run: &Run) -> Result<Exit> {
                 Some(job) => request.resume(client, job, &run.settings).await?,
             };
             let report = follow(client, &job.id, Display::local(), interrupted).await?;
-            Ok((report, overview_for(&delivery, client, &job.id).await?))
+            Ok((report, overview_for(&job_output, client, &job.id).await?))
         })
         .await
     })?;
     let location = StoreLocation { store: run.settings.store.clone(), remote: Default::default() };
     let resume = location.resume_command("run", &run.dir, &report.job);
-    delivery.deliver(report, overview, Some(&resume))
+    job_output.deliver(report, overview, Some(&resume))
 }
 
 /// For a job that does not know its files' digests. `outputs` are this command's.

@@ -1,29 +1,54 @@
 //! `flakesift submit`.
 
 use anyhow::Result;
+use clap::Args;
 
-use super::{
-    follow::{fetch_replays, follow, overview_for},
-    runtime,
-};
+use crate::flags::RunFlags;
+use crate::flags::remote::Remote;
+use crate::flags::settings::CLUSTER;
+use crate::flags::settings::ClusterSettings;
 use crate::{
-    arguments::{StoreLocation, Submit},
     exit::Exit,
+    flags::StoreLocation,
     output::{self, progress::Display},
-    prediction::measuring::Place,
-    request::Request,
+    session::{
+        follow::{fetch_replays, follow, overview_for},
+        measuring::MeasureOn,
+        request::Request,
+        runtime,
+        upload::upload,
+    },
     signals::interruption,
-    upload::upload,
 };
 
-pub fn submit(Submit { run, remote: remote_flags, cluster, detach, idempotency_key }: Submit) -> Result<Exit> {
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    pub run: RunFlags,
+
+    #[command(flatten)]
+    pub cluster: ClusterSettings,
+
+    /// Print the job's number, and do not wait for it. `flakesift watch` gives its report
+    #[arg(long, help_heading = CLUSTER)]
+    pub detach: bool,
+
+    /// A repeat with the same key, files and settings follows the first job instead of starting another
+    #[arg(long, value_name = "KEY", help_heading = CLUSTER)]
+    pub idempotency_key: Option<String>,
+
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+pub fn submit(Arguments { run, remote: remote_flags, cluster, detach, idempotency_key }: Arguments) -> Result<Exit> {
     let location = StoreLocation::from(remote_flags.clone());
     let request = Request::new(&run.dir, &run.settings)?;
     let Request { project, settings } = &request;
     if run.settings.slots.is_some() {
         output::remark("-j has no effect here: a job gets its share of the workers' slots.");
     }
-    let mut delivery = run.delivery(&request)?;
+    let mut job_output = run.job_output(&request)?;
     let remote = remote_flags.clone().or(settings.remote());
     let cluster = settings.cluster().overridden_by(cluster);
     let mut job = match run.resume {
@@ -32,8 +57,8 @@ pub fn submit(Submit { run, remote: remote_flags, cluster, detach, idempotency_k
     };
     if let Ok(spec) = &mut job {
         cluster.apply(spec);
-        let place = Place::Cluster { remote: &remote, cluster: &cluster, key: idempotency_key.as_deref() };
-        delivery.prediction = run.guidance.steer(spec, &request, place)?;
+        let place = MeasureOn::Cluster { remote: &remote, cluster: &cluster, key: idempotency_key.as_deref() };
+        job_output.prediction = run.model_flags.steer(spec, &request, place)?;
     }
     runtime()?.block_on(async {
         let mut interrupted = std::pin::pin!(interruption()?);
@@ -53,7 +78,7 @@ pub fn submit(Submit { run, remote: remote_flags, cluster, detach, idempotency_k
             () = &mut interrupted => return Ok(Exit::Interrupted),
         };
         if detach {
-            if delivery.has_files() {
+            if job_output.has_files() {
                 output::remark("A detached job writes no report here. Give those flags to `flakesift watch`.");
             }
             output::say(&format!("To follow it: {}", location.command("watch", [&*id])));
@@ -63,6 +88,6 @@ pub fn submit(Submit { run, remote: remote_flags, cluster, detach, idempotency_k
         let report = follow(&client, &id, Display::remote(), interrupted).await?;
         fetch_replays(&client, &report, project).await;
         let resume = location.resume_command("submit", &run.dir, &id);
-        delivery.deliver(report, overview_for(&delivery, &client, &id).await?, Some(&resume))
+        job_output.deliver(report, overview_for(&job_output, &client, &id).await?, Some(&resume))
     })
 }

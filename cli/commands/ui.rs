@@ -10,8 +10,13 @@ use flakesift_coordinator::{
     store::Store,
 };
 
-use super::coordinator::{address, listen};
-use crate::{embedded::program_name, exit::Exit, output, signals::interruption, venue::store_path};
+use crate::{
+    exit::Exit,
+    flags::values::address,
+    output,
+    session::{backend::store_path, embedded::program_name, listen},
+    signals::interruption,
+};
 
 const USUAL_PORT: u16 = 7434;
 

@@ -7,15 +7,16 @@ use bytesize::ByteSize;
 use clap::Args;
 use flakesift_worker::{Options, Stop, Workspaces};
 
-use super::runtime;
 use crate::{
-    arguments::Logs,
-    embedded::host_name,
     exit::Exit,
-    remote::Remote,
-    settings::slots_or_cores,
+    flags::{
+        Logs,
+        remote::Remote,
+        settings::slots_or_cores,
+        values::{Label, Span},
+    },
+    session::{embedded::host_name, runtime},
     signals::interruption,
-    values::{Label, Span},
 };
 
 #[derive(Args)]

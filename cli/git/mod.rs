@@ -23,6 +23,7 @@ const LONGEST_BRANCH: usize = 253;
 /// A finding on one of these, up to the base of a change, is known.
 const BASE_COMMITS: &str = "--max-count=2000";
 
+/// The git repository that a project is in, which is read by running `git`.
 #[derive(Clone)]
 pub struct Repository {
     top: PathBuf,
@@ -128,8 +129,8 @@ impl Repository {
         diff.wait()?;
         let untracked = output_of(untracked(&self.top).args(SOURCE_ENDINGS.map(|ending| format!("*.{ending}"))))?;
         for file in untracked.split_terminator('\0') {
-            let stamp = self.top.join(file).metadata().map(|found| (found.len(), found.modified().ok()));
-            hash.update(format!("{file} {:?}", stamp.ok()));
+            let provenance_flags = self.top.join(file).metadata().map(|found| (found.len(), found.modified().ok()));
+            hash.update(format!("{file} {:?}", provenance_flags.ok()));
             is_changed = true;
         }
         Ok(if is_changed { hex::encode(&hash.finalize()[..6]) } else { String::new() })

@@ -1,4 +1,6 @@
-//! Reads users' files, in the encodings that editors, shells and spreadsheets save them in.
+//! Reads users' files: orders, reports, traces and plain text.
+//!
+//! A path goes in, and parsed values or an error that names the file come out. Nothing here writes.
 
 pub mod order;
 pub mod reports;
@@ -11,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use flakesift_reports::text;
+use flakesift_reports::text::Text;
 
 /// For files that are read whole.
 const MOST_BYTES: u64 = 256 << 20;
@@ -21,14 +23,17 @@ pub fn open_bytes(path: &Path) -> io::Result<Box<dyn Read + Send>> {
     Ok(if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
 }
 
-/// Without a byte-order mark, and with UTF-16 turned into UTF-8. Other bytes are left for [`text::decode`].
-pub fn open(path: &Path) -> Result<impl Read + use<>> {
-    open_bytes(path).and_then(text::unicode).with_context(|| format!("cannot read {}", path.display()))
+pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
+    open_bytes(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-pub fn read_text(path: &Path) -> Result<String> {
+fn open_text(path: &Path) -> Result<Text<Box<dyn Read + Send>>> {
     let is_small = path.metadata().map_or(0, |found| found.len()) <= MOST_BYTES;
     ensure!(is_small, "{} is larger than the limit of {} MiB", path.display(), MOST_BYTES >> 20);
-    let text = open_bytes(path).and_then(|source| text::read_whole(source, MOST_BYTES));
-    text.with_context(|| format!("cannot read {}", path.display()))
+    open(path).map(Text::new)
+}
+
+/// For a file of settings or names, in which a stray byte is an error.
+pub fn read_text(path: &Path) -> Result<String> {
+    open_text(path)?.whole_and_exact(MOST_BYTES).with_context(|| format!("cannot read {}", path.display()))
 }

@@ -1,17 +1,16 @@
 //! The file of `--order`: a list of ids, or a JUnit XML report.
 
-use std::path::Path;
+use std::{io::Read, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use flakesift_core::suite::MAX_TESTS;
-use flakesift_reports::{Case, junit};
+use flakesift_reports::{Case, junit, text::Text};
 
 /// What `pytest -v` prints beside an id.
 const RESULTS: [&str; 6] = ["PASSED", "FAILED", "ERROR", "SKIPPED", "XFAIL", "XPASS"];
 
 pub fn read(path: &Path) -> Result<Vec<String>> {
-    let text = super::read_text(path)?;
-    let names = if text.trim_start().starts_with('<') { junit_names(&text) } else { Ok(listed_ids(&text)) };
+    let names = names_in(super::open_text(path)?);
     let names = names.with_context(|| format!("cannot read the order in {}", path.display()))?;
     ensure!(
         !names.is_empty(),
@@ -38,9 +37,12 @@ fn listed_ids(text: &str) -> Vec<String> {
     text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).map(without_result).collect()
 }
 
-/// `classname.name` for each test case, in the order of the file.
-fn junit_names(text: &str) -> Result<Vec<String>> {
-    Ok(junit::parse(text)?.0.iter().map(Case::dotted_name).collect())
+/// A report gives `classname.name` for each test case, in the order of the file.
+fn names_in(mut text: Text<impl Read>) -> Result<Vec<String>> {
+    Ok(match text.is_xml()? {
+        true => junit::parse(text)?.0.iter().map(Case::dotted_name).collect(),
+        false => listed_ids(&text.whole_and_exact(super::MOST_BYTES)?),
+    })
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use flakesift_client::Client;
 use flakesift_proto::v1;
-use flakesift_reports::{junit, text, trace};
+use flakesift_reports::{junit, text::Text, trace};
 
 use super::reports::Reports;
 
@@ -33,7 +33,7 @@ fn tail(path: &Path) -> Vec<std::ffi::OsString> {
 /// Nothing unless it is Playwright's, so that no other report is read twice.
 fn attachments(report: &Path) -> Option<Vec<(PathBuf, String)>> {
     let mut start = Vec::new();
-    text::unicode(File::open(report).ok()?).ok()?.take(1000).read_to_end(&mut start).ok()?;
+    Text::new(File::open(report).ok()?).take(1000).read_to_end(&mut start).ok()?;
     let tests = String::from_utf8_lossy(&start)
         .contains("<testsuites id=")
         .then(|| junit::read(File::open(report).ok()?).ok())??

@@ -1,4 +1,6 @@
 //! What the commands print. Reports go to standard output, and everything else to standard error.
+//!
+//! Reports and answers go in, and text comes out. Nothing here starts a job or decides an exit status.
 
 pub mod explanation;
 pub mod files;

@@ -2,11 +2,13 @@
 
 use std::{error::Error, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::Instant;
 use tonic::{Code, Status};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+/// The jitter adds up to as much again.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Whether the connection failed or the coordinator is stopping, rather than the coordinator refusing the call.
 pub fn is_transient(status: &Status) -> bool {
@@ -15,14 +17,16 @@ pub fn is_transient(status: &Status) -> bool {
 
 /// Pauses that grow, and differ from those of other clients that lost the same coordinator.
 pub struct Backoff {
-    pause: Duration,
+    pauses: ExponentialBackoff,
     patience: Duration,
     first_failure: Option<Instant>,
 }
 
 impl Backoff {
+    /// The `patience` counts from the first failure, and includes the time that failed attempts take.
     pub fn within(patience: Duration) -> Self {
-        Self { pause: FIRST_PAUSE, patience, first_failure: None }
+        let pauses = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE);
+        Self { pauses: pauses.with_jitter().without_max_times().build(), patience, first_failure: None }
     }
 
     pub fn endless() -> Self {
@@ -32,10 +36,8 @@ impl Backoff {
     /// Pauses, unless the patience has run out. Says whether it did.
     pub async fn wait(&mut self) -> bool {
         let is_patient = self.first_failure.get_or_insert_with(Instant::now).elapsed() < self.patience;
-        if is_patient {
-            tokio::time::sleep(self.pause.mul_f64(rand::random_range(0.5..1.0))).await;
-            self.pause = LONGEST_PAUSE.min(self.pause * 2);
-        }
-        is_patient
+        let Some(pause) = self.pauses.next().filter(|_| is_patient) else { return false };
+        tokio::time::sleep(pause).await;
+        true
     }
 }

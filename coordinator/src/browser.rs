@@ -9,38 +9,38 @@ use std::{
 };
 
 use flakesift_core::{
-    locators::{MOST_FAILING, Snapshot, TestSnapshots},
-    run::{RunResult, RunSpec, Twist},
+    browser::{MOST_FAILING, Snapshot, TestSnapshots},
+    run::{RunResult, RunSpec, Variation},
     suite::{Suite, TestIx},
 };
 
 use crate::{
-    Error,
-    evidence::Evidence,
+    error::Error,
     history::{provenance_of, standings},
     store::Store,
+    stored_job::StoredJob,
 };
 
-/// Of a test's runs that pass with a twist, so many of each kind keep their pages.
+/// Of a test's runs that pass under a variation, so many of each kind keep their pages.
 const MOST_PASSING: usize = 3;
 
 #[derive(Default)]
-pub struct Keeper {
+pub struct BrowserRecorder {
     has_recalled_flags: bool,
     recalled: HashSet<TestIx>,
-    /// By test, twist, and whether it failed: the runs so far.
-    counts: HashMap<(TestIx, Option<Twist>, bool), usize>,
+    /// It counts the runs so far by test, variation and whether the test failed.
+    counts: HashMap<(TestIx, Option<Variation>, bool), usize>,
 }
 
 fn has_failed(snapshots: &[Snapshot]) -> bool {
     snapshots.iter().any(|snapshot| snapshot.error.is_some())
 }
 
-impl Keeper {
+impl BrowserRecorder {
     pub fn take(
         &mut self,
         store: &Store,
-        job: &Evidence,
+        job: &StoredJob,
         suite: &Suite,
         spec: &RunSpec,
         result: &mut RunResult,
@@ -52,8 +52,9 @@ impl Keeper {
         if !suite.abilities().takes_snapshots {
             return Ok(());
         }
-        let is_stable =
-            |own: &&TestSnapshots| !has_failed(&own.snapshots) && !matches!(spec.twist, Some(Twist::Repaired(_)));
+        let is_stable = |own: &&TestSnapshots| {
+            !has_failed(&own.snapshots) && !matches!(spec.variation, Some(Variation::Repaired(_)))
+        };
         let stable: Vec<_> =
             result.snapshots.iter().filter(is_stable).map(|own| (own.test.index(), own.snapshots.clone())).collect();
         self.trim(spec, result);
@@ -62,7 +63,7 @@ impl Keeper {
         if !stable.is_empty() || (is_ordinary_job && !self.has_recalled_flags) {
             store.keep_stable(&provenance, suite, stable)?;
         }
-        if spec.twist.is_none() && is_ordinary_job {
+        if spec.variation.is_none() && is_ordinary_job {
             self.recall(store, &provenance.project, suite, result)?;
         }
         for (path, zip) in
@@ -76,9 +77,9 @@ impl Keeper {
     }
 
     fn trim(&mut self, spec: &RunSpec, result: &mut RunResult) {
-        result.snapshots.retain(|own| spec.twist.is_some() || has_failed(&own.snapshots));
+        result.snapshots.retain(|own| spec.variation.is_some() || has_failed(&own.snapshots));
         for TestSnapshots { test, snapshots, .. } in &mut result.snapshots {
-            let count = self.counts.entry((*test, spec.twist.clone(), has_failed(snapshots))).or_default();
+            let count = self.counts.entry((*test, spec.variation.clone(), has_failed(snapshots))).or_default();
             *count += 1;
             if *count > if has_failed(snapshots) { MOST_FAILING } else { MOST_PASSING } {
                 snapshots.iter_mut().for_each(|snapshot| snapshot.page = Default::default());
@@ -98,9 +99,12 @@ impl Keeper {
             if self.recalled.contains(&test) {
                 continue;
             }
-            let album = store.album(project, suite.id(test))?;
-            let snapshots =
-                if is_flagged { album.0.into_iter().map(|(_, snapshot)| snapshot).collect() } else { album.stable() };
+            let snapshot_history = store.snapshot_history(project, suite.id(test))?;
+            let snapshots = if is_flagged {
+                snapshot_history.0.into_iter().map(|(_, snapshot)| snapshot).collect()
+            } else {
+                snapshot_history.stable()
+            };
             if !snapshots.is_empty() {
                 self.recalled.insert(test);
                 result.snapshots.push(TestSnapshots { test, is_recalled: true, snapshots });

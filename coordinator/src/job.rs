@@ -2,12 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use flakesift_core::{
-    cluster::Allotment,
-    plan::{Finding, Planner},
-    report::Report,
-    run::RunRecord,
-};
+use flakesift_core::{report::Report, run::RunRecord};
+use flakesift_planner::{JobEvent, Planner, scheduler::SlotShare};
 use flakesift_proto::{
     encode_state,
     v1::{self, finding::Kind},
@@ -15,45 +11,46 @@ use flakesift_proto::{
 use tokio::sync::watch;
 
 use crate::{
-    browser::Keeper,
-    evidence::Evidence,
+    browser::BrowserRecorder,
     secrets::SecretValues,
     store::{Claim, Store},
+    stored_job::StoredJob,
 };
 
 /// Working out a job's progress takes a pass over its tests, and may take this share of the time.
 const PROGRESS_SHARE: u32 = 50;
 
 /// What a watcher sees of a job.
-pub struct View {
+pub struct JobUpdate {
     pub job: v1::Job,
     /// Only ever appended to, and a function of the stored runs. So a place in it outlasts a restart.
     pub findings: Vec<v1::Finding>,
 }
 
+/// A running job. It holds the store's claim on its id, so no other process runs it too.
 pub struct Job {
-    pub evidence: Evidence,
+    pub stored: StoredJob,
     /// Only workers get these.
     pub secrets: SecretValues,
-    pub keeper: Keeper,
+    pub recorder: BrowserRecorder,
     pub unsaved: Vec<RunRecord>,
     /// Whether a run has been counted since the job was started or resumed.
     pub has_run: bool,
     /// Why some of its runs could not be stored.
     pub store_failure: Option<String>,
-    pub view: watch::Sender<View>,
+    pub view: watch::Sender<JobUpdate>,
     progress_due: Instant,
     /// Keeps other processes from resuming it.
     _claim: Claim,
 }
 
 impl Job {
-    pub fn new(evidence: Evidence, secrets: SecretValues, job: v1::Job, claim: Claim) -> Self {
-        let view = watch::Sender::new(View { job, findings: Vec::new() });
+    pub fn new(stored: StoredJob, secrets: SecretValues, job: v1::Job, claim: Claim) -> Self {
+        let view = watch::Sender::new(JobUpdate { job, findings: Vec::new() });
         Self {
-            evidence,
+            stored,
             secrets,
-            keeper: Keeper::default(),
+            recorder: BrowserRecorder::default(),
             unsaved: Vec::new(),
             has_run: false,
             store_failure: None,
@@ -68,31 +65,31 @@ impl Job {
     }
 
     /// Its runs must be stored first.
-    pub fn publish(&mut self, store: &Store, mut planner: Option<&mut Planner>, allotment: Allotment) {
+    pub fn publish(&mut self, store: &Store, mut planner: Option<&mut Planner>, slot_share: SlotShare) {
         let findings = planner.as_deref_mut().map(|planner| self.findings(store, planner)).unwrap_or_default();
         let began = Instant::now();
         if findings.is_empty() && began < self.progress_due {
             return;
         }
-        let progress = Some(self.evidence.progress(planner, allotment));
+        let progress = Some(self.stored.progress(planner, slot_share));
         self.progress_due = began + (began.elapsed() * PROGRESS_SHARE).min(Duration::from_secs(10));
         self.view.send_if_modified(|view| {
-            let has_news = !findings.is_empty() || view.job.progress != progress;
+            let has_events = !findings.is_empty() || view.job.progress != progress;
             view.job.progress = progress;
             view.findings.extend(findings);
-            has_news
+            has_events
         });
     }
 
     fn findings(&self, store: &Store, planner: &mut Planner) -> Vec<v1::Finding> {
-        let kinds = planner.take_findings().into_iter().map(|finding| match finding {
-            Finding::Concluded(test) => {
-                Kind::Concluded(Box::new(self.evidence.test_report(store, planner, test).into()))
+        let kinds = planner.take_events().into_iter().map(|finding| match finding {
+            JobEvent::Concluded(test) => {
+                Kind::Concluded(Box::new(self.stored.test_report(store, planner, test).write_replays().into()))
             }
-            Finding::Suspected { test, context } => {
+            JobEvent::Suspected { test, context } => {
                 Kind::Lead(v1::Lead { test: planner.suite().id(test).to_owned(), context })
             }
-            Finding::Note(note) => Kind::Note(note),
+            JobEvent::Note(note) => Kind::Note(note),
         });
         kinds.map(|kind| v1::Finding { kind: Some(kind) }).collect()
     }

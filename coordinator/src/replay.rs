@@ -1,6 +1,10 @@
 //! A replay file: one run, by the names of its tests, for findings that a runner's own command cannot show.
 
-use std::{collections::BTreeMap, fs, io, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 use flakesift_core::{
     provocation::Provocation,
@@ -139,5 +143,23 @@ impl Replay {
     pub(crate) fn write(&self, path: &Path) -> io::Result<()> {
         path.parent().map(fs::create_dir_all).transpose()?;
         fs::write(path, serde_json::to_string_pretty(self)? + "\n")
+    }
+}
+
+/// A report, or a part of one, and the replay files that its commands read, which have yet to be written.
+#[must_use]
+pub struct WithReplays<T> {
+    pub value: T,
+    pub replays: Vec<(PathBuf, Replay)>,
+}
+
+impl<T> WithReplays<T> {
+    pub fn write_replays(self) -> T {
+        for (path, replay) in self.replays {
+            if let Err(error) = replay.write(&path) {
+                tracing::warn!(path = %path.display(), %error, "cannot write a replay file");
+            }
+        }
+        self.value
     }
 }

@@ -6,10 +6,17 @@ use flakesift_core::secrets::{Secrets, is_secret};
 use flakesift_proto::v1::JobSpec;
 use sha2::{Digest, Sha256};
 
-use crate::{Error, invalid};
-
 /// The values of a job's secrets, by name.
 pub type SecretValues = BTreeMap<String, String>;
+
+/// Why a job cannot go on with the variable of this name.
+#[derive(Debug, thiserror::Error)]
+pub enum Unusable {
+    #[error("{0} has another value than the job began with. Set it to that value, or start a new job")]
+    Different(String),
+    #[error("the job had --env {0}, whose value is not stored. Set {0} here, or give --env {0}=VALUE again")]
+    Missing(String),
+}
 
 fn digest(salt: &str, value: &str) -> String {
     format!("{salt}:{}", hex::encode(Sha256::new().chain_update(salt).chain_update(value).finalize()))
@@ -32,15 +39,11 @@ pub fn take_from(spec: &mut JobSpec) -> SecretValues {
 }
 
 /// Gives those of the `offered` values that `spec` needs, if they are the ones that it was submitted with.
-pub fn select_for(spec: &JobSpec, mut offered: SecretValues) -> Result<SecretValues, Error> {
+pub fn select_for(spec: &JobSpec, mut offered: SecretValues) -> Result<SecretValues, Unusable> {
     let select = |(name, digest): (&String, &String)| match offered.remove_entry(name) {
         Some((name, value)) if matches(digest, &value) => Ok((name, value)),
-        Some(_) => Err(invalid(format!(
-            "{name} has another value than the job began with. Set it to that value, or start a new job"
-        ))),
-        None => Err(invalid(format!(
-            "the job had --env {name}, whose value is not stored. Set {name} here, or give --env {name}=VALUE again"
-        ))),
+        Some(_) => Err(Unusable::Different(name.clone())),
+        None => Err(Unusable::Missing(name.clone())),
     };
     spec.execution.iter().flat_map(|execution| &execution.secret_digests).map(select).collect()
 }

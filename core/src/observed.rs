@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    evidence::{BASE_ODDS, ln_bayes_factor},
+    comparison::{BASE_ODDS, ln_bayes_factor},
     outcome::{Failure, Mode, PerMode, Side, Status, Tally},
     policy::Policy,
     report::{
@@ -64,7 +64,7 @@ struct Turn {
 }
 
 #[derive(Default)]
-struct Seen {
+struct ObservedTest {
     id: String,
     tallies: PerMode<Tally>,
     trailing_failures: u32,
@@ -76,7 +76,7 @@ struct Seen {
 
 #[derive(Default)]
 pub struct Matrix {
-    tests: Vec<Seen>,
+    tests: Vec<ObservedTest>,
     test_numbers: HashMap<String, TestNumber>,
     run_numbers: PerMode<HashMap<String, u32>>,
     ordered_runs: u32,
@@ -103,7 +103,7 @@ impl Matrix {
         self.keep(id)?;
         let number = TestNumber(self.tests.len() as u32);
         self.test_numbers.insert(id.to_owned(), number);
-        self.tests.push(Seen { id: id.to_owned(), ..Seen::default() });
+        self.tests.push(ObservedTest { id: id.to_owned(), ..ObservedTest::default() });
         Ok(number)
     }
 
@@ -199,7 +199,7 @@ impl Matrix {
         }
     }
 
-    fn judge(&self, seen: &Seen, policy: &Policy, needed: u32, odds: f64) -> TestReport {
+    fn judge(&self, seen: &ObservedTest, policy: &Policy, needed: u32, odds: f64) -> TestReport {
         let scored = seen.scored();
         let everywhere = scored + seen.tallies[Mode::Probe];
         let (verdict, code, message) = if everywhere.is_mixed() {
@@ -243,7 +243,7 @@ impl Matrix {
         report
     }
 
-    fn look_for_order(&self, seen: &Seen, odds: f64, report: &mut TestReport) {
+    fn look_for_order(&self, seen: &ObservedTest, odds: f64, report: &mut TestReport) {
         let [original, shuffled, alone] = Mode::SCORED.map(|mode| seen.tallies[mode]);
         let by_mode = [
             (("in shuffled orders", shuffled), ("in the original order", original)),
@@ -281,7 +281,7 @@ impl Matrix {
     }
 
     /// The tests whose coming before `seen` goes with its outcome, strongest first.
-    fn suspects<'a>(&'a self, seen: &Seen, odds: f64) -> Vec<(&'a str, Experiment)> {
+    fn suspects<'a>(&'a self, seen: &ObservedTest, odds: f64) -> Vec<(&'a str, Experiment)> {
         let all: Tally = seen.turns.iter().map(|&(run, place)| self.turns[run][place].side).collect();
         let odds = odds * self.tests.len() as f64;
         let rest = |after: Tally| Tally { passed: all.passed - after.passed, failed: all.failed - after.failed };
@@ -302,7 +302,7 @@ impl Matrix {
                 .entry((after.passed, after.failed))
                 .or_insert_with(|| ln_bayes_factor(after, rest(after)) >= odds.ln())
         };
-        let split = |(other, after): (&'a Seen, Tally)| {
+        let split = |(other, after): (&'a ObservedTest, Tally)| {
             (
                 other.id.as_str(),
                 experiment((&format!("after {}", other.id), after), ("not after it", rest(after)), odds),
@@ -315,7 +315,7 @@ impl Matrix {
     }
 }
 
-impl Seen {
+impl ObservedTest {
     fn scored(&self) -> Tally {
         Mode::SCORED.iter().map(|&mode| self.tallies[mode]).sum()
     }

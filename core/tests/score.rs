@@ -1,6 +1,6 @@
 use flakesift_core::{
     BayesianDetector, FlakinessScore,
-    evidence::{BASE_ODDS, Comparison, MAX_PAIRS, Standing},
+    comparison::{BASE_ODDS, Comparison, MAX_PAIRS, Significance},
     outcome::{Side, Status, Tally},
     score::Prior,
 };
@@ -89,10 +89,10 @@ fn chance_of_showing(treatment_rate: f64, control_rate: f64) -> f64 {
                         control: tally(control),
                         ..Comparison::new(Side::Fail, BASE_ODDS)
                     };
-                    match comparison.standing() {
-                        Standing::Shown => shown += chance * first * second,
-                        Standing::Open => *open.entry((treated, control)).or_default() += chance * first * second,
-                        Standing::Futile => {}
+                    match comparison.significance() {
+                        Significance::Shown => shown += chance * first * second,
+                        Significance::Open => *open.entry((treated, control)).or_default() += chance * first * second,
+                        Significance::Futile => {}
                     }
                 }
             }

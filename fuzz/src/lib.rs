@@ -8,17 +8,16 @@ use std::{
 };
 
 use flakesift_core::{
-    history::signature::Signature,
-    locators::{
-        album::Album,
-        failure::{awaited, recognise},
-    },
+    browser::failure::{awaited, recognise},
+    locators::snapshot_history::SnapshotHistory,
+    names,
     outcome::Failure,
     policy::Policy,
     report::Verdict,
+    signature::Signature,
 };
 use flakesift_proto::v1::{Snapshot, SnapshotEntry, snapshot_entry::Content};
-use flakesift_reports::{identity, tap::Tap};
+use flakesift_reports::tap::Tap;
 use flakesift_snapshot::{Limits, Manifest, digest_of};
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
@@ -43,7 +42,7 @@ pub fn events(input: &[u8]) {
 }
 
 pub fn junit(input: &[u8]) {
-    flakesift_reports::junit::parse(&String::from_utf8_lossy(input)).ok();
+    flakesift_reports::junit::parse(flakesift_reports::text::Text::new(input)).ok();
     let Ok(report) = flakesift_reports::junit::read(input) else { return };
     let mut ids = HashSet::new();
     for test in &report.tests {
@@ -52,9 +51,8 @@ pub fn junit(input: &[u8]) {
         assert!(test.part_of.is_none_or(|whole| whole < report.tests.len()));
     }
     let ids: Vec<&str> = report.tests.iter().map(|test| &*test.id).collect();
-    let reported: Vec<_> =
-        report.tests.iter().map(|test| identity::Reported { id: &test.id, file: &test.file }).collect();
-    let pairs = identity::pairs(&ids, &reported);
+    let reported: Vec<_> = report.tests.iter().map(|test| names::Reported { id: &test.id, file: &test.file }).collect();
+    let pairs = names::pairs(&ids, &reported);
     assert_eq!(pairs.iter().map(|(id, _)| id).collect::<HashSet<_>>().len(), pairs.len());
 }
 
@@ -131,7 +129,7 @@ fn stays_inside(path: &str, links: &HashMap<String, String>) -> bool {
 /// line between those. They are zipped here, since no mutation of a zip file gets past its checksums.
 pub fn trace(input: &[u8]) {
     flakesift_reports::trace::read(Cursor::new(input)).ok();
-    let mut album = Album::default();
+    let mut snapshot_history = SnapshotHistory::default();
     for (time, run) in (0..).zip(String::from_utf8_lossy(input).split('\u{c}')) {
         let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
         for (name, events) in ["0.trace", "test.trace", "0.stacks"].into_iter().zip(run.split("\n\n")) {
@@ -143,9 +141,9 @@ pub fn trace(input: &[u8]) {
         for snapshot in &trace.snapshots {
             assert!(snapshot.targets.iter().all(|&target| (target as usize) < snapshot.page.elements().len()));
         }
-        album.add(time, trace.snapshots);
+        snapshot_history.add(time, trace.snapshots);
     }
-    album.diagnose();
+    snapshot_history.diagnose();
 }
 
 #[test]

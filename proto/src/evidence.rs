@@ -2,7 +2,7 @@
 
 use flakesift_core::{
     outcome::Tally,
-    report::{Arm, Change, FailureCount, How, Leak, Reproduce, Sensitivity, StateKind},
+    report::{Arm, Change, FailureCount, Leak, Reproduce, Sensitivity, StateChangeKind, StateKind},
 };
 
 use crate::{
@@ -83,7 +83,11 @@ impl From<Change> for v1::StateChange {
 
 impl From<v1::StateChange> for Change {
     fn from(v1::StateChange { kind, name, how }: v1::StateChange) -> Self {
-        Self { kind: meaning(kind).unwrap_or(StateKind::Other), name, how: meaning(how).unwrap_or(How::Changed) }
+        Self {
+            kind: meaning(kind).unwrap_or(StateKind::Other),
+            name,
+            how: meaning(how).unwrap_or(StateChangeKind::Changed),
+        }
     }
 }
 

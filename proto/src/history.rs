@@ -6,7 +6,7 @@ use flakesift_core::{
         changes::{self, Change, ChangeKind},
         fisher::Method,
         stability::{Criteria, Grade, Pattern, Stability},
-        sweep::{Dependence, Totals, Variety},
+        sweep::{Dependence, Totals, Variability},
         timeline::Revision,
         triage::{Judgement, Triage},
     },
@@ -79,10 +79,10 @@ impl v1::CommitResults {
         let [outcome, r#type, signature, message] = Level::ALL.map(|level| commit.results(level).len() as u32);
         let [ordinary, shuffled, isolated, probe] = [Mode::Original, Mode::Shuffled, Mode::Isolated, Mode::Probe]
             .map(|mode| Some(commit.tally_in(mode).into()));
-        let found = history.findings.iter().rfind(|(occasion, _)| occasion.place == commit.place());
+        let found = history.findings.iter().rfind(|(run_info, _)| run_info.rank == commit.rank());
         Self {
             revision: Some(commit.revision().into()),
-            unix_millis: commit.entries().iter().map(|entry| entry.occasion.unix_millis).max().unwrap_or(0),
+            unix_millis: commit.entries().iter().map(|entry| entry.run_info.unix_millis).max().unwrap_or(0),
             ordinary,
             skipped: commit.entries().iter().filter(|entry| entry.status == Status::Skipped).count() as u32,
             distinct: Some(v1::DistinctResults { outcome, r#type, signature, message }),
@@ -213,20 +213,23 @@ impl v1::SweptTest {
     /// Nothing for a test without an ordinary pass or failure.
     pub fn of(history: &History, among: &Totals, seed: u64) -> Option<Self> {
         let commits = Some(history.tested_commits()).filter(|commits| !commits.is_empty())?;
-        let (variety, dependence) = (Variety::of(&commits, Level::Outcome), Dependence::of(&commits, among, seed));
+        let (variability, dependence) =
+            (Variability::of(&commits, Level::Outcome), Dependence::of(&commits, among, seed));
         let method = match dependence.method {
             Method::Exact => v1::PValueMethod::Exact,
             Method::Bound => v1::PValueMethod::Bound,
             Method::MonteCarlo => v1::PValueMethod::MonteCarlo,
         };
-        let shown =
-            latest(&commits, if variety.is_flaky || variety.fails_consistently { MOST_SWEPT_COMMITS } else { 0 });
+        let shown = latest(
+            &commits,
+            if variability.is_flaky || variability.fails_consistently { MOST_SWEPT_COMMITS } else { 0 },
+        );
         Some(Self {
             id: history.id.clone(),
             total_commits: commits.len() as u32,
-            flaky: variety.is_flaky,
-            fails_consistently: variety.fails_consistently,
-            distinct_histories: Variety::of(&commits, Level::Message).histories.to_string(),
+            flaky: variability.is_flaky,
+            fails_consistently: variability.fails_consistently,
+            distinct_histories: Variability::of(&commits, Level::Message).histories.to_string(),
             p_value: dependence.p_value,
             p_value_method: method.into(),
             corrected_p_value: dependence.corrected_p_value,
@@ -264,15 +267,15 @@ impl v1::TriagedFailure {
 }
 
 impl v1::RecordedResult {
-    pub fn of(test: &str, Entry { occasion, status, fault, count }: &Entry) -> Self {
+    pub fn of(test: &str, Entry { run_info, status, fault, count }: &Entry) -> Self {
         let raw = fault.as_ref().map(|fault| fault.raw.clone()).unwrap_or_default();
         Self {
             test: test.to_owned(),
-            revision: Some((&*occasion.revision).into()),
-            unix_millis: occasion.unix_millis,
-            job: if let Source::Job(job) = occasion.source { job.to_string() } else { String::new() },
-            mode: encode_mode(occasion.mode),
-            worker: occasion.worker.clone(),
+            revision: Some((&*run_info.revision).into()),
+            unix_millis: run_info.unix_millis,
+            job: if let Source::Job(job) = run_info.source { job.to_string() } else { String::new() },
+            mode: encode_mode(run_info.mode),
+            worker: run_info.worker.clone(),
             status: encode_status(*status),
             r#type: raw.error_type,
             message: raw.message,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flakesift_core::locators::{
+use flakesift_core::browser::{
     Line, MOST_SNAPSHOTS, Replacement, Snapshot,
     page::{Element, Page},
 };

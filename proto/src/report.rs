@@ -1,14 +1,18 @@
+//! Converts the report to its messages and back. `build.rs` writes the copying of the fields that both have alike.
+
 use flakesift_core::{
     outcome::Tally,
     report::{
-        Arm, Basis, Cause, Cost, DeeperJob, Excuse, ExcuseCode, Experiment, JobState, Kind, Orders, Outcomes,
-        PolicySummary, Report, SCHEMA, Score, StopCode, Stopped, TestReport, UpperByMode, Verdict,
+        Basis, Cause, Cost, DeeperJob, Excuse, ExcuseCode, Experiment, JobState, Kind, Orders, Outcomes, PolicySummary,
+        Report, SCHEMA, Score, StopCode, Stopped, TestReport, UpperByMode, Verdict,
     },
     score::Prior,
 };
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{InvalidMessage, paired_enums, v1};
+
+include!(concat!(env!("OUT_DIR"), "/mirrored.rs"));
 
 paired_enums!(encode_state, decode_state, "state", JobState, v1::JobState, {
     Running => Running, Finished => Finished, Interrupted => Interrupted, Failed => Failed,
@@ -39,11 +43,6 @@ pub fn decode_cause(word: String) -> Option<Cause> {
 
 impl From<&Report> for v1::Summary {
     fn from(Report { seed, policy, errors, notes, cost, .. }: &Report) -> Self {
-        let deeper = |&DeeperJob { confidence, passes_needed, wall_seconds }| v1::DeeperJob {
-            confidence,
-            passes_needed,
-            wall_seconds,
-        };
         Self {
             seed: seed.as_ref().and_then(|seed| seed.parse().ok()),
             confidence: policy.confidence,
@@ -55,17 +54,7 @@ impl From<&Report> for v1::Summary {
             budget_seconds: policy.budget_seconds,
             errors: errors.clone(),
             notes: notes.clone(),
-            cost: Some(v1::Cost {
-                runs: cost.runs,
-                test_executions: cost.test_executions,
-                wall_seconds: cost.wall_seconds,
-                rounds: cost.rounds,
-                runs_by_mode: cost.runs_by_mode.iter().map(|(mode, &runs)| (word(mode), runs)).collect(),
-                forked_runs: cost.forked_runs,
-                provoked_runs: cost.provoked_runs,
-                pair_coverage: cost.pair_coverage,
-                deeper: cost.deeper.as_ref().map(deeper),
-            }),
+            cost: Some(cost.clone().into()),
         }
     }
 }
@@ -75,23 +64,6 @@ impl v1::Summary {
     pub fn into_report(self, job: String, state: JobState) -> Result<Report, InvalidMessage> {
         let Self { confidence, passes_needed, rate_width, max_runs, budget_seconds, errors, notes, .. } = self;
         let prior = Prior::new(self.prior_alpha, self.prior_beta).map_err(InvalidMessage::because)?;
-        let v1::Cost {
-            runs,
-            test_executions,
-            wall_seconds,
-            rounds,
-            runs_by_mode,
-            forked_runs,
-            provoked_runs,
-            pair_coverage,
-            deeper,
-        } = self.cost.unwrap_or_default();
-        let runs_by_mode = runs_by_mode.into_iter().filter_map(|(mode, runs)| Some((meaning(mode)?, runs))).collect();
-        let deeper = deeper.map(|v1::DeeperJob { confidence, passes_needed, wall_seconds }| DeeperJob {
-            confidence,
-            passes_needed,
-            wall_seconds,
-        });
         Ok(Report {
             schema: SCHEMA,
             job,
@@ -100,78 +72,69 @@ impl v1::Summary {
             policy: PolicySummary { confidence, passes_needed, prior, rate_width, max_runs, budget_seconds },
             errors,
             notes,
-            cost: Cost {
-                runs,
-                test_executions,
-                wall_seconds,
-                rounds,
-                runs_by_mode,
-                forked_runs,
-                provoked_runs,
-                pair_coverage,
-                deeper,
-            },
+            cost: self.cost.unwrap_or_default().into(),
             tests: Vec::new(),
         })
     }
 }
 
+/// Implements both conversions, with the fields that differ for each.
+macro_rules! both_ways {
+    ($name:ident, |$own:ident| { $($to_wire:tt)* }, |$wire:ident| { $($from_wire:tt)* }) => {
+        impl From<$name> for v1::$name {
+            fn from($own: $name) -> Self {
+                mirrored!($name, $own => Self { $($to_wire)* })
+            }
+        }
+
+        impl From<v1::$name> for $name {
+            fn from($wire: v1::$name) -> Self {
+                mirrored!($name, $wire => Self { $($from_wire)* })
+            }
+        }
+    };
+}
+
+both_ways!(DeeperJob, |own| {}, |wire| {});
+both_ways!(Cost, |own| {
+    runs_by_mode: own.runs_by_mode.into_iter().map(|(mode, runs)| (word(mode), runs)).collect()
+}, |wire| {
+    runs_by_mode: wire.runs_by_mode.into_iter().filter_map(|(mode, runs)| Some((meaning(mode)?, runs))).collect()
+});
+both_ways!(Experiment, |own| {
+    treatment: Some(own.treatment.into()), control: Some(own.control.into())
+}, |wire| {
+    treatment: wire.treatment.unwrap_or_default().into(), control: wire.control.unwrap_or_default().into()
+});
+
 impl From<TestReport> for v1::TestResult {
     fn from(test: TestReport) -> Self {
-        let TestReport { id, flaky, deterministic, reproduced, imports, suspects, workers, environment, notes, .. } =
-            test;
         let Score { failure_rate, variance, lower, upper, confidence, consecutive_failures, upper_by_mode } =
             test.score;
         let mode = |Tally { passed, failed }, upper| Some(v1::ModeOutcomes { passed, failed, upper });
-        let arm = |arm: Arm| Some(arm.into());
-        let experiment = |Experiment { treatment, control, odds, odds_needed, shown }| v1::Experiment {
-            treatment: arm(treatment),
-            control: arm(control),
-            odds,
-            odds_needed,
-            shown,
-        };
         let (failing_order, passing_order) = test.orders.map(|both| (both.failing.into(), both.passing.into())).unzip();
         let (excuse_code, excuse_message) = test.excuse.map(|own| (word(own.code), own.message)).unwrap_or_default();
-        Self {
-            id,
+        mirrored!(TestResult, test => Self {
             failing_order,
             passing_order,
             excuse_code,
             excuse_message,
-            sensitive: test.sensitive,
-            nio: test.nio,
             conditions: test.conditions.into_iter().map(Into::into).collect(),
             ruled_out: test.ruled_out.into_iter().map(word).collect(),
-            leak: test.leak.map(Into::into),
-            cleaners: test.cleaners,
-            advice: test.advice,
             locators: test.locators.map(|found| (*found).into()),
-            trace: test.trace,
             verdict: encode_verdict(test.verdict),
-            flaky,
             basis: encode_basis(test.basis),
             kind: test.kind.map(encode_kind).unwrap_or_default(),
-            deterministic,
             order_effect: word(test.order_effect),
-            reproduced,
             cause: word(test.cause),
             culprits: test.culprits.into_iter().map(|tests| v1::Culprit { tests }).collect(),
-            imports,
-            suspects,
-            workers,
-            environment,
-            reproduce: test.reproduce.map(Into::into),
             original: mode(test.outcomes.original, upper_by_mode.original),
             shuffled: mode(test.outcomes.shuffled, upper_by_mode.shuffled),
             isolated: mode(test.outcomes.isolated, upper_by_mode.isolated),
             score: Some(v1::Score { failure_rate, variance, lower, upper, confidence, consecutive_failures }),
-            failures: test.failures.into_iter().map(Into::into).collect(),
-            experiments: test.experiments.into_iter().map(experiment).collect(),
             stop_code: word(test.stopped.code),
             stop_message: test.stopped.message,
-            notes,
-        }
+        })
     }
 }
 
@@ -179,23 +142,12 @@ impl TryFrom<v1::TestResult> for TestReport {
     type Error = InvalidMessage;
 
     fn try_from(wire: v1::TestResult) -> Result<Self, InvalidMessage> {
-        let v1::TestResult {
-            id, flaky, deterministic, reproduced, imports, suspects, workers, environment, notes, ..
-        } = wire;
         let modes = [wire.original, wire.shuffled, wire.isolated].map(Option::unwrap_or_default);
         let [original, shuffled, isolated] = modes.map(|mode| mode.upper);
         let upper_by_mode = UpperByMode { original, shuffled, isolated };
         let [original, shuffled, isolated] = modes.map(|mode| Tally { passed: mode.passed, failed: mode.failed });
         let v1::Score { failure_rate, variance, lower, upper, confidence, consecutive_failures } =
             wire.score.unwrap_or_default();
-        let arm = |arm: Option<v1::Arm>| arm.unwrap_or_default().into();
-        let experiment = |v1::Experiment { treatment, control, odds, odds_needed, shown }| Experiment {
-            treatment: arm(treatment),
-            control: arm(control),
-            odds,
-            odds_needed,
-            shown,
-        };
         let orders = wire.failing_order.zip(wire.passing_order).and_then(|(failing, passing)| {
             Some(Box::new(Orders { failing: failing.try_into().ok()?, passing: passing.try_into().ok()? }))
         });
@@ -203,40 +155,22 @@ impl TryFrom<v1::TestResult> for TestReport {
         let code = Some(wire.excuse_code)
             .filter(|code| !code.is_empty())
             .map(|code| meaning(code).unwrap_or(ExcuseCode::Known));
-        Ok(Self {
-            id,
+        Ok(mirrored!(TestResult, wire => Self {
             orders,
-            sensitive: wire.sensitive,
-            nio: wire.nio,
             conditions: wire.conditions.into_iter().filter_map(v1::Sensitivity::if_known).collect(),
             ruled_out: wire.ruled_out.into_iter().filter_map(meaning).collect(),
-            leak: wire.leak.map(Into::into),
-            cleaners: wire.cleaners,
-            advice: wire.advice,
             locators: wire.locators.map(|found| Box::new(found.into())),
-            trace: wire.trace,
             excuse: code.map(|code| Excuse { code, message: wire.excuse_message }),
             verdict: decode_verdict(wire.verdict)?,
-            flaky,
             basis: decode_basis(wire.basis)?,
             kind: decode_kind(wire.kind).ok(),
-            deterministic,
             order_effect: meaning(wire.order_effect),
-            reproduced,
             cause: meaning(wire.cause),
             culprits: wire.culprits.into_iter().map(|culprit| culprit.tests).collect(),
-            imports,
-            suspects,
-            workers,
-            environment,
-            reproduce: wire.reproduce.map(Into::into),
             outcomes: Outcomes { original, shuffled, isolated },
             score: Score { failure_rate, variance, lower, upper, confidence, consecutive_failures, upper_by_mode },
-            failures: wire.failures.into_iter().map(Into::into).collect(),
-            experiments: wire.experiments.into_iter().map(experiment).collect(),
             stopped: Stopped { code: meaning(wire.stop_code).unwrap_or(StopCode::Other), message: wire.stop_message },
-            notes,
-        })
+        }))
     }
 }
 

@@ -1,13 +1,13 @@
 use std::time::Duration;
 
 use flakesift_core::{
-    locators::TestSnapshots,
+    browser::TestSnapshots,
     order::{Draw, Order, Pattern},
     outcome::{Failure, Status},
     random::Seeds,
     run::{
-        Company, Exception, Incident, IncidentKind, Isolation, Launch, Load, Purpose, RunResult, RunSpec, StoppedWrite,
-        Twist,
+        Incident, IncidentKind, Isolation, Launch, Load, NonPass, Parallelism, Purpose, RunResult, RunSpec,
+        StoppedWrite, Variation,
     },
     suite::{ModuleIx, TestIx},
 };
@@ -53,7 +53,7 @@ impl From<&RunSpec> for worker::RunSpec {
             Purpose::Focus { number } => (worker::Purpose::Focus, 0, number),
             Purpose::Alone { test, serial } => (worker::Purpose::Alone, test.0, serial),
             Purpose::Experiment { test, serial } => (worker::Purpose::Experiment, test.0, serial),
-            Purpose::Hunt { serial } => (worker::Purpose::Hunt, 0, serial),
+            Purpose::Screening { serial } => (worker::Purpose::Hunt, 0, serial),
             Purpose::Check { serial } => (worker::Purpose::Check, 0, serial),
         };
         let order = match spec.order {
@@ -90,18 +90,18 @@ impl From<&RunSpec> for worker::RunSpec {
             hash_seed: spec.seeds.hash,
             generator_seed: spec.seeds.generator,
             launch: launch.into(),
-            exclusive_copies: if spec.company == Company::Any { 0 } else { spec.company.processes() },
+            exclusive_copies: if spec.parallelism == Parallelism::Any { 0 } else { spec.parallelism.processes() },
             overlay: spec.isolation.overlay,
             private_network: spec.isolation.private_network,
-            twist: spec.twist.clone().map(|twist| match twist {
-                Twist::Provoked(provocation) => run_spec::Twist::Provoked(provocation.name()),
-                Twist::Placebo(provocation) => run_spec::Twist::Placebo(provocation.name()),
-                Twist::Patient => run_spec::Twist::Patient(true),
-                Twist::Repaired(all) => run_spec::Twist::Repaired(worker::Repair {
+            twist: spec.variation.clone().map(|variation| match variation {
+                Variation::Provoked(provocation) => run_spec::Twist::Provoked(provocation.name()),
+                Variation::Control(provocation) => run_spec::Twist::Placebo(provocation.name()),
+                Variation::LongerWaits => run_spec::Twist::Patient(true),
+                Variation::Repaired(all) => run_spec::Twist::Repaired(worker::Repair {
                     replacements: all.into_iter().map(Into::into).collect(),
                 }),
-                Twist::Measured => run_spec::Twist::Measured(true),
-                Twist::Inspected { tests, restore } => run_spec::Twist::Inspected(worker::Inspection {
+                Variation::Measured => run_spec::Twist::Measured(true),
+                Variation::Inspected { tests, restore } => run_spec::Twist::Inspected(worker::Inspection {
                     tests,
                     restore: restore.into_iter().map(Into::into).collect(),
                 }),
@@ -122,7 +122,7 @@ impl TryFrom<worker::RunSpec> for RunSpec {
             worker::Purpose::Focus => Purpose::Focus { number: serial },
             worker::Purpose::Alone => Purpose::Alone { test, serial },
             worker::Purpose::Experiment => Purpose::Experiment { test, serial },
-            worker::Purpose::Hunt => Purpose::Hunt { serial },
+            worker::Purpose::Hunt => Purpose::Screening { serial },
             worker::Purpose::Check => Purpose::Check { serial },
             worker::Purpose::Unspecified => return Err(InvalidMessage::unknown("purpose")),
         };
@@ -140,27 +140,27 @@ impl TryFrom<worker::RunSpec> for RunSpec {
             worker::Launch::Plain => Launch::Plain { with_hash_seed: false },
             worker::Launch::PlainWithHashSeed => Launch::Plain { with_hash_seed: true },
         };
-        let company = match u8::try_from(wire.exclusive_copies).map_err(InvalidMessage::because)? {
-            0 => Company::Any,
-            1 => Company::Solo,
-            copies => Company::Crowd(copies),
+        let parallelism = match u8::try_from(wire.exclusive_copies).map_err(InvalidMessage::because)? {
+            0 => Parallelism::Any,
+            1 => Parallelism::Solo,
+            copies => Parallelism::Copies(copies),
         };
         let provocation = |name| meaning(name).ok_or_else(|| InvalidMessage::unknown("condition"));
-        let twist = match wire.twist {
+        let variation = match wire.twist {
             None => None,
-            Some(run_spec::Twist::Patient(_)) => Some(Twist::Patient),
+            Some(run_spec::Twist::Patient(_)) => Some(Variation::LongerWaits),
             Some(run_spec::Twist::Repaired(repair)) => {
-                Some(Twist::Repaired(repair.replacements.into_iter().map(Into::into).collect()))
+                Some(Variation::Repaired(repair.replacements.into_iter().map(Into::into).collect()))
             }
-            Some(run_spec::Twist::Measured(_)) => Some(Twist::Measured),
-            Some(run_spec::Twist::Provoked(name)) => Some(Twist::Provoked(provocation(name)?)),
-            Some(run_spec::Twist::Placebo(name)) => Some(Twist::Placebo(provocation(name)?)),
+            Some(run_spec::Twist::Measured(_)) => Some(Variation::Measured),
+            Some(run_spec::Twist::Provoked(name)) => Some(Variation::Provoked(provocation(name)?)),
+            Some(run_spec::Twist::Placebo(name)) => Some(Variation::Control(provocation(name)?)),
             Some(run_spec::Twist::Inspected(worker::Inspection { tests, restore })) => {
-                Some(Twist::Inspected { tests, restore: restore.into_iter().map(Into::into).collect() })
+                Some(Variation::Inspected { tests, restore: restore.into_iter().map(Into::into).collect() })
             }
         };
         Ok(Self {
-            twist,
+            variation,
             mode: decode_mode(wire.mode)?,
             purpose,
             order,
@@ -169,7 +169,7 @@ impl TryFrom<worker::RunSpec> for RunSpec {
                 .map_or(Load::Suite, |load| Load::Modules(load.positions.into_iter().map(ModuleIx).collect())),
             seeds: Seeds { hash: wire.hash_seed, generator: wire.generator_seed },
             launch,
-            company,
+            parallelism,
             isolation: Isolation { overlay: wire.overlay, private_network: wire.private_network },
         })
     }
@@ -191,7 +191,7 @@ impl TryFrom<worker::Incident> for Incident {
 
 impl From<RunResult> for worker::RunResult {
     fn from(result: RunResult) -> Self {
-        let exception = |Exception { position, status, failure: Failure { error_type, message }, in_framework }| {
+        let non_pass = |NonPass { position, status, failure: Failure { error_type, message }, in_framework }| {
             worker::Exception { position, status: encode_status(status), error_type, message, in_framework }
         };
         let snapshots = |TestSnapshots { test, is_recalled, snapshots }| worker::TestSnapshots {
@@ -202,7 +202,7 @@ impl From<RunResult> for worker::RunResult {
         Self {
             reordered: result.reordered.as_deref().map(positions),
             reached: result.reached,
-            exceptions: result.exceptions.into_iter().map(exception).collect(),
+            exceptions: result.non_passes.into_iter().map(non_pass).collect(),
             incidents: result.incidents.into_iter().map(Into::into).collect(),
             duration_micros: result.durations,
             startup_micros: micros(result.startup),
@@ -229,8 +229,8 @@ impl TryFrom<worker::RunResult> for RunResult {
     type Error = InvalidMessage;
 
     fn try_from(wire: worker::RunResult) -> Result<Self, InvalidMessage> {
-        let exception = |worker::Exception { position, status, error_type, message, in_framework }| {
-            Ok(Exception {
+        let non_pass = |worker::Exception { position, status, error_type, message, in_framework }| {
+            Ok(NonPass {
                 position,
                 status: decode_status(status)?,
                 failure: Failure { error_type, message },
@@ -245,7 +245,7 @@ impl TryFrom<worker::RunResult> for RunResult {
         Ok(Self {
             reordered: wire.reordered.map(tests),
             reached: wire.reached,
-            exceptions: wire.exceptions.into_iter().map(exception).collect::<Result<_, _>>()?,
+            non_passes: wire.exceptions.into_iter().map(non_pass).collect::<Result<_, _>>()?,
             incidents: wire.incidents.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
             durations: wire.duration_micros,
             startup: Duration::from_micros(wire.startup_micros),

@@ -4,7 +4,6 @@
 
 #![doc(hidden)]
 
-pub mod identity;
 pub mod junit;
 pub mod matrix;
 pub mod table;

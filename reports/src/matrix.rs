@@ -2,8 +2,7 @@
 
 use std::{
     borrow::Cow,
-    cell::Cell,
-    io::{BufRead, BufReader, Cursor, Read},
+    io::{BufRead, Read},
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -14,8 +13,8 @@ use flakesift_core::{
 use serde_json::Value;
 
 use crate::{
-    table::{Cells, Form, Rows, find_header, is_gap, key, locate, read_rows, start_of, trimmed},
-    text::decode,
+    table::{Cells, Form, MOST_ROW_BYTES, check_names, find_header, is_gap, key, locate, read_rows, start_of, trimmed},
+    text::Text,
 };
 
 const COLUMNS: [&[&str]; 6] = [
@@ -41,13 +40,14 @@ impl Form<6> for Matrix {
     }
 }
 
-pub fn read(mut source: impl Read) -> Result<Matrix> {
-    let (start, mut matrix) = (start_of(&mut source)?, Matrix::default());
-    match start.trim_ascii_start().first() {
-        Some(b'{') => read_json_lines(Cursor::new(start).chain(source), &mut matrix)?,
-        first => match find_header::<6, Matrix>(&start) {
-            Ok(header) => read_rows(&start, source, &header, &mut matrix)?,
-            Err(_) if first == Some(&b'[') => {
+pub fn read(source: impl Read) -> Result<Matrix> {
+    let (mut text, mut matrix) = (Text::new(source), Matrix::default());
+    let start = start_of(&mut text)?;
+    match start.trim_ascii_start().first().copied() {
+        Some(b'{') => read_json_lines(text, &mut matrix)?,
+        first => match find_header::<6, Matrix>(start) {
+            Ok(header) => read_rows(text, &header, &mut matrix)?,
+            Err(_) if first == Some(b'[') => {
                 bail!("it is a JSON array. Put one object on each line, as `jq -c '.[]'` does")
             }
             Err(error) => return Err(error),
@@ -57,14 +57,14 @@ pub fn read(mut source: impl Read) -> Result<Matrix> {
     Ok(matrix)
 }
 
-fn read_json_lines(source: impl Read, matrix: &mut Matrix) -> Result<()> {
-    let bytes_in_row = Cell::new(0);
-    let lines = BufReader::new(Rows::new(source, &bytes_in_row)).split(b'\n');
-    for (line, bytes) in (1_u64..).zip(lines) {
-        bytes_in_row.set(0);
-        let add = || {
-            let bytes = bytes?;
-            let text = decode(&bytes);
+fn read_json_lines(mut source: Text<impl Read>, matrix: &mut Matrix) -> Result<()> {
+    for line in 1_u64.. {
+        let mut text = String::new();
+        source.allow(MOST_ROW_BYTES);
+        if source.read_line(&mut text).with_context(|| format!("line {line}"))? == 0 {
+            break;
+        }
+        let mut add = || {
             if trimmed(&text).is_empty() {
                 return Ok(());
             }
@@ -78,6 +78,7 @@ fn read_json_lines(source: impl Read, matrix: &mut Matrix) -> Result<()> {
                 Some(Value::String(text)) => Cow::Borrowed(text.as_str()),
                 Some(other) => Cow::Owned(other.to_string()),
             });
+            check_names(&source, COLUMNS, &cells)?;
             anyhow::Ok(matrix.add(&parse(&cells)?)?)
         };
         add().with_context(|| format!("line {line}"))?;

@@ -2,18 +2,15 @@
 
 use std::{
     borrow::Cow,
-    cell::Cell,
-    io::{self, Cursor, Read},
+    io::{BufRead, ErrorKind, Read},
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::text::decode;
+use crate::text::Text;
 
-/// The header must be within this much of the start.
-const START_BYTES: u64 = 64 << 10;
 const MOST_TITLE_LINES: usize = 200;
-const MOST_ROW_BYTES: usize = 4 << 20;
+pub(crate) const MOST_ROW_BYTES: u64 = 4 << 20;
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
 /// One for each column. That of a column which the table lacks is empty.
@@ -36,18 +33,31 @@ pub trait Form<const N: usize> {
     }
 }
 
-/// `source` must be UTF-8, or else what Windows saves.
-pub fn read<const N: usize, F: Form<N>>(mut source: impl Read, form: &mut F) -> Result<()> {
-    let start = start_of(&mut source)?;
-    let header = find_header::<N, F>(&start)?;
-    read_rows(&start, source, &header, form)
+pub fn read<const N: usize, F: Form<N>>(source: impl Read, form: &mut F) -> Result<()> {
+    let mut text = Text::new(source);
+    let header = find_header::<N, F>(start_of(&mut text)?)?;
+    read_rows(text, &header, form)
 }
 
-pub(crate) fn start_of(source: &mut impl Read) -> Result<Vec<u8>> {
-    let mut start = Vec::new();
-    source.take(START_BYTES).read_to_end(&mut start)?;
+/// The first 64 KiB, which must have the header.
+pub(crate) fn start_of(text: &mut Text<impl Read>) -> Result<&[u8]> {
+    let start = text.fill_buf()?;
     ensure!(!start.starts_with(b"PK\x03\x04"), "it is a spreadsheet or an archive. Save it as CSV");
+    ensure!(
+        !start.iter().take(4).any(|&byte| byte == 0),
+        "it is neither UTF-8 nor has a byte-order mark. Save it as UTF-8"
+    );
     Ok(start)
+}
+
+/// Only a column called `message` may have had a stray byte.
+pub(crate) fn check_names<const N: usize>(
+    text: &Text<impl Read>,
+    columns: [&[&str]; N],
+    cells: &Cells<N>,
+) -> Result<()> {
+    let mut names = columns.iter().zip(cells).filter(|(column, _)| column[0] != "message");
+    Ok(names.try_for_each(|(_, cell)| text.check_name(cell))?)
 }
 
 /// Without regard to case, spaces or punctuation.
@@ -100,8 +110,7 @@ fn table_reader<R: Read>(source: R, delimiter: u8) -> csv::Reader<R> {
 pub(crate) fn find_header<const N: usize, F: Form<N>>(start: &[u8]) -> Result<Header<N>> {
     let required: Vec<&str> = F::COLUMNS[..F::REQUIRED].iter().map(|names| names[0]).collect();
     let (mut offset, mut closest) = (0, None);
-    let newline = if start.contains(&b'\n') { b'\n' } else { b'\r' };
-    let lines = (1..).zip(start.split_inclusive(|&byte| byte == newline)).map(|(line, text)| {
+    let lines = (1..).zip(start.split_inclusive(|&byte| byte == b'\n')).map(|(line, text)| {
         offset += text.len();
         (line, offset - text.len(), text)
     });
@@ -109,7 +118,7 @@ pub(crate) fn find_header<const N: usize, F: Form<N>>(start: &[u8]) -> Result<He
     for (line, offset, text) in lines.filter(|(.., text)| !text.trim_ascii().is_empty()).take(MOST_TITLE_LINES + 1) {
         for delimiter in DELIMITERS {
             let Some(Ok(record)) = table_reader(text, delimiter).into_byte_records().next() else { continue };
-            let names: Vec<String> = record.iter().map(|name| key(&decode(name))).collect();
+            let names: Vec<String> = record.iter().map(|name| key(&String::from_utf8_lossy(name))).collect();
             let places = locate(F::COLUMNS, &names).with_context(|| format!("line {line}"))?;
             let missing: Vec<&str> =
                 required.iter().zip(places).filter(|(_, place)| place.is_none()).map(|(&name, _)| name).collect();
@@ -134,59 +143,30 @@ pub(crate) fn find_header<const N: usize, F: Form<N>>(start: &[u8]) -> Result<He
     })
 }
 
-/// Fails once a row is too long, which an unclosed quote would otherwise make of the whole file. It also ends every
-/// line with a plain newline, since the CSV reader counts lines by those alone.
-pub(crate) struct Rows<'a, R> {
-    source: R,
-    bytes_in_row: &'a Cell<usize>,
-    after_return: bool,
-}
+/// An unclosed quote would otherwise make one row of the whole file.
+const ROW_TOO_LONG: &str = "the row is longer than 4 MiB. Check for a quote that is not closed";
 
-impl<'a, R> Rows<'a, R> {
-    /// The caller clears `bytes_in_row` after each row.
-    pub fn new(source: R, bytes_in_row: &'a Cell<usize>) -> Self {
-        Self { source, bytes_in_row, after_return: false }
-    }
-}
-
-impl<R: Read> Read for Rows<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.source.read(buffer)?;
-        self.bytes_in_row.set(self.bytes_in_row.get() + length);
-        if self.bytes_in_row.get() > MOST_ROW_BYTES {
-            return Err(io::Error::other("the row is longer than 4 MiB. Check for a quote that is not closed"));
-        }
-        let mut kept = 0;
-        for at in 0..length {
-            let byte = buffer[at];
-            if !(std::mem::replace(&mut self.after_return, byte == b'\r') && byte == b'\n') {
-                buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
-                kept += 1;
-            }
-        }
-        if kept == 0 && length > 0 { self.read(buffer) } else { Ok(kept) }
-    }
-}
-
-/// `rest` is what follows `start`.
+/// Nothing of `text` may have been consumed.
 pub(crate) fn read_rows<const N: usize>(
-    start: &[u8],
-    rest: impl Read,
+    mut text: Text<impl Read>,
     header: &Header<N>,
     form: &mut impl Form<N>,
 ) -> Result<()> {
-    let bytes_in_row = Cell::new(0);
+    text.consume(header.offset);
     // The last row gets a newline too, so that every row's line can be worked out from where it ends.
-    let source = Rows::new(Cursor::new(&start[header.offset..]).chain(rest).chain(&b"\n"[..]), &bytes_in_row);
-    let mut reader = table_reader(source, header.delimiter);
+    let mut reader = table_reader(text.chain(&b"\n"[..]), header.delimiter);
     let mut record = csv::ByteRecord::new();
     loop {
         let line_before = reader.position().line() + header.line - 1;
-        if !reader.read_byte_record(&mut record).with_context(|| format!("line {line_before}"))? {
+        reader.get_mut().get_mut().0.allow(MOST_ROW_BYTES);
+        let has_row = reader.read_byte_record(&mut record).map_err(|error| match error.into_kind() {
+            csv::ErrorKind::Io(error) if error.kind() != ErrorKind::FileTooLarge => error.into(),
+            _ => anyhow!(ROW_TOO_LONG),
+        });
+        if !has_row.with_context(|| format!("line {line_before}"))? {
             return Ok(());
         }
-        bytes_in_row.set(0);
-        add_record(&record, header, form).with_context(|| {
+        add_record(&record, header, reader.get_ref().get_ref().0, form).with_context(|| {
             let lines_inside = record.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
             format!(
                 "line {}",
@@ -196,9 +176,14 @@ pub(crate) fn read_rows<const N: usize>(
     }
 }
 
-fn add_record<const N: usize, F: Form<N>>(record: &csv::ByteRecord, header: &Header<N>, form: &mut F) -> Result<()> {
+fn add_record<const N: usize, F: Form<N>>(
+    record: &csv::ByteRecord,
+    header: &Header<N>,
+    text: &Text<impl Read>,
+    form: &mut F,
+) -> Result<()> {
     let row = cells_of(record, header);
-    if record.iter().all(|cell| trimmed(&decode(cell)).is_empty()) {
+    if record.iter().all(|cell| trimmed(&String::from_utf8_lossy(cell)).is_empty()) {
         return Ok(());
     }
     if record.as_slice().contains(&b'\n') {
@@ -220,6 +205,7 @@ fn add_record<const N: usize, F: Form<N>>(record: &csv::ByteRecord, header: &Hea
                 "the row has more cells than the header. Put quotes around a cell that holds a {:?}",
                 char::from(header.delimiter)
             );
+            check_names(text, F::COLUMNS, &row)?;
             form.add(parsed)
         }
         // Files that were joined repeat their header.
@@ -230,5 +216,5 @@ fn add_record<const N: usize, F: Form<N>>(record: &csv::ByteRecord, header: &Hea
 }
 
 fn cells_of<'a, const N: usize>(record: &'a csv::ByteRecord, header: &Header<N>) -> Cells<'a, N> {
-    header.places.map(|place| decode(place.and_then(|place| record.get(place)).unwrap_or_default()))
+    header.places.map(|place| String::from_utf8_lossy(place.and_then(|place| record.get(place)).unwrap_or_default()))
 }

@@ -1,64 +1,42 @@
-//! Reads text in the encodings that editors, shells and tools save it in.
+//! Turns the bytes of any file that users give us into text.
 
-use std::io::{self, BufRead, Cursor, Read};
+use std::io::{self, BufRead, Read};
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::{Decoder, Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 const CHUNK_BYTES: u64 = 64 << 10;
 /// Enough for the declaration of an XML file.
-const SNIFFED_BYTES: u64 = 200;
+const DECLARATION_BYTES: usize = 200;
 
-/// Without a byte-order mark, and with UTF-16 or a declared encoding turned into UTF-8. Other bytes stay as they are.
-pub fn unicode(mut source: impl Read) -> io::Result<impl Read> {
-    let mut start = Vec::new();
-    source.by_ref().take(SNIFFED_BYTES).read_to_end(&mut start)?;
-    let unmarked = match start[..] {
-        [1..=127, 0, 1..=127, 0, ..] => Some(UTF_16LE),
-        [0, 1..=127, 0, 1..=127, ..] => Some(UTF_16BE),
-        _ => declared_encoding(&start),
-    };
-    let source = Cursor::new(start).chain(source);
-    Ok(DecodeReaderBytesBuilder::new().encoding(unmarked).utf8_passthru(true).strip_bom(true).build(source))
-}
-
-/// Nothing for the encodings that the bytes show anyway, since a file keeps its declaration when it is converted.
-fn declared_encoding(start: &[u8]) -> Option<&'static Encoding> {
-    let start = String::from_utf8_lossy(start);
-    let label = start.strip_prefix("<?xml")?.split("?>").next()?.split_once("encoding")?.1.split(['"', '\'']).nth(1)?;
-    Encoding::for_label_no_replacement(label.as_bytes())
-        .filter(|&found| ![UTF_8, UTF_16LE, UTF_16BE, WINDOWS_1252].contains(&found))
-}
-
-/// As UTF-8 whose lines end in `\n`.
-pub fn read_whole(source: impl Read, most_bytes: u64) -> io::Result<String> {
-    let (mut text, mut whole) = (Text::new(unicode(source)?), String::new());
-    text.allow(most_bytes);
-    text.read_to_string(&mut whole)?;
-    Ok(whole)
-}
-
-/// UTF-8 whose lines end in `\n`. A byte that is not UTF-8 is taken for what Windows saves.
-pub(crate) struct Text<R> {
+/// Reads UTF-8, or what a byte-order mark or an XML declaration says, and gives UTF-8 whose lines end in `\n`.
+///
+/// A stray byte is replaced, which does a message no harm. For a name, ask [`Self::check_name`].
+pub struct Text<R> {
     source: R,
-    /// The start of a character whose rest is yet to be read.
-    undecoded: Vec<u8>,
-    decoded: Vec<u8>,
+    /// It is made once the start has been read.
+    decoder: Option<Decoder>,
+    has_ended: bool,
+    has_stray_bytes: bool,
+    decoded: String,
     consumed: usize,
     follows_return: bool,
-    /// Of the text before `decoded`.
-    earlier: Place,
+    /// Where `decoded` starts.
+    start: Position,
     allowed: u64,
-    allowance: u64,
+    budget: u64,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0:.200?} has a byte that is not UTF-8. Save the file as UTF-8")]
+pub struct StrayByte(String);
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Place {
+pub struct Position {
     lines: usize,
     columns: usize,
 }
 
-impl Place {
+impl Position {
     fn after(self, text: &[u8]) -> Self {
         let lines = memchr::memchr_iter(b'\n', text).count();
         let columns = memchr::memrchr(b'\n', text).map_or(self.columns + text.len(), |last| text.len() - last - 1);
@@ -66,75 +44,102 @@ impl Place {
     }
 }
 
-impl std::fmt::Display for Place {
+impl std::fmt::Display for Position {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "line {}, column {}", self.lines + 1, self.columns + 1)
     }
 }
 
+/// What an XML declaration at the `start` of a file says.
+fn declared_encoding(start: &[u8]) -> Option<&'static Encoding> {
+    match start {
+        [b'<', 0, b'?', 0, ..] => Some(UTF_16LE),
+        [0, b'<', 0, b'?', ..] => Some(UTF_16BE),
+        _ => {
+            let start = String::from_utf8_lossy(&start[..start.len().min(DECLARATION_BYTES)]);
+            let declaration = start.strip_prefix("<?xml")?.split("?>").next()?;
+            let label = declaration.split_once("encoding")?.1.split(['"', '\'']).nth(1)?;
+            // A declaration that can be read as ASCII is not in UTF-16, whatever it says.
+            Encoding::for_label_no_replacement(label.as_bytes()).map(Encoding::output_encoding)
+        }
+    }
+}
+
 impl<R: Read> Text<R> {
     pub fn new(source: R) -> Self {
-        let (undecoded, decoded, consumed, follows_return, earlier) = Default::default();
-        Self { source, undecoded, decoded, consumed, follows_return, earlier, allowed: u64::MAX, allowance: u64::MAX }
+        let (decoder, has_ended, has_stray_bytes, decoded, consumed, follows_return, start) = Default::default();
+        let (allowed, budget) = (u64::MAX, u64::MAX);
+        Self { source, decoder, has_ended, has_stray_bytes, decoded, consumed, follows_return, start, allowed, budget }
     }
 
     /// Reading more than this many further bytes is an error.
     pub fn allow(&mut self, bytes: u64) {
-        (self.allowed, self.allowance) = (bytes, bytes);
+        (self.allowed, self.budget) = (bytes, bytes);
     }
 
-    pub fn place(&self) -> Place {
-        self.earlier.after(&self.decoded[..self.consumed])
+    /// Whether it starts as XML does.
+    pub fn is_xml(&mut self) -> io::Result<bool> {
+        Ok(self.fill_buf()?.trim_ascii_start().starts_with(b"<"))
     }
 
-    /// Says whether the source may have more.
-    fn decode_more(&mut self) -> io::Result<bool> {
-        let mut bytes = std::mem::take(&mut self.undecoded);
-        let has_more = self.source.by_ref().take(CHUNK_BYTES).read_to_end(&mut bytes)? > 0;
-        let mut rest = &bytes[..];
-        while let Err(error) = std::str::from_utf8(rest) {
-            let (valid, invalid) = rest.split_at(error.valid_up_to());
-            self.add(valid);
-            if error.error_len().is_none() && has_more {
-                self.undecoded = invalid.to_vec();
-                return Ok(true);
-            }
-            self.add(WINDOWS_1252.decode_without_bom_handling(&invalid[..1]).0.as_bytes());
-            rest = &invalid[1..];
+    pub fn whole(&mut self, most_bytes: u64) -> io::Result<String> {
+        self.allow(most_bytes);
+        io::read_to_string(self)
+    }
+
+    /// For a file that has only names and settings.
+    pub fn whole_and_exact(&mut self, most_bytes: u64) -> io::Result<String> {
+        let whole = self.whole(most_bytes)?;
+        let check =
+            |(number, line)| self.check_name(line).map_err(|error| io::Error::other(format!("line {number}: {error}")));
+        (1..).zip(whole.lines()).try_for_each(check)?;
+        Ok(whole)
+    }
+
+    /// A name with a byte replaced would be another name.
+    pub fn check_name(&self, name: &str) -> Result<(), StrayByte> {
+        if self.has_stray_bytes && name.contains(char::REPLACEMENT_CHARACTER) {
+            Err(StrayByte(name.into()))
+        } else {
+            Ok(())
         }
-        self.add(rest);
-        Ok(has_more)
     }
 
-    fn add(&mut self, mut text: &[u8]) {
-        while !text.is_empty() {
-            if std::mem::take(&mut self.follows_return) {
-                text = text.strip_prefix(b"\n").unwrap_or(text);
-            }
-            let Some(at) = memchr::memchr(b'\r', text) else { return self.decoded.extend(text) };
-            self.decoded.extend(text[..at].iter().chain(b"\n"));
-            (text, self.follows_return) = (&text[at + 1..], true);
-        }
+    pub(crate) fn position(&self) -> Position {
+        self.start.after(&self.decoded.as_bytes()[..self.consumed])
+    }
+
+    fn decode_more(&mut self) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        self.has_ended = self.source.by_ref().take(CHUNK_BYTES).read_to_end(&mut bytes)? == 0;
+        let decoder = self.decoder.get_or_insert_with(|| declared_encoding(&bytes).unwrap_or(UTF_8).new_decoder());
+        let mut text = String::with_capacity(decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default());
+        self.has_stray_bytes |= decoder.decode_to_string(&bytes, &mut text, self.has_ended).2;
+        let rest = text.strip_prefix('\n').filter(|_| self.follows_return).unwrap_or(&text);
+        self.decoded =
+            if rest.contains('\r') { rest.replace("\r\n", "\n").replace('\r', "\n") } else { rest.to_owned() };
+        self.follows_return = text.ends_with('\r');
+        Ok(())
     }
 }
 
 impl<R: Read> BufRead for Text<R> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        if self.consumed == self.decoded.len() {
-            (self.earlier, self.consumed) = (self.place(), 0);
-            self.decoded.clear();
-            while self.decode_more()? && self.decoded.is_empty() {}
+        while self.consumed == self.decoded.len() && !self.has_ended {
+            let end = self.position();
+            self.decode_more()?;
+            (self.start, self.consumed) = (end, 0);
         }
-        if self.allowance == 0 && self.consumed < self.decoded.len() {
+        if self.budget == 0 && self.consumed < self.decoded.len() {
             let message = format!("it is larger than the limit of {} MiB", self.allowed >> 20);
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
         }
-        Ok(&self.decoded[self.consumed..])
+        Ok(&self.decoded.as_bytes()[self.consumed..])
     }
 
     fn consume(&mut self, bytes: usize) {
         self.consumed += bytes;
-        self.allowance = self.allowance.saturating_sub(bytes as u64);
+        self.budget = self.budget.saturating_sub(bytes as u64);
     }
 }
 
@@ -146,21 +151,24 @@ impl<R: Read> Read for Text<R> {
     }
 }
 
-/// UTF-8, or else what Windows saves.
-pub(crate) fn decode(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
-    std::str::from_utf8(bytes).map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0, Into::into)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_character_or_a_line_end_may_straddle_two_chunks() {
+    fn a_character_or_a_line_end_may_straddle_two_chunks() -> io::Result<()> {
         for padding in CHUNK_BYTES as usize - 8..CHUNK_BYTES as usize {
             let start = "x".repeat(padding);
             let bytes = [start.as_bytes(), "𒍺\r\né".as_bytes(), b"\r\xe9"].concat();
-            assert_eq!(read_whole(&bytes[..], u64::MAX).unwrap(), format!("{start}𒍺\né\né"));
+            assert_eq!(Text::new(&bytes[..]).whole(u64::MAX)?, format!("{start}𒍺\né\n\u{fffd}"));
         }
+        Ok(())
+    }
+
+    #[test]
+    fn a_stray_byte_in_a_setting_is_refused_and_a_real_replacement_character_is_not() {
+        let read = |bytes: &[u8]| Text::new(bytes).whole_and_exact(100).map_err(|error| error.to_string());
+        assert_eq!(read("a\n\u{fffd}".as_bytes()), Ok("a\n\u{fffd}".into()));
+        assert!(read(b"a\nb\xe9").is_err_and(|error| error.starts_with("line 2: ") && error.ends_with("as UTF-8")));
     }
 }

@@ -205,7 +205,7 @@ fn a_report_cut_anywhere_is_refused_with_the_place() {
         let error = junit::read(&xml.as_bytes()[..length]).unwrap_err();
         assert!(matches!(error, InvalidXml::Truncated(_)), "{length}: {error}");
     }
-    assert!(junit::parse(&xml[..20]).unwrap_err().to_string().contains("line 2, column 9"));
+    assert!(parse(&xml[..20]).unwrap_err().to_string().contains("line 2, column 9"));
 }
 
 #[test]
@@ -215,13 +215,25 @@ fn entities_are_never_expanded_and_depth_is_limited() {
         <testsuite><testcase name='&a;'><failure>&b;</failure></testcase></testsuite>",
     );
     assert_eq!((&*report.tests[0].id, first_failure(&report)), ("&a;", ("", "&b;")));
-    assert!(matches!(junit::parse(&"<testsuite>".repeat(1000)), Err(InvalidXml::TooLarge(..))));
-    assert!(matches!(junit::parse("<coverage/>"), Err(InvalidXml::Foreign)));
-    assert!(matches!(junit::parse("\n"), Err(InvalidXml::Empty)));
+    assert!(matches!(parse(&"<testsuite>".repeat(1000)), Err(InvalidXml::TooLarge(..))));
+    assert!(matches!(parse("<coverage/>"), Err(InvalidXml::Foreign)));
+    assert!(matches!(parse("\n"), Err(InvalidXml::Empty)));
 }
 
 #[test]
 fn malformed_xml_is_refused_with_the_cause() {
-    let error = junit::parse("<testsuite>\n<testcase name='a'></testsuite>").unwrap_err().to_string();
+    let error = parse("<testsuite>\n<testcase name='a'></testsuite>").unwrap_err().to_string();
     assert!(error.contains("line 2") && error.contains("</testcase>"), "{error}");
+}
+
+fn parse(xml: &str) -> Result<(Vec<flakesift_reports::Case>, Vec<String>), InvalidXml> {
+    junit::parse(flakesift_reports::text::Text::new(xml.as_bytes()))
+}
+
+#[test]
+fn a_stray_byte_is_replaced_in_a_message_and_refused_in_a_name() {
+    let report = junit::read(&b"<testsuite><testcase name='a'><failure>caf\xe9</failure></testcase></testsuite>"[..]);
+    assert_eq!(first_failure(&report.unwrap()), ("", "caf\u{fffd}"));
+    let error = junit::read(&b"<testsuite><testcase name='caf\xe9'/></testsuite>"[..]).unwrap_err();
+    assert!(error.to_string().contains("has a byte that is not UTF-8"), "{error}");
 }

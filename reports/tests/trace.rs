@@ -4,7 +4,7 @@
 
 use std::io::{Cursor, Write};
 
-use flakesift_core::locators::failure::{LocatorError, recognise};
+use flakesift_core::browser::failure::{LocatorError, recognise};
 use flakesift_reports::{Outcome, junit, trace};
 use serde_json::{Value, json};
 use zip::{ZipWriter, write::SimpleFileOptions};

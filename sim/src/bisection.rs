@@ -1,7 +1,7 @@
 //! Drives the search for the commit that made a test flaky, against model histories.
 
 use flakesift_core::{
-    history::bisect::{Bisection, CERTAINTY, Evidence, FIRST_RUNS, Standing},
+    history::bisect::{BisectStep, Bisection, CERTAINTY, CommitResult, FIRST_RUNS},
     outcome::{Side, Tally},
 };
 use rand::{RngExt, SeedableRng};
@@ -53,26 +53,26 @@ impl Range {
             _ => Some(self.rates[usize::from(commit >= sought)]),
         };
         let rates: Vec<Option<f64>> = (0..=self.commits).map(&mut rate_at).collect();
-        let mut evidence = vec![Evidence::Runs(Tally::default()); rates.len()];
+        let mut evidence = vec![CommitResult::Runs(Tally::default()); rates.len()];
         let (mut searches, mut next) = (Searches { count: 1, ..Searches::default() }, (self.commits, FIRST_RUNS));
         loop {
             let (commit, runs) = next;
             searches.visits += 1;
             match (&mut evidence[commit], rates[commit]) {
-                (Evidence::Runs(tally), Some(rate)) => {
+                (CommitResult::Runs(tally), Some(rate)) => {
                     (0..runs)
                         .for_each(|_| tally.record(if random.random_bool(rate) { Side::Fail } else { Side::Pass }));
                     searches.runs += u64::from(runs);
                 }
-                (evidence, _) => *evidence = Evidence::Untestable,
+                (evidence, _) => *evidence = CommitResult::Untestable,
             }
             match Bisection::of(&evidence, CERTAINTY) {
-                Bisection { standing: Standing::Searching { commit, runs }, .. } if searches.runs < MOST_RUNS => {
+                Bisection { step: BisectStep::Searching { commit, runs }, .. } if searches.runs < MOST_RUNS => {
                     next = (commit, runs)
                 }
-                Bisection { standing, likeliest, .. } => {
+                Bisection { step, likeliest, .. } => {
                     return Searches {
-                        right: u32::from(standing == Standing::Found && likeliest.contains(&sought)),
+                        right: u32::from(step == BisectStep::Found && likeliest.contains(&sought)),
                         ..searches
                     };
                 }

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use flakesift_core::{
-    plan::{Cut, Finding, Planner},
     policy::Policy,
     report::Report,
-    run::{Company, RunRecord},
+    run::{Parallelism, RunRecord},
     select::Selection,
     suite::TestIx,
 };
+use flakesift_planner::{JobEnd, JobEvent, Planner};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
@@ -32,7 +32,7 @@ pub struct Ended {
     pub report: Report,
     pub matrix: Vec<RunRecord>,
     /// When each finding was made.
-    pub findings: Vec<(Duration, Finding)>,
+    pub findings: Vec<(Duration, JobEvent)>,
 }
 
 impl Job {
@@ -52,33 +52,33 @@ impl Job {
     }
 
     pub fn resume(&self, model: &Model, mut matrix: Vec<RunRecord>) -> Result<Ended> {
-        let mut question = self.selection.apply(model.suite()?)?;
-        self.changed.iter().for_each(|changed| question.narrow_to(changed));
-        let mut planner = Planner::new(question, self.policy.clone(), self.seed);
+        let mut selected = self.selection.apply(model.suite()?)?;
+        self.changed.iter().for_each(|changed| selected.narrow_to(changed));
+        let mut planner = Planner::new(selected, self.policy.clone(), self.seed);
         planner.set_slots(self.slots as u32);
         matrix.iter().try_for_each(|record| planner.record(record))?;
         let mut chance = ChaCha8Rng::seed_from_u64(self.seed ^ (matrix.len() as u64) << 32);
         let mut now = matrix.last().map_or(Duration::ZERO, |last| last.finished_at);
         let (mut running, mut findings) = (Vec::<RunRecord>::new(), Vec::new());
-        let cut = loop {
+        let reason = loop {
             if self.killed_after == Some(matrix.len()) {
-                break Cut::Interrupted;
+                break JobEnd::Interrupted;
             }
-            if let Some(cut) = planner.ending(now) {
-                break cut;
+            if let Some(reason) = planner.ending(now) {
+                break reason;
             }
             let starting: Vec<_> = std::iter::from_fn(|| planner.next(now)).take(self.slots - running.len()).collect();
             let together = running.len() + starting.len();
             for dispatch in starting {
                 let spec = dispatch.spec;
-                let beside = together as u32 + spec.company.processes() - 2;
+                let beside = together as u32 + spec.parallelism.processes() - 2;
                 let asked = spec.order.tests(planner.suite(), self.seed);
                 let mut execute = || model.execute(planner.suite(), &spec, &asked, beside > 0, &mut chance);
                 let mut result = execute();
-                if let Company::Crowd(copies) = spec.company {
+                if let Parallelism::Copies(copies) = spec.parallelism {
                     let others: Vec<_> = (1..copies).map(|_| execute()).collect();
                     result = others.into_iter().fold(result, |worst, other| {
-                        std::cmp::max_by_key(worst, other, |result| result.exceptions.len())
+                        std::cmp::max_by_key(worst, other, |result| result.non_passes.len())
                     });
                 }
                 result.beside = beside;
@@ -97,9 +97,9 @@ impl Job {
             now = record.finished_at;
             planner.record(&record)?;
             matrix.push(record);
-            findings.extend(planner.take_findings().into_iter().map(|finding| (now, finding)));
+            findings.extend(planner.take_events().into_iter().map(|finding| (now, finding)));
         };
-        let report = planner.report("simulated", &cut, &[], &mut |_, _| ("replay".into(), String::new()));
+        let report = planner.verdicts().report("simulated", &reason, &[], &mut |_, _| ("replay".into(), String::new()));
         Ok(Ended { report, matrix, findings })
     }
 }

@@ -6,7 +6,7 @@ pub mod datasets;
 pub mod job;
 pub mod marking;
 pub mod model;
-pub mod plot;
 pub mod redesigns;
+pub mod scenario;
 pub mod similo;
 pub mod study;

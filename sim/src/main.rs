@@ -9,7 +9,9 @@ use std::{
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use flakesift_core::order::Pattern;
-use flakesift_sim::{bisection::Range, datasets, job::Job, marking::Marks, plot::Plot, redesigns, study::Study};
+use flakesift_sim::{
+    bisection::Range, datasets, job::Job, marking::Marks, redesigns, scenario::Scenario, study::Study,
+};
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 
@@ -46,7 +48,7 @@ enum Part {
 
 struct Simulation {
     arguments: Arguments,
-    od_plots: Option<Vec<Plot>>,
+    od_plots: Option<Vec<Scenario>>,
     rates: Option<Vec<f64>>,
 }
 
@@ -127,14 +129,16 @@ impl Simulation {
         Study { job: Job::with_seed(self.arguments.seed), jobs, sizes }
     }
 
-    /// Whole passes over the plots of a file, so that each has the same weight.
+    /// Whole passes over the scenarios of a file, so that each has the same weight.
     fn od_study(&self, jobs: usize, sizes: std::ops::RangeInclusive<usize>) -> Study {
         let study = self.study(jobs, sizes);
         Study { jobs: study.jobs.next_multiple_of(self.od_plots.as_ref().map_or(1, Vec::len)), ..study }
     }
 
-    fn od_plot(&self, number: usize, chance: &mut ChaCha8Rng) -> Plot {
-        self.od_plots.as_ref().map_or_else(|| Plot::of_order_dependence(chance), |all| all[number % all.len()].clone())
+    fn od_plot(&self, number: usize, chance: &mut ChaCha8Rng) -> Scenario {
+        self.od_plots
+            .as_ref()
+            .map_or_else(|| Scenario::of_order_dependence(chance), |all| all[number % all.len()].clone())
     }
 
     fn verdicts(&self) -> Result<()> {
@@ -144,11 +148,11 @@ impl Simulation {
                 Some(rates) => rates[chance.random_range(0..rates.len())],
                 None => 0.0001_f64.powf(chance.random()),
             };
-            Plot::of_flakes(&(0..8).map(rate).collect::<Vec<_>>(), chance)
+            Scenario::of_flakes(&(0..8).map(rate).collect::<Vec<_>>(), chance)
         })?;
         // One flake to a job, and a frequent one, is the likeliest to be mistaken: its comparison has the lowest odds.
         let lone = |rate: fn(&mut ChaCha8Rng) -> f64| {
-            self.study(20_000, 200..=200).run(|_, chance| Plot::of_flakes(&[rate(chance)], chance))
+            self.study(20_000, 200..=200).run(|_, chance| Scenario::of_flakes(&[rate(chance)], chance))
         };
         let (frequent, rare) = (lone(|chance| chance.random_range(0.05..0.95))?, lone(|_| 0.05)?);
         let healthy = [od, real, frequent, rare].into_iter().sum::<Marks>().healthy_accused;
@@ -170,7 +174,7 @@ impl Simulation {
     fn victims(&self) -> Result<()> {
         header(&["Tests", "Runs with 1 victim", "With 100", "Ratio", "Without the isolated runs", "Explained"]);
         for size in [200, 2000, 20_000] {
-            let with = |victims| self.study(20, size..=size).run(move |_, _| Plot::of_one_polluter(victims));
+            let with = |victims| self.study(20, size..=size).run(move |_, _| Scenario::of_one_polluter(victims));
             let (one, hundred) = (with(1)?, with(100)?);
             let (few, many) = (one.runs / one.jobs, hundred.runs / hundred.jobs);
             let ratio = |less: usize| (many as f64 - less as f64) / (few as f64 - less as f64);
@@ -201,7 +205,7 @@ impl Simulation {
         ];
         for (name, patterns) in candidates {
             let neighbours = |share_a_module, sizes| {
-                self.study(4000, sizes).exposure(|_, _| Plot::of_neighbours(share_a_module), patterns, SHUFFLES)
+                self.study(4000, sizes).exposure(|_, _| Scenario::of_neighbours(share_a_module), patterns, SHUFFLES)
             };
             let od = |number, chance: &mut ChaCha8Rng| self.od_plot(number, chance);
             let shares = [

@@ -6,8 +6,8 @@ use flakesift_core::{
     outcome::{Failure, Status},
     provocation::Provocation,
     random::Seeds,
-    report::{Cause, Change, How, StateKind},
-    run::{Exception, Isolation, Launch, RunResult, RunSpec, Twist},
+    report::{Cause, Change, StateChangeKind, StateKind},
+    run::{Isolation, Launch, NonPass, RunResult, RunSpec, Variation},
     suite::{Abilities, InvalidSuite, ModuleIx, Pin, Reordering, Suite, Test, TestIx},
 };
 use rand::{RngExt, SeedableRng, seq::SliceRandom};
@@ -32,7 +32,7 @@ pub enum When {
     AfterAny(usize),
     Loaded(ModuleIx),
     /// Another run is on the machine.
-    Crowded,
+    BesideOtherRuns,
     /// The process is a fork, or is not.
     Forked(bool),
     Isolated(fn(Isolation) -> bool),
@@ -62,7 +62,7 @@ impl Chain {
 
 /// What decides whether a [`Rule`] that applies takes effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dice {
+pub enum Randomness {
     Chance,
     HashSeed,
     GeneratorSeed,
@@ -72,7 +72,7 @@ pub enum Dice {
 pub struct Rule {
     pub when: When,
     pub rate: f64,
-    pub dice: Dice,
+    pub randomness: Randomness,
     pub status: Status,
     pub in_framework: bool,
     pub error: &'static str,
@@ -80,7 +80,14 @@ pub struct Rule {
 
 impl Rule {
     pub fn fails(when: When) -> Self {
-        Self { when, rate: 1.0, dice: Dice::Chance, status: Status::Failed, in_framework: false, error: "ModelError" }
+        Self {
+            when,
+            rate: 1.0,
+            randomness: Randomness::Chance,
+            status: Status::Failed,
+            in_framework: false,
+            error: "ModelError",
+        }
     }
 
     pub fn flakes(rate: f64) -> Self {
@@ -121,7 +128,7 @@ struct Process<'a> {
     loaded: Vec<ModuleIx>,
     /// The position of each test that has run.
     ran_at: FxHashMap<TestIx, u32>,
-    crowded: bool,
+    had_other_runs: bool,
     changed: Vec<&'static str>,
     restored: Vec<&'static str>,
 }
@@ -162,15 +169,21 @@ impl Model {
         suite: &Suite,
         spec: &RunSpec,
         asked: &[TestIx],
-        crowded: bool,
+        had_other_runs: bool,
         chance: &mut ChaCha8Rng,
     ) -> RunResult {
         let order = self.order_that_runs(asked);
         let loaded = spec.load.modules(suite, &order);
         let forked = spec.launch == Launch::Forked;
         let startup = if forked { FORK } else { self.startup.0 + self.startup.1 * loaded.len() as u32 };
-        let mut process =
-            Process { spec, loaded, ran_at: FxHashMap::default(), crowded, changed: Vec::new(), restored: Vec::new() };
+        let mut process = Process {
+            spec,
+            loaded,
+            ran_at: FxHashMap::default(),
+            had_other_runs,
+            changed: Vec::new(),
+            restored: Vec::new(),
+        };
         let mut result = RunResult { startup, forked, wall: startup, ..RunResult::default() };
         for (position, &test) in (0..).zip(&order) {
             result.changes.extend(process.inspect_before(position));
@@ -183,7 +196,7 @@ impl Model {
             let decisive = rules.find(|rule| process.meets(&rule.when) && roll(rule, test, spec.seeds, chance));
             if let Some(rule) = decisive.filter(|rule| rule.status != Status::Passed) {
                 let failure = Failure { error_type: rule.error.into(), message: String::new() };
-                result.exceptions.push(Exception {
+                result.non_passes.push(NonPass {
                     position,
                     status: rule.status,
                     failure,
@@ -248,11 +261,11 @@ impl Process<'_> {
             When::Without(setters) => setters.iter().all(|setter| ran_at(setter).is_none()),
             When::AfterAny(count) => self.ran_at.len() >= *count,
             When::Loaded(module) => self.loaded.contains(module),
-            When::Crowded => self.crowded,
+            When::BesideOtherRuns => self.had_other_runs,
             When::Forked(forked) => (self.spec.launch == Launch::Forked) == *forked,
             When::Isolated(applies) => applies(self.spec.isolation),
-            When::Provoked(provocation) => self.spec.twist == Some(Twist::Provoked(*provocation)),
-            When::ProvokedInQuiet(provocation) => !self.crowded && self.meets(&When::Provoked(*provocation)),
+            When::Provoked(provocation) => self.spec.variation == Some(Variation::Provoked(*provocation)),
+            When::ProvokedInQuiet(provocation) => !self.had_other_runs && self.meets(&When::Provoked(*provocation)),
             When::Shifted => self.spec.provocation().is_some_and(|provocation| provocation.cause() == Cause::Clock),
             When::Changed(state) => self.changed.contains(state),
             When::Restored(state) => self.restored.contains(state),
@@ -260,11 +273,12 @@ impl Process<'_> {
     }
 
     fn inspect_before(&mut self, position: u32) -> Vec<Change> {
-        let Some(Twist::Inspected { tests, restore }) = &self.spec.twist else { return Vec::new() };
+        let Some(Variation::Inspected { tests, restore }) = &self.spec.variation else { return Vec::new() };
         if *tests != position {
             return Vec::new();
         }
-        let change = |&name: &&str| Change { kind: StateKind::Attribute, name: name.into(), how: How::Changed };
+        let change =
+            |&name: &&str| Change { kind: StateKind::Attribute, name: name.into(), how: StateChangeKind::Changed };
         let changes = self.changed.iter().map(change).collect();
         (self.restored, self.changed) = self.changed.iter().partition(|state| restore.contains(&change(state)));
         changes
@@ -275,9 +289,9 @@ fn roll(rule: &Rule, test: TestIx, seeds: Seeds, chance: &mut ChaCha8Rng) -> boo
     let seeded = |seed: u32| ChaCha8Rng::seed_from_u64(u64::from(seed) << 32 | u64::from(test.0)).random::<f64>();
     rule.rate >= 1.0
         || rule.rate
-            > match rule.dice {
-                Dice::Chance => chance.random(),
-                Dice::HashSeed => seeded(seeds.hash),
-                Dice::GeneratorSeed => seeded(seeds.generator),
+            > match rule.randomness {
+                Randomness::Chance => chance.random(),
+                Randomness::HashSeed => seeded(seeds.hash),
+                Randomness::GeneratorSeed => seeded(seeds.generator),
             }
 }

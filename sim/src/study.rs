@@ -12,13 +12,13 @@ use crate::{
     job::Job,
     marking::{Marks, Share},
     model::Model,
-    plot::Plot,
+    scenario::Scenario,
 };
 
-/// Gives the plot of a study's job from the job's number.
-pub trait Plots: Fn(usize, &mut ChaCha8Rng) -> Plot + Sync {}
+/// Gives the scenario of a study's job from the job's number.
+pub trait Scenarios: Fn(usize, &mut ChaCha8Rng) -> Scenario + Sync {}
 
-impl<F: Fn(usize, &mut ChaCha8Rng) -> Plot + Sync> Plots for F {}
+impl<F: Fn(usize, &mut ChaCha8Rng) -> Scenario + Sync> Scenarios for F {}
 
 #[derive(Clone, Debug)]
 pub struct Study {
@@ -30,9 +30,9 @@ pub struct Study {
 }
 
 impl Study {
-    pub fn run(&self, plots: impl Plots) -> Result<Marks> {
+    pub fn run(&self, scenarios: impl Scenarios) -> Result<Marks> {
         let mark = |number| {
-            let (model, seed) = self.model(number, &plots);
+            let (model, seed) = self.model(number, &scenarios);
             Ok(Marks::of(&model, &Job { seed, ..self.job.clone() }.run(&model)?.report))
         };
         Ok((0..self.jobs).into_par_iter().map(mark).collect::<Result<Vec<_>>>()?.into_iter().sum())
@@ -41,9 +41,9 @@ impl Study {
     /// The share of OD tests that do the opposite of what they do alone in any of these orders.
     ///
     /// The patterns take turns, and each order is followed by its reverse.
-    pub fn exposure(&self, plots: impl Plots, patterns: &[Pattern], orders: usize) -> Result<Share> {
+    pub fn exposure(&self, scenarios: impl Scenarios, patterns: &[Pattern], orders: usize) -> Result<Share> {
         let expose = |number| {
-            let (model, seed) = self.model(number, &plots);
+            let (model, seed) = self.model(number, &scenarios);
             let suite = model.suite()?;
             let mut draws = (0..orders).map(|order| Draw {
                 pattern: patterns[order / 2 % patterns.len()],
@@ -61,11 +61,11 @@ impl Study {
         Ok(total)
     }
 
-    fn model(&self, number: usize, plots: &impl Plots) -> (Model, u64) {
+    fn model(&self, number: usize, scenarios: &impl Scenarios) -> (Model, u64) {
         let mut chance = ChaCha8Rng::seed_from_u64(self.job.seed);
         chance.set_stream(number as u64);
         let (smallest, largest) = (*self.sizes.start() as f64, *self.sizes.end() as f64);
         let size = (smallest * (largest / smallest).powf(chance.random())).round() as usize;
-        (plots(number, &mut chance).plant(size, &mut chance), chance.random())
+        (scenarios(number, &mut chance).plant(size, &mut chance), chance.random())
     }
 }

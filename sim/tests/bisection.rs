@@ -1,7 +1,7 @@
 //! The search for the commit that made a test flaky.
 
 use flakesift_core::{
-    history::bisect::{Bisection, CERTAINTY, Evidence, Standing},
+    history::bisect::{BisectStep, Bisection, CERTAINTY, CommitResult},
     outcome::Tally,
 };
 use flakesift_sim::bisection::Range;
@@ -20,8 +20,8 @@ fn broken_commits_and_earlier_noise_seldom_mislead() {
 
 #[test]
 fn a_wrong_good_or_bad_commit_is_told() {
-    let standing = |passed, failed| Bisection::of(&[Evidence::Runs(Tally { passed, failed }); 4], CERTAINTY).standing;
-    assert_eq!([standing(80, 20), standing(500, 0)], [Standing::AlreadyFlaky, Standing::NeverFails]);
+    let standing = |passed, failed| Bisection::of(&[CommitResult::Runs(Tally { passed, failed }); 4], CERTAINTY).step;
+    assert_eq!([standing(80, 20), standing(500, 0)], [BisectStep::AlreadyFlaky, BisectStep::NeverFails]);
 }
 
 #[test]

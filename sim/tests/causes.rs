@@ -6,12 +6,12 @@ use flakesift_core::{
     outcome::Status,
     provocation::Provocation,
     report::{Cause, Report, TestReport, Verdict},
-    run::{Company, Purpose},
+    run::{Parallelism, Purpose},
     suite::{Abilities, TestIx},
 };
 use flakesift_sim::{
     job::{Ended, Job},
-    model::{Dice, Model, Rule, When},
+    model::{Model, Randomness, Rule, When},
 };
 
 const SEEDS: std::ops::Range<u64> = 0..20;
@@ -87,8 +87,8 @@ fn a_race_that_needs_an_idle_core_is_found_by_one_solo_run() {
     let model = suite().with(3, Rule::fails(When::ProvokedInQuiet(Provocation::Switching)));
     for Ended { report, matrix, .. } in SEEDS.map(|seed| run(&provoking(seed), &model)) {
         assert_eq!(causes(&report), [(3, Cause::Timing)]);
-        let hunts = matrix.iter().filter(|run| matches!(run.spec.purpose, Purpose::Hunt { .. }));
-        assert_eq!(hunts.filter(|run| run.spec.company == Company::Solo).count(), 1);
+        let screenings = matrix.iter().filter(|run| matches!(run.spec.purpose, Purpose::Screening { .. }));
+        assert_eq!(screenings.filter(|run| run.spec.parallelism == Parallelism::Solo).count(), 1);
     }
 }
 
@@ -140,7 +140,7 @@ fn a_condition_is_a_flakes_cause_only_if_it_gives_the_same_failure() {
 
 #[test]
 fn a_rare_seed_is_found_by_forks_and_then_always_fails() {
-    let mut model = suite().with(3, Rule { dice: Dice::GeneratorSeed, ..Rule::flakes(0.005) });
+    let mut model = suite().with(3, Rule { randomness: Randomness::GeneratorSeed, ..Rule::flakes(0.005) });
     (model.abilities.overlay, model.abilities.forks, model.startup.0) = (true, true, Duration::from_secs(5));
     let found = |report: &Report| report.tests[3].cause == Some(Cause::RandomSeed);
     let with: Vec<Report> = provoked(&model).filter(found).collect();
@@ -152,12 +152,12 @@ fn a_rare_seed_is_found_by_forks_and_then_always_fails() {
 
 #[test]
 fn a_seed_is_named_whichever_condition_it_first_fails_under() {
-    let model = suite().with(3, Rule { dice: Dice::GeneratorSeed, ..Rule::flakes(0.005) });
+    let model = suite().with(3, Rule { randomness: Randomness::GeneratorSeed, ..Rule::flakes(0.005) });
     let failed = SEEDS.map(|seed| run(&provoking(seed), &model)).filter(|ended| {
         ended
             .matrix
             .iter()
-            .any(|run| !run.result.exceptions.is_empty() && run.spec.provocation() != Some(Provocation::Twice))
+            .any(|run| !run.result.non_passes.is_empty() && run.spec.provocation() != Some(Provocation::Twice))
     });
     let named: Vec<_> = failed.map(|ended| causes(&ended.report)).collect();
     assert!(named.len() >= 6 && named.iter().all(|causes| causes == &[(3, Cause::RandomSeed)]), "{named:?}");
@@ -165,7 +165,7 @@ fn a_seed_is_named_whichever_condition_it_first_fails_under() {
 
 #[test]
 fn a_seed_is_found_where_ordinary_runs_have_none() {
-    let mut model = suite().with(3, Rule { dice: Dice::GeneratorSeed, ..Rule::flakes(0.3) });
+    let mut model = suite().with(3, Rule { randomness: Randomness::GeneratorSeed, ..Rule::flakes(0.3) });
     model.abilities.unseeded = true;
     assert!(unprovoked(&model).filter(|report| causes(report) == [(3, Cause::RandomSeed)]).count() >= 18);
 }
@@ -173,13 +173,13 @@ fn a_seed_is_found_where_ordinary_runs_have_none() {
 #[test]
 fn a_condition_that_pays_gets_more_runs() {
     let model = (0..8).fold(suite(), |model, test| model.with(test, under(Provocation::Paused, 0.6)));
-    let hunts = |provocation| -> usize {
+    let screenings = |provocation| -> usize {
         let matrices = SEEDS.flat_map(|seed| run(&provoking(seed), &model).matrix);
-        let hunts = matrices.filter(|run| matches!(run.spec.purpose, Purpose::Hunt { .. }));
-        hunts.filter(|run| run.spec.provocation() == Some(provocation)).count()
+        let screenings = matrices.filter(|run| matches!(run.spec.purpose, Purpose::Screening { .. }));
+        screenings.filter(|run| run.spec.provocation() == Some(provocation)).count()
     };
-    assert!(hunts(Provocation::Paused) > 2 * hunts(Provocation::Starved));
-    assert_eq!(hunts(Provocation::LeapDay), SEEDS.count());
+    assert!(screenings(Provocation::Paused) > 2 * screenings(Provocation::Starved));
+    assert_eq!(screenings(Provocation::LeapDay), SEEDS.count());
 }
 
 #[test]

@@ -5,11 +5,11 @@
 use std::{collections::HashSet, time::Duration};
 
 use flakesift_core::{
-    cluster::Labels,
     outcome::Status,
     policy::Policy,
     report::{Cause, JobState, Report, Verdict},
     suite::TestIx,
+    worker::Labels,
 };
 use flakesift_sim::{
     cluster::{Cluster, Ended, Fault, Machine},
@@ -65,14 +65,15 @@ fn a_thousand_fault_schedules_change_no_verdict_and_lose_or_repeat_no_result() {
             let distinct: HashSet<_> = stored.matrix.iter().map(|record| &record.spec).collect();
             assert_eq!(distinct.len(), stored.matrix.len(), "seed {seed}: a run counts twice");
             let acknowledged = ended.acknowledged.iter().filter(|(of, _)| *of == job);
-            let processes: u32 = acknowledged.map(|(_, record)| record.spec.company.processes()).sum();
+            let processes: u32 = acknowledged.map(|(_, record)| record.spec.parallelism.processes()).sum();
             assert_eq!(
                 found.cost.runs,
                 u64::from(processes),
                 "seed {seed}: the report is not of the acknowledged runs"
             );
         }
-        let sum = |of: fn(&flakesift_core::cluster::Totals) -> u64| ended.totals.iter().map(of).sum::<u64>().min(1);
+        let sum =
+            |of: fn(&flakesift_planner::scheduler::Totals) -> u64| ended.totals.iter().map(of).sum::<u64>().min(1);
         [
             sum(|totals| totals.expired_leases),
             sum(|totals| totals.dropped_results),

@@ -9,7 +9,7 @@ use flakesift_core::{
 };
 use flakesift_sim::{
     job::Job,
-    model::{Dice, Model, Rule, When},
+    model::{Model, Randomness, Rule, When},
 };
 
 const SEEDS: std::ops::Range<u64> = 0..20;
@@ -71,7 +71,9 @@ fn a_search_that_forks_mislead_is_made_again_without_them() {
 
 #[test]
 fn the_hash_seed_that_forks_share_is_not_mistaken_for_an_order() {
-    for report in reports(&Job::with_seed(0), &forking().with(9, Rule { dice: Dice::HashSeed, ..Rule::flakes(0.5) })) {
+    for report in
+        reports(&Job::with_seed(0), &forking().with(9, Rule { randomness: Randomness::HashSeed, ..Rule::flakes(0.5) }))
+    {
         assert_eq!(unhealthy(&report), [(9, Verdict::Nod)]);
     }
 }

@@ -4,15 +4,15 @@ use std::{collections::HashSet, time::Duration};
 
 use flakesift_core::{
     outcome::{Mode, Status},
-    plan::Planner,
     policy::Limits,
     report::{Cause, Kind, OrderEffect, Report, StopCode, TestReport, Verdict},
     run::Purpose,
     suite::{Abilities, Anchor, Hosting, ModuleIx, Pin, Reordering},
 };
+use flakesift_planner::Planner;
 use flakesift_sim::{
     job::Job,
-    model::{Dice, Model, Rule, When, indices},
+    model::{Model, Randomness, Rule, When, indices},
 };
 
 const SEEDS: std::ops::Range<u64> = 0..20;
@@ -139,8 +139,9 @@ fn a_test_that_flakes_in_any_order_is_nod() {
 
 #[test]
 fn a_seed_is_named_as_the_cause_and_not_mistaken_for_an_order() {
-    for (dice, cause) in [(Dice::HashSeed, Cause::HashSeed), (Dice::GeneratorSeed, Cause::RandomSeed)] {
-        for report in reports(&suite().with(9, Rule { dice, ..Rule::flakes(0.3) })) {
+    for (randomness, cause) in [(Randomness::HashSeed, Cause::HashSeed), (Randomness::GeneratorSeed, Cause::RandomSeed)]
+    {
+        for report in reports(&suite().with(9, Rule { randomness, ..Rule::flakes(0.3) })) {
             let flake = only(&report, 9, Verdict::Nod);
             let reproduce = flake.reproduce.as_ref().unwrap();
             assert_eq!((flake.cause, reproduce.failures), (Some(cause), reproduce.attempts));
@@ -243,14 +244,14 @@ fn a_pin_that_a_crash_parts_in_the_original_order_is_not_blamed() {
 
 #[test]
 fn a_test_that_always_fails_beside_our_other_runs_is_not_broken() {
-    for report in reports(&suite().with(0, Rule::fails(When::Crowded))) {
+    for report in reports(&suite().with(0, Rule::fails(When::BesideOtherRuns))) {
         assert_eq!(unhealthy(&report), []);
     }
 }
 
 #[test]
 fn collisions_among_some_tests_do_not_erase_the_failure_of_another() {
-    let collides = |model: Model, test| model.with(test, Rule { rate: 0.05, ..Rule::fails(When::Crowded) });
+    let collides = |model: Model, test| model.with(test, Rule { rate: 0.05, ..Rule::fails(When::BesideOtherRuns) });
     let model = (0..4).fold(suite(), collides).with(20, Rule::flakes(0.03));
     for seed in 0..20 {
         let ended = Job::with_seed(seed).run(&model).unwrap();
@@ -258,7 +259,7 @@ fn collisions_among_some_tests_do_not_erase_the_failure_of_another() {
         let has_failed = ended.matrix.iter().any(|run| {
             let order = run.spec.order.tests(&suite, seed);
             let is_round = matches!(run.spec.purpose, flakesift_core::run::Purpose::Round { .. });
-            is_round && run.result.exceptions.iter().any(|found| order[found.position as usize].0 == 20)
+            is_round && run.result.non_passes.iter().any(|found| order[found.position as usize].0 == 20)
         });
         assert!(!has_failed || ended.report.tests[20].flaky, "seed {seed}");
     }
@@ -298,7 +299,7 @@ fn a_suite_that_runs_only_as_a_whole_still_shows_its_flakes() {
 
 #[test]
 fn failures_that_our_own_parallel_runs_cause_are_set_aside() {
-    let collides = |model: Model, test| model.with(test, Rule { rate: 0.6, ..Rule::fails(When::Crowded) });
+    let collides = |model: Model, test| model.with(test, Rule { rate: 0.6, ..Rule::fails(When::BesideOtherRuns) });
     for colliding in [1, 12] {
         for report in reports(&(0..colliding).fold(suite(), collides).with(35, Rule::victim_of(&[38], &[]))) {
             only(&report, 35, Verdict::Od);
@@ -330,7 +331,7 @@ fn a_failure_during_the_checks_of_the_sandbox_is_not_lost() {
         let mut job = Job::with_seed(seed);
         let ended = job.run(&model).unwrap();
         let checks = ended.matrix.iter().filter(|run| matches!(run.spec.purpose, Purpose::Baseline { .. }));
-        for failure in checks.filter(|run| !run.spec.isolation.private_network).flat_map(|run| &run.result.exceptions) {
+        for failure in checks.filter(|run| !run.spec.isolation.private_network).flat_map(|run| &run.result.non_passes) {
             assert_eq!(ended.report.tests[failure.position as usize].verdict, Verdict::Nod, "seed {seed}");
             seen += 1;
         }
@@ -429,8 +430,8 @@ fn without_rounds_the_time_left_is_estimated_from_the_first_run() {
     let mut job = Job::with_seed(1);
     job.policy.modes = vec![Mode::Isolated];
     let matrix = job.run(&suite()).unwrap().matrix;
-    let question = job.selection.apply(suite().suite().unwrap()).unwrap();
-    let mut planner = Planner::new(question, job.policy, job.seed);
+    let selected = job.selection.apply(suite().suite().unwrap()).unwrap();
+    let mut planner = Planner::new(selected, job.policy, job.seed);
     assert_eq!(planner.progress().seconds_left, None);
     planner.record(&matrix[0]).unwrap();
     let spent: f64 = matrix[1..].iter().map(|run| run.result.wall.as_secs_f64()).sum();

@@ -1,6 +1,6 @@
 //! Small versions of the studies in `docs/benchmarks.md`, on generated suites.
 
-use flakesift_sim::{datasets, job::Job, plot::Plot, study::Study};
+use flakesift_sim::{datasets, job::Job, scenario::Scenario, study::Study};
 use rand::RngExt;
 
 fn study(jobs: usize, sizes: std::ops::RangeInclusive<usize>) -> Study {
@@ -9,7 +9,7 @@ fn study(jobs: usize, sizes: std::ops::RangeInclusive<usize>) -> Study {
 
 #[test]
 fn od_tests_get_true_culprits_for_a_fortieth_of_the_reference_cost() {
-    let marks = study(60, 200..=1000).run(|_, chance| Plot::of_order_dependence(chance)).unwrap();
+    let marks = study(60, 200..=1000).run(|_, chance| Scenario::of_order_dependence(chance)).unwrap();
     assert!(marks.od_explained.of == 240 && marks.od_explained.value() >= 0.97, "{marks:?}");
     assert_eq!((marks.healthy_accused.count, marks.od_mislabelled.count), (0, 0));
     assert!(marks.times_fewer_executions() >= 40.0, "{marks:?}");
@@ -17,7 +17,7 @@ fn od_tests_get_true_culprits_for_a_fortieth_of_the_reference_cost() {
 
 #[test]
 fn flakes_are_not_called_od() {
-    let marks = study(1000, 20..=20).run(|_, chance| Plot::of_flakes(&[chance.random_range(0.05..0.95)], chance));
+    let marks = study(1000, 20..=20).run(|_, chance| Scenario::of_flakes(&[chance.random_range(0.05..0.95)], chance));
     let marks = marks.unwrap();
     assert!(marks.flakes_called_od.count <= 1 && marks.healthy_accused.count == 0, "{marks:?}");
 }
@@ -25,13 +25,13 @@ fn flakes_are_not_called_od() {
 #[test]
 fn a_flake_at_the_rate_that_is_ruled_out_is_rarely_missed() {
     // 0.95^71 is 2.6%, and the bounds are three standard deviations from that.
-    let marks = study(1000, 20..=20).run(|_, chance| Plot::of_flakes(&[0.05], chance)).unwrap();
+    let marks = study(1000, 20..=20).run(|_, chance| Scenario::of_flakes(&[0.05], chance)).unwrap();
     assert!((0.011..0.041).contains(&marks.flakes_called_non_flaky.value()), "{marks:?}");
 }
 
 #[test]
 fn a_hundred_victims_of_one_polluter_share_their_runs() {
-    let with = |victims| study(6, 200..=2000).run(move |_, _| Plot::of_one_polluter(victims)).unwrap();
+    let with = |victims| study(6, 200..=2000).run(move |_, _| Scenario::of_one_polluter(victims)).unwrap();
     let (one, hundred) = (with(1), with(100));
     assert_eq!(hundred.od_explained.count, 600);
     // Each victim's own command is run once, and the rest is shared.
@@ -42,7 +42,7 @@ fn a_hundred_victims_of_one_polluter_share_their_runs() {
 fn the_same_seed_gives_the_same_figures() {
     let runs = |seed| {
         let study = Study { job: Job::with_seed(seed), ..study(4, 50..=100) };
-        study.run(|_, chance| Plot::of_order_dependence(chance)).unwrap().executions
+        study.run(|_, chance| Scenario::of_order_dependence(chance)).unwrap().executions
     };
     assert!(runs(1) == runs(1) && runs(1) != runs(2));
 }
@@ -53,9 +53,12 @@ fn a_file_of_od_tests_becomes_suites() {
                 p,1,.,a.Cart.total,a.Admin.currency,a.Admin.reset,victim\n\
                 p,1,.,a.Cart.total,a.Admin.locale,,victim\n\
                 q,2,.,b.Db.read,b.Db.write,,brittle\n";
-    let plots = datasets::order_dependent_tests(file.as_bytes()).unwrap();
-    assert_eq!(plots.iter().map(|plot| &plot.modules[..]).collect::<Vec<_>>(), [&[0, 1, 1, 1][..], &[0, 0]]);
-    assert_eq!(study(2, 30..=30).run(|number, _| plots[number].clone()).unwrap().od_explained.count, 2);
+    let scenarios = datasets::order_dependent_tests(file.as_bytes()).unwrap();
+    assert_eq!(
+        scenarios.iter().map(|scenario| &scenario.modules[..]).collect::<Vec<_>>(),
+        [&[0, 1, 1, 1][..], &[0, 0]]
+    );
+    assert_eq!(study(2, 30..=30).run(|number, _| scenarios[number].clone()).unwrap().od_explained.count, 2);
     let mixed = format!("{file}q,2,.,b.Db.read,b.Db.drop,,victim\n");
     assert!(datasets::order_dependent_tests(mixed.as_bytes()).unwrap_err().to_string().starts_with("line 5"));
 }

@@ -76,13 +76,12 @@ fn a_file_as_people_save_it_gives_the_same_result() {
         let row = serde_json::json!({"Test": cells[0], "run": number(cells[1]), "mode": cells[2], "outcome": cells[3], "position": number(cells[4]), "message": cells[5].trim_matches('"')});
         format!("{row}\r\n\n")
     });
-    let variants: [(&str, Vec<u8>); 12] = [
+    let variants: [(&str, Vec<u8>); 11] = [
         ("semicolons", separated(";").into()),
         ("tabs", separated("\t").into()),
         ("byte-order mark and CRLF", format!("\u{feff}{}", text.replace('\n', "\r\n")).into()),
         ("CR", text.replace('\n', "\r").into()),
         ("UTF-16", format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()),
-        ("Windows-1252", text.chars().map(|letter| letter as u8).collect()),
         (
             "letter case",
             text.replace("test,run,mode,outcome", "Test, RUN ,Mode,Outcome").replace("shuffled", "SHUFFLED").into(),
@@ -96,6 +95,18 @@ fn a_file_as_people_save_it_gives_the_same_result() {
     for (name, variant) in variants {
         assert_eq!(classify(variant).report, expected, "{name}");
     }
+}
+
+#[test]
+fn a_stray_byte_is_replaced_in_a_message_and_refused_in_a_name() {
+    let file = |row: &[u8]| [b"test,run,mode,outcome,message\n", row].concat();
+    assert_eq!(classify(file(b"a,1,original,failed,caf\xe9")).report.tests[0].failures[0].message, "caf\u{fffd}");
+    let ran = Ran::from(output(file(b"caf\xe9,1,original,failed,")));
+    assert!(
+        ran.status == 2 && ran.stderr.contains("line 2: \"caf\u{fffd}\" has a byte that is not UTF-8"),
+        "{}",
+        ran.stderr
+    );
 }
 
 #[test]

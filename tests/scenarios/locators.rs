@@ -3,7 +3,7 @@
 use std::{fs, net::TcpListener};
 
 use flakesift_core::{
-    locators::failure::LocatorError,
+    browser::failure::LocatorError,
     report::{Cause, ElementState, HealState, Locators, Verdict},
 };
 use serde_json::Value;

@@ -8,12 +8,17 @@ use serde_json::Value;
 
 use crate::{history::ask, project::Project};
 
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stores/format-1");
+const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stores");
 
 pub fn with_store(file: &str) -> Project {
-    let mut database = Vec::new();
-    std::io::copy(&mut GzDecoder::new(fs::File::open(format!("{FIXTURES}/{file}")).unwrap()), &mut database).unwrap();
-    Project::on("python3".into()).file(".flakesift/format", "1\n").file(".flakesift/store.redb", database)
+    with_store_of_format(1, file)
+}
+
+fn with_store_of_format(format: u32, file: &str) -> Project {
+    let (mut database, path) = (Vec::new(), format!("{STORES}/format-{format}/{file}"));
+    std::io::copy(&mut GzDecoder::new(fs::File::open(path).unwrap()), &mut database).unwrap();
+    let project = Project::on("python3".into()).file(".flakesift/format", format!("{format}\n"));
+    project.file(".flakesift/store.redb", database)
 }
 
 /// Fields may have been added since.
@@ -34,7 +39,7 @@ fn assert_holds(now: &Value, then: &Value, path: &str) {
 
 #[test]
 fn a_store_of_format_1_opens_whole() {
-    let (fixture, project) = (Path::new(FIXTURES), with_store("store.redb.gz"));
+    let (fixture, project) = (Path::new(STORES).join("format-1"), with_store("store.redb.gz"));
     let report =
         |job: &str| serde_json::from_str::<Value>(&project.ask(&["report", job, "--json", "-"]).stdout).unwrap();
 
@@ -51,7 +56,7 @@ fn a_store_of_format_1_opens_whole() {
     for (job, report) in [(1, finished), (2, killed)] {
         let mut processes = 0;
         let count = |run: flakesift_core::run::RunRecord| {
-            processes += run.spec.company.processes();
+            processes += run.spec.parallelism.processes();
             Ok::<_, StoreError>(())
         };
         store.each_run(JobId(job), count).unwrap();
@@ -62,7 +67,7 @@ fn a_store_of_format_1_opens_whole() {
 
 #[test]
 fn a_history_a_replay_file_and_a_quarantine_of_format_1_open_whole() {
-    let kept = |name: &str| fs::read(format!("{FIXTURES}/shop/{name}")).unwrap();
+    let kept = |name: &str| fs::read(format!("{STORES}/format-1/shop/{name}")).unwrap();
     let mut project = with_store("shop/store.redb.gz");
     for name in ["suite", "trace.zip", "replay.json", "flakesift-quarantine.toml"] {
         project = project.file(name, kept(name));
@@ -81,4 +86,14 @@ fn a_history_a_replay_file_and_a_quarantine_of_format_1_open_whole() {
     // Only the stored page of a run that passed can show that.
     let imported = ask(&project, &["import", "trace.zip", "--commit", "four"]).1;
     assert_eq!(imported["tests"][0]["locators"]["findings"][0]["element"], "changed");
+}
+
+#[test]
+fn a_store_of_format_2_opens_whole() {
+    let project = with_store_of_format(2, "store.redb.gz");
+    let then = serde_json::from_slice(&fs::read(format!("{STORES}/format-2/report.json")).unwrap()).unwrap();
+    assert_holds(&ask(&project, &["report", "1"]).1, &then, "");
+    assert!(project.ask(&["export"]).stdout.contains("it is dirty"));
+    let store = Store::open(&project.path().join(".flakesift")).unwrap();
+    assert_eq!(store.spec(JobId(1)).unwrap().execution.unwrap().env["CURRENCY"], "USD");
 }

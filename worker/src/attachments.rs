@@ -8,7 +8,7 @@ use std::{
 };
 
 use flakesift_core::{
-    locators::{Snapshot, TestSnapshots, page::Page},
+    browser::{Snapshot, TestSnapshots, page::Page},
     run::RunResult,
     suite::TestIx,
 };

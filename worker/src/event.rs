@@ -3,20 +3,21 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use flakesift_core::{
+    browser::Snapshot,
     features::Feature,
-    locators::Snapshot,
     outcome::{Failure, Status},
     report::{Change, Edit},
 };
 use serde::{Deserialize, Serialize};
 
-use crate::sandbox::Exit;
+use crate::exit::Exit;
 
 /// A socket. The worker first writes the runner's instructions to it, as one line.
 pub const CHANNEL_FD: i32 = 3;
 pub const MAX_LINE_BYTES: usize = 16 << 20;
 const MAX_MESSAGE_BYTES: usize = 4000;
 
+/// One line from a test process. The injected code of every runner writes these names, so they change together.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {

@@ -9,10 +9,10 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use flakesift_core::{
-    plan::FIRST_TIMEOUT,
+    policy::FIRST_TIMEOUT,
     provocation::Provocation,
     random::Seeds,
-    run::{Incident, IncidentKind, Isolation, Launch, RunResult, Twist},
+    run::{Incident, IncidentKind, Isolation, Launch, RunResult, Variation},
     secrets::Secrets,
     suite::{Abilities, TestIx},
 };
@@ -20,30 +20,24 @@ use flakesift_proto::{v1::Execution, worker::Listing};
 use futures::future::try_join_all;
 use tokio_util::sync::CancellationToken;
 
+use crate::error::TaskError;
 use crate::{
-    Pulse,
     conditions::Conditions,
     fork_server::{Fork, ForkServers},
-    late_reports::{Attempt, LateReports},
+    late_reports::{FinishedProcess, LateReports},
     masking::{mask_listing, mask_result, secrets_of},
-    runners::{self, Changes, Naming, Plan, Runner, Site, Stage, Variables},
-    sandbox::{self, Outdated, Place, Room, Sandbox, Scratch},
+    runner::{Plan, RunLocation, Runner},
+    runners::{self, BuildContext, Changes, Naming},
+    sandbox::{self, Outdated, RunSandbox, Sandbox, SandboxRequest, Scratch},
+    shared_progress::SharedProgress,
     sources::{Changed, Digests, Unbuilt},
-    supervise::{Gate, Strains, Supervised, Watch, supervise},
-    transcript::{Death, Transcript},
+    supervise::{StartBarrier, StressWhen, Supervised, Watch, supervise},
+    toolchain::Variables,
+    transcript::{Termination, Transcript},
 };
 
 /// How often one run is made again because new files have appeared in the project.
 const MOST_EDITIONS: u32 = 5;
-
-/// Why a task has no result. Neither kind says anything of a test.
-#[derive(Debug)]
-pub enum Trouble {
-    /// It may work another time, or on another worker.
-    Fault(anyhow::Error),
-    /// This worker cannot run the job as it was asked.
-    Refusal(anyhow::Error),
-}
 
 /// A run, by the names of its tests.
 #[derive(Clone)]
@@ -53,7 +47,7 @@ pub struct Request<'a> {
     pub modules: Option<Vec<&'a str>>,
     pub seeds: Seeds,
     pub launch: Launch,
-    pub twist: Option<&'a Twist>,
+    pub variation: Option<&'a Variation>,
     /// The order was drawn at random, so another would do if the runner cannot keep it.
     pub is_drawn: bool,
     /// Also of the browser tests that pass.
@@ -65,9 +59,11 @@ pub struct Request<'a> {
     pub run: u64,
     pub test_timeout: Duration,
     pub hints: &'a str,
-    pub pulse: Pulse,
+    pub shared_progress: SharedProgress,
 }
 
+/// Takes a request for a listing or a run, makes it in the sandbox, and gives its result. A failure of ours is a
+/// [`TaskError`], never a test's outcome.
 pub struct Executor {
     /// `None` where runs cannot be forked. It goes first, since a dropped sandbox waits for its processes.
     forks: Option<ForkServers>,
@@ -88,7 +84,7 @@ impl Executor {
     /// Finds the runner and its toolchain, builds the tests, and finds what this machine allows a sandbox.
     ///
     /// `builds` is where to keep a build for later jobs, if the project never changes.
-    pub async fn prepare(mut execution: Execution, builds: Option<PathBuf>) -> Result<Self, Trouble> {
+    pub async fn prepare(mut execution: Execution, builds: Option<PathBuf>) -> Result<Self, TaskError> {
         let secrets = Arc::new(secrets_of(&mut execution));
         let own_secrets = secrets.clone();
         let abandoned = CancellationToken::new();
@@ -99,12 +95,17 @@ impl Executor {
             let scratch = Scratch::create()?;
             let changing = [sandbox::changing_paths(&execution, &project), vec![scratch.root().to_owned()]].concat();
             let unbuilt = (!sandbox::is_fixed(&execution)).then(|| Unbuilt::of(&project, &changing));
-            let (runner, naming, notes) = runners::open(&Site::new(&execution, &project, &scratch, builds, abandoned))?;
+            let (runner, naming, notes) =
+                runners::open(&BuildContext::new(&execution, &project, &scratch, builds, abandoned))?;
             let visible = scratch.visible();
-            let sandbox = Sandbox::probe(&execution, &project, scratch, runner.habits())?;
+            let sandbox = Sandbox::probe(&execution, &project, scratch, runner.toolchain())?;
             unbuilt.map(|unbuilt| unbuilt.check(&project)).transpose()?;
-            let conditions =
-                Conditions::new(runner.levers(), Variables::of(&execution), sandbox.offers().private_network, visible);
+            let conditions = Conditions::new(
+                runner.condition_support(),
+                Variables::of(&execution),
+                sandbox.offers().private_network,
+                visible,
+            );
             let forks =
                 (runner.abilities().forks && sandbox.can_undo() && !execution.no_fork).then(ForkServers::default);
             let late_reports = runner.reports_late().then(LateReports::default);
@@ -123,8 +124,8 @@ impl Executor {
         };
         tokio::task::spawn_blocking(prepare)
             .await
-            .map_err(|error| Trouble::Fault(error.into()))?
-            .map_err(|error| Trouble::Refusal(error).masked(&secrets))
+            .map_err(|error| TaskError::Fault(error.into()))?
+            .map_err(|error| TaskError::Refusal(error).masked(&secrets))
     }
 
     /// The platform, the toolchain and the kind of sandbox.
@@ -141,58 +142,63 @@ impl Executor {
     }
 
     /// Refuses a job that began with other code.
-    pub(crate) fn check_version(&self, digests: &Digests) -> Result<(), Trouble> {
-        self.sandbox.sources.check_against(digests).map_err(|changed| Trouble::Refusal(changed.into()))
+    pub(crate) fn check_version(&self, digests: &Digests) -> Result<(), TaskError> {
+        self.sandbox.sources.check_against(digests).map_err(|changed| TaskError::Refusal(changed.into()))
     }
 
     /// Makes the attempt again until it has had the sandbox and the files that later ones will have.
-    async fn until_current<T, F: Future<Output = Result<T, Trouble>>>(
+    async fn until_current<T, F: Future<Output = Result<T, TaskError>>>(
         &self,
         attempt: impl Fn() -> F,
-    ) -> Result<T, Trouble> {
+    ) -> Result<T, TaskError> {
         let mut editions_left = MOST_EDITIONS;
         loop {
             let (edition, sandbox) = (self.sandbox.sources.edition(), self.sandbox.clone());
             let attempted = attempt().await;
             let checked = tokio::task::spawn_blocking(move || sandbox.check_files()).await;
-            let trouble = match (checked.map_err(anyhow::Error::from).flatten(), attempted) {
-                (Err(error), _) => Trouble::Refusal(error),
-                (_, Err(Trouble::Fault(error))) if error.is::<Changed>() => Trouble::Refusal(error),
+            let error = match (checked.map_err(anyhow::Error::from).flatten(), attempted) {
+                (Err(error), _) => TaskError::Refusal(error),
+                (_, Err(TaskError::Fault(error))) if error.is::<Changed>() => TaskError::Refusal(error),
                 _ if self.sandbox.sources.edition() != edition && editions_left == 0 => {
-                    Trouble::Refusal(self.sandbox.sources.keeps_changing().into())
+                    TaskError::Refusal(self.sandbox.sources.keeps_changing().into())
                 }
                 _ if self.sandbox.sources.edition() != edition => {
                     editions_left -= 1;
                     continue;
                 }
-                (_, Err(Trouble::Fault(error) | Trouble::Refusal(error))) if error.is::<Outdated>() => continue,
-                (_, Err(trouble)) => trouble,
+                (_, Err(TaskError::Fault(error) | TaskError::Refusal(error))) if error.is::<Outdated>() => continue,
+                (_, Err(error)) => error,
                 (_, Ok(done)) => return Ok(done),
             };
-            return Err(trouble.masked(&self.secrets));
+            return Err(error.masked(&self.secrets));
         }
     }
 
     /// `changed_files` are those of the change that the job is about. No other run has the number `spare_run`.
-    pub(crate) async fn list(&self, slot: u32, spare_run: u64, changed_files: &[String]) -> Result<Listing, Trouble> {
+    pub(crate) async fn list(&self, slot: u32, spare_run: u64, changed_files: &[String]) -> Result<Listing, TaskError> {
         let mut listing = self.until_current(|| self.list_once(slot, spare_run, changed_files)).await?;
         listing.source_digests = self.sandbox.sources.digests();
         mask_listing(&mut listing, &self.secrets);
         Ok(listing)
     }
 
-    async fn list_once(&self, slot: u32, spare_run: u64, changed_files: &[String]) -> Result<Listing, Trouble> {
+    async fn list_once(&self, slot: u32, spare_run: u64, changed_files: &[String]) -> Result<Listing, TaskError> {
         let Isolation { overlay, private_network } = self.isolation();
-        let place =
-            Place { slot, run: 0, isolation: Isolation { overlay, private_network: false }, loads_everything: true };
+        let sandbox_request = SandboxRequest {
+            slot,
+            run: 0,
+            isolation: Isolation { overlay, private_network: false },
+            loads_everything: true,
+        };
         let mut transcript = Transcript::new(0);
-        let (death, wall) = self.execute(place, None, None, None, &mut transcript).await.map_err(Trouble::Refusal)?;
+        let (termination, wall) =
+            self.execute(sandbox_request, None, None, None, &mut transcript).await.map_err(TaskError::Refusal)?;
         self.sandbox.sources.add_imports(&transcript.imports);
         let (hints, advice) = (std::mem::take(&mut transcript.hints), transcript.advice());
         let mut notes = [self.notes.clone(), std::mem::take(&mut transcript.notes), self.sandbox.notes()].concat();
         let name = self.runner.describe();
-        let trial = self.sandbox.hooks_need_network(Place { run: spare_run, ..place }, wall);
-        let needs_network = trial.await.map_err(Trouble::Fault)?;
+        let trial = self.sandbox.hooks_need_network(SandboxRequest { run: spare_run, ..sandbox_request }, wall);
+        let needs_network = trial.await.map_err(TaskError::Fault)?;
         notes.extend(needs_network.then(|| {
             "Runs share this machine's network, because --before-run or --after-run fails without it.".into()
         }));
@@ -206,19 +212,19 @@ impl Executor {
             ..self.runner.abilities()
         };
         let Some(listed) = transcript.into_suite(abilities) else {
-            let Death { description, output, .. } = death;
-            return Err(Trouble::Refusal(anyhow!(
+            let Termination { description, output, .. } = termination;
+            return Err(TaskError::Refusal(anyhow!(
                 "the tests could not be listed: {name} {description}.\n{output}{advice}\n\
                  Check that the suite starts without flakesift, with the same arguments."
             )));
         };
-        let (suite, mut uncollected) = listed.map_err(|error| Trouble::Refusal(error.into()))?;
+        let (suite, mut uncollected) = listed.map_err(|error| TaskError::Refusal(error.into()))?;
         for module in &mut uncollected {
             self.as_in_work_tree(&mut module.message);
             module.message += &advice;
         }
         if suite.is_empty() && uncollected.is_empty() {
-            return Err(Trouble::Refusal(anyhow!(
+            return Err(TaskError::Refusal(anyhow!(
                 "no tests were collected in {} by {name}. Give the project's folder, the path of its tests after \
                  `--`, or another --runner.",
                 self.project.display()
@@ -232,7 +238,7 @@ impl Executor {
         Ok(Listing { uncollected, changed, notes, description: name, hints, ..Listing::default() }.with_suite(&suite))
     }
 
-    pub async fn run(&self, request: &Request<'_>) -> Result<RunResult, Trouble> {
+    pub async fn run(&self, request: &Request<'_>) -> Result<RunResult, TaskError> {
         let ids: Vec<_> = request.tests.iter().map(|(_, id)| self.secrets.revealed(id)).collect();
         let modules: Option<Vec<_>> =
             request.modules.as_ref().map(|modules| modules.iter().map(|name| self.secrets.revealed(name)).collect());
@@ -244,7 +250,7 @@ impl Executor {
         };
         let mut result = self.until_current(|| self.run_as_asked(&request)).await?;
         mask_result(&mut result, &self.secrets);
-        result.exceptions.iter_mut().for_each(|exception| self.as_in_work_tree(&mut exception.failure.message));
+        result.non_passes.iter_mut().for_each(|non_pass| self.as_in_work_tree(&mut non_pass.failure.message));
         Ok(result)
     }
 
@@ -255,9 +261,9 @@ impl Executor {
         }
     }
 
-    async fn run_as_asked(&self, request: &Request<'_>) -> Result<RunResult, Trouble> {
+    async fn run_as_asked(&self, request: &Request<'_>) -> Result<RunResult, TaskError> {
         let asked: Vec<TestIx> = request.tests.iter().map(|(test, _)| *test).collect();
-        let Some(arrangement) = self.conditions.arrange(request.twist, request.seeds) else {
+        let Some(setup) = self.conditions.arrange(request.variation, request.seeds) else {
             return Ok(not_made("this machine cannot bring its condition about".into()));
         };
         let mut plan = Plan {
@@ -265,15 +271,15 @@ impl Executor {
             modules: request.modules.clone(),
             seeds: request.seeds,
             launch: request.launch,
-            twist: request.twist,
+            variation: request.variation,
             is_drawn: request.is_drawn,
             wants_snapshots: request.wants_snapshots,
             is_in_original_order: asked.is_sorted(),
-            // A quick test could otherwise be over before the strain begins.
-            gated: request.slots.len() > 1 || arrangement.strain.is_some(),
+            // A quick test could otherwise be over before the stress begins.
+            gated: request.slots.len() > 1 || setup.stress.is_some(),
             hints: request.hints,
         };
-        let place = |slot| Place {
+        let sandbox_request = |slot| SandboxRequest {
             slot,
             run: request.run,
             isolation: request.isolation,
@@ -287,27 +293,28 @@ impl Executor {
                 runner: &**runner,
                 sandbox,
                 project,
-                place: place(slot),
+                sandbox_request: sandbox_request(slot),
                 plan: &plan,
                 test_timeout: request.test_timeout,
             };
-            let mut transcript = Transcript::new(asked.len()).reporting_to(&request.pulse);
-            if let Some((death, wall)) = forks.run(&fork, &mut transcript).await.map_err(Trouble::Fault)? {
-                return Ok(RunResult { forked: true, ..transcript.into_result(&asked, death, wall) });
+            let mut transcript = Transcript::new(asked.len()).reporting_to(&request.shared_progress);
+            if let Some((termination, wall)) = forks.run(&fork, &mut transcript).await.map_err(TaskError::Fault)? {
+                return Ok(RunResult { forked: true, ..transcript.into_result(&asked, termination, wall) });
             }
         }
         if plan.launch == Launch::Forked {
             plan.launch = Launch::Fresh;
         }
-        let copies = request.slots.iter().zip(Gate::for_processes(request.slots.len())).map(async |(&slot, gate)| {
-            let attempt = self.run_fresh(request, place(slot), &plan, plan.gated.then_some(gate)).await;
-            let Attempt { transcript, death, wall } = attempt.map_err(Trouble::Fault)?;
-            Ok(transcript.into_result(&asked, death, wall))
-        });
+        let copies =
+            request.slots.iter().zip(StartBarrier::for_processes(request.slots.len())).map(async |(&slot, gate)| {
+                let attempt = self.run_fresh(request, sandbox_request(slot), &plan, plan.gated.then_some(gate)).await;
+                let FinishedProcess { transcript, termination, wall } = attempt.map_err(TaskError::Fault)?;
+                Ok(transcript.into_result(&asked, termination, wall))
+            });
         let mut result = try_join_all(copies).await?.into_iter().reduce(worst_of).unwrap_or_default();
         if let Launch::Plain { with_hash_seed } = request.launch {
             let command = result.command.or_else(|| self.runner.plain_command(&plan, with_hash_seed));
-            result.command = command.map(|command| arrangement.before(command));
+            result.command = command.map(|command| setup.before(command));
         }
         Ok(result)
     }
@@ -315,19 +322,20 @@ impl Executor {
     async fn run_fresh(
         &self,
         request: &Request<'_>,
-        place: Place,
+        sandbox_request: SandboxRequest,
         plan: &Plan<'_>,
-        gate: Option<Gate>,
-    ) -> anyhow::Result<Attempt> {
+        gate: Option<StartBarrier>,
+    ) -> anyhow::Result<FinishedProcess> {
         let Some(late) = &self.late_reports else {
-            return self.attempt(request, place, plan.clone(), gate, None).await;
+            return self.attempt(request, sandbox_request, plan.clone(), gate, None).await;
         };
         let gate = Mutex::new(gate);
         let part = |part: Range<usize>| {
             let gate = gate.lock().unwrap_or_else(PoisonError::into_inner).take();
-            let twist = plan.twist.filter(|twist| twist.provocation().is_some() || part.len() == plan.tests.len());
-            let plan = Plan { tests: plan.tests[part].to_vec(), twist, gated: gate.is_some(), ..plan.clone() };
-            self.attempt(request, place, plan, gate, Some(late.timeout(request.test_timeout)))
+            let variation =
+                plan.variation.filter(|variation| variation.provocation().is_some() || part.len() == plan.tests.len());
+            let plan = Plan { tests: plan.tests[part].to_vec(), variation, gated: gate.is_some(), ..plan.clone() };
+            self.attempt(request, sandbox_request, plan, gate, Some(late.timeout(request.test_timeout)))
         };
         late.settle(&plan.tests, part).await
     }
@@ -335,55 +343,60 @@ impl Executor {
     async fn attempt(
         &self,
         request: &Request<'_>,
-        place: Place,
+        sandbox_request: SandboxRequest,
         plan: Plan<'_>,
-        gate: Option<Gate>,
+        gate: Option<StartBarrier>,
         loading_timeout: Option<Duration>,
-    ) -> anyhow::Result<Attempt> {
-        let mut transcript = Transcript::new(request.tests.len()).reporting_to(&request.pulse);
+    ) -> anyhow::Result<FinishedProcess> {
+        let mut transcript = Transcript::new(request.tests.len()).reporting_to(&request.shared_progress);
         let timeouts = Some((request.test_timeout, loading_timeout));
-        let (death, wall) = self.execute(place, Some(&plan), timeouts, gate, &mut transcript).await?;
-        Ok(Attempt { transcript, death, wall })
+        let (termination, wall) = self.execute(sandbox_request, Some(&plan), timeouts, gate, &mut transcript).await?;
+        Ok(FinishedProcess { transcript, termination, wall })
     }
 
     /// Lists the suite if there is no plan. The timeouts are for a test and for loading.
     async fn execute(
         &self,
-        place: Place,
+        sandbox_request: SandboxRequest,
         plan: Option<&Plan<'_>>,
         timeouts: Option<(Duration, Option<Duration>)>,
-        gate: Option<Gate>,
+        gate: Option<StartBarrier>,
         transcript: &mut Transcript,
-    ) -> anyhow::Result<(Death, Duration)> {
-        let mut room = self.sandbox.clone().prepare(place).await?;
-        let stage = Stage { project: &self.project, folder: room.folder(), scratch: room.scratch(), slot: place.slot };
-        let (command, instructions) = self.runner.invocation(&stage, plan)?;
-        let (twist, seeds) = plan.map(|plan| (plan.twist, plan.seeds)).unwrap_or_default();
-        let arrangement = self.conditions.arrange(twist, seeds).unwrap_or_default();
-        let mut process = room.start(command, twist, &arrangement)?;
-        let strains = match arrangement.strain {
-            None => Strains::Never,
-            Some(_) if self.conditions.levers.starts_slowly => Strains::InTests,
-            Some(_) => Strains::OnceReady,
+    ) -> anyhow::Result<(Termination, Duration)> {
+        let mut run_sandbox = self.sandbox.clone().prepare(sandbox_request).await?;
+        let location = RunLocation {
+            project: &self.project,
+            folder: run_sandbox.folder(),
+            scratch: run_sandbox.scratch(),
+            slot: sandbox_request.slot,
+        };
+        let (command, instructions) = self.runner.invocation(&location, plan)?;
+        let (variation, seeds) = plan.map(|plan| (plan.variation, plan.seeds)).unwrap_or_default();
+        let setup = self.conditions.arrange(variation, seeds).unwrap_or_default();
+        let mut process = run_sandbox.start(command, variation, &setup)?;
+        let stress_when = match setup.stress {
+            None => StressWhen::Never,
+            Some(_) if self.conditions.condition_support.starts_slowly => StressWhen::InTests,
+            Some(_) => StressWhen::OnceReady,
         };
         let (test_timeout, loading_timeout) = timeouts.unwrap_or((FIRST_TIMEOUT, None));
         let watch = Watch {
             runner: &*self.runner,
-            room: &room,
+            run_sandbox: &run_sandbox,
             instructions,
             test_timeout,
             loading_timeout,
             gate,
-            strains,
+            stress_when,
             is_fork: false,
         };
         let ended = supervise(&mut process, watch, transcript).await;
-        let heard = hear_denials(&room, ended.as_ref().map(|(ended, _)| ended), transcript).await;
-        transcript.leave_copy(room.folder(), &self.project);
-        room.clear(process).await;
+        let heard = hear_denials(&run_sandbox, ended.as_ref().map(|(ended, _)| ended), transcript).await;
+        transcript.leave_copy(run_sandbox.folder(), &self.project);
+        run_sandbox.clear(process).await;
         heard?;
         match ended? {
-            (Supervised::Ended(death), wall) => Ok((death, wall)),
+            (Supervised::Ended(termination), wall) => Ok((termination, wall)),
             (Supervised::Parked(_), _) => Err(anyhow!("a test process acted as a fork server")),
         }
     }
@@ -391,20 +404,21 @@ impl Executor {
 
 /// Where the helper cannot report stopped writes, the messages of the failures have to.
 async fn hear_denials(
-    room: &Room,
+    run_sandbox: &RunSandbox,
     ended: Result<&Supervised, &anyhow::Error>,
     transcript: &mut Transcript,
 ) -> anyhow::Result<()> {
     let last_words = match ended {
-        Ok(Supervised::Ended(death)) => death.output.clone(),
+        Ok(Supervised::Ended(termination)) => termination.output.clone(),
         Ok(Supervised::Parked(_)) => String::new(),
         Err(error) => error.to_string(),
     };
     let messages = transcript.messages().chain([(transcript.reached() as u32, &*last_words)]);
-    let denials = messages
-        .flat_map(|(position, message)| room.stopped_in(message).into_iter().map(move |write| (position, write)));
+    let denials = messages.flat_map(|(position, message)| {
+        run_sandbox.stopped_in(message).into_iter().map(move |write| (position, write))
+    });
     for (position, write) in denials.collect::<Vec<_>>() {
-        room.hear(write).await?.into_iter().for_each(|path| transcript.stopped(Some(position), path));
+        run_sandbox.hear(write).await?.into_iter().for_each(|path| transcript.stopped(Some(position), path));
     }
     Ok(())
 }
@@ -419,9 +433,9 @@ fn not_made(message: String) -> RunResult {
 fn worst_of(first: RunResult, second: RunResult) -> RunResult {
     let (mut longer, shorter) = if first.reached >= second.reached { (first, second) } else { (second, first) };
     if longer.reordered == shorter.reordered {
-        longer.exceptions.extend(shorter.exceptions.into_iter().filter(|exception| exception.status.is_failure()));
-        longer.exceptions.sort_by_key(|exception| (exception.position, !exception.status.is_failure()));
-        longer.exceptions.dedup_by_key(|exception| exception.position);
+        longer.non_passes.extend(shorter.non_passes.into_iter().filter(|non_pass| non_pass.status.is_failure()));
+        longer.non_passes.sort_by_key(|non_pass| (non_pass.position, !non_pass.status.is_failure()));
+        longer.non_passes.dedup_by_key(|non_pass| non_pass.position);
     }
     longer
 }

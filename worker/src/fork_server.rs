@@ -12,16 +12,16 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use flakesift_core::{plan::FIRST_TIMEOUT, run::Isolation};
+use flakesift_core::{policy::FIRST_TIMEOUT, run::Isolation};
 use tokio::time::Instant;
 
 use crate::{
-    conditions::Arrangement,
+    conditions::ConditionSetup,
     event::{ForkStep, Parked},
-    runners::{Plan, Runner, Stage},
-    sandbox::{Outdated, Place, Process, Room, Sandbox, Undo},
-    supervise::{Strains, Supervised, Watch, supervise},
-    transcript::{Death, Transcript},
+    runner::{Plan, RunLocation, Runner},
+    sandbox::{Outdated, Process, RunSandbox, Sandbox, SandboxRequest, Undo},
+    supervise::{StressWhen, Supervised, Watch, supervise},
+    transcript::{Termination, Transcript},
 };
 
 /// `None` for the whole suite.
@@ -30,9 +30,9 @@ type Modules = Option<Vec<String>>;
 const MOST_REMEMBERED_REFUSALS: usize = 10_000;
 
 struct Server {
-    // The process goes first, since a dropped room may wait for it.
+    // The process goes first, since a dropped sandbox may wait for it.
     process: Process,
-    room: Room,
+    run_sandbox: RunSandbox,
     hash_seed: u32,
     isolation: Isolation,
     /// What its fork at depth 2 has loaded, if it has one.
@@ -55,7 +55,7 @@ pub struct Fork<'a> {
     pub runner: &'a dyn Runner,
     pub sandbox: &'a Arc<Sandbox>,
     pub project: &'a Path,
-    pub place: Place,
+    pub sandbox_request: SandboxRequest,
     pub plan: &'a Plan<'a>,
     pub test_timeout: Duration,
 }
@@ -66,7 +66,7 @@ impl ForkServers {
     }
 
     /// Gives nothing if the run has to be made fresh.
-    pub async fn run(&self, fork: &Fork<'_>, transcript: &mut Transcript) -> Result<Option<(Death, Duration)>> {
+    pub async fn run(&self, fork: &Fork<'_>, transcript: &mut Transcript) -> Result<Option<(Termination, Duration)>> {
         let began = Instant::now();
         let modules: Modules =
             fork.plan.modules.as_ref().map(|modules| modules.iter().map(|&name| name.to_owned()).collect());
@@ -75,7 +75,7 @@ impl ForkServers {
             if state.given_up || state.refused.contains(&modules) {
                 return Ok(None);
             }
-            state.by_slot.remove(&fork.place.slot)
+            state.by_slot.remove(&fork.sandbox_request.slot)
         };
         let mut server = match Server::reuse_or_start(kept, fork, &modules).await {
             Ok(server) => server,
@@ -91,15 +91,15 @@ impl ForkServers {
             server.run(fork, transcript).await
         };
         match ran.await {
-            Ok((death, is_reusable)) => {
+            Ok((termination, is_reusable)) => {
                 // Some libraries hang in a fork, and each try would cost a whole timeout.
-                self.state().given_up |= death.timed_out;
+                self.state().given_up |= termination.timed_out;
                 if is_reusable {
-                    self.state().by_slot.insert(fork.place.slot, server);
+                    self.state().by_slot.insert(fork.sandbox_request.slot, server);
                 } else {
                     server.end().await;
                 }
-                Ok(Some((death, began.elapsed())))
+                Ok(Some((termination, began.elapsed())))
             }
             Err(reason) => {
                 server.end().await;
@@ -120,21 +120,31 @@ impl Server {
     /// A server that has loaded `modules`, or nothing yet.
     async fn reuse_or_start(kept: Option<Self>, fork: &Fork<'_>, modules: &Modules) -> Result<Self> {
         if let Some(mut kept) = kept {
-            let fits = (kept.hash_seed, kept.isolation) == (fork.plan.seeds.hash, fork.place.isolation)
-                && kept.room.is_current();
+            let fits = (kept.hash_seed, kept.isolation) == (fork.plan.seeds.hash, fork.sandbox_request.isolation)
+                && kept.run_sandbox.is_current();
             if fits && (kept.loaded.as_ref().is_none_or(|loaded| loaded == modules) || kept.unload(fork).await.is_ok())
             {
                 return Ok(kept);
             }
             kept.end().await;
         }
-        let mut room = fork.sandbox.clone().prepare(Place { loads_everything: false, ..fork.place }).await?;
-        let stage =
-            Stage { project: fork.project, folder: room.folder(), scratch: room.scratch(), slot: fork.place.slot };
-        let (command, instructions) = fork.runner.invocation(&stage, Some(fork.plan))?;
-        let process = room.start(command, None, &Arrangement::default())?;
-        let mut server =
-            Self { process, room, hash_seed: fork.plan.seeds.hash, isolation: fork.place.isolation, loaded: None };
+        let mut run_sandbox =
+            fork.sandbox.clone().prepare(SandboxRequest { loads_everything: false, ..fork.sandbox_request }).await?;
+        let location = RunLocation {
+            project: fork.project,
+            folder: run_sandbox.folder(),
+            scratch: run_sandbox.scratch(),
+            slot: fork.sandbox_request.slot,
+        };
+        let (command, instructions) = fork.runner.invocation(&location, Some(fork.plan))?;
+        let process = run_sandbox.start(command, None, &ConditionSetup::default())?;
+        let mut server = Self {
+            process,
+            run_sandbox,
+            hash_seed: fork.plan.seeds.hash,
+            isolation: fork.sandbox_request.isolation,
+            loaded: None,
+        };
         match server.park(fork, instructions, 1, Undo::Mark).await {
             Ok(()) => Ok(server),
             Err(error) => {
@@ -146,7 +156,7 @@ impl Server {
 
     async fn load(&mut self, fork: &Fork<'_>, modules: &Modules) -> Result<()> {
         if self.loaded.is_none() {
-            let step = ForkStep::Load { modules: fork.plan.modules.as_deref(), run: fork.place.run };
+            let step = ForkStep::Load { modules: fork.plan.modules.as_deref(), run: fork.sandbox_request.run };
             self.park(fork, serde_json::to_string(&step)?, 2, Undo::Mark).await?;
             self.loaded = Some(modules.clone());
         }
@@ -162,48 +172,49 @@ impl Server {
     async fn park(&mut self, fork: &Fork<'_>, instructions: String, depth: u8, undo: Undo) -> Result<()> {
         let watch = Watch {
             runner: fork.runner,
-            room: &self.room,
+            run_sandbox: &self.run_sandbox,
             instructions,
             test_timeout: FIRST_TIMEOUT,
             loading_timeout: None,
             gate: None,
-            strains: Strains::Never,
+            stress_when: StressWhen::Never,
             is_fork: true,
         };
         match supervise(&mut self.process, watch, &mut Transcript::new(0)).await?.0 {
             Supervised::Parked(Parked { obstacle: Some(obstacle), .. }) => bail!(obstacle),
             Supervised::Parked(parked) => ensure!(parked.depth == depth, "loading ended the process"),
-            Supervised::Ended(death) => bail!("it {}\n{}", death.description, death.output),
+            Supervised::Ended(termination) => bail!("it {}\n{}", termination.description, termination.output),
         }
         self.process.undo(undo).await
     }
 
     /// Also says whether the server is as it was before.
-    async fn run(&mut self, fork: &Fork<'_>, transcript: &mut Transcript) -> Result<(Death, bool)> {
-        let step = ForkStep::Run { tests: &fork.plan.tests, seed: fork.plan.seeds.generator, run: fork.place.run };
+    async fn run(&mut self, fork: &Fork<'_>, transcript: &mut Transcript) -> Result<(Termination, bool)> {
+        let step =
+            ForkStep::Run { tests: &fork.plan.tests, seed: fork.plan.seeds.generator, run: fork.sandbox_request.run };
         let instructions = serde_json::to_string(&step)?;
         let watch = Watch {
             runner: fork.runner,
-            room: &self.room,
+            run_sandbox: &self.run_sandbox,
             instructions,
             test_timeout: fork.test_timeout,
             loading_timeout: None,
             gate: None,
-            strains: Strains::Never,
+            stress_when: StressWhen::Never,
             is_fork: true,
         };
         Ok(match supervise(&mut self.process, watch, transcript).await?.0 {
-            Supervised::Ended(death) => (death, false),
+            Supervised::Ended(termination) => (termination, false),
             Supervised::Parked(Parked { depth, exit, .. }) => {
                 let description = format!("ended its forked process with status {}", exit.unwrap_or_default());
-                let death = Death { name: "Exit".into(), description, ..Death::default() };
+                let termination = Termination { name: "Exit".into(), description, ..Termination::default() };
                 let complain = |reason: &_| tracing::debug!(%reason, "a fork cannot be undone");
-                (death, depth == 2 && self.process.undo(Undo::ToMark).await.inspect_err(complain).is_ok())
+                (termination, depth == 2 && self.process.undo(Undo::ToMark).await.inspect_err(complain).is_ok())
             }
         })
     }
 
     async fn end(self) {
-        self.room.clear(self.process).await;
+        self.run_sandbox.clear(self.process).await;
     }
 }

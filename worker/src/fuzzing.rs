@@ -10,11 +10,11 @@ use flakesift_core::{
 };
 
 use crate::{
-    driver::{Asked, Channel, Ended, Relay},
+    driver::{Channel, Ended, Relay, RequestedTest},
     event::Event,
+    exit::Exit,
     runners::{cargo::libtest, go::stream},
-    sandbox::Exit,
-    transcript::{Death, Transcript},
+    transcript::{Termination, Transcript},
 };
 
 const IDS: [&str; 3] = ["TestA", "TestB", "ExampleC"];
@@ -34,10 +34,10 @@ pub fn events(output: &str) {
         order.sort_unstable();
         assert!(order.into_iter().eq(suite.indices()));
     }
-    let result = heard().into_result(&[0, 1, 2].map(TestIx), Death::default(), Duration::MAX);
+    let result = heard().into_result(&[0, 1, 2].map(TestIx), Termination::default(), Duration::MAX);
     assert!(result.reached as usize <= IDS.len() && result.reordered.is_none_or(|order| order.len() == IDS.len()));
-    assert!(result.exceptions.is_sorted_by(|a, b| a.position < b.position));
-    assert!(result.exceptions.iter().all(|exception| exception.position < result.reached));
+    assert!(result.non_passes.is_sorted_by(|a, b| a.position < b.position));
+    assert!(result.non_passes.iter().all(|non_pass| non_pass.position < result.reached));
 }
 
 pub fn go_test(output: &str, is_plain: bool) {
@@ -57,8 +57,8 @@ pub fn libtest(output: &str) {
     });
 }
 
-fn relayed(drive: impl FnOnce(&[Asked], &mut Relay)) {
-    let tests: Vec<_> = (0..).zip(IDS).map(|(position, id)| Asked { position, id }).collect();
+fn relayed(drive: impl FnOnce(&[RequestedTest], &mut Relay)) {
+    let tests: Vec<_> = (0..).zip(IDS).map(|(position, id)| RequestedTest { position, id }).collect();
     let mut file = tempfile::tempfile().unwrap();
     drive(&tests, &mut Relay::new(&mut Channel::over(file.try_clone().unwrap()).unwrap(), tests.len()));
     file.rewind().unwrap();

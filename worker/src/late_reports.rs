@@ -13,19 +13,19 @@ use anyhow::Result;
 
 use crate::{
     event::Event,
-    transcript::{Death, Phase, Transcript},
+    transcript::{Phase, Termination, Transcript},
 };
 
 /// How often a test that survives alone must make the difference. Chance does that once in 1,000 at worst.
 const REPEATS: usize = 5;
 
-pub struct Attempt {
+pub struct FinishedProcess {
     pub transcript: Transcript,
-    pub death: Death,
+    pub termination: Termination,
     pub wall: Duration,
 }
 
-impl Attempt {
+impl FinishedProcess {
     fn is_complete(&self) -> bool {
         matches!(self.transcript.phase(), Phase::Done { .. })
     }
@@ -54,11 +54,11 @@ impl LateReports {
     }
 
     /// Runs `tests`, by parts of them. If that dies, this gives a run as far as the test that is to blame, if one is.
-    pub async fn settle<F: Future<Output = Result<Attempt>>>(
+    pub async fn settle<F: Future<Output = Result<FinishedProcess>>>(
         &self,
         tests: &[&str],
         run: impl Fn(Range<usize>) -> F,
-    ) -> Result<Attempt> {
+    ) -> Result<FinishedProcess> {
         // Ending at a test that will hang saves waiting for it twice.
         let doomed = tests.iter().position(|&test| self.known().always_fatal.contains(test));
         let mut died = doomed.map_or(tests.len(), |at| at + 1);
@@ -77,7 +77,7 @@ impl LateReports {
         let mut nothing = Transcript::new(tests.len());
         nothing.hear(Event::Ready, Duration::ZERO);
         let (mut survived, mut transcript, mut wall) = (0, nothing, Duration::ZERO);
-        let mut death = first.death;
+        let mut termination = first.termination;
         while died - survived > 1 {
             let guess = guesses.iter().copied().find(|&length| survived < length && length < died);
             let length = guess.unwrap_or(survived.midpoint(died));
@@ -85,7 +85,7 @@ impl LateReports {
             if self.note(&attempt) {
                 (survived, transcript, wall) = (length, attempt.transcript, attempt.wall);
             } else {
-                (died, death) = (length, attempt.death);
+                (died, termination) = (length, attempt.termination);
             }
         }
 
@@ -96,18 +96,18 @@ impl LateReports {
             if self.note(&again) || !self.note(&run(0..survived).await?) {
                 // The run then ends outside any test, and the rest of its tests get another.
                 transcript.hear(Event::Loading { extra_seconds: 0 }, wall);
-                return Ok(Attempt { transcript, death, wall });
+                return Ok(FinishedProcess { transcript, termination, wall });
             }
         }
         let culprit = tests.get(survived).map(|&test| test.to_owned());
         self.known().always_fatal.extend(culprit.clone().filter(|_| dies_alone));
         self.known().fatal.extend(culprit);
         transcript.hear(Event::Start { test: Some(survived) }, wall);
-        Ok(Attempt { transcript, death, wall })
+        Ok(FinishedProcess { transcript, termination, wall })
     }
 
     /// Says whether the attempt was complete.
-    fn note(&self, attempt: &Attempt) -> bool {
+    fn note(&self, attempt: &FinishedProcess) -> bool {
         if attempt.is_complete() {
             let longest = &mut self.known().longest_run;
             *longest = attempt.wall.max(*longest);

@@ -10,34 +10,41 @@
 mod attachments;
 mod conditions;
 mod driver;
+mod error;
 mod event;
 mod executor;
+mod exit;
+mod files;
 mod fork_server;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod late_reports;
+mod layout;
 mod masking;
-mod pulse;
 mod python_packages;
+mod runner;
 mod runners;
 mod sandbox;
 mod session;
+mod shared_progress;
 mod sources;
 mod supervise;
 mod tail;
+mod toolchain;
 mod transcript;
 mod workspace;
 
-pub use executor::{Executor, Request, Trouble};
-pub use pulse::Pulse;
+pub use error::TaskError;
+pub use executor::{Executor, Request};
 pub use python_packages::PythonPackages;
 pub use runners::{Naming, Skip, has_tests_for, naming_of, runner_names};
 pub use session::{Options, Stop, serve};
+pub use shared_progress::SharedProgress;
 pub use sources::file_newer_than;
 pub use workspace::Workspaces;
 
 /// If a worker started this process for a job of its own, does that job and exits.
 pub fn run_if_asked() {
     sandbox::helper::run_if_asked();
-    driver::run_if_asked();
+    driver::run_if_asked(runners::drive_of);
 }

@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
-use anyhow::anyhow;
 use flakesift_core::{
-    locators::{Snapshot, page::Page},
+    browser::{Snapshot, page::Page},
     run::RunResult,
     secrets::Secrets,
 };
 use flakesift_proto::{v1::Execution, worker::Listing};
 use flakesift_reports::trace;
-
-use crate::Trouble;
 
 /// Also puts the secrets back into the job's commands, from which the store has had them removed.
 pub fn secrets_of(execution: &mut Execution) -> Secrets {
@@ -20,21 +17,6 @@ pub fn secrets_of(execution: &mut Execution) -> Secrets {
     let secrets = Secrets::new(&execution.env, std::env::vars_os().filter_map(text));
     execution.commands_mut().for_each(|command| *command = secrets.revealed(command).into_owned());
     secrets
-}
-
-impl Trouble {
-    pub(crate) fn masked(self, secrets: &Secrets) -> Self {
-        self.reworded(|mut text| {
-            secrets.mask(&mut text);
-            text
-        })
-    }
-
-    pub(crate) fn reworded(&self, reword: impl FnOnce(String) -> String) -> Self {
-        let (Self::Fault(error) | Self::Refusal(error)) = self;
-        let error = anyhow!(reword(format!("{error:#}")));
-        if matches!(self, Self::Fault(_)) { Self::Fault(error) } else { Self::Refusal(error) }
-    }
 }
 
 /// Names come back to workers with each run, so they are only concealed.
@@ -54,7 +36,7 @@ pub fn mask_result(result: &mut RunResult, secrets: &Secrets) {
     if secrets.is_empty() {
         return;
     }
-    for failure in result.exceptions.iter_mut().map(|exception| &mut exception.failure) {
+    for failure in result.non_passes.iter_mut().map(|non_pass| &mut non_pass.failure) {
         secrets.conceal(&mut failure.error_type);
         secrets.mask(&mut failure.message);
     }

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use flakesift_core::plan::FIRST_TIMEOUT;
+use flakesift_core::policy::FIRST_TIMEOUT;
 use futures::StreamExt;
 use tokio::{
     io::AsyncWriteExt,
@@ -17,10 +17,11 @@ use tokio_util::{
 
 use crate::{
     event::{Event, MAX_LINE_BYTES, Parked},
-    runners::Runner,
-    sandbox::{Exit, Process, Room},
+    exit::Exit,
+    runner::Runner,
+    sandbox::{Process, RunSandbox},
     tail::Tail,
-    transcript::{Death, Phase, Transcript},
+    transcript::{Phase, Termination, Transcript},
 };
 
 /// For hooks that run after the last test, such as stopping containers.
@@ -33,22 +34,22 @@ const DRAIN: Duration = Duration::from_secs(2);
 
 /// Lets several processes start their first test at the same moment.
 #[derive(Clone)]
-pub struct Gate {
+pub struct StartBarrier {
     all_ready: watch::Sender<()>,
     /// Dropped when this process is ready, or gone.
     not_ready: Option<watch::Receiver<()>>,
 }
 
-impl Gate {
+impl StartBarrier {
     pub fn for_processes(count: usize) -> Vec<Self> {
         let (all_ready, not_ready) = watch::channel(());
         vec![Self { all_ready, not_ready: Some(not_ready) }; count]
     }
 }
 
-/// When the helper's strain is on.
+/// It says when the helper's stress is on.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Strains {
+pub enum StressWhen {
     Never,
     InTests,
     /// Also while a driver's processes start.
@@ -57,19 +58,19 @@ pub enum Strains {
 
 pub struct Watch<'a> {
     pub runner: &'a dyn Runner,
-    pub room: &'a Room,
+    pub run_sandbox: &'a RunSandbox,
     /// One line, without its newline.
     pub instructions: String,
     pub test_timeout: Duration,
     /// Unset, it is generous.
     pub loading_timeout: Option<Duration>,
-    pub gate: Option<Gate>,
-    pub strains: Strains,
+    pub gate: Option<StartBarrier>,
+    pub stress_when: StressWhen,
     pub is_fork: bool,
 }
 
 pub enum Supervised {
-    Ended(Death),
+    Ended(Termination),
     /// Only a fork server does this.
     Parked(Parked),
 }
@@ -103,15 +104,15 @@ pub async fn supervise(
         Phase::Done { lingering: false } => EXIT_GRACE,
         Phase::Done { lingering: true } => LINGERING_GRACE,
     };
-    let mut is_strained = false;
+    let mut is_stressed = false;
     let exit = loop {
-        let wants_strain = match transcript.phase() {
-            Phase::Testing => watch.strains != Strains::Never,
-            Phase::Loading => watch.strains == Strains::OnceReady && transcript.was_ready(),
+        let wants_stress = match transcript.phase() {
+            Phase::Testing => watch.stress_when != StressWhen::Never,
+            Phase::Loading => watch.stress_when == StressWhen::OnceReady && transcript.was_ready(),
             Phase::Finishing | Phase::Done { .. } => false,
         };
-        if std::mem::replace(&mut is_strained, wants_strain) != wants_strain {
-            process.orders.strain(wants_strain).await;
+        if std::mem::replace(&mut is_stressed, wants_stress) != wants_stress {
+            process.orders.stress(wants_stress).await;
         }
         let at_gate = watch.gate.as_mut().filter(|_| transcript.phase() != Phase::Loading).map(|gate| {
             gate.not_ready = None;
@@ -138,7 +139,7 @@ pub async fn supervise(
             }
             access = process.accesses.next() => {
                 let heard = Instant::now();
-                watch.room.hear(access).await?.into_iter().for_each(|path| transcript.stopped(None, path));
+                watch.run_sandbox.hear(access).await?.into_iter().for_each(|path| transcript.stopped(None, path));
                 since += heard.elapsed();
                 process.accesses.go_on().await;
             }
@@ -183,8 +184,9 @@ pub async fn supervise(
         (None, Exit::Code(code)) => ("Exit".to_owned(), format!("ended its process with status {code}")),
     };
     let detail = watch.runner.last_words(&output.text());
-    let death = Death { timed_out: stopped_after.is_some(), name, description, detail, output: output.last_lines() };
-    Ok((Supervised::Ended(death), wall))
+    let termination =
+        Termination { timed_out: stopped_after.is_some(), name, description, detail, output: output.last_lines() };
+    Ok((Supervised::Ended(termination), wall))
 }
 
 fn parse(line: Result<String, LinesCodecError>) -> Result<Event> {

@@ -7,15 +7,15 @@ use std::{
 
 use flakesift_core::{
     outcome::{Failure, Status},
-    run::{Exception, Incident, IncidentKind, RunResult, StoppedWrite},
+    run::{Incident, IncidentKind, NonPass, RunResult, StoppedWrite},
     suite::{self, Abilities, InvalidSuite, MAX_TESTS, ModuleIx, Pin, Suite, Test, TestIx},
 };
 
 use crate::{
-    Pulse,
     attachments::Attachments,
     event::{Anchor, Ending, Event, Reported, shortened},
-    sandbox::Exit,
+    exit::Exit,
+    shared_progress::SharedProgress,
 };
 
 const MAX_INCIDENTS: usize = 200;
@@ -26,7 +26,7 @@ const MAX_STOPPED_IN_A_FOLDER: usize = 8;
 
 /// How the process ended, in words that fit after "it".
 #[derive(Default)]
-pub struct Death {
+pub struct Termination {
     pub timed_out: bool,
     /// Such as "SIGSEGV".
     pub name: String,
@@ -51,6 +51,7 @@ struct Running {
     tearing_down: Option<(String, Option<Ending>)>,
 }
 
+/// What one process has said so far. The order that ran is taken from its events, never from the request.
 pub struct Transcript {
     phase: Phase,
     modules: Vec<String>,
@@ -75,7 +76,7 @@ pub struct Transcript {
     own_timeout: Duration,
     attachments: Attachments,
     result: RunResult,
-    pulse: Pulse,
+    shared_progress: SharedProgress,
 }
 
 impl Transcript {
@@ -100,12 +101,12 @@ impl Transcript {
             own_timeout: Duration::ZERO,
             attachments: Attachments::default(),
             result: RunResult::default(),
-            pulse: Pulse::default(),
+            shared_progress: SharedProgress::default(),
         }
     }
 
-    pub fn reporting_to(self, pulse: &Pulse) -> Self {
-        Self { pulse: pulse.clone(), ..self }
+    pub fn reporting_to(self, shared_progress: &SharedProgress) -> Self {
+        Self { shared_progress: shared_progress.clone(), ..self }
     }
 
     pub fn phase(&self) -> Phase {
@@ -143,7 +144,7 @@ impl Transcript {
     /// The messages of what has failed, each with the position of the first test that it can concern.
     pub fn messages(&self) -> impl Iterator<Item = (u32, &str)> {
         let outside_tests = self.result.incidents.iter().map(|incident| (0, &*incident.message));
-        outside_tests.chain(self.result.exceptions.iter().map(|failed| (failed.position, &*failed.failure.message)))
+        outside_tests.chain(self.result.non_passes.iter().map(|failed| (failed.position, &*failed.failure.message)))
     }
 
     /// How many tests have an outcome.
@@ -199,7 +200,7 @@ impl Transcript {
                     Some(test) => {
                         self.started[test] = true;
                         self.order.push(test);
-                        self.pulse.test_began();
+                        self.shared_progress.test_began();
                         self.running = Some(Running { since: at, tearing_down: None });
                     }
                     None => self.strayed = true,
@@ -263,8 +264,8 @@ impl Transcript {
         Some(suite.map(|suite| (suite, self.result.incidents)))
     }
 
-    pub fn into_result(mut self, asked: &[TestIx], death: Death, wall: Duration) -> RunResult {
-        let Death { timed_out, name, description, detail, output } = death;
+    pub fn into_result(mut self, asked: &[TestIx], termination: Termination, wall: Duration) -> RunResult {
+        let Termination { timed_out, name, description, detail, output } = termination;
         let with = |text: String, more: &str| shortened(format!("{text}\n{more}").trim_end().to_owned());
         match self.running.as_mut().map(|running| running.tearing_down.take()) {
             Some(Some((shared, Some(own_ending)))) => {
@@ -299,12 +300,12 @@ impl Transcript {
     fn end(&mut self, status: Status, failure: Failure, in_framework: bool, at: Duration) {
         let Some(running) = self.running.take() else { return };
         let duration = at.saturating_sub(running.since);
-        self.pulse.test_ended(status);
+        self.shared_progress.test_ended(status);
         let result = &mut self.result;
         result.slowest = result.slowest.max(duration);
         result.durations.push(duration.as_micros().try_into().unwrap_or(u32::MAX));
         if status != Status::Passed {
-            result.exceptions.push(Exception { position: result.reached, status, failure, in_framework });
+            result.non_passes.push(NonPass { position: result.reached, status, failure, in_framework });
         }
         result.reached += 1;
         if self.order.len() == self.started.len() {

@@ -16,7 +16,7 @@ use flakesift_snapshot::{Blobs, Limits, Manifest, Receiver, digest_of};
 use tokio::task::spawn_blocking;
 use walkdir::WalkDir;
 
-use crate::{Trouble, runners::NEWLY_BUILT, sandbox};
+use crate::{error::TaskError, runners::NEWLY_BUILT, sandbox};
 
 /// In a workspace once its setup has succeeded. It holds the workspace's size, and its time is that of the last use.
 const READY: &str = "ready";
@@ -31,6 +31,7 @@ pub(crate) trait Download {
 /// Held by whoever prepares or uses a workspace, and locked while it is being prepared.
 type Use = tokio::sync::Mutex<()>;
 
+/// A snapshot goes in, and a folder that is ready for runs comes out. A folder that is in use is never evicted.
 pub struct Workspaces {
     folder: PathBuf,
     capacity: u64,
@@ -95,7 +96,7 @@ impl Workspaces {
         snapshot: &Digest,
         execution: &Execution,
         source: &impl Download,
-    ) -> Result<Workspace, Trouble> {
+    ) -> Result<Workspace, TaskError> {
         let name = Path::new(&execution.project_dir).file_name().unwrap_or("project".as_ref());
         // What a setup wrote may not have reached the disk before the machine went down.
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
@@ -106,15 +107,15 @@ impl Workspaces {
         let _preparing = in_use.lock().await;
         if File::open(folder.join(READY)).and_then(|ready| ready.set_modified(SystemTime::now())).is_err() {
             let unpacked = self.clone().unpack(snapshot, source, folder.clone(), project.clone()).await;
-            unpacked.context("cannot get the project's files").map_err(Trouble::Fault)?;
+            unpacked.context("cannot get the project's files").map_err(TaskError::Fault)?;
             if !execution.setup.is_empty() {
                 tracing::info!(project = %project.display(), "running the setup");
                 sandbox::run_setup(execution, &project).await?;
             }
             let folder = folder.clone();
             let finish = move || mark_ready(&folder).map(|()| self.evict(0));
-            let finished = spawn_blocking(finish).await.map_err(|error| Trouble::Fault(error.into()))?;
-            finished.map_err(|error| Trouble::Fault(error.into()))?;
+            let finished = spawn_blocking(finish).await.map_err(|error| TaskError::Fault(error.into()))?;
+            finished.map_err(|error| TaskError::Fault(error.into()))?;
         }
         Ok(Workspace { project, folder, _use: in_use.clone() })
     }
@@ -198,5 +199,5 @@ impl Workspaces {
 fn discard(workspace: &Path) {
     // First, so that what is left after a crash is not taken for whole.
     fs::remove_file(workspace.join(READY)).ok();
-    sandbox::remove_tree(workspace);
+    crate::files::remove_tree(workspace);
 }

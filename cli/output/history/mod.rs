@@ -1,4 +1,6 @@
 //! What the commands about history print.
+//!
+//! The history service's answers go in, and text or rows come out. Nothing here judges a test.
 
 pub mod bisect;
 pub mod import;
@@ -10,7 +12,7 @@ pub mod triage;
 use flakesift_core::report::{counted, with_commas};
 use flakesift_proto::{v1, word};
 
-use super::text::{clean, failure};
+use crate::output::text::{clean, failure};
 
 fn name_of(revision: &Option<v1::Revision>) -> String {
     clean(&revision.clone().unwrap_or_default().name())

@@ -65,7 +65,7 @@ fn cells(results: &v1::CommitResults) -> [String; 7] {
     let mut varying: Vec<_> = levels.into_iter().filter(|(_, count)| *count > 1).collect();
     varying.dedup_by_key(|(_, count)| *count);
     let varying: Vec<String> = varying.into_iter().map(|(level, count)| format!("{count} by {level}")).collect();
-    let variety = match distinct.outcome {
+    let variability = match distinct.outcome {
         0 if results.skipped > 0 => "skipped".to_owned(),
         0 => "-".to_owned(),
         _ if varying.is_empty() => "1".to_owned(),
@@ -86,7 +86,7 @@ fn cells(results: &v1::CommitResults) -> [String; 7] {
         date(results.unix_millis),
         ordinary.passed.to_string(),
         ordinary.failed.to_string(),
-        variety,
+        variability,
         apart.map_or("-".into(), |apart| apart + found),
     ]
 }

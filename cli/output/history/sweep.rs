@@ -5,14 +5,12 @@ use std::collections::HashMap;
 use console::style;
 use flakesift_core::report::counted;
 use flakesift_proto::v1;
+use serde::Serialize;
 
 use super::{change, labelled, listed, name_of, short, signature, words};
-use crate::{
-    history::sweep::{State, SweptCommit},
-    output::{
-        tables::table,
-        text::{clean, failure, note},
-    },
+use crate::output::{
+    tables::table,
+    text::{clean, failure, note},
 };
 
 const MOST_TESTS: usize = 50;
@@ -43,13 +41,13 @@ pub fn progress(commit: &SweptCommit, counts: &v1::Counts) -> String {
 }
 
 pub fn summary(commits: &[SweptCommit], summary: &v1::SweepSummary, tests: &[v1::SweptTest]) -> String {
-    let mut troubled: Vec<_> = tests.iter().filter(|test| !test.commits.is_empty()).collect();
-    troubled.sort_by_key(|test| test.changes.is_empty());
-    let mut text: String = troubled.iter().take(MOST_TESTS).map(|test| of_test(test, commits) + "\n").collect();
-    if troubled.len() > MOST_TESTS {
-        text += &format!("{} failed too. --json has them all.\n\n", counted(troubled.len() - MOST_TESTS, "more test"));
+    let mut failing: Vec<_> = tests.iter().filter(|test| !test.commits.is_empty()).collect();
+    failing.sort_by_key(|test| test.changes.is_empty());
+    let mut text: String = failing.iter().take(MOST_TESTS).map(|test| of_test(test, commits) + "\n").collect();
+    if failing.len() > MOST_TESTS {
+        text += &format!("{} failed too. --json has them all.\n\n", counted(failing.len() - MOST_TESTS, "more test"));
     }
-    if !troubled.is_empty() {
+    if !failing.is_empty() {
         text += &format!(
             "{}\n\n",
             style("Commits are oldest first: . passes, ~ is flaky, X always fails, ? has no result.").dim()
@@ -142,4 +140,25 @@ fn of_test(test: &v1::SweptTest, commits: &[SweptCommit]) -> String {
         listed("failures", test.signatures.iter().take(MOST_SIGNATURES).map(signature)),
     ]
     .concat()
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    Tested,
+    Reused,
+    DoesNotBuild,
+    /// A limit ended the sweep first.
+    NotReached,
+}
+
+#[derive(Serialize)]
+pub struct SweptCommit {
+    pub commit: String,
+    pub subject: String,
+    pub state: State,
+    pub job: Option<String>,
+    pub runs: u64,
+    /// For a commit that was tested: the parts of the suite that could not be collected.
+    pub errors: Vec<String>,
 }

@@ -3,11 +3,10 @@
 use std::ops::Range;
 
 use flakesift_core::{
-    cluster::Ended,
-    plan::{Cut, Planner},
     policy::Limits,
     report::{JobState, Overview, Report},
 };
+use flakesift_planner::{JobEnd, Planner, scheduler::Ended};
 use flakesift_proto::{
     v1::{self, JobSpec},
     worker::Listing,
@@ -15,13 +14,13 @@ use flakesift_proto::{
 
 use super::Engine;
 use crate::{
-    Error, Workers,
-    evidence::Evidence,
+    config::Workers,
+    error::{Error, invalid},
     history::{change, provenance_of},
-    invalid,
     job::Job,
     secrets::{self, SecretValues},
     store::{Claim, JobId},
+    stored_job::StoredJob,
 };
 
 const MOST_UNSTORED: usize = 8;
@@ -51,7 +50,7 @@ impl Engine {
             spec.policy.get_or_insert_default().heal.get_or_insert(false);
         }
         self.check_room()?;
-        let (id, claim) = self.store.create_job(&spec, idempotency_key)?;
+        let (id, claim) = self.store.create_job(&spec, &name, idempotency_key)?;
         self.admit(self.load(id, spec)?, values, claim)
     }
 
@@ -95,24 +94,24 @@ impl Engine {
     /// The store still has the secrets of a coordinator's job that has not ended.
     fn secrets_for(&self, id: JobId, spec: &mut JobSpec, mut offered: SecretValues) -> Result<SecretValues, Error> {
         offered.extend(self.store.secrets(id)?.into_iter().chain(secrets::take_from(spec)));
-        secrets::select_for(spec, offered)
+        secrets::select_for(spec, offered).map_err(invalid)
     }
 
     fn check_room(&self) -> Result<(), Error> {
         if self.jobs.len() < self.config.most_jobs { Ok(()) } else { Err(Error::TooManyJobs(self.jobs.len())) }
     }
 
-    fn load(&self, id: JobId, spec: JobSpec) -> Result<(Evidence, Option<Planner>), Error> {
-        Evidence::load(&self.store, id, spec, self.config.program())
+    fn load(&self, id: JobId, spec: JobSpec) -> Result<(StoredJob, Option<Planner>), Error> {
+        StoredJob::load(&self.store, id, spec, self.config.program())
     }
 
     fn admit(
         &mut self,
-        (evidence, planner): (Evidence, Option<Planner>),
+        (stored, planner): (StoredJob, Option<Planner>),
         values: SecretValues,
         claim: Claim,
     ) -> Result<v1::Job, Error> {
-        let id = evidence.id;
+        let id = stored.id;
         // A coordinator goes on with its jobs after a restart, with nobody there to give the values again.
         if matches!(self.config.workers, Workers::Remote) {
             self.store.keep_secrets(id, &values)?;
@@ -120,51 +119,56 @@ impl Engine {
         let described = self.store.job(id)?;
         tracing::info!(job = %id, project = described.project_dir, "a job is running");
         self.unstored.retain(|(job, _)| job.id != described.id);
-        self.scheduler.admit(id, evidence.spec.require.clone(), planner, evidence.elapsed);
-        self.jobs.insert(id, Job::new(evidence, values, described.clone(), claim));
+        self.scheduler.admit(id, stored.spec.require.clone(), planner, stored.elapsed);
+        self.jobs.insert(id, Job::new(stored, values, described.clone(), claim));
         Ok(described)
     }
 
     pub(super) fn take_listing(&mut self, id: JobId, mut listing: Listing) {
-        let Some(Job { evidence, .. }) = self.jobs.get_mut(&id) else { return };
-        let planned = change::add_new_tests(&self.store, &evidence.spec, &mut listing).and_then(|()| {
-            let planner = evidence.plan(listing, self.config.most_tests)?;
-            self.store.set_listing(id, &evidence.listing)?;
+        let Some(Job { stored, .. }) = self.jobs.get_mut(&id) else { return };
+        let planned = change::add_new_tests(&self.store, &stored.spec, &mut listing).and_then(|()| {
+            let planner = stored.plan(listing, self.config.most_tests)?;
+            self.store.set_listing(id, &stored.listing)?;
             Ok(planner)
         });
         match planned {
             Ok(planner) => self.scheduler.plan(id, planner),
-            Err(error) => self.scheduler.cut(id, Cut::Error(error.to_string())),
+            Err(error) => self.scheduler.end_job(id, JobEnd::Error(error.to_string())),
         }
     }
 
     pub fn cancel(&mut self, id: JobId) {
-        self.scheduler.cut(id, Cut::Interrupted);
+        self.scheduler.end_job(id, JobEnd::Interrupted);
         self.end_jobs();
     }
 
     pub(super) fn end_jobs(&mut self) {
-        for Ended { job: id, cut, mut planner, notes } in self.scheduler.take_ended(self.now()) {
+        for Ended { job: id, reason, mut planner, notes } in self.scheduler.take_ended(self.now()) {
             self.commit();
             let Some(mut job) = self.jobs.remove(&id) else { continue };
             let slots = job.describe().progress.map_or(0, |progress| progress.slots);
             job.publish(
                 &self.store,
                 planner.as_mut(),
-                flakesift_core::cluster::Allotment { slots, ..Default::default() },
+                flakesift_planner::scheduler::SlotShare { slots, ..Default::default() },
             );
-            let cut = job.store_failure.take().map_or(cut, Cut::Error);
-            let mut report = job.evidence.report(&self.store, planner.as_ref(), &cut);
+            let reason = job.store_failure.take().map_or(reason, JobEnd::Error);
+            let mut report = job.stored.report(&self.store, planner.as_ref(), &reason).write_replays();
             report.notes.extend(notes);
             // A resumption that fails before its first run has nothing to add to the report that the job had.
             let has_nothing_new = report.state == JobState::Failed && !job.has_run;
             let has_earlier_end = has_nothing_new && self.store.restore_end(id).unwrap_or(false);
             let mut store = || {
-                let chronicle = planner.as_ref().map(|planner| job.evidence.chronicle(&self.store, planner, &report));
-                let chronicle = chronicle.transpose()?;
-                job.evidence.excuse(&self.store, &mut report)?;
-                let overview = job.evidence.overview(&self.store, planner.as_ref(), &cut).with_excuses_of(&report);
-                Ok::<_, Error>(self.store.end_job(id, &report, overview, chronicle)?)
+                let job_recording =
+                    planner.as_ref().map(|planner| job.stored.job_recording(&self.store, planner, &report));
+                let job_recording = job_recording.transpose()?;
+                job.stored.excuse(&self.store, &mut report)?;
+                let overview = job
+                    .stored
+                    .overview(&self.store, planner.as_ref(), &reason)
+                    .write_replays()
+                    .with_excuses_of(&report);
+                Ok::<_, Error>(self.store.end_job(id, &report, overview, job_recording)?)
             };
             let stored = if has_earlier_end { Ok(()) } else { store() };
             drop(planner);
@@ -194,13 +198,17 @@ impl Engine {
     /// For the same jobs as [`Self::describe`].
     pub fn summary(&mut self, id: JobId) -> Option<v1::Summary> {
         let Some(job) = self.jobs.get(&id) else { return Some((&self.unstored(id)?.1).into()) };
-        Some((&job.evidence.report_without_tests(self.scheduler.planner(id).as_deref(), &Cut::StillRunning)).into())
+        Some((&job.stored.report_without_tests(self.scheduler.planner(id).as_deref(), &JobEnd::StillRunning)).into())
     }
 
     /// For the same jobs as [`Self::describe`].
     pub fn overview(&mut self, id: JobId) -> Option<Overview> {
         let Some(job) = self.jobs.get(&id) else { return Some(Overview::of(&self.unstored(id)?.1)) };
-        Some(job.evidence.overview(&self.store, self.scheduler.planner(id).as_deref(), &Cut::StillRunning))
+        Some(
+            job.stored
+                .overview(&self.store, self.scheduler.planner(id).as_deref(), &JobEnd::StillRunning)
+                .write_replays(),
+        )
     }
 
     /// For the same jobs as [`Self::describe`].
@@ -219,7 +227,7 @@ impl Engine {
             );
         };
         let Some(planner) = self.scheduler.planner(id) else { return Some(Vec::new()) };
-        let tests = planner.judged().into_iter().skip(wanted.start).take(wanted.len());
-        Some(tests.map(|test| job.evidence.test_report(&self.store, planner, test).into()).collect())
+        let tests = planner.verdicts().judged().into_iter().skip(wanted.start).take(wanted.len());
+        Some(tests.map(|test| job.stored.test_report(&self.store, planner, test).write_replays().into()).collect())
     }
 }

@@ -1,4 +1,7 @@
 //! The coordinator's one thread, which orders all events and joins the scheduler to the store.
+//!
+//! The services send it operations, and get their answers by channels. Only this thread changes a running job, so the
+//! order of its stored runs is the order in which its planner saw them.
 
 mod jobs;
 
@@ -8,11 +11,10 @@ use std::{
     time::{Duration, Instant, UNIX_EPOCH},
 };
 
-use flakesift_core::{
-    cluster::{Counted, Ending, FreeSlot, Scheduler, Task, UnknownWorker, WorkerId},
-    plan::Cut,
-    report::Report,
-    run::RunResult,
+use flakesift_core::{report::Report, run::RunResult};
+use flakesift_planner::{
+    JobEnd,
+    scheduler::{AttemptEnd, Counted, FreeSlot, Scheduler, Task, UnknownWorker, WorkerId},
 };
 use flakesift_proto::{
     v1,
@@ -21,7 +23,7 @@ use flakesift_proto::{
 use tokio::sync::{mpsc, oneshot::Sender as Reply};
 
 use crate::{
-    Config, Workers,
+    config::{Config, Workers},
     job::Job,
     store::{JobId, Store},
 };
@@ -33,11 +35,13 @@ const COMMIT_DELAY: Duration = Duration::from_millis(50);
 const BATCH: usize = 256;
 const LONGEST_SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 
-pub type Errand = Box<dyn FnOnce(&mut Engine) + Send>;
-type Ticket = Reply<Option<Task>>;
+pub type Operation = Box<dyn FnOnce(&mut Engine) + Send>;
+type LeaseWaiter = Reply<Option<Task>>;
 
+/// The running jobs and their scheduler. Operations from the services go in one at a time, and leases and stored
+/// results come out. A worker's result is acknowledged only once it is on the disk.
 pub struct Engine {
-    pub scheduler: Scheduler<Ticket>,
+    pub scheduler: Scheduler<LeaseWaiter>,
     pub jobs: BTreeMap<JobId, Job>,
     pub store_failures: u64,
     store: Arc<Store>,
@@ -80,7 +84,7 @@ impl Engine {
         }
     }
 
-    pub async fn run(mut self, mut inbox: mpsc::Receiver<Errand>) {
+    pub async fn run(mut self, mut inbox: mpsc::Receiver<Operation>) {
         if matches!(self.config.workers, Workers::Remote) {
             self.recover();
         }
@@ -97,7 +101,7 @@ impl Engine {
                 _ = ticks.tick() => self.tick(),
                 Some(()) = commit => self.commit(),
             }
-            batch.drain(..).for_each(|errand| errand(&mut self));
+            batch.drain(..).for_each(|operation| operation(&mut self));
             self.end_jobs();
             self.dispatch();
             let soon = || tokio::time::Instant::now() + COMMIT_DELAY;
@@ -118,8 +122,8 @@ impl Engine {
         self.is_stopped = true;
     }
 
-    pub fn offer(&mut self, slot: FreeSlot, ticket: Ticket) -> Result<(), UnknownWorker> {
-        self.scheduler.offer(slot, ticket, self.now())
+    pub fn offer(&mut self, slot: FreeSlot, waiter: LeaseWaiter) -> Result<(), UnknownWorker> {
+        self.scheduler.offer(slot, waiter, self.now())
     }
 
     pub fn complete(
@@ -133,14 +137,14 @@ impl Engine {
         let ending = match ending {
             complete_request::Ending::Listing(sent) => {
                 listing = sent;
-                Ending::Listed
+                AttemptEnd::Listed
             }
             complete_request::Ending::Result(result) => match result.try_into() {
-                Ok(result) => Ending::Ran { result: self.with_snapshots(worker, attempt, result), fingerprint },
-                Err(error) => Ending::Fault(format!("its result cannot be read: {error}")),
+                Ok(result) => AttemptEnd::Ran { result: self.with_snapshots(worker, attempt, result), fingerprint },
+                Err(error) => AttemptEnd::Fault(format!("its result cannot be read: {error}")),
             },
-            complete_request::Ending::Fault(fault) => Ending::Fault(fault),
-            complete_request::Ending::Refusal(reason) => Ending::Refusal(reason),
+            complete_request::Ending::Fault(fault) => AttemptEnd::Fault(fault),
+            complete_request::Ending::Refusal(reason) => AttemptEnd::Refusal(reason),
         };
         match self.scheduler.complete(worker, attempt, ending, self.now()) {
             Counted::Listing(job) => self.take_listing(job, listing),
@@ -160,7 +164,7 @@ impl Engine {
     fn with_snapshots(&mut self, worker: WorkerId, attempt: u64, mut result: RunResult) -> RunResult {
         if let Some((id, suite, spec)) = self.scheduler.leased(worker, attempt)
             && let Some(job) = self.jobs.get_mut(&id)
-            && let Err(error) = job.keeper.take(&self.store, &job.evidence, suite, spec, &mut result)
+            && let Err(error) = job.recorder.take(&self.store, &job.stored, suite, spec, &mut result)
         {
             tracing::warn!(job = %id, %error, "cannot keep a run's snapshots");
         }
@@ -177,7 +181,7 @@ impl Engine {
             self.store_failures += 1;
             tracing::error!(error, "cannot store results");
             for id in ids {
-                self.scheduler.cut(id, Cut::Error(error.clone()));
+                self.scheduler.end_job(id, JobEnd::Error(error.clone()));
                 self.jobs.get_mut(&id).into_iter().for_each(|job| job.store_failure = Some(error.clone()));
             }
         }
@@ -186,17 +190,17 @@ impl Engine {
 
     fn tick(&mut self) {
         let (now, expired) = (self.now(), self.scheduler.totals().expired_leases);
-        self.scheduler.tick(now).into_iter().for_each(|ticket| answer(ticket, None));
+        self.scheduler.tick(now).into_iter().for_each(|waiter| answer(waiter, None));
         if let leases @ 1.. = self.scheduler.totals().expired_leases - expired {
             tracing::warn!(leases, "a worker went silent, and its runs go to others");
         }
         self.commit();
         for (&id, job) in &mut self.jobs {
             if matches!(self.config.workers, Workers::InThisProcess { .. }) && self.store.is_asked_to_cancel(id) {
-                self.scheduler.cut(id, Cut::Interrupted);
+                self.scheduler.end_job(id, JobEnd::Interrupted);
             }
-            let allotment = self.scheduler.allotment(id);
-            job.publish(&self.store, self.scheduler.planner(id), allotment);
+            let slot_share = self.scheduler.slot_share(id);
+            job.publish(&self.store, self.scheduler.planner(id), slot_share);
         }
         if let Some(kept) = self.config.keep_jobs.filter(|_| now >= self.next_sweep) {
             self.next_sweep = now + (kept / 4).min(LONGEST_SWEEP_INTERVAL);
@@ -210,7 +214,7 @@ impl Engine {
 
     fn dispatch(&mut self) {
         if let Some(waiting) = &mut self.draining {
-            if self.jobs.keys().all(|&id| self.scheduler.allotment(id).running == 0) {
+            if self.jobs.keys().all(|&id| self.scheduler.slot_share(id).running == 0) {
                 waiting.drain(..).for_each(|reply| answer(reply, ()));
             }
             return;
@@ -220,7 +224,7 @@ impl Engine {
                 .scheduler
                 .assign(self.now())
                 .into_iter()
-                .filter_map(|(ticket, task)| ticket.send(Some(task)).err()?);
+                .filter_map(|(waiter, task)| waiter.send(Some(task)).err()?);
             let undelivered: Vec<Task> = undelivered.collect();
             if undelivered.is_empty() {
                 return;

@@ -2,12 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 
-use flakesift_core::{gate, history::standing::Standing, report::TestReport};
+use flakesift_core::{
+    history::{gate, standing::Standing},
+    report::TestReport,
+};
 use flakesift_proto::{v1::JobSpec, worker::Listing};
 
 use super::provenance_of;
 use crate::{
-    Error,
+    error::Error,
     store::{Name, Reader, Store},
 };
 
@@ -36,7 +39,7 @@ pub fn add_new_tests(store: &Store, spec: &JobSpec, listing: &mut Listing) -> Re
     let has_files = spec.change.as_ref().is_some_and(|change| !change.files.is_empty());
     let Some(mut reader) = at_base(store, spec)?.filter(|_| has_files) else { return Ok(()) };
     let start = reader.start_of_latest(SEARCHED_COMMITS);
-    reader.recordings.retain(|recorded| recorded.place >= start);
+    reader.recordings.retain(|recorded| recorded.rank >= start);
     let (numbers, positions) = numbered(&mut reader, listing.tests.iter().map(|test| &*test.id));
     let (mut unseen, mut lead_of_seen) = (Vec::new(), HashMap::<u32, i64>::new());
     reader.each(&numbers, None, |number, history| {

@@ -6,7 +6,7 @@ use flakesift_proto::v1;
 use flakesift_reports::junit::{self, Report};
 use prost::bytes::{Buf, Bytes};
 
-use crate::{Error, invalid};
+use crate::error::{Error, invalid};
 
 const MOST_FILES: usize = 1_000_000;
 const LONGEST_FILE_NAME: usize = 4096;

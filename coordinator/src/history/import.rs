@@ -3,10 +3,9 @@
 use flakesift_proto::v1;
 use flakesift_reports::{Outcome, junit::Report};
 
-use super::{Pages, Sink, files::Files, provenance};
+use super::{Pager, Sink, files::Files, provenance};
 use crate::{
-    Error,
-    service::check_name,
+    error::{Error, check_name},
     store::{Import, Store},
 };
 
@@ -47,7 +46,7 @@ pub fn import(
         let duplicates = store.import(&mut import, reports)?;
         positions.into_iter().zip(duplicates).for_each(|(at, duplicate)| files.described[at].duplicate = duplicate);
     }
-    Pages::new(&mut |files| v1::ImportResponse { files, tests: Vec::new() }, send).send_all(files.described)?;
+    Pager::new(&mut |files| v1::ImportResponse { files, tests: Vec::new() }, send).send_all(files.described)?;
 
     let (mut reader, own) =
         (store.history(&import.provenance.project)?, import.provenance.revision.unwrap_or_default());
@@ -58,7 +57,7 @@ pub fn import(
     });
     let tests: Vec<u32> = (0..).zip(import.tests).filter(|(_, is_in)| *is_in).map(|(test, _)| test).collect();
     let page = &mut |tests| v1::ImportResponse { files: Vec::new(), tests };
-    let mut pages = Pages::new(page, send);
+    let mut pages = Pager::new(page, send);
     reader.each(&tests, (!all_tests).then_some(u32::MAX), |_, history| {
         v1::ImportedTest::of(&history).map_or(Ok(()), |test| pages.add(test))
     })?;

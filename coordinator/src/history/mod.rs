@@ -1,4 +1,6 @@
 //! Answers to questions about a project's history. Each runs on a thread that may block.
+//!
+//! A request and the store go in, and pages of an answer come out. The judging is done by `flakesift_core::history`.
 
 pub mod change;
 pub mod files;
@@ -11,8 +13,8 @@ use flakesift_proto::v1;
 use prost::Message;
 
 use crate::{
-    Error, invalid,
-    service::{PAGE_BYTES, check_name},
+    config::PAGE_BYTES,
+    error::{Error, check_name, invalid},
     store::{Reader, Store},
 };
 
@@ -25,14 +27,14 @@ const LIVE_COMMITS: usize = 100;
 pub type Sink<'a, T> = &'a mut dyn FnMut(T) -> Result<(), Error>;
 
 /// Gathers items into messages that clients take.
-struct Pages<'a, Item, Page> {
+struct Pager<'a, Item, Page> {
     items: Vec<Item>,
     bytes: usize,
     page: &'a mut dyn FnMut(Vec<Item>) -> Page,
     send: Sink<'a, Page>,
 }
 
-impl<'a, Item: Message, Page> Pages<'a, Item, Page> {
+impl<'a, Item: Message, Page> Pager<'a, Item, Page> {
     fn new(page: &'a mut dyn FnMut(Vec<Item>) -> Page, send: Sink<'a, Page>) -> Self {
         Self { items: Vec::new(), bytes: 0, page, send }
     }

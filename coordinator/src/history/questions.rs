@@ -1,26 +1,23 @@
 //! The questions that only read.
 
-use std::collections::HashSet;
-
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use flakesift_core::{
-    history::sweep::RunsByCommit,
     history::{
         History, Level,
-        bisect::{Bisection, CERTAINTY, Evidence, Standing},
-        sample::{MOST_HISTORIES, Sampler, Wanted},
+        bisect::{BisectStep, Bisection, CERTAINTY, CommitResult},
+        sample::{MOST_HISTORIES, SampleRequest, Sampler},
         stability::{Criteria, Stability},
-        sweep::Totals,
+        sweep::{RunsByCommit, Totals},
     },
     outcome::Tally,
     select::matching,
 };
 use flakesift_proto::{decode_level, v1};
 
-use super::{LIVE_COMMITS, Pages, Sink, existing, scoped, standings::standing};
+use super::{LIVE_COMMITS, Pager, Sink, existing, scoped, standings::standing};
 use crate::{
-    Error, invalid,
+    error::{Error, invalid},
     store::{Reader, Store},
 };
 
@@ -79,7 +76,7 @@ pub fn unstable(
     let ((criteria, mut project), mut tests) = (criteria(&reader, request.criteria)?, Vec::new());
     let oldest_live = reader.start_of_latest(LIVE_COMMITS);
     reader.each(&reader.all_tests(), Some(criteria.window), |_, history| {
-        let is_live = history.entries.last().is_some_and(|last| last.occasion.place >= oldest_live);
+        let is_live = history.entries.last().is_some_and(|last| last.run_info.rank >= oldest_live);
         let stability = Stability::of(&history, criteria)
             .filter(|stability| (stability.is_unstable && is_live) || request.all_failing);
         tests.extend(stability.map(|stability| (stability, history.id)));
@@ -87,7 +84,7 @@ pub fn unstable(
     })?;
     tests.sort_by(|a, b| a.0.score.total_cmp(&b.0.score).then_with(|| a.1.cmp(&b.1)));
     let tests = tests.into_iter().map(|(stability, id)| v1::UnstableTest { id, stability: Some(stability.into()) });
-    Pages::new(&mut |tests| v1::ListUnstableTestsResponse { project: project.take(), tests }, send).send_all(tests)
+    Pager::new(&mut |tests| v1::ListUnstableTestsResponse { project: project.take(), tests }, send).send_all(tests)
 }
 
 pub fn compare(
@@ -106,7 +103,7 @@ pub fn compare(
     })?;
     let mut summary = Some(v1::SweepSummary { runs_by_commit: runs_by_commit(store, request)?, ..(&totals).into() });
     let page = &mut |tests| v1::CompareCommitsResponse { summary: summary.take(), tests };
-    let mut pages = Pages::new(page, send);
+    let mut pages = Pager::new(page, send);
     reader.each(&tests, None, |_, history| {
         v1::SweptTest::of(&history, &totals, request.seed).map_or(Ok(()), |test| pages.add(test))
     })?;
@@ -149,7 +146,7 @@ pub fn bisect(store: &Store, request: &v1::BisectRequest) -> Result<v1::BisectRe
     let mut response = v1::BisectResponse::default();
     reader.each(&reader.names.find(&request.test), None, |test, history: History| {
         let commits = history.tested_commits();
-        commits.iter().for_each(|commit| tallies[commit.place() as usize] = commit.tally());
+        commits.iter().for_each(|commit| tallies[commit.rank() as usize] = commit.tally());
         if !commits.is_empty() {
             tested.push(test);
             response.test.clone_from(&history.id);
@@ -160,20 +157,20 @@ pub fn bisect(store: &Store, request: &v1::BisectRequest) -> Result<v1::BisectRe
         return Err(too_many(&reader, &request.test, &tested));
     }
     let [untestable, absent] = [&request.untestable, &request.absent].map(HashSet::<_>::from_iter);
-    let evidence = |(commit, &tally): (&String, &Tally)| match (untestable.contains(commit), absent.contains(commit)) {
-        (true, _) => Evidence::Untestable,
-        (_, true) => Evidence::Absent,
-        _ => Evidence::Runs(tally),
+    let result_of = |(commit, &tally): (&String, &Tally)| match (untestable.contains(commit), absent.contains(commit)) {
+        (true, _) => CommitResult::Untestable,
+        (_, true) => CommitResult::Absent,
+        _ => CommitResult::Runs(tally),
     };
-    let Bisection { posterior, rate, likeliest, standing } =
-        Bisection::of(&commits.iter().zip(&tallies).map(evidence).collect::<Vec<_>>(), certainty);
-    response.set_state(match standing {
-        Standing::Searching { .. } => v1::BisectState::Searching,
-        Standing::Found => v1::BisectState::Found,
-        Standing::AlreadyFlaky => v1::BisectState::AlreadyFlaky,
-        Standing::NeverFails => v1::BisectState::NeverFails,
+    let Bisection { posterior, rate, likeliest, step } =
+        Bisection::of(&commits.iter().zip(&tallies).map(result_of).collect::<Vec<_>>(), certainty);
+    response.set_state(match step {
+        BisectStep::Searching { .. } => v1::BisectState::Searching,
+        BisectStep::Found => v1::BisectState::Found,
+        BisectStep::AlreadyFlaky => v1::BisectState::AlreadyFlaky,
+        BisectStep::NeverFails => v1::BisectState::NeverFails,
     });
-    if let Standing::Searching { commit, runs } = standing {
+    if let BisectStep::Searching { commit, runs } = step {
         (response.next_commit, response.next_runs) = (commits[commit].clone(), runs);
     }
     let probability = posterior[likeliest.clone()].iter().sum();
@@ -202,7 +199,7 @@ pub fn export(
     send: Sink<v1::ExportResultsResponse>,
 ) -> Result<(), Error> {
     let (reader, page) = (existing(store, &request.scope)?, &mut |results| v1::ExportResultsResponse { results });
-    let mut pages = Pages::new(page, send);
+    let mut pages = Pager::new(page, send);
     reader.each(&reader.all_tests(), None, |_, history| {
         history.entries.iter().try_for_each(|entry| pages.add(v1::RecordedResult::of(&history.id, entry)))
     })?;
@@ -219,7 +216,7 @@ pub fn sample(
         return Err(invalid(format!("a sample has at most {MOST_HISTORIES} histories")));
     }
     let (reader, level) = (existing(store, &request.scope)?, decode_level(request.level).unwrap_or(Level::Outcome));
-    let mut sampler = Sampler::new(Wanted { histories, flaky_results, failures, min_commits, level, seed });
+    let mut sampler = Sampler::new(SampleRequest { histories, flaky_results, failures, min_commits, level, seed });
     reader.each(&reader.all_tests(), None, |_, history| {
         sampler.add(&history);
         Ok::<_, Error>(())
@@ -232,7 +229,7 @@ pub fn sample(
         };
         sampled.results.into_iter().map(result)
     });
-    Pages::new(&mut |results| v1::SampleHistoriesResponse { results }, send).send_all(results)
+    Pager::new(&mut |results| v1::SampleHistoriesResponse { results }, send).send_all(results)
 }
 
 pub fn flaky(
@@ -243,7 +240,7 @@ pub fn flaky(
     let reader = existing(store, &request.scope)?;
     let (_, mut project) = criteria(&reader, None)?;
     let page = &mut |tests| v1::ListFlakyTestsResponse { project: project.take(), tests };
-    let mut pages = Pages::new(page, send);
+    let mut pages = Pager::new(page, send);
     reader.each(&reader.all_tests(), None, |_, history| {
         let Some((revision, category)) = history.flakiness() else { return Ok(()) };
         pages.add(v1::FlakyTest { id: history.id.clone(), revision: Some(revision.into()), category: category.into() })

@@ -14,7 +14,7 @@ use flakesift_proto::v1;
 
 use super::{LIVE_COMMITS, scoped};
 use crate::{
-    Error,
+    error::Error,
     store::{JobId, Reader, Store},
 };
 
@@ -33,7 +33,7 @@ pub struct Standings {
 
 fn keep_what_tells(reader: &mut Reader) {
     let start = reader.start_of_latest(TELLING_COMMITS);
-    reader.recordings.retain(|recorded| recorded.place >= start || recorded.job.is_some());
+    reader.recordings.retain(|recorded| recorded.rank >= start || recorded.job.is_some());
 }
 
 /// With the finding on its locators, if it needs attention.
@@ -67,7 +67,7 @@ pub fn of_project(store: &Store, v1::Scope { project, branch, .. }: &v1::Scope) 
     keep_what_tells(&mut reader);
     let oldest_live = reader.start_of_latest(LIVE_COMMITS);
     reader.each_that_failed(|test, history| {
-        if history.entries.last().is_some_and(|last| last.occasion.place >= oldest_live) {
+        if history.entries.last().is_some_and(|last| last.run_info.rank >= oldest_live) {
             tests.extend(Some(standing(&reader, test, &history)?).filter(|test| test.condition != Condition::Healthy));
         }
         Ok::<_, Error>(())
@@ -75,25 +75,25 @@ pub fn of_project(store: &Store, v1::Scope { project, branch, .. }: &v1::Scope) 
     Ok(Standings { tests, all_tests: reader.names.count(), branches })
 }
 
-pub struct Dossier {
+pub struct TestDetails {
     pub standing: Standing,
     pub record: v1::TestRecord,
     pub last_job: Option<JobId>,
 }
 
 /// With its latest commits. Nothing if no test has that very id.
-pub fn of_test(store: &Store, scope: &v1::Scope, id: &str, commits: u32) -> Result<Option<Dossier>, Error> {
+pub fn of_test(store: &Store, scope: &v1::Scope, id: &str, commits: u32) -> Result<Option<TestDetails>, Error> {
     let mut reader = scoped(store, &Some(scope.clone()), id)?;
     keep_what_tells(&mut reader);
     let (criteria, mut found) = (reader.criteria(), None);
     reader.each(&reader.names.exactly(id), None, |test, history| {
-        let last_job = history.entries.iter().rev().find_map(|entry| match entry.occasion.source {
+        let last_job = history.entries.iter().rev().find_map(|entry| match entry.run_info.source {
             Source::Job(job) => Some(JobId(job)),
             _ => None,
         });
         let (standing, record) = (standing(&reader, test, &history)?, v1::TestRecord::of(&history, criteria, commits));
         let record = v1::TestRecord { locators: standing.locators.clone().map(|found| (*found).into()), ..record };
-        found = Some(Dossier { standing, record, last_job });
+        found = Some(TestDetails { standing, record, last_job });
         Ok::<_, Error>(())
     })?;
     Ok(found)

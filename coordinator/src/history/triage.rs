@@ -7,8 +7,8 @@ use std::{
 
 use flakesift_core::{
     history::{
-        Entry, Fault, History, Occasion, Source,
-        timeline::{Revision, Stamp},
+        Entry, Fault, History, RunInfo, Source,
+        timeline::{Revision, RevisionTime},
         triage::Case,
     },
     outcome::{Failure, Mode, Status},
@@ -16,9 +16,9 @@ use flakesift_core::{
 use flakesift_proto::v1;
 use flakesift_reports::Outcome;
 
-use super::{Pages, Sink, files::Files, provenance};
+use super::{Pager, Sink, files::Files, provenance};
 use crate::{
-    Error, invalid,
+    error::{Error, invalid},
     store::{Name, ReportKey, Store, now_unix_millis},
 };
 
@@ -34,13 +34,13 @@ struct Tested {
 }
 
 #[derive(Default)]
-struct Run {
+struct ReportedRun {
     tests: BTreeMap<String, Tested>,
     keys: Vec<ReportKey>,
     unix_millis: Option<u64>,
 }
 
-impl Run {
+impl ReportedRun {
     fn read(
         files: &mut Files<impl Iterator<Item = Result<v1::ReportChunk, Error>>>,
         provenance: &v1::Provenance,
@@ -78,7 +78,7 @@ pub fn triage(
     send: Sink<v1::TriageResponse>,
 ) -> Result<(), Error> {
     let (provenance, mut files) = (provenance(request.provenance, "")?, Files::new(chunks));
-    let run = Run::read(&mut files, &provenance)?;
+    let run = ReportedRun::read(&mut files, &provenance)?;
     let mut reader = store.history(&provenance.project)?;
     let mut stored = HashMap::new();
     for key in &run.keys {
@@ -88,14 +88,14 @@ pub fn triage(
     let (head, base) =
         (Rc::new(Revision::from(provenance.revision.unwrap_or_default())), request.base.map(Revision::from));
     let (now, batch) = (now_unix_millis(), stored.values().copied().min().unwrap_or(u64::MAX));
-    let stamps: Vec<_> =
-        [&*head].into_iter().chain(&base).map(|revision| Stamp { revision, unix_millis: now, batch }).collect();
-    let places = reader.place(&stamps);
-    let (source, base) = (Source::Import { recording: 0, report: 0 }, places.get(1).copied());
-    let occasion = |unix_millis| {
-        Rc::new(Occasion {
+    let times: Vec<_> =
+        [&*head].into_iter().chain(&base).map(|revision| RevisionTime { revision, unix_millis: now, batch }).collect();
+    let ranks = reader.rank(&times);
+    let (source, base) = (Source::Import { recording: 0, report: 0 }, ranks.get(1).copied());
+    let run_info = |unix_millis| {
+        Rc::new(RunInfo {
             revision: head.clone(),
-            place: places[0],
+            rank: ranks[0],
             source,
             unix_millis,
             worker: String::new(),
@@ -114,9 +114,9 @@ pub fn triage(
     reader.each(&failed.keys().copied().collect::<Vec<_>>(), None, |test, mut history: History| {
         let (reported, tested) = failed[&test];
         let own: Vec<Entry> =
-            history.entries.extract_if(.., |entry| stored.contains_key(&entry.occasion.source)).collect();
-        let occasion = occasion(own.first().map(|entry| entry.occasion.unix_millis).or(run.unix_millis).unwrap_or(now));
-        let attempts: Vec<Entry> = tested.outcomes.iter().map(|outcome| entry(&occasion, outcome)).collect();
+            history.entries.extract_if(.., |entry| stored.contains_key(&entry.run_info.source)).collect();
+        let run_info = run_info(own.first().map(|entry| entry.run_info.unix_millis).or(run.unix_millis).unwrap_or(now));
+        let attempts: Vec<Entry> = tested.outcomes.iter().map(|outcome| entry(&run_info, outcome)).collect();
         let triage = Case {
             history: &history,
             attempts: &attempts,
@@ -143,17 +143,17 @@ pub fn triage(
     failures.sort_by_key(|failure| {
         (!failure.quarantined_as.is_empty(), order.iter().position(|&judgement| judgement == failure.judgement()))
     });
-    Pages::new(&mut |files| v1::TriageResponse { files, failures: Vec::new() }, send).send_all(files.described)?;
-    Pages::new(&mut |failures| v1::TriageResponse { files: Vec::new(), failures }, send).send_all(failures)
+    Pager::new(&mut |files| v1::TriageResponse { files, failures: Vec::new() }, send).send_all(files.described)?;
+    Pager::new(&mut |failures| v1::TriageResponse { files: Vec::new(), failures }, send).send_all(failures)
 }
 
-fn entry(occasion: &Rc<Occasion>, outcome: &Outcome) -> Entry {
+fn entry(run_info: &Rc<RunInfo>, outcome: &Outcome) -> Entry {
     let (status, fault) = match outcome.clone() {
         Outcome::Passed => (Status::Passed, None),
         Outcome::Skipped => (Status::Skipped, None),
         Outcome::Failed { error_type, message } => (Status::Failed, Some(Fault::new(Failure { error_type, message }))),
     };
-    Entry { occasion: occasion.clone(), status, fault, count: 1 }
+    Entry { run_info: run_info.clone(), status, fault, count: 1 }
 }
 
 /// A runner knows only the whole test, whose message has those of its subtests.

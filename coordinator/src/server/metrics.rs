@@ -12,12 +12,12 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::gate::Gate;
-use crate::{Coordinator, engine::Engine};
+use super::auth::Authorizer;
+use crate::{engine::Engine, handle::Coordinator};
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-type Served = State<(Coordinator, Arc<Gate>)>;
+type Served = State<(Coordinator, Arc<Authorizer>)>;
 
 struct Metrics(Registry);
 
@@ -71,13 +71,13 @@ impl Metrics {
 }
 
 pub(super) async fn scrape(
-    State((coordinator, gate)): Served,
+    State((coordinator, auth)): Served,
 ) -> Result<([(HeaderName, &'static str); 1], String), StatusCode> {
     let mut metrics = coordinator.ask(Metrics::of).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
     metrics.counter(
         "refused_requests",
         "Requests with a wrong token, or over the limit of connections",
-        gate.refusals.load(Ordering::Relaxed),
+        auth.refusals.load(Ordering::Relaxed),
     );
     metrics.gauge("store_bytes", "The size of the database", coordinator.store.database_bytes());
     metrics.gauge(

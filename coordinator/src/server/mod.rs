@@ -1,9 +1,14 @@
 //! Offers a coordinator on the network: gRPC on one listener, and the dashboard and metrics over HTTP on another.
+//!
+//! Connections go in, and only requests that [`auth`] has let through reach the services. A coordinator inside
+//! `flakesift run` has no server.
 
+mod auth;
 mod connections;
-mod gate;
 mod metrics;
 mod web;
+
+use std::{sync::Arc, time::Duration};
 
 use axum::{Router, middleware::from_fn_with_state, routing::get};
 use flakesift_proto::{
@@ -15,14 +20,14 @@ use flakesift_proto::{
     },
     worker::worker_service_server::WorkerServiceServer,
 };
-use std::{sync::Arc, time::Duration};
 use tokio::net::TcpListener;
 use tonic::{service::Routes, transport::ServerTlsConfig};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-use self::gate::Gate;
-pub use self::gate::{InvalidToken, Role, Tokens};
-use crate::Coordinator;
+use self::auth::Authorizer;
+use crate::handle::Coordinator;
+
+pub use self::auth::{InvalidToken, Role, Tokens};
 
 /// A connection that died without a word is noticed within twice this.
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
@@ -62,7 +67,7 @@ pub fn services(coordinator: &Coordinator) -> Routes {
 
 pub struct Server {
     coordinator: Coordinator,
-    gate: Arc<Gate>,
+    auth: Arc<Authorizer>,
     transport: tonic::transport::Server,
     has_tls: bool,
     health: HealthReporter,
@@ -79,8 +84,8 @@ impl Server {
         if let Some(tls) = tls {
             transport = transport.tls_config(tls.timeout(KEEP_ALIVE)).map_err(ServerError::Tls)?;
         }
-        let gate = Gate::new(tokens, coordinator.config.most_connections).into();
-        Ok(Self { coordinator, gate, transport, has_tls, health: HealthReporter::new() })
+        let auth = Authorizer::new(tokens, coordinator.config.most_connections).into();
+        Ok(Self { coordinator, auth, transport, has_tls, health: HealthReporter::new() })
     }
 
     /// Serves until it is dropped.
@@ -96,21 +101,21 @@ impl Server {
             .add_service(tonic_health::pb::health_server::HealthServer::new(health))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
-        let guard = from_fn_with_state(self.gate.clone(), gate::guard);
+        let guard = from_fn_with_state(self.auth.clone(), auth::guard);
         self.serve(self.transport.clone(), routes.into_axum_router().layer(guard), listener).await
     }
 
     /// Serves the dashboard, `/metrics` and `/healthz` until it is dropped.
     pub async fn serve_http(&self, listener: TcpListener) -> Result<(), ServerError> {
-        let (coordinator, gate, address) = (self.coordinator.clone(), self.gate.clone(), listener.local_addr()?);
+        let (coordinator, auth, address) = (self.coordinator.clone(), self.auth.clone(), listener.local_addr()?);
         let monitoring = Router::new()
             .route("/metrics", get(metrics::scrape))
-            .route(gate::HEALTH_PATH, get(metrics::health))
-            .route_layer(from_fn_with_state(gate.clone(), gate::guard))
-            .with_state((coordinator.clone(), gate.clone()));
+            .route(auth::HEALTH_PATH, get(metrics::health))
+            .route_layer(from_fn_with_state(auth.clone(), auth::guard))
+            .with_state((coordinator.clone(), auth.clone()));
         let listening =
             web::Listening { port: address.port(), is_loopback: address.ip().is_loopback(), has_tls: self.has_tls };
-        let router = web::router(coordinator, gate, listening).merge(monitoring);
+        let router = web::router(coordinator, auth, listening).merge(monitoring);
         self.serve(self.transport.clone().accept_http1(true), router, listener).await
     }
 

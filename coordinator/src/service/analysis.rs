@@ -19,20 +19,23 @@ use tokio_stream::StreamExt;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Answer, Answers, fitting, without_silences};
-use crate::{Coordinator, Error, invalid};
+use crate::{
+    error::{Error, invalid},
+    handle::Coordinator,
+};
 
 const RESULTS_PER_MESSAGE: usize = 1000;
 
 /// A matrix that is arriving.
 #[derive(Default)]
-struct Intake {
+struct MatrixUpload {
     matrix: Matrix,
     numbered: Vec<TestNumber>,
     policy: Policy,
     has_outcomes: bool,
 }
 
-impl Intake {
+impl MatrixUpload {
     fn add(&mut self, request: v1::ClassifyRequest) -> Result<(), Error> {
         if let Some(policy) = request.policy {
             self.policy = scoring_policy(policy)?;
@@ -146,7 +149,7 @@ impl AnalysisService for Coordinator {
     async fn classify(&self, request: Request<Streaming<v1::ClassifyRequest>>) -> Answer<Self::ClassifyStream> {
         let turn = self.turn_to_classify()?;
         let mut requests = std::pin::pin!(without_silences(request.into_inner()));
-        let mut intake = Intake::default();
+        let mut intake = MatrixUpload::default();
         while let Some(request) = requests.try_next().await? {
             intake = self.in_background(move |_| intake.add(request).map(|()| intake)).await?;
         }

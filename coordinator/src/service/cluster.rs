@@ -1,6 +1,6 @@
 //! `flakesift.v1.ClusterService`.
 
-use flakesift_core::cluster::WorkerStatus;
+use flakesift_planner::scheduler::WorkerStatus;
 use flakesift_proto::{
     MAX_MESSAGE_BYTES, millis,
     v1::{self, WorkerState, cluster_service_server::ClusterService},
@@ -9,7 +9,7 @@ use flakesift_snapshot::MOST_ENTRIES;
 use tonic::{Request, Response, Status};
 
 use super::Answer;
-use crate::Coordinator;
+use crate::handle::Coordinator;
 
 fn describe(WorkerStatus { profile, stopping, running, runs, silent_for }: WorkerStatus) -> v1::Worker {
     let state = match (stopping, profile.drained, running) {

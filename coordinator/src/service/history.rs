@@ -8,11 +8,11 @@ use tokio::{runtime::Handle, sync::mpsc};
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Answer, Answers, check_name, without_silences};
+use super::{Answer, Answers, without_silences};
 use crate::{
-    Coordinator, Error,
+    error::{Error, check_name, invalid},
+    handle::Coordinator,
     history::{Sink, import::import, project_name, questions, triage::triage},
-    invalid,
     store::Store,
 };
 

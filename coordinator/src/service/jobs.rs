@@ -7,14 +7,13 @@ use flakesift_proto::v1::{self, job_service_server::JobService};
 use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
-use super::{Answer, Answers, check_labels, check_name, fitting, job_id};
+use super::{Answer, Answers, check_labels, fitting, job_id};
 use crate::{
-    Coordinator, Error,
-    evidence::{Glance, features_of, glance_at},
-    invalid,
-    job::View,
-    report_of,
+    error::{Error, check_name, invalid},
+    handle::Coordinator,
+    job::JobUpdate,
     store::JobId,
+    stored_job::{JobStatus, features_of, report_of, status_of},
 };
 
 const LARGEST_PAGE: usize = 1000;
@@ -68,16 +67,16 @@ impl Coordinator {
         }
     }
 
-    pub(crate) async fn glance(&self, id: JobId) -> Result<Glance, Error> {
+    pub(crate) async fn status(&self, id: JobId) -> Result<JobStatus, Error> {
         match self.ask(move |engine| engine.summary(id).zip(engine.overview(id))).await? {
-            Some((summary, overview)) => Ok(Glance { summary, overview, progress: None }),
-            None => self.in_background(move |this| glance_at(&this.store, id, this.config.program())).await,
+            Some((summary, overview)) => Ok(JobStatus { summary, overview, progress: None }),
+            None => self.in_background(move |this| status_of(&this.store, id, this.config.program())).await,
         }
     }
 }
 
 /// The findings from `cursor` on, as they come, and then the job's end. It stops short if the coordinator does.
-fn follow(mut view: watch::Receiver<View>, cursor: usize) -> Answers<v1::WatchJobResponse> {
+fn follow(mut view: watch::Receiver<JobUpdate>, cursor: usize) -> Answers<v1::WatchJobResponse> {
     view.mark_changed();
     Box::pin(futures::stream::unfold(Some((view, cursor)), async |state| {
         let (mut view, cursor) = state?;
@@ -200,7 +199,7 @@ impl JobService for Coordinator {
     }
 
     async fn get_overview(&self, request: Request<v1::GetOverviewRequest>) -> Answer<v1::GetOverviewResponse> {
-        let overview = self.glance(job_id(&request.get_ref().job)?).await?.overview;
+        let overview = self.status(job_id(&request.get_ref().job)?).await?.overview;
         Ok(Response::new(v1::GetOverviewResponse { overview: Some(overview.into()) }))
     }
 

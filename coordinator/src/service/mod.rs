@@ -1,4 +1,6 @@
-//! The gRPC services, as errands for the engine and reads of the store.
+//! The gRPC services, as operations for the engine and reads of the store.
+//!
+//! Requests are checked here, before the engine sees them. The services keep no state of a job.
 
 mod analysis;
 mod cluster;
@@ -14,16 +16,15 @@ use prost::Message;
 use tokio_stream::StreamExt;
 use tonic::{Response, Status, Streaming};
 
+use crate::config::PAGE_BYTES;
+use crate::error::check_name;
 use crate::{
-    Error, invalid,
+    error::{Error, invalid},
     store::{JobId, StoreError},
 };
 
-/// Under the 4 MiB that clients take by default.
-pub(crate) const PAGE_BYTES: usize = 3 << 20;
 pub(crate) const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 const MOST_LABELS: usize = 64;
-const LONGEST_NAME: usize = 253;
 
 type Answer<T> = Result<Response<T>, Status>;
 type Answers<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
@@ -70,11 +71,6 @@ fn without_silences<T>(requests: Streaming<T>) -> impl Stream<Item = Result<T, S
     requests
         .timeout(LONGEST_SILENCE)
         .map(|next| next.unwrap_or_else(|_| Err(Status::deadline_exceeded("nothing was sent for a minute"))))
-}
-
-pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Error> {
-    let is_fit = name.len() <= LONGEST_NAME && !name.contains(char::is_control);
-    is_fit.then_some(()).ok_or_else(|| invalid(format!("{what} must be one line of at most {LONGEST_NAME} bytes")))
 }
 
 fn check_labels(labels: &BTreeMap<String, String>) -> Result<(), Error> {

@@ -8,7 +8,10 @@ use tokio_stream::StreamExt;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Answer, without_silences};
-use crate::{Coordinator, Error, invalid};
+use crate::{
+    error::{Error, invalid},
+    handle::Coordinator,
+};
 
 const MOST_MISSING: usize = 20_000;
 

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use flakesift_core::cluster::{FreeSlot, Headway, Profile, Task, UnknownWorker, WorkerId};
+use flakesift_core::worker::{Profile, RunProgress};
+use flakesift_planner::scheduler::{FreeSlot, Task, UnknownWorker, WorkerId};
 use flakesift_proto::{
     WORKER_PROTOCOL_VERSION, millis,
     worker::{self, worker_service_server::WorkerService},
@@ -12,8 +13,13 @@ use tokio::sync::oneshot;
 use tokio_stream::StreamExt;
 use tonic::{Request, Response, Status};
 
-use super::{Answer, Answers, check_labels, check_name, job_id};
-use crate::{Coordinator, Error, engine::Engine, invalid, job::Job};
+use super::{Answer, Answers, check_labels, job_id};
+use crate::{
+    engine::Engine,
+    error::{Error, check_name, invalid},
+    handle::Coordinator,
+    job::Job,
+};
 
 /// A lease outlasts this many heartbeats. They are frequent anyway, since they are what stops unwanted runs.
 const HEARTBEATS_PER_LEASE: u32 = 6;
@@ -58,7 +64,7 @@ impl WorkerService for Coordinator {
     async fn heartbeat(&self, request: Request<worker::HeartbeatRequest>) -> Answer<worker::HeartbeatResponse> {
         let worker::HeartbeatRequest { worker, attempts, mut jobs, stopping } = request.into_inner();
         let held = |worker::Attempt { id, tests_ended, has_failure, in_test_millis }| {
-            (id, Headway { tests_ended, has_failure, in_test: Duration::from_millis(in_test_millis) })
+            (id, RunProgress { tests_ended, has_failure, in_test: Duration::from_millis(in_test_millis) })
         };
         let holds: Vec<_> = attempts.into_iter().map(held).collect();
         let hear = move |engine: &mut Engine| {
@@ -77,25 +83,25 @@ impl WorkerService for Coordinator {
 
     async fn lease(&self, request: Request<worker::LeaseRequest>) -> Answer<worker::LeaseResponse> {
         let worker::LeaseRequest { worker, slot, after_attempt } = request.into_inner();
-        let (ticket, task) = oneshot::channel();
-        self.ask(move |engine| engine.offer(FreeSlot { worker: WorkerId(worker), slot, after_attempt }, ticket))
+        let (waiter, task) = oneshot::channel();
+        self.ask(move |engine| engine.offer(FreeSlot { worker: WorkerId(worker), slot, after_attempt }, waiter))
             .await?
             .map_err(unknown)?;
-        // The ticket is dropped if the worker is given up, and its next call finds that out.
+        // The waiter is dropped if the worker is given up, and its next call finds that out.
         Ok(Response::new(worker::LeaseResponse { task: task.await.ok().flatten().map(encode) }))
     }
 
     async fn get_job(&self, request: Request<worker::GetJobRequest>) -> Answer<worker::GetJobResponse> {
         let id = job_id(&request.get_ref().job)?;
         let describe = move |engine: &mut Engine| {
-            let Job { evidence, secrets, .. } = engine.jobs.get(&id)?;
-            let mut execution = evidence.spec.execution.clone()?;
+            let Job { stored, secrets, .. } = engine.jobs.get(&id)?;
+            let mut execution = stored.spec.execution.clone()?;
             execution.env.extend(secrets.clone());
             Some(worker::GetJobResponse {
                 execution: Some(execution),
-                seed: evidence.spec.seed,
-                listing: evidence.listing.clone(),
-                changed_files: evidence.spec.change.iter().flat_map(|change| change.files.clone()).collect(),
+                seed: stored.spec.seed,
+                listing: stored.listing.clone(),
+                changed_files: stored.spec.change.iter().flat_map(|change| change.files.clone()).collect(),
             })
         };
         self.ask(describe).await?.map(Response::new).ok_or_else(|| Status::not_found("the job is not running"))

@@ -1,4 +1,7 @@
 //! The store: a folder with a redb database that several processes can use at once.
+//!
+//! Jobs, runs, reports and history go in as protobuf records, and come out as the model's types. Whatever a release has
+//! stored opens in every later one, and a newer or damaged store is refused untouched.
 
 mod database;
 mod folder;
@@ -13,7 +16,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use flakesift_core::cluster::JobId;
 use flakesift_core::{
     history::recording::Recording,
     report::{Overview, Report},
@@ -27,8 +29,11 @@ use flakesift_proto::{
 use prost::Message;
 use redb::{ReadableTable, TableDefinition, WriteTransaction};
 
-pub use self::folder::Claim;
 use self::{database::Database, folder::Folder, records::JobRecord};
+
+pub use flakesift_planner::scheduler::JobId;
+
+pub use self::folder::Claim;
 pub(crate) use self::{
     history::{Import, Name, Reader, ReportKey},
     records::now_unix_millis,
@@ -95,12 +100,14 @@ pub enum StoreError {
 type Fallible<T> = Result<T, Box<dyn std::error::Error>>;
 
 /// What a job adds to its project's history.
-pub(crate) struct Chronicle<'a> {
+pub(crate) struct JobRecording<'a> {
     pub provenance: v1::Provenance,
     pub suite: &'a Suite,
     pub recording: Recording,
 }
 
+/// Jobs, their runs and reports, and each project's history. A write that has returned is durable, and a store of a
+/// newer format is never opened.
 pub struct Store {
     folder: Folder,
     database: Database,
@@ -184,14 +191,21 @@ impl Store {
         self.database.read(|read| Ok(read.open_table(NUMBERS)?.get(key)?.map(|id| JobId(id.value()))))
     }
 
-    pub(crate) fn create_job(&self, spec: &JobSpec, idempotency_key: &str) -> Result<(JobId, Claim), StoreError> {
+    pub(crate) fn create_job(
+        &self,
+        spec: &JobSpec,
+        project: &str,
+        idempotency_key: &str,
+    ) -> Result<(JobId, Claim), StoreError> {
         self.database.write(|write| {
             let mut numbers = write.open_table(NUMBERS)?;
             let id = JobId(numbers.get(LATEST_JOB)?.map_or(0, |latest| latest.value()) + 1);
             for key in records::hashed(idempotency_key).into_iter().chain([LATEST_JOB]) {
                 numbers.insert(key, id.0)?;
             }
-            write.open_table(JOBS)?.insert(id.0, &*JobRecord::new(id, spec, idempotency_key).encode_to_vec())?;
+            write
+                .open_table(JOBS)?
+                .insert(id.0, &*JobRecord::new(id, spec, project, idempotency_key).encode_to_vec())?;
             write.open_table(SPECS)?.insert(id.0, &*spec.encode_to_vec())?;
             Ok((id, self.folder.claim(id)?))
         })
@@ -233,11 +247,11 @@ impl Store {
         id: JobId,
         report: &Report,
         overview: Overview,
-        chronicle: Option<Chronicle>,
+        job_recording: Option<JobRecording>,
     ) -> Result<(), StoreError> {
         self.database.write(|write| {
             write.open_table(OVERVIEWS)?.insert(id.0, &*flakesift_proto::compress(&v1::Overview::from(overview))?)?;
-            chronicle.iter().try_for_each(|chronicle| history::record_job(write, id, chronicle, report))?;
+            job_recording.iter().try_for_each(|job_recording| history::record_job(write, id, job_recording, report))?;
             write.open_table(SUMMARIES)?.insert(id.0, &*v1::Summary::from(report).encode_to_vec())?;
             let mut pages = write.open_table(RESULTS)?;
             pages.retain_in(parts(id), |_, _| false)?;
@@ -300,11 +314,11 @@ impl Store {
     pub fn each_run<E: From<StoreError>>(
         &self,
         id: JobId,
-        mut visit: impl FnMut(RunRecord) -> Result<(), E>,
+        mut caller: impl FnMut(RunRecord) -> Result<(), E>,
     ) -> Result<(), E> {
         self.database.read(|read| {
             for batch in read.open_table(RUNS)?.range(parts(id))? {
-                if let Err(stop) = records::decode_runs(batch?.1.value())?.into_iter().try_for_each(&mut visit) {
+                if let Err(stop) = records::decode_runs(batch?.1.value())?.into_iter().try_for_each(&mut caller) {
                     return Ok(Err(stop));
                 }
             }

@@ -15,7 +15,7 @@ use prost::Message;
 use sha2::{Digest, Sha256};
 
 use super::{Fallible, JobId};
-use crate::{history::provenance_of, secrets};
+use crate::secrets;
 
 pub(crate) fn now_unix_millis() -> u64 {
     millis(UNIX_EPOCH.elapsed().unwrap_or_default())
@@ -43,11 +43,11 @@ pub(super) struct JobRecord {
 }
 
 impl JobRecord {
-    pub fn new(id: JobId, spec: &JobSpec, idempotency_key: &str) -> Self {
+    pub fn new(id: JobId, spec: &JobSpec, project: &str, idempotency_key: &str) -> Self {
         let execution = spec.execution.clone().unwrap_or_default();
         let is_step = spec.selection.as_ref().is_some_and(|selection| selection.may_be_absent);
         let job = v1::Job {
-            project: provenance_of(spec).map(|provenance| provenance.project).unwrap_or_default(),
+            project: project.to_owned(),
             auxiliary: is_step || execution.measuring.is_some(),
             id: id.to_string(),
             state: v1::JobState::Running.into(),
@@ -144,7 +144,7 @@ mod tests {
         order::{Draw, Order, Pattern},
         outcome::Mode,
         random::Seeds,
-        run::{self, Company, Isolation, Launch, Load, Purpose},
+        run::{self, Isolation, Launch, Load, Parallelism, Purpose},
         suite::MAX_TESTS,
     };
 
@@ -156,12 +156,12 @@ mod tests {
         let spec = run::RunSpec {
             mode: Mode::Shuffled,
             purpose: Purpose::Round { number: 999, is_shard: false },
-            twist: None,
+            variation: None,
             order: Order::Drawn { draw, from: 0, to: MAX_TESTS as u32 },
             load: Load::Suite,
             seeds: Seeds { hash: u32::MAX, generator: u32::MAX },
             launch: Launch::Fresh,
-            company: Company::Any,
+            parallelism: Parallelism::Any,
             isolation: Isolation { overlay: true, private_network: true },
         };
         let hour = Duration::from_secs(3600);

@@ -18,24 +18,25 @@ const EARLIER: [(f64, f64); 3] = [(0.0, 0.9), (0.05, 0.07), (0.2, 0.03)];
 const BROKEN_OTHERWISE: f64 = 0.02;
 /// The prior chance that the user is wrong about the good commit, and the same for the bad one.
 const WRONG_END: f64 = 0.01;
-/// A visit to a commit costs a build, so it gets enough runs to fail about this often.
-const FAILURES_PER_VISIT: f64 = 2.0;
-const RUNS_PER_VISIT: [f64; 2] = [4.0, 50.0];
+/// Testing a commit costs a build, so it gets enough runs to fail about this often.
+const FAILURES_PER_JOB: f64 = 2.0;
+const RUNS_PER_JOB: [f64; 2] = [4.0, 50.0];
 /// In nats.
 const LEAST_INFORMATION: f64 = 1e-3;
 /// Where no runs can say more, the answer is the commits that together have this probability.
 const CREDIBLE: f64 = 0.95;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Evidence {
+pub enum CommitResult {
     Runs(Tally),
     /// The test does not exist there, so it is not flaky there.
     Absent,
     Untestable,
 }
 
+/// What to run next, or why the search is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum BisectStep {
     /// Run it this often at that commit.
     Searching {
         commit: usize,
@@ -46,6 +47,7 @@ pub enum Standing {
     NeverFails,
 }
 
+/// What the results so far say of the commit that made a test flaky. It is worked out anew from all of them each time.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bisection {
     /// For each commit, that it is the first at which the test is flaky. What is left is that none is.
@@ -54,7 +56,7 @@ pub struct Bisection {
     pub rate: f64,
     /// Several where runs cannot tell them apart.
     pub likeliest: RangeInclusive<usize>,
-    pub standing: Standing,
+    pub step: BisectStep,
 }
 
 /// One pair of rates, and the posterior weight of each first flaky commit with it. The last weight is for none.
@@ -65,7 +67,7 @@ struct Model {
 
 impl Bisection {
     /// The first commit is the good one, and the last the bad one. There are at least those two.
-    pub fn of(commits: &[Evidence], certainty: f64) -> Self {
+    pub fn of(commits: &[CommitResult], certainty: f64) -> Self {
         let models = models(commits);
         let mut posterior: Vec<f64> =
             (0..=commits.len()).map(|at| models.iter().map(|model| model.weights[at]).sum()).collect();
@@ -75,27 +77,29 @@ impl Bisection {
             / (1.0 - none).max(f64::MIN_POSITIVE);
 
         let (mut likeliest, best) = likeliest_group(commits, &posterior);
-        let runs = (FAILURES_PER_VISIT / rate).clamp(RUNS_PER_VISIT[0], RUNS_PER_VISIT[1]).round() as u32;
+        let runs = (FAILURES_PER_JOB / rate).clamp(RUNS_PER_JOB[0], RUNS_PER_JOB[1]).round() as u32;
         let next = match has_failed(commits) {
             true => most_telling(commits, &models, runs).filter(|_| best < certainty),
             // Even odds are enough here, since no rate below the lowest is modelled anyway.
-            false => commits.iter().rposition(|evidence| matches!(evidence, Evidence::Runs(_))).filter(|_| none < 0.5),
-        };
-        let standing = match next {
-            Some(commit) => Standing::Searching { commit, runs },
-            None if !has_failed(commits) => Standing::NeverFails,
-            None if likeliest == (0..=0) && best >= CREDIBLE.min(certainty) => Standing::AlreadyFlaky,
-            None => {
-                likeliest = widened(likeliest, &posterior, CREDIBLE.min(certainty));
-                Standing::Found
+            false => {
+                commits.iter().rposition(|evidence| matches!(evidence, CommitResult::Runs(_))).filter(|_| none < 0.5)
             }
         };
-        Self { posterior, rate, likeliest, standing }
+        let step = match next {
+            Some(commit) => BisectStep::Searching { commit, runs },
+            None if !has_failed(commits) => BisectStep::NeverFails,
+            None if likeliest == (0..=0) && best >= CREDIBLE.min(certainty) => BisectStep::AlreadyFlaky,
+            None => {
+                likeliest = widened(likeliest, &posterior, CREDIBLE.min(certainty));
+                BisectStep::Found
+            }
+        };
+        Self { posterior, rate, likeliest, step }
     }
 }
 
-fn has_failed(commits: &[Evidence]) -> bool {
-    commits.iter().any(|evidence| matches!(evidence, Evidence::Runs(tally) if tally.failed > 0))
+fn has_failed(commits: &[CommitResult]) -> bool {
+    commits.iter().any(|evidence| matches!(evidence, CommitResult::Runs(tally) if tally.failed > 0))
 }
 
 /// Takes in the likelier neighbour until it has that probability.
@@ -111,8 +115,8 @@ fn widened(range: RangeInclusive<usize>, posterior: &[f64], wanted: f64) -> Rang
 }
 
 /// A commit cannot be told from the untestable ones just before it.
-fn likeliest_group(commits: &[Evidence], posterior: &[f64]) -> (RangeInclusive<usize>, f64) {
-    let groups = commits.split_inclusive(|evidence| *evidence != Evidence::Untestable).scan(0, |start, group| {
+fn likeliest_group(commits: &[CommitResult], posterior: &[f64]) -> (RangeInclusive<usize>, f64) {
+    let groups = commits.split_inclusive(|evidence| *evidence != CommitResult::Untestable).scan(0, |start, group| {
         let first = std::mem::replace(start, *start + group.len());
         Some((first..=*start - 1, posterior[first..*start].iter().sum::<f64>()))
     });
@@ -130,10 +134,10 @@ fn likelihood(Tally { passed, failed }: Tally, rate: f64) -> (f64, f64) {
     (chance.ln(), BROKEN_OTHERWISE / chance)
 }
 
-fn models(commits: &[Evidence]) -> Vec<Model> {
-    let ln_chance = |evidence: &Evidence, rate, is_flaky| match evidence {
-        Evidence::Runs(tally) if tally.total() > 0 => likelihood(*tally, rate).0,
-        Evidence::Absent if is_flaky => WRONG_END.ln() * 2.0,
+fn models(commits: &[CommitResult]) -> Vec<Model> {
+    let ln_chance = |evidence: &CommitResult, rate, is_flaky| match evidence {
+        CommitResult::Runs(tally) if tally.total() > 0 => likelihood(*tally, rate).0,
+        CommitResult::Absent if is_flaky => WRONG_END.ln() * 2.0,
         _ => 0.0,
     };
     let inside = ((1.0 - 2.0 * WRONG_END) / (commits.len() - 1).max(1) as f64).ln();
@@ -163,7 +167,7 @@ fn models(commits: &[Evidence]) -> Vec<Model> {
 
 /// The commit at which these runs say the most about which side of the change it is on. They can all pass, all fail,
 /// or do both. Nothing if no runs can say more, as of a commit that always fails.
-fn most_telling(commits: &[Evidence], models: &[Model], runs: u32) -> Option<usize> {
+fn most_telling(commits: &[CommitResult], models: &[Model], runs: u32) -> Option<usize> {
     // For each commit, side and way for the runs to end: their joint chance.
     let mut joint = vec![[[0.0; 3]; 2]; commits.len()];
     for Model { rates, weights } in models {
@@ -171,7 +175,7 @@ fn most_telling(commits: &[Evidence], models: &[Model], runs: u32) -> Option<usi
         let (whole, mut flaky) = (weights.iter().sum::<f64>(), 0.0);
         for ((evidence, joint), weight) in commits.iter().zip(&mut joint).zip(weights) {
             flaky += weight;
-            let Evidence::Runs(tally) = evidence else { continue };
+            let CommitResult::Runs(tally) = evidence else { continue };
             for (side, weight) in [(whole - flaky).max(0.0), flaky].into_iter().enumerate() {
                 let broken = if tally.total() == 0 { BROKEN_OTHERWISE } else { likelihood(*tally, rates[side]).1 };
                 let [pass, fail] = [(1.0 - broken) * ends[side][0], (1.0 - broken) * ends[side][1] + broken];
@@ -187,7 +191,7 @@ fn most_telling(commits: &[Evidence], models: &[Model], runs: u32) -> Option<usi
         entropy(&sides) + entropy(&ends) - entropy(before) - entropy(after)
     };
     let testable =
-        joint.iter().map(information).enumerate().filter(|(at, _)| matches!(commits[*at], Evidence::Runs(_)));
+        joint.iter().map(information).enumerate().filter(|(at, _)| matches!(commits[*at], CommitResult::Runs(_)));
     testable
         .max_by(|a, b| a.1.total_cmp(&b.1))
         .filter(|(_, information)| *information >= LEAST_INFORMATION)

@@ -133,7 +133,7 @@ fn ln_evidence(counts: &[u32], [healthy, flaky, broken]: [f64; 3], ln: &LnFactor
 pub fn changes(table: &[Vec<u32>], searched: usize) -> Vec<Change> {
     let change = |pair: &[Stretch]| {
         let [before, after] = [pair[0].clone(), pair[1].clone()];
-        let differs = crate::evidence::ln_bayes_factor(before.tally, after.tally) > 0.0;
+        let differs = crate::comparison::ln_bayes_factor(before.tally, after.tally) > 0.0;
         let kind = match (before.health(), after.health()) {
             (Health::Broken, Health::Broken) => ChangeKind::FailureChanged,
             (_, Health::Broken) => ChangeKind::RegressionIntroduced,
@@ -162,6 +162,6 @@ fn could_be_of<'a>(other: &Stretch, own: &Stretch, rows: impl Iterator<Item = &'
         *sum += ln_chance(other, tally(row)) - ln_chance(own, tally(row));
         Some(*sum)
     });
-    let is_about_the_rate = crate::evidence::ln_bayes_factor(own.tally, other.tally) > 0.0;
+    let is_about_the_rate = crate::comparison::ln_bayes_factor(own.tally, other.tally) > 0.0;
     ratios.take_while(|&ratio| is_about_the_rate && ratio >= -f64::ln(20.0)).count()
 }

@@ -123,7 +123,7 @@ impl Table {
     /// Deals the results of all columns but the largest to random places.
     fn monte_carlo(&self, resolution: f64, seed: u64) -> f64 {
         let mut generator = Generator::new(seed, Stream::Fisher, 0, 0);
-        let mut places: Vec<usize> =
+        let mut ranks: Vec<usize> =
             self.rows.iter().enumerate().flat_map(|(row, &size)| vec![row; size as usize]).collect();
         let dealt = &self.columns[..self.columns.len() - 1];
         let results: u32 = dealt.iter().sum();
@@ -136,17 +136,17 @@ impl Table {
             for &column in dealt {
                 let of_column = next..next + column as usize;
                 for at in of_column.clone() {
-                    let other = at + generator.below(places.len() - at);
-                    places.swap(at, other);
-                    let row = places[at];
+                    let other = at + generator.below(ranks.len() - at);
+                    ranks.swap(at, other);
+                    let row = ranks[at];
                     in_column[row] += 1;
                     weight += ln_number[in_column[row]] - ln_number[in_largest[row] as usize];
                     in_largest[row] -= 1;
                 }
                 next = of_column.end;
-                places[of_column].iter().for_each(|&row| in_column[row] = 0);
+                ranks[of_column].iter().for_each(|&row| in_column[row] = 0);
             }
-            places[..next].iter().for_each(|&row| in_largest[row] = self.rows[row]);
+            ranks[..next].iter().for_each(|&row| in_largest[row] = self.rows[row]);
             hits += u64::from(weight >= self.observed - TIE);
             if hits == ENOUGH_HITS {
                 return hits as f64 / draws as f64;

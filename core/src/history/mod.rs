@@ -1,12 +1,16 @@
 //! A test's results along a project's commits, and what can be told from them.
+//!
+//! A [`History`] goes in, and a judgement comes out: a standing, a score, a triage or the next step of a bisection.
+//! Each is a pure function, and none knows the planner or the store.
 
 pub mod bisect;
 pub mod changes;
 pub mod fisher;
+pub mod gate;
+pub mod quarantine;
 pub mod ranking;
 pub mod recording;
 pub mod sample;
-pub mod signature;
 pub mod stability;
 pub mod standing;
 pub mod sweep;
@@ -20,10 +24,11 @@ use std::{
     rc::Rc,
 };
 
-use self::{recording::Judged, signature::Signature, timeline::Revision};
+use self::{recording::Judged, timeline::Revision};
 use crate::{
     outcome::{Failure, Mode, Side, Status, Tally},
     report::{Kind, Verdict},
+    signature::{self, Signature},
 };
 
 /// Where results came from.
@@ -39,10 +44,10 @@ pub enum Source {
 
 /// A run, or a job's runs of one mode other than the original.
 #[derive(Debug)]
-pub struct Occasion {
+pub struct RunInfo {
     pub revision: Rc<Revision>,
     /// The revision's rank in the project's [timeline].
-    pub place: u32,
+    pub rank: u32,
     pub source: Source,
     pub unix_millis: u64,
     /// Empty if it is not known.
@@ -75,7 +80,7 @@ impl Fault {
 
 #[derive(Clone, Debug)]
 pub struct Entry {
-    pub occasion: Rc<Occasion>,
+    pub run_info: Rc<RunInfo>,
     pub status: Status,
     /// For every failure, and nothing else.
     pub fault: Option<Rc<Fault>>,
@@ -86,19 +91,20 @@ pub struct Entry {
 impl Entry {
     /// Its pass or failure, unless its order was deliberately changed.
     pub(crate) fn ordinary_side(&self) -> Option<Side> {
-        self.status.side().filter(|_| self.occasion.mode == Mode::Original)
+        self.status.side().filter(|_| self.run_info.mode == Mode::Original)
     }
 }
 
+/// All that is recorded of one test in one project. Every judgement in this folder is a function of it.
 #[derive(Clone, Debug, Default)]
 pub struct History {
     pub id: String,
     /// Its name in imported reports, if that is another.
     pub reported_as: String,
-    /// By place, and then by time.
+    /// They are sorted by the commit's rank, and then by time.
     pub entries: Vec<Entry>,
     /// What jobs found of it, other than that it is healthy, in the same order.
-    pub findings: Vec<(Rc<Occasion>, Judged)>,
+    pub findings: Vec<(Rc<RunInfo>, Judged)>,
 }
 
 impl History {
@@ -121,7 +127,7 @@ impl History {
         let (mut groups, mut positions, mut seen) = (Vec::<SignatureGroup>::new(), HashMap::new(), HashSet::new());
         for (entry, fault) in self.entries.iter().filter_map(|entry| Some((entry, &**entry.fault.as_ref()?))) {
             let at = *positions.entry(fault.signature()).or_insert(groups.len());
-            let revision = &*entry.occasion.revision;
+            let revision = &*entry.run_info.revision;
             if at == groups.len() {
                 let (first, last) = (revision, revision);
                 groups.push(SignatureGroup { latest: fault, ordinary: 0, apart: 0, messages: 0, first, last });
@@ -164,7 +170,7 @@ pub struct SignatureGroup<'a> {
 }
 
 pub(crate) fn by_commit(entries: &[Entry]) -> impl DoubleEndedIterator<Item = AtCommit<'_>> + Clone {
-    entries.chunk_by(|a, b| a.occasion.place == b.occasion.place).map(AtCommit)
+    entries.chunk_by(|a, b| a.run_info.rank == b.run_info.rank).map(AtCommit)
 }
 
 /// How much of two results must be equal for them to be the same.
@@ -201,11 +207,11 @@ impl<'a> AtCommit<'a> {
     }
 
     pub fn revision(self) -> &'a Revision {
-        &self.0[0].occasion.revision
+        &self.0[0].run_info.revision
     }
 
-    pub fn place(self) -> u32 {
-        self.0[0].occasion.place
+    pub fn rank(self) -> u32 {
+        self.0[0].run_info.rank
     }
 
     pub(crate) fn ordinary(self) -> impl DoubleEndedIterator<Item = &'a Entry> + Clone {
@@ -223,7 +229,7 @@ impl<'a> AtCommit<'a> {
             Some(Side::Fail) => Tally { passed: 0, failed: entry.count },
             None => Tally::default(),
         };
-        self.0.iter().filter(|entry| entry.occasion.mode == mode).map(tally).sum()
+        self.0.iter().filter(|entry| entry.run_info.mode == mode).map(tally).sum()
     }
 
     /// One ordinary entry for each distinct result, with how many there are like it. A failure that says nothing is

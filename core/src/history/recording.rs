@@ -58,6 +58,7 @@ impl Layer {
     }
 }
 
+/// The outcomes and findings of one job or import. It is stored whole or not at all.
 #[derive(Debug, Default)]
 pub struct Recording {
     /// For one test, earlier outcomes come first.
@@ -82,7 +83,7 @@ impl Failures {
         })
     }
 
-    pub(crate) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.bytes
     }
 

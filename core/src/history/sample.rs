@@ -14,7 +14,7 @@ use crate::random::{Generator, Stream};
 pub const MOST_HISTORIES: u32 = 100_000;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Wanted {
+pub struct SampleRequest {
     pub histories: u32,
     /// Commits at which the test has several results.
     pub flaky_results: u32,
@@ -38,13 +38,13 @@ struct Candidate {
 }
 
 pub struct Sampler {
-    wanted: Wanted,
+    wanted: SampleRequest,
     /// By a lot that depends only on the seed and the stretch. Those with the lowest are kept.
     candidates: BTreeMap<usize, Candidate>,
 }
 
 impl Sampler {
-    pub fn new(wanted: Wanted) -> Self {
+    pub fn new(wanted: SampleRequest) -> Self {
         Self { wanted, candidates: BTreeMap::new() }
     }
 
@@ -73,7 +73,7 @@ impl Sampler {
     }
 
     fn stretches(&self, commits: &[Vec<(&Entry, u32)>]) -> Vec<Range<usize>> {
-        let Wanted { flaky_results, failures, min_commits, .. } = self.wanted;
+        let SampleRequest { flaky_results, failures, min_commits, .. } = self.wanted;
         let is_event = |at: &usize| commits[*at].len() > 1 || commits[*at][0].0.fault.is_some();
         // Each is the position after an event, so that a stretch starts at one and ends before another.
         let edges: Vec<usize> = [0]

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{Entry, History, counted};
 use crate::{
-    evidence::exact_p_value,
+    comparison::exact_p_value,
     outcome::{Side, Tally},
     report::counted as amount,
 };
@@ -71,6 +71,7 @@ pub enum Pattern {
     TimeOfDay,
 }
 
+/// The score, grade and pattern of a test's last ordinary runs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stability {
     pub score: f64,
@@ -123,11 +124,11 @@ fn alternating(runs: &[&Entry], window: usize) -> Option<(Pattern, String)> {
 }
 
 fn streak(runs: &[&Entry]) -> Option<(Pattern, String)> {
-    let commits = runs.chunk_by(|a, b| a.occasion.place == b.occasion.place);
+    let commits = runs.chunk_by(|a, b| a.run_info.rank == b.run_info.rank);
     let length: usize = commits.take_while(|commit| commit.iter().all(|entry| has_failed(entry))).map(<[_]>::len).sum();
     // A test that fails now and then does so twice in a row by chance.
     let shortest = if runs[length..].iter().take(PATTERN_RUNS).any(|entry| has_failed(entry)) { 3 } else { 2 };
-    let since = runs[..length].last().filter(|_| length >= shortest)?.occasion.revision.name();
+    let since = runs[..length].last().filter(|_| length >= shortest)?.run_info.revision.name();
     Some((Pattern::Streak, format!("It has failed {length} runs in a row, since {since}.")))
 }
 
@@ -144,15 +145,15 @@ fn concentration(runs: &[&Entry], is_inside: impl Fn(&Entry) -> bool) -> Option<
 }
 
 fn one_worker(runs: &[&Entry]) -> Option<(Pattern, String)> {
-    let placed: Vec<&Entry> = runs.iter().copied().filter(|entry| !entry.occasion.worker.is_empty()).collect();
+    let placed: Vec<&Entry> = runs.iter().copied().filter(|entry| !entry.run_info.worker.is_empty()).collect();
     let failures = placed.iter().copied().filter(|entry| has_failed(entry));
-    let (worst, _) = counted(failures, |entry| &entry.occasion.worker).into_iter().max_by_key(|(_, count)| *count)?;
-    let worker = &worst.occasion.worker;
-    let (inside, p) = concentration(&placed, |entry| entry.occasion.worker == *worker)?;
-    let workers = placed.iter().map(|entry| &entry.occasion.worker).collect::<HashSet<_>>().len();
+    let (worst, _) = counted(failures, |entry| &entry.run_info.worker).into_iter().max_by_key(|(_, count)| *count)?;
+    let worker = &worst.run_info.worker;
+    let (inside, p) = concentration(&placed, |entry| entry.run_info.worker == *worker)?;
+    let workers = placed.iter().map(|entry| &entry.run_info.worker).collect::<HashSet<_>>().len();
     // Retries share their machine, and their failures.
-    let occasions = placed.iter().filter(|entry| has_failed(entry)).map(|entry| entry.occasion.unix_millis);
-    let is_one_report = occasions.collect::<HashSet<_>>().len() == 1 && workers * 2 > placed.len();
+    let run_infos = placed.iter().filter(|entry| has_failed(entry)).map(|entry| entry.run_info.unix_millis);
+    let is_one_report = run_infos.collect::<HashSet<_>>().len() == 1 && workers * 2 > placed.len();
     (p * workers as f64 <= SIGNIFICANCE && !is_one_report).then(|| {
         let sentence = format!(
             "It fails on the worker {worker}, in {} of {} there.",
@@ -164,14 +165,14 @@ fn one_worker(runs: &[&Entry]) -> Option<(Pattern, String)> {
 }
 
 fn time_of_day(runs: &[&Entry]) -> Option<(Pattern, String)> {
-    let hours_after = |start: u64, entry: &Entry| (entry.occasion.unix_millis / HOUR_MILLIS + 24 - start) % 24;
+    let hours_after = |start: u64, entry: &Entry| (entry.run_info.unix_millis / HOUR_MILLIS + 24 - start) % 24;
     let failures = || runs.iter().filter(|entry| has_failed(entry));
     let starts: HashSet<u64> = failures().map(|entry| hours_after(0, entry)).collect();
     let span = |start| Some((start, concentration(runs, |entry| hours_after(start, entry) < SPAN_HOURS)?));
     let spans = (0..24).filter(|start| starts.contains(start)).filter_map(span);
     let (start, (inside, p)) = spans.min_by(|(_, (_, a)), (_, (_, b))| a.total_cmp(b))?;
     let days: HashSet<u64> =
-        failures().map(|entry| (entry.occasion.unix_millis / HOUR_MILLIS + 24 - start) / 24).collect();
+        failures().map(|entry| (entry.run_info.unix_millis / HOUR_MILLIS + 24 - start) / 24).collect();
     let last = failures().map(|entry| hours_after(start, entry)).filter(|&hours| hours < SPAN_HOURS).max()?;
     (days.len() >= 3 && p * (24 / SPAN_HOURS) as f64 <= SIGNIFICANCE).then(|| {
         let end = (start + last + 1) % 24;

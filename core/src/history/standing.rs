@@ -8,7 +8,7 @@ use super::{
     stability::{Criteria, Pattern, Stability},
 };
 use crate::{
-    evidence::exact_p_value,
+    comparison::exact_p_value,
     outcome::{Mode, Side, Status, Tally},
     report::{Cause, Kind, Locators, Verdict},
     score::Prior,
@@ -46,6 +46,7 @@ pub enum Trend {
     Falling,
 }
 
+/// A test's state now, and the figures that it rests on. It is a function of the test's history alone.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Standing {
     pub id: String,
@@ -94,7 +95,7 @@ fn least_rate(tally: Tally) -> f64 {
 }
 
 struct Commit {
-    place: u32,
+    rank: u32,
     ordinary: Tally,
     reordered: Tally,
 }
@@ -102,7 +103,7 @@ struct Commit {
 impl Commit {
     fn of(commit: AtCommit) -> Self {
         let reordered = commit.tally_in(Mode::Shuffled) + commit.tally_in(Mode::Isolated);
-        Self { place: commit.place(), ordinary: commit.tally(), reordered }
+        Self { rank: commit.rank(), ordinary: commit.tally(), reordered }
     }
 
     fn scored(&self) -> Tally {
@@ -120,9 +121,9 @@ fn latest(commits: &[Commit]) -> &[Commit] {
     &commits[commits.iter().rposition(is_enough).unwrap_or(0)..]
 }
 
-/// Whether enough passes in a row came after the commit at `place`, in the runs that `runs_of` picks.
-fn has_recovered(commits: &[Commit], place: u32, runs_of: fn(&Commit) -> Tally) -> bool {
-    let (before, after) = commits.split_at(commits.partition_point(|commit| commit.place <= place));
+/// Whether enough passes in a row came after the commit at `rank`, in the runs that `runs_of` picks.
+fn has_recovered(commits: &[Commit], rank: u32, runs_of: fn(&Commit) -> Tally) -> bool {
+    let (before, after) = commits.split_at(commits.partition_point(|commit| commit.rank <= rank));
     let stretches = after.split(|commit| runs_of(commit).failed > 0);
     let passes = stretches.map(|stretch| stretch.iter().map(runs_of).sum::<Tally>().passed).max().unwrap_or(0);
     shows_recovery(least_rate(latest(before).iter().map(runs_of).sum()), passes)
@@ -144,20 +145,20 @@ impl Standing {
         let commits: Vec<Commit> = history.commits().map(Commit::of).collect();
         // A breakage that is over says nothing of a flake from before it.
         let has_passed_since =
-            |place| history.entries.iter().any(|entry| entry.occasion.place >= place && entry.status == Status::Passed);
+            |rank| history.entries.iter().any(|entry| entry.run_info.rank >= rank && entry.status == Status::Passed);
         let latest_finding = history
             .findings
             .iter()
-            .rfind(|(at, judged)| judged.verdict != Verdict::Broken || !has_passed_since(at.place));
+            .rfind(|(at, judged)| judged.verdict != Verdict::Broken || !has_passed_since(at.rank));
         let finding = latest_finding.filter(|(at, judged)| match judged.verdict {
             // The original order says nothing of the others.
-            Verdict::Od => !has_recovered(&commits, at.place, |commit| commit.reordered),
-            Verdict::Nod => !has_recovered(&commits, at.place, Commit::scored),
+            Verdict::Od => !has_recovered(&commits, at.rank, |commit| commit.reordered),
+            Verdict::Nod => !has_recovered(&commits, at.rank, Commit::scored),
             _ => true,
         });
-        let mixed = commits.iter().rfind(|commit| commit.ordinary.is_mixed()).map(|commit| commit.place);
+        let mixed = commits.iter().rfind(|commit| commit.ordinary.is_mixed()).map(|commit| commit.rank);
         let was_flaky = mixed.is_some() || history.findings.iter().any(|(_, judged)| judged.verdict != Verdict::Broken);
-        let mixed = mixed.filter(|&place| !has_recovered(&commits, place, |commit| commit.ordinary));
+        let mixed = mixed.filter(|&rank| !has_recovered(&commits, rank, |commit| commit.ordinary));
         let stability = Stability::of(history, criteria);
         let condition = match (finding.map(|(_, judged)| judged.verdict), &stability) {
             (Some(Verdict::Od), _) => Condition::Od,
@@ -170,9 +171,9 @@ impl Standing {
             _ => Condition::Healthy,
         };
 
-        let evidence = finding.map(|(at, _)| at.place).or(mixed).unwrap_or(u32::MAX);
+        let evidence = finding.map(|(at, _)| at.rank).or(mixed).unwrap_or(u32::MAX);
         let start =
-            commits.partition_point(|commit| commit.place < evidence).min(commits.len() - latest(&commits).len());
+            commits.partition_point(|commit| commit.rank < evidence).min(commits.len() - latest(&commits).len());
         let tested = |from: usize| commits[from..].iter().map(|commit| commit.ordinary).filter(|runs| runs.total() > 0);
         let (ordinary, reordered) = (tested(start).sum(), commits[start..].iter().map(|commit| commit.reordered).sum());
         let harm = 100.0 * least_rate(ordinary).max(REORDERED_WEIGHT * least_rate(reordered));
@@ -195,7 +196,7 @@ impl Standing {
             stability: stability.map(|stability| stability.score),
             trend: trend(&tested(start).collect::<Vec<_>>()),
             commits: spark,
-            last_failed_unix_millis: failures.map(|entry| entry.occasion.unix_millis).max(),
+            last_failed_unix_millis: failures.map(|entry| entry.run_info.unix_millis).max(),
         }
     }
 

@@ -15,7 +15,7 @@ const SIGNIFICANCE: f64 = 0.05;
 
 /// How a test's results vary, at one [`Level`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Variety {
+pub struct Variability {
     /// It has several results at some commit.
     pub is_flaky: bool,
     /// At some commit, it has one result, which is a failure.
@@ -24,16 +24,16 @@ pub struct Variety {
     pub histories: BigUint,
 }
 
-impl Variety {
+impl Variability {
     pub fn of(commits: &[AtCommit], level: Level) -> Self {
-        let mut variety = Self { is_flaky: false, fails_consistently: false, histories: 1_u8.into() };
+        let mut variability = Self { is_flaky: false, fails_consistently: false, histories: 1_u8.into() };
         for commit in commits.iter().filter(|commit| commit.tally().failed > 0) {
             let results = commit.results(level).len();
-            variety.is_flaky |= results > 1;
-            variety.fails_consistently |= results == 1;
-            variety.histories *= results;
+            variability.is_flaky |= results > 1;
+            variability.fails_consistently |= results == 1;
+            variability.histories *= results;
         }
-        variety
+        variability
     }
 }
 
@@ -72,7 +72,7 @@ pub struct Totals {
     /// Those with a failure.
     pub(crate) failing_tests: u64,
     test_commits: u64,
-    places: BTreeSet<u32>,
+    ranks: BTreeSet<u32>,
     /// In the order of [`Level::ALL`].
     pub levels: [LevelTotals; 4],
 }
@@ -86,17 +86,17 @@ impl Totals {
         self.tests += 1;
         self.failing_tests += u64::from(commits.iter().any(|commit| commit.tally().failed > 0));
         self.test_commits += commits.len() as u64;
-        self.places.extend(commits.iter().map(|commit| commit.place()));
+        self.ranks.extend(commits.iter().map(|commit| commit.rank()));
         for (totals, level) in self.levels.iter_mut().zip(Level::ALL) {
-            let variety = Variety::of(commits, level);
-            totals.flaky_tests += u64::from(variety.is_flaky);
-            totals.consistently_failing_tests += u64::from(variety.fails_consistently);
-            totals.histories += variety.histories;
+            let variability = Variability::of(commits, level);
+            totals.flaky_tests += u64::from(variability.is_flaky);
+            totals.consistently_failing_tests += u64::from(variability.fails_consistently);
+            totals.histories += variability.histories;
         }
     }
 
     pub fn commits(&self) -> usize {
-        self.places.len()
+        self.ranks.len()
     }
 
     pub fn mean_commits_per_test(&self) -> f64 {

@@ -30,7 +30,7 @@ impl Revision {
     }
 }
 
-pub struct Stamp<'a> {
+pub struct RevisionTime<'a> {
     pub revision: &'a Revision,
     /// Of its first run.
     pub unix_millis: u64,
@@ -44,16 +44,16 @@ enum Code<'a> {
     Batch(u64),
 }
 
-/// A rank for each, from 0, which is equal for the same code. `stamps` are in the order that they were recorded.
+/// A rank for each, from 0, which is equal for the same code. `times` are in the order that they were recorded.
 ///
 /// A commit whose own time is not known stands where it was first tested.
-pub fn places(stamps: &[Stamp]) -> Vec<u32> {
-    let code = |at: usize| match &*stamps[at].revision.commit {
-        "" => Code::Batch(stamps[at].batch),
+pub fn ranks(times: &[RevisionTime]) -> Vec<u32> {
+    let code = |at: usize| match &*times[at].revision.commit {
+        "" => Code::Batch(times[at].batch),
         commit => Code::Commit(commit),
     };
     let (mut commits, mut revisions) = (HashMap::new(), HashMap::new());
-    for (at, &Stamp { revision, unix_millis, .. }) in stamps.iter().enumerate() {
+    for (at, &RevisionTime { revision, unix_millis, .. }) in times.iter().enumerate() {
         let own = (
             revision.commit_unix_millis.is_none(),
             revision.commit_unix_millis.unwrap_or(unix_millis),
@@ -64,10 +64,10 @@ pub fn places(stamps: &[Stamp]) -> Vec<u32> {
         revisions.entry((code(at), &revision.uncommitted)).or_insert(at);
     }
     let key = |at: usize| {
-        let ((_, time, depth, first), uncommitted) = (commits[&code(at)], &stamps[at].revision.uncommitted);
+        let ((_, time, depth, first), uncommitted) = (commits[&code(at)], &times[at].revision.uncommitted);
         (time, depth, first, !uncommitted.is_empty(), revisions[&(code(at), uncommitted)])
     };
-    let keys: Vec<_> = (0..stamps.len()).map(key).collect();
+    let keys: Vec<_> = (0..times.len()).map(key).collect();
     let mut ranked = keys.clone();
     ranked.sort_unstable();
     ranked.dedup();
@@ -96,10 +96,10 @@ mod tests {
             at("", "", None, 0),
             at("", "", None, 0),
         ];
-        let stamps: Vec<_> = (100..)
+        let times: Vec<_> = (100..)
             .zip(&revisions)
-            .map(|(number, revision)| Stamp { revision, unix_millis: number, batch: number })
+            .map(|(number, revision)| RevisionTime { revision, unix_millis: number, batch: number })
             .collect();
-        assert_eq!(places(&stamps), [3, 2, 1, 1, 0, 4, 5]);
+        assert_eq!(ranks(&times), [3, 2, 1, 1, 0, 4, 5]);
     }
 }

@@ -4,7 +4,7 @@
 
 use statrs::function::beta::ln_beta;
 
-use super::{AtCommit, Entry, Fault, History, Level, Occasion, Source, by_commit, changes, ln_sum, timeline::Revision};
+use super::{AtCommit, Entry, Fault, History, Level, RunInfo, Source, by_commit, changes, ln_sum, timeline::Revision};
 use crate::{
     outcome::{Side, Tally},
     report::{counted, percent},
@@ -44,7 +44,7 @@ pub struct Case<'a> {
     pub history: &'a History,
     /// The test's attempts in that report. At least one has failed.
     pub attempts: &'a [Entry],
-    /// The place of the commit to compare with. By default, that is all before the report's.
+    /// The rank of the commit to compare with. By default, that is all before the report's.
     pub base: Option<u32>,
     /// Jobs that were run because of the report.
     pub reruns: &'a [Source],
@@ -70,13 +70,13 @@ pub struct Triage<'a> {
 
 /// A commit, with its ordinary runs as failures like the one in question and all others.
 #[derive(Clone, Copy)]
-struct Seen<'a> {
+struct CommitRuns<'a> {
     commit: AtCommit<'a>,
     alike: Tally,
     has_passed: bool,
 }
 
-impl Seen<'_> {
+impl CommitRuns<'_> {
     fn always_fails_alike(&self) -> bool {
         !self.has_passed && self.alike.failed > 0
     }
@@ -86,22 +86,22 @@ impl<'a> Case<'a> {
     /// Of the ways in which its attempts failed, the one that is hardest to excuse. Nothing if none has failed.
     pub fn judge(&self) -> Option<Triage<'a>> {
         let ways = by_commit(self.attempts).next()?.results(Level::Signature).into_iter().take(MOST_SIGNATURES);
-        let judged = ways.filter_map(|(entry, _)| self.judge_failure(entry.fault.as_ref()?, &entry.occasion));
+        let judged = ways.filter_map(|(entry, _)| self.judge_failure(entry.fault.as_ref()?, &entry.run_info));
         judged.min_by_key(|triage| triage.judgement)
     }
 
-    fn judge_failure(&self, fault: &'a Fault, report: &'a Occasion) -> Option<Triage<'a>> {
+    fn judge_failure(&self, fault: &'a Fault, report: &'a RunInfo) -> Option<Triage<'a>> {
         let is_alike = |entry: &Entry| entry.fault.as_ref().is_some_and(|other| other.signature() == fault.signature());
         let see = |commit: AtCommit<'a>| {
             let alike = commit.ordinary().map(|entry| if is_alike(entry) { Side::Fail } else { Side::Pass }).collect();
-            Seen { commit, alike, has_passed: commit.tally().passed > 0 }
+            CommitRuns { commit, alike, has_passed: commit.tally().passed > 0 }
         };
         let commits = self.history.tested_commits();
         let last_earlier = self.base.unwrap_or(u32::MAX);
-        let earlier = commits.iter().filter(|commit| commit.place() < report.place && commit.place() <= last_earlier);
-        let mut earlier: Vec<Seen> = earlier.rev().take(MOST_COMMITS).copied().map(see).collect();
+        let earlier = commits.iter().filter(|commit| commit.rank() < report.rank && commit.rank() <= last_earlier);
+        let mut earlier: Vec<CommitRuns> = earlier.rev().take(MOST_COMMITS).copied().map(see).collect();
         earlier.reverse();
-        let others = commits.iter().find(|commit| commit.place() == report.place).copied().map(see);
+        let others = commits.iter().find(|commit| commit.rank() == report.rank).copied().map(see);
         let own = by_commit(self.attempts).map(see).next()?;
         let head = own.commit.tally() + others.map(|others| others.commit.tally()).unwrap_or_default();
 
@@ -109,14 +109,14 @@ impl<'a> Case<'a> {
         let streak = earlier.iter().rev().take_while(|seen| head.passed == 0 && seen.always_fails_alike()).count();
         let streak = earlier.split_off(earlier.len() - streak);
         let failing = head + streak.iter().map(|seen| seen.commit.tally()).sum();
-        let past = Past::of(&earlier);
+        let past = EarlierFailures::of(&earlier);
         // A known flake's failures do not count against a test that has passed here.
         let alike_here = own.alike + others.map(|others| others.alike).unwrap_or_default();
         let compared = if head.passed > 0 { alike_here } else { failing };
 
         let passed_later = |entry: &Entry| {
             entry.fault.is_none()
-                && (entry.occasion.unix_millis >= report.unix_millis || self.reruns.contains(&entry.occasion.source))
+                && (entry.run_info.unix_millis >= report.unix_millis || self.reruns.contains(&entry.run_info.source))
         };
         let has_recovered = own.has_passed || others.is_some_and(|others| others.commit.ordinary().any(passed_later));
         let is_flaky_here = has_recovered || others.is_some_and(|others| others.alike.failed > 0 && head.passed > 0);
@@ -173,7 +173,7 @@ impl<'a> Case<'a> {
 
 /// What the commits before show of one way to fail, since it last changed.
 #[derive(Default)]
-struct Past<'a> {
+struct EarlierFailures<'a> {
     tally: Tally,
     /// It is shown to come and go by itself.
     is_flaky: bool,
@@ -183,13 +183,13 @@ struct Past<'a> {
     blank_flakes: u32,
 }
 
-impl<'a> Past<'a> {
-    fn of(earlier: &[Seen<'a>]) -> Self {
-        let is_breakage = |series: &&[Seen]| {
+impl<'a> EarlierFailures<'a> {
+    fn of(earlier: &[CommitRuns<'a>]) -> Self {
+        let is_breakage = |series: &&[CommitRuns]| {
             !series[0].has_passed && series.iter().map(|seen| seen.commit.tally().failed).sum::<u32>() >= BREAKAGE
         };
         let series = earlier.chunk_by(|a, b| a.has_passed == b.has_passed);
-        let kept: Vec<Seen> = series.filter(|series| !is_breakage(series)).flatten().copied().collect();
+        let kept: Vec<CommitRuns> = series.filter(|series| !is_breakage(series)).flatten().copied().collect();
         let table: Vec<_> = kept.iter().map(|seen| vec![seen.alike.passed, seen.alike.failed]).collect();
         let Some(latest) = changes::stretches(&table, 1).pop() else { return Self::default() };
         let recent = &kept[latest.commits];
@@ -232,7 +232,7 @@ fn flake_probability(before: Tally, head: Tally, is_known: bool) -> f64 {
 }
 
 struct Facts<'a> {
-    past: &'a Past<'a>,
+    past: &'a EarlierFailures<'a>,
     head: Tally,
     /// With the streak that leads up to the head.
     failing: Tally,
@@ -246,7 +246,7 @@ struct Facts<'a> {
 
 impl Facts<'_> {
     fn reason(&self, judgement: Judgement) -> String {
-        let (Past { tally, since, other_flakes, blank_flakes, .. }, head) = (self.past, self.head);
+        let (EarlierFailures { tally, since, other_flakes, blank_flakes, .. }, head) = (self.past, self.head);
         let here = match head {
             _ if self.is_inherited && judgement != Judgement::KnownFlake => {
                 format!(

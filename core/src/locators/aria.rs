@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::page::{Element, Page};
+use crate::browser::page::{Element, Page};
 
 const NAMED_BY_CONTENT: [&str; 12] = [
     "button",

@@ -3,13 +3,14 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
-    Replacement, Snapshot, Usage, differences,
-    failure::LocatorError,
+    differences,
     likeness::{Certainty, describe, relocate},
-    page::Page,
-    queries::Place,
+    queries::Located,
 };
-use crate::report::{ElementChange, ElementState, LocatorFinding};
+use crate::{
+    browser::{Replacement, Snapshot, Usage, failure::LocatorError, page::Page},
+    report::{ElementChange, ElementState, LocatorFinding},
+};
 
 const MOST_OPTIONS: usize = 3;
 /// Candidates that are checked for being unique.
@@ -19,19 +20,19 @@ const LEAST_SHARED: f64 = 0.4;
 
 /// What reruns with longer waits have shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Patience {
+pub enum WaitEffect {
     Untried,
     /// The element came, later than the test allows.
     Helps,
     DoesNotHelp,
 }
 
-pub struct Evidence<'a> {
+pub struct LocatorEvidence<'a> {
     /// Of the test's last stable run.
     pub stable: &'a [Snapshot],
     /// Of one locator.
     pub failing: &'a [&'a Snapshot],
-    pub patience: Patience,
+    pub patience: WaitEffect,
     /// The page is still as it was at times, so a new locator must fit that too.
     pub still_passes: bool,
 }
@@ -39,11 +40,11 @@ pub struct Evidence<'a> {
 pub struct Diagnosis {
     pub finding: LocatorFinding,
     /// The sturdiest first. Empty unless the finding raises the flag.
-    pub(crate) options: Vec<Replacement>,
+    pub options: Vec<Replacement>,
 }
 
 /// What one failing page shows.
-struct Sign {
+struct Symptom {
     state: ElementState,
     /// Where the element is, if that is sure.
     found: Option<usize>,
@@ -51,7 +52,7 @@ struct Sign {
 }
 
 /// The failing snapshots of each locator, the commonest first.
-pub(crate) fn by_locator<'a>(failing: impl IntoIterator<Item = &'a Snapshot>) -> Vec<Vec<&'a Snapshot>> {
+pub fn by_locator<'a>(failing: impl IntoIterator<Item = &'a Snapshot>) -> Vec<Vec<&'a Snapshot>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     failing.into_iter().for_each(|snapshot| groups.entry(&snapshot.locator).or_default().push(snapshot));
     let mut groups: Vec<_> = groups.into_values().collect();
@@ -60,13 +61,13 @@ pub(crate) fn by_locator<'a>(failing: impl IntoIterator<Item = &'a Snapshot>) ->
 }
 
 /// The use of the locator in the stable run that stands for the one that failed.
-pub(crate) fn counterpart<'a>(stable: &'a [Snapshot], failing: &Snapshot) -> Option<&'a Snapshot> {
+pub fn counterpart<'a>(stable: &'a [Snapshot], failing: &Snapshot) -> Option<&'a Snapshot> {
     let same = stable.iter().filter(|other| other.locator == failing.locator && other.target().is_some());
     same.min_by_key(|other| other.serial.abs_diff(failing.serial))
 }
 
 /// Where the stable snapshot's element is in another page.
-pub(crate) fn follow(stable: &Snapshot, page: &Page) -> Option<(usize, Certainty)> {
+pub fn follow(stable: &Snapshot, page: &Page) -> Option<(usize, Certainty)> {
     relocate(&describe(&stable.page), stable.target()?, &describe(page))
 }
 
@@ -87,9 +88,9 @@ fn is_other_page(stable: &Page, failing: &Page) -> bool {
     (before.intersection(&after).count() as f64) < LEAST_SHARED * before.len().saturating_sub(1) as f64
 }
 
-fn sign(stable: &Snapshot, failing: &Snapshot, patience: Patience) -> Sign {
+fn sign(stable: &Snapshot, failing: &Snapshot, patience: WaitEffect) -> Symptom {
     let (old, new) = (&*stable.page, &*failing.page);
-    let only = |state| Sign { state, found: None, changes: Vec::new() };
+    let only = |state| Symptom { state, found: None, changes: Vec::new() };
     let Some((before, (after, certainty))) = stable.target().zip(follow(stable, new)) else {
         return only(ElementState::Unknown);
     };
@@ -104,14 +105,16 @@ fn sign(stable: &Snapshot, failing: &Snapshot, patience: Patience) -> Sign {
             after: failing.targets.len().max(2).to_string(),
         };
         let found = found.filter(|&at| failing.targets.is_empty() || failing.targets.contains(&(at as u32)));
-        return Sign { state: ElementState::Ambiguous, found, changes: vec![change] };
+        return Symptom { state: ElementState::Ambiguous, found, changes: vec![change] };
     }
     let changes = differences::relevant(&failing.locator, (old, before), (new, after));
     let is_about_text = failing.usage != Usage::Action && changes.iter().any(|change| change.what == differences::TEXT);
-    let stays_away = patience == Patience::DoesNotHelp;
+    let stays_away = patience == WaitEffect::DoesNotHelp;
     match certainty {
-        Certainty::Sure | Certainty::Unsure if is_about_text => Sign { state: ElementState::Content, found, changes },
-        Certainty::Sure if !changes.is_empty() => Sign { state: ElementState::Changed, found, changes },
+        Certainty::Sure | Certainty::Unsure if is_about_text => {
+            Symptom { state: ElementState::Content, found, changes }
+        }
+        Certainty::Sure if !changes.is_empty() => Symptom { state: ElementState::Changed, found, changes },
         // It is as it was, so it came just after the wait had ended, or is hidden.
         Certainty::Sure if stays_away => only(ElementState::Unknown),
         Certainty::Sure => only(ElementState::Slow),
@@ -132,7 +135,7 @@ fn sign(stable: &Snapshot, failing: &Snapshot, patience: Patience) -> Sign {
     }
 }
 
-impl Evidence<'_> {
+impl LocatorEvidence<'_> {
     /// Nothing without a failing snapshot.
     pub fn diagnose(&self) -> Option<Diagnosis> {
         let first = *self.failing.first()?;
@@ -146,7 +149,7 @@ impl Evidence<'_> {
         let count = |state| signs.iter().filter(|(.., sign)| sign.state == state).count();
         let mut states = signs.iter().map(|(.., sign)| sign.state);
         let state = match self.patience {
-            Patience::Helps => ElementState::Slow,
+            WaitEffect::Helps => ElementState::Slow,
             _ => states.find(|&state| 2 * count(state) > signs.len()).unwrap_or(ElementState::Unknown),
         };
         let agreeing: Vec<_> = signs.iter().filter(|(.., sign)| sign.state == state).collect();
@@ -168,13 +171,13 @@ impl Evidence<'_> {
     }
 
     /// Those that give just the element, in every page.
-    fn options(&self, signs: &[&(&Snapshot, &Snapshot, Sign)]) -> Vec<Replacement> {
+    fn options(&self, signs: &[&(&Snapshot, &Snapshot, Symptom)]) -> Vec<Replacement> {
         let failing = signs.iter().map(|(_, failing, sign)| Some((&*failing.page, sign.found?)));
         let stable =
             signs.iter().filter(|_| self.still_passes).map(|(stable, ..)| Some((&*stable.page, stable.target()?)));
         let Some(found) = failing.chain(stable).collect::<Option<Vec<_>>>() else { return Vec::new() };
         let (Some(&(page, at)), Some((_, first, _))) = (found.first(), signs.first()) else { return Vec::new() };
-        let places: Vec<Place> = found.iter().map(|&(page, at)| Place::new(page, at)).collect();
+        let places: Vec<Located> = found.iter().map(|&(page, at)| Located::new(page, at)).collect();
         let mut stacks: Vec<_> = signs.iter().map(|(_, failing, _)| failing.stack.clone()).collect();
         stacks.dedup();
         let unique = places[0]

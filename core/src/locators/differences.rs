@@ -1,7 +1,7 @@
 //! How an element has changed, in the ways that its locator can depend on.
 
-use super::{aria::Names, page::Page};
-use crate::report::ElementChange;
+use super::aria::Names;
+use crate::{browser::page::Page, report::ElementChange};
 
 pub(super) const TEXT: &str = "text";
 const BY_TEXT: [&str; 9] =

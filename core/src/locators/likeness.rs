@@ -6,10 +6,8 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::{
-    aria::Names,
-    page::{Page, TEST_ID_ATTRIBUTES},
-};
+use super::aria::Names;
+use crate::browser::page::{Page, TEST_ID_ATTRIBUTES};
 
 /// Of the tag, the text, the id, the name, the classes, the link, the text around it, the nearest id above it, and all
 /// its words together, since a word can move from one to another.
@@ -134,12 +132,12 @@ fn path_likeness(paths: [&[(&str, u32)]; 2]) -> f64 {
 }
 
 /// How many of a page's elements have each token of each trait.
-struct Census {
+struct TokenCounts {
     elements: f64,
     counts: FxHashMap<(usize, u64), u32>,
 }
 
-impl Census {
+impl TokenCounts {
     fn of(page: &[Traits]) -> Self {
         let mut counts = FxHashMap::default();
         for (which, set) in page.iter().flat_map(|traits| traits.sets.iter().enumerate()) {
@@ -178,8 +176,8 @@ pub fn relocate(old: &[Description], target: usize, new: &[Description]) -> Opti
     if let Some(unchanged) = new.iter().position(is_unchanged) {
         return Some((unchanged, Certainty::Sure));
     }
-    let census = Census::of(&candidates);
-    let scores: Vec<f64> = candidates.iter().map(|candidate| census.likeness(&wanted, candidate)).collect();
+    let counts = TokenCounts::of(&candidates);
+    let scores: Vec<f64> = candidates.iter().map(|candidate| counts.likeness(&wanted, candidate)).collect();
     // Another element that has not changed is accounted for, and so is no rival.
     let [before, after] = [old, new].map(|page| page.iter().map(itself).collect::<FxHashSet<_>>());
     let is_accounted = |one: &Description| {
@@ -194,10 +192,10 @@ pub fn relocate(old: &[Description], target: usize, new: &[Description]) -> Opti
     let second = open().filter(|&at| !candidates[at].is_nested_with(found)).map(|at| scores[at]).fold(0.0, f64::max);
     let others =
         old.iter().filter(|other| !is_accounted(other)).map(Traits::of).filter(|other| !other.is_nested_with(&wanted));
-    let rival = others.map(|other| census.likeness(&other, found)).fold(0.0, f64::max);
+    let rival = others.map(|other| counts.likeness(&other, found)).fold(0.0, f64::max);
     let mut telling = TELLING.into_iter().filter(|&which| !wanted.sets[which].is_empty()).peekable();
     let is_told =
-        telling.peek().is_none() || telling.any(|which| census.overlap(which, &wanted, found) >= LEAST_TELLING);
+        telling.peek().is_none() || telling.any(|which| counts.overlap(which, &wanted, found) >= LEAST_TELLING);
     let certainty = match scores[best] {
         score if score < LEAST_LIKENESS || score <= rival => Certainty::Gone,
         score if is_told && score - second.max(rival) >= LEAST_LEAD => Certainty::Sure,

@@ -1,8 +1,8 @@
 //! Locators for an element, the sturdiest first.
 
-use super::{
+use super::aria::{Names, role};
+use crate::browser::{
     Usage,
-    aria::{Names, role},
     page::{Page, TEST_ID_ATTRIBUTES},
 };
 
@@ -40,7 +40,7 @@ enum Step {
 pub(super) struct Query(Vec<Step>);
 
 /// An element, in its page.
-pub(super) struct Place<'a> {
+pub(super) struct Located<'a> {
     page: &'a Page,
     names: Names<'a>,
     at: usize,
@@ -64,7 +64,7 @@ fn quoted(text: &str, quote: char) -> String {
     [quote].into_iter().chain(escaped.flatten()).chain([quote]).collect()
 }
 
-impl<'a> Place<'a> {
+impl<'a> Located<'a> {
     pub fn new(page: &'a Page, at: usize) -> Self {
         Self { page, names: Names::of(page), at }
     }

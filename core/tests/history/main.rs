@@ -10,19 +10,19 @@ mod triage;
 use std::rc::Rc;
 
 use flakesift_core::{
-    history::{Entry, Fault, History, Occasion, Source, timeline::Revision},
+    history::{Entry, Fault, History, RunInfo, Source, timeline::Revision},
     outcome::{Failure, Mode, Status},
 };
 
 const HOUR: u64 = 3_600_000;
 
-fn occasion(place: u32, unix_millis: u64) -> Occasion {
-    let revision = Rc::new(Revision { commit: format!("c{place}"), ..Revision::default() });
-    Occasion { revision, place, source: Source::Job(1), unix_millis, worker: String::new(), mode: Mode::Original }
+fn run_info(rank: u32, unix_millis: u64) -> RunInfo {
+    let revision = Rc::new(Revision { commit: format!("c{rank}"), ..Revision::default() });
+    RunInfo { revision, rank, source: Source::Job(1), unix_millis, worker: String::new(), mode: Mode::Original }
 }
 
 /// A full stop passes, `_` fails without a word, a digit fails with that number, and a letter has its own signature.
-fn entry(occasion: Occasion, run: char) -> Entry {
+fn entry(run_info: RunInfo, run: char) -> Entry {
     let failure = |error_type: &str, message| Some(Fault::new(Failure { error_type: error_type.into(), message }));
     let fault = match run {
         '.' => None,
@@ -31,13 +31,12 @@ fn entry(occasion: Occasion, run: char) -> Entry {
         _ => failure("Oops", format!("of kind {run}")),
     };
     let status = if fault.is_some() { Status::Failed } else { Status::Passed };
-    Entry { occasion: occasion.into(), status, fault, count: 1 }
+    Entry { run_info: run_info.into(), status, fault, count: 1 }
 }
 
 fn history(commits: &str) -> History {
-    let runs =
-        (0..).zip(commits.split_whitespace()).flat_map(|(place, runs)| runs.chars().map(move |run| (place, run)));
-    let entries = (0..).zip(runs).map(|(serial, (place, run))| entry(occasion(place, serial), run)).collect();
+    let runs = (0..).zip(commits.split_whitespace()).flat_map(|(rank, runs)| runs.chars().map(move |run| (rank, run)));
+    let entries = (0..).zip(runs).map(|(serial, (rank, run))| entry(run_info(rank, serial), run)).collect();
     History { id: "test".into(), entries, ..History::default() }
 }
 

@@ -1,6 +1,6 @@
 use flakesift_core::{
     history::{
-        History, Occasion,
+        History, RunInfo,
         stability::{Criteria, Grade, Pattern, Stability},
     },
     outcome::Mode,
@@ -8,18 +8,18 @@ use flakesift_core::{
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::{HOUR, entry, history, occasion};
+use crate::{HOUR, entry, history, run_info};
 
 fn of(history: &History) -> Stability {
     Stability::of(history, Criteria::default()).unwrap()
 }
 
 /// One run at each commit, five hours apart, on three workers in turn.
-fn ci(runs: u32, mut fails: impl FnMut(&Occasion) -> bool) -> History {
-    let run = |place: u32| {
-        let occasion = Occasion { worker: format!("w{}", place % 3), ..occasion(place, u64::from(place) * 5 * HOUR) };
-        let run = if fails(&occasion) { 'a' } else { '.' };
-        entry(occasion, run)
+fn ci(runs: u32, mut fails: impl FnMut(&RunInfo) -> bool) -> History {
+    let run = |rank: u32| {
+        let run_info = RunInfo { worker: format!("w{}", rank % 3), ..run_info(rank, u64::from(rank) * 5 * HOUR) };
+        let run = if fails(&run_info) { 'a' } else { '.' };
+        entry(run_info, run)
     };
     History { entries: (0..runs).map(run).collect(), ..History::default() }
 }
@@ -59,7 +59,7 @@ fn the_window_and_the_threshold_can_be_set_within_limits() {
 #[test]
 fn shuffled_runs_are_left_out() {
     let mut history = history(". .");
-    history.entries.push(entry(Occasion { mode: Mode::Shuffled, ..occasion(1, 9) }, 'a'));
+    history.entries.push(entry(RunInfo { mode: Mode::Shuffled, ..run_info(1, 9) }, 'a'));
     assert_eq!(of(&history).score, 1.0);
     history.entries.drain(..2);
     assert_eq!(Stability::of(&history, Criteria::default()), None);

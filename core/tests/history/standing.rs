@@ -1,9 +1,9 @@
 use std::rc::Rc;
 
 use flakesift_core::{
-    gate,
     history::{
-        History, Occasion,
+        History, RunInfo, gate,
+        quarantine::{Entry, Health},
         ranking::{PAGE_ROWS, Query, Sort, rank},
         recording::Judged,
         stability::Criteria,
@@ -12,28 +12,27 @@ use flakesift_core::{
     observed::{Matrix, Row},
     outcome::{Mode, Status},
     policy::Policy,
-    quarantine::{Entry, Health},
     report::{ExcuseCode, Kind, TestReport, Verdict},
 };
 use jiff::civil::date;
 
-use crate::{entry, history, occasion, swept};
+use crate::{entry, history, run_info, swept};
 
 fn of(history: &History) -> Standing {
     Standing::of(history, Criteria::default())
 }
 
-fn shuffled(history: &mut History, place: u32, runs: &str) {
-    let occasion = || Occasion { mode: Mode::Shuffled, ..occasion(place, u64::MAX) };
-    history.entries.extend(runs.chars().map(|run| entry(occasion(), run)));
-    history.entries.sort_by_key(|entry| entry.occasion.place);
+fn shuffled(history: &mut History, rank: u32, runs: &str) {
+    let run_info = || RunInfo { mode: Mode::Shuffled, ..run_info(rank, u64::MAX) };
+    history.entries.extend(runs.chars().map(|run| entry(run_info(), run)));
+    history.entries.sort_by_key(|entry| entry.run_info.rank);
 }
 
 /// A job found it at the first commit, where it failed half its shuffled runs.
 fn victim(commits: &str, polluter: &str) -> History {
     let judged =
         Judged { verdict: Verdict::Od, kind: Some(Kind::Victim), culprit: vec![polluter.into()], ..Judged::HEALTHY };
-    let mut history = History { findings: vec![(Rc::new(occasion(0, 0)), judged)], ..history(commits) };
+    let mut history = History { findings: vec![(Rc::new(run_info(0, 0)), judged)], ..history(commits) };
     shuffled(&mut history, 0, &".a".repeat(30));
     history
 }
@@ -60,7 +59,7 @@ fn reported(failed: usize, runs: usize) -> TestReport {
 #[test]
 fn a_breakage_that_is_over_does_not_hide_an_earlier_finding() {
     let mut history = victim(". aaa . . . . .", "polluter");
-    history.findings.push((Rc::new(occasion(1, 1)), Judged { verdict: Verdict::Broken, ..Judged::HEALTHY }));
+    history.findings.push((Rc::new(run_info(1, 1)), Judged { verdict: Verdict::Broken, ..Judged::HEALTHY }));
     assert_eq!(of(&history).condition, Condition::Od);
 }
 

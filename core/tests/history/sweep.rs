@@ -3,8 +3,8 @@ use std::collections::HashSet;
 use flakesift_core::history::{
     Level,
     changes::ChangeKind::{self, *},
-    sample::{Sampler, Wanted},
-    sweep::{Dependence, Totals, Variety},
+    sample::{SampleRequest, Sampler},
+    sweep::{Dependence, Totals, Variability},
 };
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -25,9 +25,9 @@ fn changes(patterns: &str) -> Vec<(ChangeKind, usize)> {
 #[test]
 fn a_failure_with_changing_numbers_is_flaky_only_by_message() {
     let history = history("0123456789");
-    let flaky = Level::ALL.map(|level| Variety::of(&history.tested_commits(), level).is_flaky);
+    let flaky = Level::ALL.map(|level| Variability::of(&history.tested_commits(), level).is_flaky);
     assert_eq!(flaky, [false, false, false, true]);
-    assert!(Variety::of(&history.tested_commits(), Level::Outcome).fails_consistently);
+    assert!(Variability::of(&history.tested_commits(), Level::Outcome).fails_consistently);
 }
 
 #[test]
@@ -82,11 +82,12 @@ fn a_steady_flake_seldom_seems_to_change() {
 #[test]
 fn samples_are_distinct_of_the_kind_asked_for_and_follow_the_seed() {
     let sample = |histories, seed| {
-        let wanted = Wanted { histories, flaky_results: 2, failures: 1, min_commits: 5, level: Level::Outcome, seed };
+        let wanted =
+            SampleRequest { histories, flaky_results: 2, failures: 1, min_commits: 5, level: Level::Outcome, seed };
         let mut sampler = Sampler::new(wanted);
         sampler.add(&history(". .a .a b . .a .a b"));
         let told = |(entry, is_flaky): &(flakesift_core::history::Entry, bool)| {
-            (entry.occasion.place, entry.fault.is_some(), *is_flaky)
+            (entry.run_info.rank, entry.fault.is_some(), *is_flaky)
         };
         sampler.finish().map(|sampled| sampled.results.iter().map(told).collect::<Vec<_>>()).collect::<Vec<_>>()
     };

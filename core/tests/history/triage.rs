@@ -1,6 +1,6 @@
 use flakesift_core::{
     history::{
-        Entry, History, Occasion, Source,
+        Entry, History, RunInfo, Source,
         triage::{
             Case,
             Judgement::{self, *},
@@ -9,12 +9,12 @@ use flakesift_core::{
     outcome::Mode,
 };
 
-use crate::{entry, history, occasion, swept};
+use crate::{entry, history, run_info, swept};
 
 const LATER: u64 = 1 << 40;
 
-fn attempts(place: u32, runs: &str) -> Vec<Entry> {
-    runs.chars().map(|run| entry(occasion(place, LATER), run)).collect()
+fn attempts(rank: u32, runs: &str) -> Vec<Entry> {
+    runs.chars().map(|run| entry(run_info(rank, LATER), run)).collect()
 }
 
 fn judge(case: &Case) -> (Judgement, String) {
@@ -71,7 +71,7 @@ fn too_little_history_is_unknown() {
 #[test]
 fn a_failure_that_only_shuffles_have_had_is_not_excused() {
     let mut history = history("........");
-    history.entries.extend(".a.a".chars().map(|run| entry(Occasion { mode: Mode::Shuffled, ..occasion(0, 9) }, run)));
+    history.entries.extend(".a.a".chars().map(|run| entry(RunInfo { mode: Mode::Shuffled, ..run_info(0, 9) }, run)));
     let attempts = attempts(1, "a");
     let triage = case(&history, &attempts).judge().unwrap();
     assert!(triage.judgement == Regression && triage.reason.ends_with("It has failed this way in other orders."));

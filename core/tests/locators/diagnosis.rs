@@ -1,10 +1,12 @@
 use flakesift_core::{
-    locators::{
+    browser::{
         Snapshot, Usage,
-        album::Album,
-        diagnosis::{Evidence, Patience},
         failure::LocatorError,
         page::{Element, Page},
+    },
+    locators::{
+        diagnosis::{LocatorEvidence, WaitEffect},
+        snapshot_history::SnapshotHistory,
     },
     report::ElementState::{self, *},
 };
@@ -61,8 +63,8 @@ fn pair(locator: &str, usage: Usage, target: &str, (from, to): (&str, &str)) -> 
     (stable, Snapshot { error: Some(error), ..snapshot(locator, usage, &BASKET.replace(from, to)) })
 }
 
-fn diagnosed((stable, failing): (Snapshot, Snapshot), patience: Patience) -> (ElementState, String) {
-    let evidence = Evidence { stable: &[stable], failing: &[&failing], patience, still_passes: true };
+fn diagnosed((stable, failing): (Snapshot, Snapshot), patience: WaitEffect) -> (ElementState, String) {
+    let evidence = LocatorEvidence { stable: &[stable], failing: &[&failing], patience, still_passes: true };
     let finding = evidence.diagnose().unwrap().finding;
     (finding.element, finding.replacement.unwrap_or_default())
 }
@@ -93,7 +95,7 @@ fn a_changed_element_gets_the_sturdiest_locator_that_fits_both_pages() {
         ("locator('#sum')", Usage::Reading, "p id=sum", ("id=sum", "id=sum-4"), (Changed, "")),
     ] {
         assert_eq!(
-            diagnosed(pair(locator, usage, target, edit), Patience::DoesNotHelp),
+            diagnosed(pair(locator, usage, target, edit), WaitEffect::DoesNotHelp),
             (expected.0, expected.1.into()),
             "{locator}"
         );
@@ -109,7 +111,7 @@ fn a_namesake_that_joins_the_page_does_not_unsettle_the_element() {
         Snapshot { error: Some(LocatorError::Ambiguous), ..failing },
     );
     let scoped = "getByRole('navigation').getByRole('link', { name: 'More' })";
-    assert_eq!(diagnosed(both, Patience::DoesNotHelp), (Ambiguous, scoped.into()));
+    assert_eq!(diagnosed(both, WaitEffect::DoesNotHelp), (Ambiguous, scoped.into()));
 }
 
 #[test]
@@ -121,9 +123,9 @@ fn nothing_takes_the_place_of_an_element_that_is_gone() {
         ("locator('#drop-1')", "button id=drop-1", ("   li\n    span|Tea\n    button id=drop-1|Remove\n", "")),
     ] {
         let both = pair(locator, Usage::Action, target, edit);
-        assert_eq!(diagnosed(both.clone(), Patience::DoesNotHelp), (Removed, String::new()), "{edit:?}");
-        assert_eq!(diagnosed(both.clone(), Patience::Untried).0, Absent);
-        assert_eq!(diagnosed(both, Patience::Helps).0, Slow);
+        assert_eq!(diagnosed(both.clone(), WaitEffect::DoesNotHelp), (Removed, String::new()), "{edit:?}");
+        assert_eq!(diagnosed(both.clone(), WaitEffect::Untried).0, Absent);
+        assert_eq!(diagnosed(both, WaitEffect::Helps).0, Slow);
     }
 }
 
@@ -135,7 +137,7 @@ fn a_wrong_text_a_late_element_and_another_page_raise_no_flag() {
         ("locator('#buy')", Usage::Action, "button id=buy", ("id=buy class=big", "id=buy class=ready"), Slow),
         ("locator('#buy')", Usage::Action, "button id=buy", error_page, OtherPage),
     ] {
-        assert_eq!(diagnosed(pair(locator, usage, target, edit), Patience::Untried), (expected, String::new()));
+        assert_eq!(diagnosed(pair(locator, usage, target, edit), WaitEffect::Untried), (expected, String::new()));
     }
 }
 
@@ -143,19 +145,22 @@ fn a_wrong_text_a_late_element_and_another_page_raise_no_flag() {
 fn a_page_from_before_the_wait_does_not_show_an_element_to_be_slow() {
     let (stable, failing) = pair("locator('#sum')", Usage::Presence, "p id=sum", ("  p id=sum|Total: 3\n", ""));
     let stable = Snapshot { was_awaited: true, ..stable };
-    let state = |is_early| diagnosed((stable.clone(), Snapshot { is_early, ..failing.clone() }), Patience::Untried).0;
+    let state = |is_early| diagnosed((stable.clone(), Snapshot { is_early, ..failing.clone() }), WaitEffect::Untried).0;
     assert_eq!([false, true].map(state), [Slow, Absent]);
 }
 
 #[test]
-fn an_album_keeps_the_last_stable_run_and_the_latest_failures_once() {
+fn the_last_stable_run_and_the_latest_failures_are_kept_once() {
     let (stable, failing) = pair("locator('#buy')", Usage::Action, "button id=buy", ("id=buy", "id=x7"));
-    let mut album = Album::default();
-    (10..40).chain(30..40).for_each(|time| album.add(time, vec![failing.clone()]));
-    assert!(!album.diagnose().unwrap().unstable);
-    album.add(5, vec![stable.clone()]);
-    album.add(4, vec![Snapshot { locator: "older".into(), ..stable.clone() }]);
-    assert_eq!((album.stable(), album.0.len(), album.diagnose().unwrap().unstable), (vec![stable.clone()], 9, true));
-    album.add(50, vec![Snapshot { locator: "repaired".into(), ..stable }]);
-    assert_eq!(album.diagnose(), None);
+    let mut snapshot_history = SnapshotHistory::default();
+    (10..40).chain(30..40).for_each(|time| snapshot_history.add(time, vec![failing.clone()]));
+    assert!(!snapshot_history.diagnose().unwrap().unstable);
+    snapshot_history.add(5, vec![stable.clone()]);
+    snapshot_history.add(4, vec![Snapshot { locator: "older".into(), ..stable.clone() }]);
+    assert_eq!(
+        (snapshot_history.stable(), snapshot_history.0.len(), snapshot_history.diagnose().unwrap().unstable),
+        (vec![stable.clone()], 9, true)
+    );
+    snapshot_history.add(50, vec![Snapshot { locator: "repaired".into(), ..stable }]);
+    assert_eq!(snapshot_history.diagnose(), None);
 }

@@ -1,4 +1,4 @@
-use flakesift_core::locators::failure::{LocatorError::*, recognise};
+use flakesift_core::browser::failure::{LocatorError::*, recognise};
 
 #[test]
 fn each_tools_locator_failures_are_told_with_their_locator() {

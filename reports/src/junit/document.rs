@@ -11,13 +11,13 @@ use sha2::{Digest, Sha256};
 
 use super::{
     InvalidXml, MOST_BYTES, MOST_BYTES_AT_ONCE, MOST_CASES, MOST_DEPTH,
-    failure::{Role, Told, attempts_of},
+    failure::{FailureElement, Role, attempts_of},
     kinds::Producer,
     shortened,
 };
 use crate::{
     Outcome,
-    text::{Place, Text},
+    text::{Position, Text},
 };
 
 /// Of a failure's text, its start and its end are kept, with this much each.
@@ -76,13 +76,13 @@ struct Reading {
     document: Document,
     open: Vec<Open>,
     producer: Producer,
-    results: Vec<Told>,
+    results: Vec<FailureElement>,
     is_junit: bool,
 }
 
 impl Document {
-    pub fn read(source: impl Read) -> Result<Self, InvalidXml> {
-        let mut reader = Reader::from_reader(Text::new(source));
+    pub fn read(text: Text<impl Read>) -> Result<Self, InvalidXml> {
+        let mut reader = Reader::from_reader(text);
         reader.config_mut().allow_dangling_amp = true;
         let (mut reading, mut buffer, mut digest, mut is_empty) = (Reading::default(), Vec::new(), Sha256::new(), true);
         reading.document.suites.push(Suite::default());
@@ -90,7 +90,7 @@ impl Document {
             buffer.clear();
             reader.get_mut().allow(MOST_BYTES_AT_ONCE);
             let event = reader.read_event_into(&mut buffer);
-            let place = || reader.get_ref().place();
+            let place = || reader.get_ref().position();
             let event = match event {
                 Ok(Event::Eof) if reading.open.is_empty() => break,
                 Ok(Event::Eof) | Err(_) if !reading.is_junit && !reading.open.is_empty() => break,
@@ -112,6 +112,9 @@ impl Document {
                 return Err(InvalidXml::TooLarge(place(), excess));
             }
         }
+        for name in reading.document.cases.iter().flat_map(|case| [&case.class, &case.name]) {
+            reader.get_ref().check_name(name)?;
+        }
         match reading.is_junit {
             true => Ok(Self { digest: digest.finalize().into(), ..reading.document }),
             false if is_empty => Err(InvalidXml::Empty),
@@ -122,7 +125,7 @@ impl Document {
 
 fn refusal(error: quick_xml::Error, text: &mut Text<impl Read>) -> InvalidXml {
     use std::io::{BufRead, ErrorKind};
-    let place = text.place();
+    let place = text.position();
     match error {
         quick_xml::Error::Io(error) if error.kind() == ErrorKind::FileTooLarge => {
             InvalidXml::TooLarge(place, format!("over {} MiB in one tag or text", MOST_BYTES_AT_ONCE >> 20))
@@ -133,7 +136,7 @@ fn refusal(error: quick_xml::Error, text: &mut Text<impl Read>) -> InvalidXml {
     }
 }
 
-fn malformed(place: Place, error: &dyn std::error::Error) -> InvalidXml {
+fn malformed(place: Position, error: &dyn std::error::Error) -> InvalidXml {
     let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
     InvalidXml::Malformed(place, shortened(cause.to_string()))
 }
@@ -194,7 +197,7 @@ impl Reading {
             (name, Some(Open::Case | Open::Suite(_))) => match Role::of(name) {
                 Some(role) => {
                     let [error_type, message] = attributes(tag, ["type", "message"])?.map(text);
-                    self.results.push(Told { role, error_type, message, text: String::new() });
+                    self.results.push(FailureElement { role, error_type, message, text: String::new() });
                     Open::Result
                 }
                 None => Open::Other,
@@ -276,7 +279,8 @@ impl Reading {
             let is_trace = |path: &&str| path.rsplit(['/', '\\']).next().is_some_and(crate::trace::is_file_name);
             traces.extend(attached.filter(is_trace).map(str::to_owned).take(MOST_ATTEMPTS_IN_A_CASE - traces.len()));
         }
-        if let (Some(Open::Result | Open::Trace), Some(Told { text, .. })) = (self.open.last(), self.results.last_mut())
+        if let (Some(Open::Result | Open::Trace), Some(FailureElement { text, .. })) =
+            (self.open.last(), self.results.last_mut())
         {
             text.push_str(more);
             if text.len() > 3 * KEPT_TEXT_BYTES {

@@ -1,6 +1,6 @@
 //! What the elements inside a test case say of its attempts. A failure gets the type and message that a runner gives it.
 
-use flakesift_core::locators::failure::recognise;
+use flakesift_core::browser::failure::recognise;
 
 use super::{kinds::Producer, shortened};
 use crate::Outcome;
@@ -30,7 +30,7 @@ impl Role {
     }
 }
 
-pub(super) struct Told {
+pub(super) struct FailureElement {
     pub role: Role,
     pub error_type: String,
     pub message: String,
@@ -38,25 +38,25 @@ pub(super) struct Told {
 }
 
 /// Oldest first, and never none. `status` is the case's own attribute.
-pub(super) fn attempts_of(results: Vec<Told>, status: &str, producer: Producer) -> Vec<Outcome> {
+pub(super) fn attempts_of(results: Vec<FailureElement>, status: &str, producer: Producer) -> Vec<Outcome> {
     if results.is_empty() {
         return vec![by_status(status)];
     }
     let with_role = |role| results.iter().filter(move |told| told.role == role);
-    let outcome = |told: &Told| told.failure(producer);
+    let outcome = |told: &FailureElement| told.failure(producer);
     let mut attempts: Vec<Outcome> = with_role(Role::Flaky).map(outcome).collect();
-    let says_something = |told: &&Told| !(told.message.is_empty() && told.text.trim().is_empty());
+    let says_something = |told: &&FailureElement| !(told.message.is_empty() && told.text.trim().is_empty());
     match with_role(Role::Failure).find(says_something).or(with_role(Role::Failure).next()) {
         // nextest can be told to fail a test because it passed only on a retry.
         Some(told) if told.error_type == "flaky failure" && !attempts.is_empty() => attempts.push(Outcome::Passed),
         // Vitest has an element for each attempt, and for each soft assertion, which is in another place.
         Some(first) if producer == Producer::Vitest => {
-            let place = |told: &Told| told.text.lines().find(|line| line.contains('❯')).map(str::to_owned);
+            let place = |told: &FailureElement| told.text.lines().find(|line| line.contains('❯')).map(str::to_owned);
             attempts.extend(with_role(Role::Failure).filter(|told| place(told) == place(first)).map(outcome));
         }
         Some(told) => attempts.push(outcome(told)),
         None if with_role(Role::Rerun).next().is_some() => {}
-        None => attempts.push(with_role(Role::Skip).next().map_or(Outcome::Passed, Told::skip)),
+        None => attempts.push(with_role(Role::Skip).next().map_or(Outcome::Passed, FailureElement::skip)),
     }
     attempts.extend(with_role(Role::Rerun).map(outcome));
     attempts
@@ -70,7 +70,7 @@ fn by_status(status: &str) -> Outcome {
     }
 }
 
-impl Told {
+impl FailureElement {
     /// An expected failure that fails is a pass.
     fn skip(&self) -> Outcome {
         let is_expected = self.error_type.to_ascii_lowercase().ends_with("xfail");

@@ -11,7 +11,7 @@ use self::document::Document;
 pub use self::failure::rust_panic;
 use crate::{
     Case, Outcome,
-    text::{Place, unicode},
+    text::{Position, StrayByte, Text},
 };
 
 pub const MOST_BYTES: u64 = 1 << 30;
@@ -25,15 +25,17 @@ const MOST_CASES: usize = 2_000_000;
 #[derive(Debug, thiserror::Error)]
 pub enum InvalidXml {
     #[error("at {0}: {1}. Check the tool that wrote it")]
-    Malformed(Place, String),
+    Malformed(Position, String),
     #[error("the XML ends early, at {0}. Get the whole report")]
-    Truncated(Place),
+    Truncated(Position),
     #[error("at {0}: it has {1}, which is the limit. Split the report, or leave the tests' output out of it")]
-    TooLarge(Place, String),
+    TooLarge(Position, String),
     #[error("it is empty. Check that the tests ran to their end")]
     Empty,
     #[error("it is not JUnit XML, as it has no <testsuite> or <testcase>. Have the test framework write that format")]
     Foreign,
+    #[error(transparent)]
+    Name(#[from] StrayByte),
     #[error(transparent)]
     Unreadable(#[from] std::io::Error),
 }
@@ -77,16 +79,16 @@ fn shortened(mut text: String) -> String {
 }
 
 pub fn read(source: impl Read) -> Result<Report, InvalidXml> {
-    Ok(attempts::gather(Document::read(unicode(source)?)?))
+    Ok(attempts::gather(Document::read(Text::new(source))?))
 }
 
 /// Each test's `testcase` as it stands, and the failures that are no test's. A failed attempt is a failure, even where a retry then passed.
-pub fn parse(text: &str) -> Result<(Vec<Case>, Vec<String>), InvalidXml> {
+pub fn parse(text: Text<impl Read>) -> Result<(Vec<Case>, Vec<String>), InvalidXml> {
     let case = |mut case: document::Case| {
         let failed = case.attempts.iter().position(Outcome::is_failure).unwrap_or(0);
         Case { outcome: case.attempts.swap_remove(failed), class: case.class, name: case.name, seconds: case.seconds }
     };
-    let mut document = Document::read(text.as_bytes())?;
+    let mut document = Document::read(text)?;
     let problems = attempts::take_problems(&mut document);
     Ok((document.cases.into_iter().map(case).collect(), problems))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use flakesift_core::locators::page::{Element, LONGEST_TEXT, MOST_DEPTH, MOST_ELEMENTS, Page, TEST_ID_ATTRIBUTES};
+use flakesift_core::browser::page::{Element, LONGEST_TEXT, MOST_DEPTH, MOST_ELEMENTS, Page, TEST_ID_ATTRIBUTES};
 use serde_json::Value;
 
 const ATTRIBUTES: [&str; 12] = [
@@ -40,7 +40,7 @@ pub(super) struct Dom {
 }
 
 /// What to keep of a page.
-pub(super) struct Wanted<'a> {
+pub(super) struct DomFilter<'a> {
     pub call: &'a str,
     pub test_id_attribute: &'a str,
     /// Further attributes, which the test's locators name.
@@ -83,7 +83,7 @@ impl Dom {
     }
 
     /// `tops` are those of the main frame and then of the others. Also gives the elements that the call marked.
-    pub fn page(&self, url: &str, tops: impl Iterator<Item = usize>, wanted: &Wanted) -> (Page, Vec<u32>) {
+    pub fn page(&self, url: &str, tops: impl Iterator<Item = usize>, wanted: &DomFilter) -> (Page, Vec<u32>) {
         let mut walk = Walk { dom: self, wanted, elements: Vec::new(), targets: Vec::new(), visits: 0 };
         tops.for_each(|top| drop(walk.visit(top, None, 0, false)));
         let url = url
@@ -122,7 +122,7 @@ fn spaced(text: &str) -> String {
 
 struct Walk<'a> {
     dom: &'a Dom,
-    wanted: &'a Wanted<'a>,
+    wanted: &'a DomFilter<'a>,
     elements: Vec<Element>,
     targets: Vec<u32>,
     visits: usize,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use flakesift_core::locators::{Line, Usage, failure::awaited};
+use flakesift_core::browser::{Line, Usage, failure::awaited};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 

@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use flakesift_core::locators::{
+use flakesift_core::browser::{
     MOST_SNAPSHOTS, Snapshot,
     failure::{LocatorError, recognise},
     page::{Element, Page},
@@ -20,7 +20,7 @@ use quick_xml::escape::escape;
 use zip::{ZipArchive, ZipWriter, write::SimpleFileOptions};
 
 use self::{
-    dom::Wanted,
+    dom::DomFilter,
     events::{Call, Recording},
 };
 
@@ -188,7 +188,7 @@ impl<'a> Pages<'a> {
         Some(dom.page(
             &moment.url,
             moment.tops.iter().copied(),
-            &Wanted { call: &call.id, test_id_attribute, attributes: &self.attributes },
+            &DomFilter { call: &call.id, test_id_attribute, attributes: &self.attributes },
         ))
     }
 

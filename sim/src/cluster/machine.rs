@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use flakesift_core::{
-    cluster::{Ending, FreeSlot, Headway, Labels, Profile, Task, WorkerId},
     suite::TestIx,
+    worker::{Labels, Profile, RunProgress},
 };
+use flakesift_planner::scheduler::{AttemptEnd, FreeSlot, Task, WorkerId};
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 
@@ -51,16 +52,16 @@ struct Running {
     attempt: u64,
     began: Duration,
     takes: Duration,
-    ending: Ending,
+    ending: AttemptEnd,
     is_fatal: bool,
 }
 
 impl Running {
-    fn headway(&self, now: Duration) -> Headway {
-        let Ending::Ran { result, .. } = &self.ending else { return Headway::default() };
+    fn progress(&self, now: Duration) -> RunProgress {
+        let AttemptEnd::Ran { result, .. } = &self.ending else { return RunProgress::default() };
         let tests_ended = (f64::from(result.reached) * (now - self.began).div_duration_f64(self.takes)) as u32;
-        let has_failure = result.exceptions.iter().any(|exception| exception.position < tests_ended);
-        Headway { tests_ended, has_failure, in_test: Duration::ZERO }
+        let has_failure = result.non_passes.iter().any(|non_pass| non_pass.position < tests_ended);
+        RunProgress { tests_ended, has_failure, in_test: Duration::ZERO }
     }
 }
 
@@ -73,7 +74,7 @@ struct Slot {
 
 struct Undelivered {
     attempt: u64,
-    ending: Ending,
+    ending: AttemptEnd,
     is_sent: bool,
 }
 
@@ -175,9 +176,9 @@ impl World<'_> {
             worker.has_joined = coordinator.scheduler.join(worker.id, profile, now);
         }
         let running =
-            worker.slots.iter().flat_map(|slot| &slot.running).map(|running| (running.attempt, running.headway(now)));
+            worker.slots.iter().flat_map(|slot| &slot.running).map(|running| (running.attempt, running.progress(now)));
         let holds: Vec<_> =
-            running.chain(worker.results.iter().map(|result| (result.attempt, Headway::default()))).collect();
+            running.chain(worker.results.iter().map(|result| (result.attempt, RunProgress::default()))).collect();
         if let Ok(orders) = coordinator.scheduler.heartbeat(worker.id, &holds, false, now) {
             worker.abandon(|attempt| orders.unwanted.contains(&attempt));
             worker.next_heartbeat = now + HEARTBEAT;
@@ -196,9 +197,9 @@ impl World<'_> {
         }
         let (mut takes, mut is_fatal) = (super::STEP, false);
         let ending = match &task.run {
-            _ if machine.is_broken => Ending::Refusal("it has no toolchain".into()),
-            _ if std::mem::take(&mut worker.has_hiccup) => Ending::Fault("a hiccup".into()),
-            None => Ending::Listed,
+            _ if machine.is_broken => AttemptEnd::Refusal("it has no toolchain".into()),
+            _ if std::mem::take(&mut worker.has_hiccup) => AttemptEnd::Fault("a hiccup".into()),
+            None => AttemptEnd::Listed,
             Some(run) => {
                 let shared = self.cluster.jobs[task.job.0 as usize].0.clone();
                 let model = machine.rules.iter().fold(shared, |model, (test, rule)| model.with(*test, rule.clone()));
@@ -207,7 +208,7 @@ impl World<'_> {
                 let mut result = model.execute(&suite, &run.spec, &asked, false, &mut self.chance);
                 result.wall = result.wall.mul_f64(machine.slowness);
                 (takes, is_fatal) = (result.wall, machine.killed_by.is_some_and(|killer| asked == [killer]));
-                Ending::Ran { result, fingerprint: machine.environment.clone() }
+                AttemptEnd::Ran { result, fingerprint: machine.environment.clone() }
             }
         };
         let running = Some(Running { attempt: task.attempt, began: self.now, takes, ending, is_fatal });

@@ -6,20 +6,18 @@ mod machine;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use flakesift_core::{
-    cluster::{Counted, Ending, JobId, Labels, Scheduler, Totals, WorkerId},
-    plan::Planner,
-    policy::Policy,
-    report::Report,
-    run::RunRecord,
-    select::Selection,
+use flakesift_core::{policy::Policy, report::Report, run::RunRecord, select::Selection, worker::Labels};
+use flakesift_planner::{
+    Planner,
+    scheduler::{AttemptEnd, Counted, JobId, Scheduler, Totals, WorkerId},
 };
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use self::machine::Worker;
-pub use self::{faults::Fault, machine::Machine};
 use crate::model::Model;
+
+pub use self::{faults::Fault, machine::Machine};
 
 const STEP: Duration = Duration::from_millis(100);
 const LEASE: Duration = Duration::from_secs(6);
@@ -56,7 +54,7 @@ pub struct Ended {
 
 /// What a crash loses.
 struct Coordinator {
-    /// A ticket is a worker's place in the cluster, its id and a slot.
+    /// A reply goes to a worker's index in the cluster, its id and a slot.
     scheduler: Scheduler<(usize, WorkerId, usize)>,
     unsaved: Vec<(usize, RunRecord)>,
     unanswered: Vec<(usize, u64)>,
@@ -136,7 +134,7 @@ impl World<'_> {
         Ok(())
     }
 
-    fn complete(&mut self, worker: usize, attempt: u64, ending: Ending) -> Result<()> {
+    fn complete(&mut self, worker: usize, attempt: u64, ending: AttemptEnd) -> Result<()> {
         let coordinator = self.coordinator.as_mut().context("there is no coordinator")?;
         match coordinator.scheduler.complete(self.workers[worker].id, attempt, ending, self.now) {
             Counted::Listing(job) => {
@@ -169,10 +167,10 @@ impl World<'_> {
         for ended in ended {
             let (id, policy) = (ended.job.to_string(), &self.cluster.policy);
             let mut report = match ended.planner {
-                Some(planner) => planner.report(&id, &ended.cut, &[], &mut |_, _| Default::default()),
+                Some(planner) => planner.verdicts().report(&id, &ended.reason, &[], &mut |_, _| Default::default()),
                 None => Report {
-                    errors: vec![format!("{:?}", ended.cut)],
-                    ..Report::empty(id, ended.cut.job_state(), None, policy)
+                    errors: vec![format!("{:?}", ended.reason)],
+                    ..Report::empty(id, ended.reason.job_state(), None, policy)
                 },
             };
             report.notes.extend(ended.notes);

@@ -258,8 +258,8 @@ impl Cluster {
             "a run counts twice"
         );
         assert_eq!(judged.report.cost.runs, matrix.len() as u64);
-        let mut failures = matrix.iter().flat_map(|run| &run.result.exceptions);
-        assert!(failures.all(|exception| exception.failure.message.contains("'dirty'")), "a fault became a failure");
+        let mut failures = matrix.iter().flat_map(|run| &run.result.non_passes);
+        assert!(failures.all(|non_pass| non_pass.failure.message.contains("'dirty'")), "a fault became a failure");
     }
 }
 

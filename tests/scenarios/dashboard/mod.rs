@@ -1,3 +1,5 @@
+//! The dashboard, over HTTP and in a real browser.
+
 mod browser;
 mod http;
 

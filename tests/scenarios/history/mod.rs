@@ -1,3 +1,5 @@
+//! The commands that import reports and ask about a history.
+
 pub mod commits;
 mod importing;
 

@@ -1,9 +1,11 @@
 //! Brings a [`Provocation`] about, with what the runner and this machine allow.
+//!
+//! A run's variation goes in, and its variables, preloaded library and stress come out. They reach that run alone.
 
 mod clock;
 
 use std::{
-    fs,
+    fs::{self},
     path::{Path, PathBuf},
     sync::OnceLock,
 };
@@ -11,11 +13,12 @@ use std::{
 use flakesift_core::{
     provocation::{Provocation, Provocations},
     random::Seeds,
-    run::Twist,
+    run::Variation,
 };
+use serde::{Deserialize, Serialize};
 
 use self::clock::Moment;
-use crate::{runners::Variables, sandbox::Strain};
+use crate::toolchain::Variables;
 
 const PRELOADED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
 const ZONES: &str = "/usr/share/zoneinfo";
@@ -27,11 +30,11 @@ pub const ASCII: (Provocation, Settings) = (Provocation::Ascii, &[("LC_ALL", "C"
 
 /// How a runner's tests can be provoked, beyond what works for any process.
 #[derive(Clone, Copy, Default)]
-pub struct Levers {
+pub struct ConditionSupport {
     /// With their variables. Injected code also finds `FLAKESIFT_CONDITION` and `FLAKESIFT_SEED`.
     pub own: &'static [(Provocation, Settings)],
     pub preloading: Preloading,
-    /// A strain would cost more during its start than during its tests.
+    /// Stress would cost more during its start than during its tests.
     pub starts_slowly: bool,
 }
 
@@ -50,15 +53,15 @@ pub enum Preloading {
 
 /// What one run gets.
 #[derive(Default)]
-pub struct Arrangement {
+pub struct ConditionSetup {
     /// Those that a user could type before a command.
     pub typed: Vec<(&'static str, String)>,
     internal: Vec<(&'static str, String)>,
-    pub strain: Option<Strain>,
+    pub stress: Option<Stress>,
     pub is_offline: bool,
 }
 
-impl Arrangement {
+impl ConditionSetup {
     pub fn variables(&self) -> impl Iterator<Item = &(&'static str, String)> {
         self.typed.iter().chain(&self.internal)
     }
@@ -76,7 +79,7 @@ impl Arrangement {
 }
 
 pub struct Conditions {
-    pub levers: Levers,
+    pub condition_support: ConditionSupport,
     variables: Variables,
     can_go_offline: bool,
     folder: PathBuf,
@@ -86,25 +89,30 @@ pub struct Conditions {
 
 impl Conditions {
     /// Runs must be able to read `folder`.
-    pub fn new(levers: Levers, variables: Variables, can_go_offline: bool, folder: PathBuf) -> Self {
-        Self { levers, variables, can_go_offline, folder, preload: OnceLock::new() }
+    pub fn new(
+        condition_support: ConditionSupport,
+        variables: Variables,
+        can_go_offline: bool,
+        folder: PathBuf,
+    ) -> Self {
+        Self { condition_support, variables, can_go_offline, folder, preload: OnceLock::new() }
     }
 
     pub fn offered(&self) -> Provocations {
-        let is_offered = |&one: &Provocation| self.arrange(Some(&Twist::Provoked(one)), Seeds::default()).is_some();
+        let is_offered = |&one: &Provocation| self.arrange(Some(&Variation::Provoked(one)), Seeds::default()).is_some();
         Provocation::ALL.into_iter().filter(is_offered).collect()
     }
 
     /// Nothing if the condition cannot be had here.
-    pub fn arrange(&self, twist: Option<&Twist>, seeds: Seeds) -> Option<Arrangement> {
-        let mut made = Arrangement::default();
-        let Some(provocation) = twist.and_then(Twist::provocation) else { return Some(made) };
-        let Levers { own, preloading, .. } = self.levers;
+    pub fn arrange(&self, variation: Option<&Variation>, seeds: Seeds) -> Option<ConditionSetup> {
+        let mut made = ConditionSetup::default();
+        let Some(provocation) = variation.and_then(Variation::provocation) else { return Some(made) };
+        let ConditionSupport { own, preloading, .. } = self.condition_support;
         let has_zone = |zone: &str| zone == "UTC" || Path::new(ZONES).join(zone).is_file();
         let zone = |zone: &str| has_zone(zone).then(|| vec![("TZ", zone.to_owned())]);
         match (provocation, preloading) {
-            (Provocation::Paused, _) => made.strain = Some(Strain::Pauses { seed: seeds.generator }),
-            (Provocation::Starved, _) => made.strain = Some(cfg!(target_os = "linux").then_some(Strain::Competition)?),
+            (Provocation::Paused, _) => made.stress = Some(Stress::Pauses { seed: seeds.generator }),
+            (Provocation::Starved, _) => made.stress = Some(cfg!(target_os = "linux").then_some(Stress::Competition)?),
             (Provocation::ZoneEast, _) => made.typed = zone("Pacific/Chatham")?,
             (Provocation::ZoneWest, _) => made.typed = zone("Pacific/Pago_Pago")?,
             (Provocation::ZoneUtc, _) => made.typed = zone("UTC")?,
@@ -113,7 +121,7 @@ impl Conditions {
             (Provocation::MidnightInSetup, _) if preloading != Preloading::ToldOfTests => return None,
             _ if Moment::of(provocation).is_some() => {
                 let moment = Moment::of(provocation).filter(|moment| has_zone(moment.zone))?;
-                let moment = if matches!(twist, Some(Twist::Placebo(_))) { moment.ordinary() } else { moment };
+                let moment = if matches!(variation, Some(Variation::Control(_))) { moment.ordinary() } else { moment };
                 made.internal = self.preloaded(moment.variables())?;
             }
             (Provocation::LateThreads, Preloading::SeesTests) => {
@@ -135,9 +143,9 @@ impl Conditions {
     }
 
     fn preloaded(&self, mut settings: Vec<(&'static str, String)>) -> Option<Vec<(&'static str, String)>> {
-        let usable = self.levers.preloading != Preloading::Nothing;
+        let usable = self.condition_support.preloading != Preloading::Nothing;
         let preload = self.preload.get_or_init(|| usable.then(|| self.install()).flatten()).clone()?;
-        let sees_tests = u8::from(self.levers.preloading == Preloading::SeesTests);
+        let sees_tests = u8::from(self.condition_support.preloading == Preloading::SeesTests);
         settings.extend([("LD_PRELOAD", preload), ("FLAKESIFT_TESTS_ARE_THREADS", sees_tests.to_string())]);
         Some(settings)
     }
@@ -152,4 +160,13 @@ impl Conditions {
         date.arg("+%m-%d").env("LD_PRELOAD", &preload).envs(Moment::of(Provocation::LeapDay)?.variables());
         (date.output().ok()?.stdout.trim_ascii() == b"02-29").then_some(preload)
     }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Stress {
+    Pauses {
+        seed: u32,
+    },
+    /// One core, which busy threads also want.
+    Competition,
 }

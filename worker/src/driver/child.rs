@@ -21,7 +21,7 @@ use nix::{
 };
 use tempfile::TempDir;
 
-use crate::{event::MAX_LINE_BYTES, sandbox::Exit, tail::Tail};
+use crate::{event::MAX_LINE_BYTES, exit::Exit, tail::Tail};
 
 /// More than a pipe holds, so one read takes all that a process has left in it.
 const CHUNK_BYTES: usize = 1 << 20;
@@ -54,12 +54,12 @@ pub enum Line<'a> {
 }
 
 /// Where a driver keeps the files that it gives to its children.
-pub struct Workbench {
+pub struct DriverFiles {
     scratch: PathBuf,
     folder: OnceCell<TempDir>,
 }
 
-impl Workbench {
+impl DriverFiles {
     pub(super) fn new(scratch: PathBuf) -> Self {
         Self { scratch, folder: OnceCell::new() }
     }
@@ -80,7 +80,7 @@ impl Workbench {
             }
         };
         let path = folder.path().join(name);
-        crate::sandbox::remove_tree(&path);
+        crate::files::remove_tree(&path);
         Ok(path)
     }
 

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Asked, Ended, Relay, Workbench,
+    DriverFiles, Ended, Relay, RequestedTest,
     child::{Line, watch},
 };
 use crate::event::Ending;
@@ -66,8 +66,8 @@ pub struct Listed {
     pub facts: Value,
 }
 
-fn listen(mut command: Command, workbench: &Workbench, mut hear: impl FnMut(Message)) -> Result<(Ended, bool)> {
-    let (pipe, mut is_orderly) = (workbench.path("events")?, false);
+fn listen(mut command: Command, driver_files: &DriverFiles, mut hear: impl FnMut(Message)) -> Result<(Ended, bool)> {
+    let (pipe, mut is_orderly) = (driver_files.path("events")?, false);
     command.env("FLAKESIFT_EVENTS", &pipe);
     let ended = watch(command, Some(&pipe), |line| {
         let Line::Sent(line) = line else { return };
@@ -80,10 +80,10 @@ fn listen(mut command: Command, workbench: &Workbench, mut hear: impl FnMut(Mess
 }
 
 /// Gives how the process ended instead, if that was before it had listed everything.
-pub fn list_injected(mut command: Command, workbench: &Workbench) -> Result<Result<Listed, Ended>> {
+pub fn list_injected(mut command: Command, driver_files: &DriverFiles) -> Result<Result<Listed, Ended>> {
     command.env_remove("FLAKESIFT_TESTS");
     let mut listed = Listed::default();
-    let (ended, is_orderly) = listen(command, workbench, |message| match message {
+    let (ended, is_orderly) = listen(command, driver_files, |message| match message {
         Message::Test(found) if listed.tests.len() <= flakesift_core::suite::MAX_TESTS => listed.tests.push(found),
         Message::Uncollected { module, message } => listed.uncollected.push((module, message)),
         Message::Facts { facts } => listed.facts = facts,
@@ -96,26 +96,26 @@ pub fn list_injected(mut command: Command, workbench: &Workbench) -> Result<Resu
 pub fn run_injected(
     command: Command,
     module: &str,
-    tests: &[Asked],
-    workbench: &Workbench,
+    tests: &[RequestedTest],
+    driver_files: &DriverFiles,
     relay: &mut Relay,
 ) -> Result<bool> {
-    run_traced(command, module, tests, workbench, relay, |_, _, _| ())
+    run_traced(command, module, tests, driver_files, relay, |_, _, _| ())
 }
 
 /// The same, and `take_trace` gets each trace with its test.
 pub fn run_traced(
     mut command: Command,
     module: &str,
-    tests: &[Asked],
-    workbench: &Workbench,
+    tests: &[RequestedTest],
+    driver_files: &DriverFiles,
     relay: &mut Relay,
-    mut take_trace: impl FnMut(&Path, &Asked, &mut Relay),
+    mut take_trace: impl FnMut(&Path, &RequestedTest, &mut Relay),
 ) -> Result<bool> {
     let mut running = None;
-    command.env("FLAKESIFT_TESTS", workbench.file("tests", tests.iter().map(|test| test.id))?);
+    command.env("FLAKESIFT_TESTS", driver_files.file("tests", tests.iter().map(|test| test.id))?);
     relay.loading(0);
-    let (ended, is_orderly) = listen(command, workbench, |message| match message {
+    let (ended, is_orderly) = listen(command, driver_files, |message| match message {
         Message::Start { test } => match test.and_then(|line| tests.get(line)) {
             Some(test) => relay.start(running.insert(test).position),
             None => relay.stray(),

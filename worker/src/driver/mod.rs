@@ -17,9 +17,9 @@ use std::{
 
 use anyhow::{Context, Result};
 use flakesift_core::{
-    locators::Replacement,
+    browser::Replacement,
     provocation::Provocation,
-    run::{Launch, Twist},
+    run::{Launch, Variation},
     suite::Abilities,
 };
 use nix::{
@@ -28,17 +28,19 @@ use nix::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use crate::{
+    conditions::ConditionSupport,
+    event::{CHANNEL_FD, Event},
+    runner::{Plan, RunLocation, Runner},
+    sandbox::own_executable,
+    toolchain::{Command, ToolchainInfo},
+};
+
 pub use self::{
-    child::{Ended, Workbench},
+    child::{DriverFiles, Ended},
     injected::{Listed, list_injected, run_injected, run_traced},
     lister::Lister,
-    relay::{Asked, Relay, by_module},
-};
-use crate::{
-    conditions::Levers,
-    event::{CHANNEL_FD, Event},
-    runners::{self, Command, Habits, Plan, Runner, Stage},
-    sandbox::own_executable,
+    relay::{Relay, RequestedTest, by_module},
 };
 
 const FLAG: &str = "--internal-driver";
@@ -50,9 +52,9 @@ pub type Drive = fn(&str, &mut Channel) -> Result<()>;
 pub trait Framework: Serialize + DeserializeOwned + Send + Sync + 'static {
     fn profile(&self) -> Profile;
 
-    fn list(&self, workbench: &Workbench, lister: &mut Lister) -> Result<()>;
+    fn list(&self, driver_files: &DriverFiles, lister: &mut Lister) -> Result<()>;
 
-    fn run(&self, assignment: &Assignment, workbench: &Workbench, relay: &mut Relay) -> Result<()>;
+    fn run(&self, assignment: &Assignment, driver_files: &DriverFiles, relay: &mut Relay) -> Result<()>;
 
     /// As [`Runner::last_words`].
     fn last_words(output: &str) -> String;
@@ -60,12 +62,12 @@ pub trait Framework: Serialize + DeserializeOwned + Send + Sync + 'static {
 
 #[derive(Default)]
 pub struct Profile {
-    /// As in [`runners::KINDS`].
+    /// The name by which the driver finds its part again.
     pub runner: &'static str,
     pub description: String,
     pub abilities: Abilities,
-    pub habits: Habits,
-    pub levers: Levers,
+    pub toolchain: ToolchainInfo,
+    pub condition_support: ConditionSupport,
     pub stack_signal: Option<Signal>,
     pub reports_late: bool,
 }
@@ -85,14 +87,14 @@ pub struct Assignment {
     pub is_drawn: bool,
     pub is_in_original_order: bool,
     pub wants_snapshots: bool,
-    pub is_patient: bool,
+    pub waits_longer: bool,
     pub replacements: Vec<Replacement>,
     pub hints: String,
 }
 
 impl Assignment {
-    pub fn tests(&self) -> Vec<Asked<'_>> {
-        (self.first..).zip(&self.tests).map(|(position, id)| Asked { position, id }).collect()
+    pub fn tests(&self) -> Vec<RequestedTest<'_>> {
+        (self.first..).zip(&self.tests).map(|(position, id)| RequestedTest { position, id }).collect()
     }
 }
 
@@ -120,34 +122,34 @@ impl Runner for Driven {
         self.profile.reports_late
     }
 
-    fn habits(&self) -> Habits {
-        self.profile.habits.clone()
+    fn toolchain(&self) -> ToolchainInfo {
+        self.profile.toolchain.clone()
     }
 
-    fn levers(&self) -> Levers {
-        self.profile.levers
+    fn condition_support(&self) -> ConditionSupport {
+        self.profile.condition_support
     }
 
-    fn invocation(&self, stage: &Stage, plan: Option<&Plan>) -> Result<(Command, String)> {
+    fn invocation(&self, location: &RunLocation, plan: Option<&Plan>) -> Result<(Command, String)> {
         let assignment = plan.map(|plan| Assignment {
             tests: plan.tests.iter().map(|&id| id.to_owned()).collect(),
             first: 0,
-            inspected: match plan.twist {
-                Some(&Twist::Inspected { tests, .. }) => Some(tests as usize),
+            inspected: match plan.variation {
+                Some(&Variation::Inspected { tests, .. }) => Some(tests as usize),
                 _ => None,
             },
-            provocation: plan.twist.and_then(Twist::provocation),
+            provocation: plan.variation.and_then(Variation::provocation),
             gated: plan.gated,
             is_plain: matches!(plan.launch, Launch::Plain { .. }),
             is_drawn: plan.is_drawn,
             is_in_original_order: plan.is_in_original_order,
             wants_snapshots: plan.wants_snapshots,
-            is_patient: plan.twist == Some(&Twist::Patient),
-            replacements: if let Some(Twist::Repaired(all)) = plan.twist { all.clone() } else { Vec::new() },
+            waits_longer: plan.variation == Some(&Variation::LongerWaits),
+            replacements: if let Some(Variation::Repaired(all)) = plan.variation { all.clone() } else { Vec::new() },
             hints: plan.hints.to_owned(),
         });
-        let framework = relocated(&self.json, stage.project, stage.folder)?;
-        let instructions = format!("[{framework},{}]", serde_json::to_string(&(stage.scratch, assignment))?);
+        let framework = relocated(&self.json, location.project, location.folder)?;
+        let instructions = format!("[{framework},{}]", serde_json::to_string(&(location.scratch, assignment))?);
         let arguments = vec![own_executable()?.into(), FLAG.into(), self.profile.runner.into()];
         let stack_signal = self.profile.stack_signal;
         Ok((Command { arguments, environment: Vec::new(), stack_signal, is_driver: true }, instructions))
@@ -215,9 +217,9 @@ impl Channel {
 
 pub fn drive<F: Framework>(instructions: &str, channel: &mut Channel) -> Result<()> {
     let (framework, (scratch, assignment)): (F, (PathBuf, Option<Assignment>)) = serde_json::from_str(instructions)?;
-    let workbench = Workbench::new(scratch);
+    let driver_files = DriverFiles::new(scratch);
     let Some(mut assignment) = assignment else {
-        framework.list(&workbench, &mut Lister::new(channel))?;
+        framework.list(&driver_files, &mut Lister::new(channel))?;
         channel.send(&Event::Ready);
         channel.send(&Event::Done { lingering: false });
         return Ok(());
@@ -230,26 +232,26 @@ pub fn drive<F: Framework>(instructions: &str, channel: &mut Channel) -> Result<
     if let Some(inspected) = assignment.inspected {
         let others = assignment.tests.split_off(inspected.min(assignment.tests.len()));
         relay.checkpoint()?;
-        framework.run(&assignment, &workbench, &mut relay)?;
+        framework.run(&assignment, &driver_files, &mut relay)?;
         if relay.is_cut_short {
             return Ok(());
         }
         relay.checkpoint()?;
         (assignment.first, assignment.tests) = (assignment.tests.len(), others);
     }
-    framework.run(&assignment, &workbench, &mut relay)?;
+    framework.run(&assignment, &driver_files, &mut relay)?;
     relay.finish();
     Ok(())
 }
 
 /// If this process was started as a driver, does that job and exits.
-pub fn run_if_asked() {
+pub fn run_if_asked(drive_of: fn(&str) -> Option<Drive>) {
     let mut arguments = std::env::args_os().skip(1);
     if arguments.next().is_none_or(|flag| flag != FLAG) {
         return;
     }
     let driven = Channel::inherited().and_then(|mut channel| {
-        let drive = arguments.next().and_then(|name| runners::drive_of(name.to_str()?)).context("unknown runner")?;
+        let drive = arguments.next().and_then(|name| drive_of(name.to_str()?)).context("unknown runner")?;
         // No test is to blame for a fault of the driver.
         drive(&channel.receive()?, &mut channel).inspect_err(|_| channel.send(&Event::Postponed))
     });

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use super::{Channel, Ended};
 use crate::event::{Ending, Event, Reported, shortened};
 
+/// A test of the run, with its position in the order that was asked for.
 #[derive(Clone, Copy)]
-pub struct Asked<'a> {
+pub struct RequestedTest<'a> {
     /// In the order that was asked for.
     pub position: usize,
     pub id: &'a str,
@@ -14,10 +15,10 @@ pub struct Asked<'a> {
 
 /// Gathers the tests of each module. A module comes where its last test did, so the last test stays last.
 pub fn by_module<'a, M: Eq + std::hash::Hash>(
-    tests: &[Asked<'a>],
+    tests: &[RequestedTest<'a>],
     module_of: impl Fn(&'a str) -> Option<M>,
-) -> Vec<(M, Vec<Asked<'a>>)> {
-    let mut modules: HashMap<M, Vec<Asked>> = HashMap::new();
+) -> Vec<(M, Vec<RequestedTest<'a>>)> {
+    let mut modules: HashMap<M, Vec<RequestedTest>> = HashMap::new();
     for test in tests {
         if let Some(module) = module_of(test.id) {
             modules.entry(module).or_default().push(*test);
@@ -28,6 +29,7 @@ pub fn by_module<'a, M: Eq + std::hash::Hash>(
     modules
 }
 
+/// Takes what a framework's processes say of their tests, and sends that to the worker as events.
 pub struct Relay<'a> {
     channel: &'a mut Channel,
     has_ended: Vec<bool>,
@@ -119,7 +121,7 @@ impl<'a> Relay<'a> {
     /// Takes the end of the process that was to run `tests`, and says whether the run goes on.
     ///
     /// `is_orderly` is whether the framework said that it had run all that it would.
-    pub fn process_ended(&mut self, module: &str, tests: &[Asked], ended: Ended, is_orderly: bool) -> bool {
+    pub fn process_ended(&mut self, module: &str, tests: &[RequestedTest], ended: Ended, is_orderly: bool) -> bool {
         let some_are_left = tests.iter().any(|test| !self.has_ended[test.position]);
         if is_orderly {
             self.postpone();

@@ -5,22 +5,22 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use flakesift_proto::v1::Execution;
 
-use super::{KINDS, Kind, runner_names};
+use super::{KINDS, RunnerKind, runner_names};
 
 const MOST_FOLDERS: usize = 200;
 
 /// Why a runner may be meant, strongest first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub enum Sign {
+pub enum Indicator {
     /// The job has a setting that only this runner takes.
-    Asked,
+    RequestedTest,
     /// Relative to the project.
     File(PathBuf),
     /// It would do if no other has a sign.
     Faint,
 }
 
-impl Sign {
+impl Indicator {
     pub fn first_file(project: &Path, names: &[&str]) -> Option<Self> {
         names.iter().find(|name| project.join(name).is_file()).map(|name| Self::File(name.into()))
     }
@@ -35,7 +35,7 @@ pub fn is_foreign(path: &Path) -> bool {
 }
 
 /// Also gives a note on the projects that the chosen runner leaves out.
-pub fn choose(project: &Path, execution: &Execution) -> Result<(&'static Kind, Vec<String>)> {
+pub fn choose(project: &Path, execution: &Execution) -> Result<(&'static RunnerKind, Vec<String>)> {
     let known = runner_names().collect::<Vec<_>>().join(", ");
     if !execution.runner.is_empty() {
         let named = KINDS.iter().find(|kind| kind.name == execution.runner);
@@ -45,12 +45,12 @@ pub fn choose(project: &Path, execution: &Execution) -> Result<(&'static Kind, V
     let mut found = signs(project, execution);
     found.sort_by(|a, b| a.1.cmp(&b.1));
     match &found[..] {
-        [(_, Sign::File(_)), (_, Sign::File(_)), ..] => bail!(
+        [(_, Indicator::File(_)), (_, Indicator::File(_)), ..] => bail!(
             "{} has tests for several runners: {}. Choose one with --runner, or with `runner` in flakesift.toml.",
             project.display(),
             described(&found, Path::new("")).join(", ")
         ),
-        [(kind, Sign::Asked), ..] => Ok((kind, Vec::new())),
+        [(kind, Indicator::RequestedTest), ..] => Ok((kind, Vec::new())),
         [(kind, _), ..] => {
             let others = below(project, Some(kind));
             let note = format!("Left out, as another runner is needed: {others}. Give its folder to judge it.");
@@ -68,21 +68,21 @@ pub fn choose(project: &Path, execution: &Execution) -> Result<(&'static Kind, V
     }
 }
 
-fn signs(folder: &Path, execution: &Execution) -> Vec<(&'static Kind, Sign)> {
+fn signs(folder: &Path, execution: &Execution) -> Vec<(&'static RunnerKind, Indicator)> {
     KINDS.iter().filter_map(|kind| Some((kind, (kind.recognises)(folder, execution)?))).collect()
 }
 
 /// "cargo (Cargo.toml)".
-fn described(found: &[(&Kind, Sign)], folder: &Path) -> Vec<String> {
-    let describe = |(kind, sign): &(&Kind, Sign)| match sign {
-        Sign::File(file) => Some(format!("{} ({})", kind.name, folder.join(file).display())),
-        Sign::Asked | Sign::Faint => None,
+fn described(found: &[(&RunnerKind, Indicator)], folder: &Path) -> Vec<String> {
+    let describe = |(kind, sign): &(&RunnerKind, Indicator)| match sign {
+        Indicator::File(file) => Some(format!("{} ({})", kind.name, folder.join(file).display())),
+        Indicator::RequestedTest | Indicator::Faint => None,
     };
     found.iter().filter_map(describe).collect()
 }
 
 /// The projects directly inside `project` that are not for the `chosen` runner.
-fn below(project: &Path, chosen: Option<&Kind>) -> String {
+fn below(project: &Path, chosen: Option<&RunnerKind>) -> String {
     let entries = std::fs::read_dir(project).into_iter().flatten().flatten().map(|entry| entry.path());
     let mut folders: Vec<PathBuf> =
         entries.filter(|path| path.is_dir() && !is_foreign(path)).take(MOST_FOLDERS).collect();

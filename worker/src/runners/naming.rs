@@ -8,6 +8,7 @@ pub struct Changes<'a> {
     pub(crate) files: BTreeSet<&'a str>,
 }
 
+/// A runner's rules for its ids, as functions that need no toolchain.
 #[derive(Clone, Copy)]
 pub struct Naming {
     /// Yes, where there is no telling.

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use walkdir::{DirEntry, WalkDir};
 
-use super::{Sign, Site};
+use super::{BuildContext, Indicator};
 
 const CONFIG_ENDINGS: [&str; 7] = ["js", "ts", "mjs", "mts", "cjs", "cts", "json"];
 
@@ -19,12 +19,12 @@ pub fn package_json(folder: &Path) -> Value {
 }
 
 /// The tool's own settings, or the project's mention of its package.
-pub fn sign(project: &Path, tool: &str, package: &str) -> Option<Sign> {
+pub fn sign(project: &Path, tool: &str, package: &str) -> Option<Indicator> {
     let (own, configs) = (package_json(project), CONFIG_ENDINGS.map(|ending| format!("{tool}.config.{ending}")));
     let is_named =
         [&own, &own["devDependencies"], &own["dependencies"]].iter().any(|table| table.get(package).is_some());
-    Sign::first_file(project, &configs.each_ref().map(String::as_str))
-        .or(is_named.then(|| Sign::File("package.json".into())))
+    Indicator::first_file(project, &configs.each_ref().map(String::as_str))
+        .or(is_named.then(|| Indicator::File("package.json".into())))
 }
 
 /// The words after the tool's name in the project's `test` script.
@@ -80,9 +80,9 @@ pub struct Installed {
 }
 
 impl Installed {
-    pub fn find(site: &Site, name: &str) -> Result<Self> {
-        let node = site.tool("node", "Node.js")?;
-        let mut folders = site.project.ancestors().map(|folder| folder.join("node_modules"));
+    pub fn find(context: &BuildContext, name: &str) -> Result<Self> {
+        let node = context.tool("node", "Node.js")?;
+        let mut folders = context.project.ancestors().map(|folder| folder.join("node_modules"));
         let folder = folders.find(|folder| folder.join(name).is_dir()).with_context(|| {
             format!(
                 "{name} is not in the project's node_modules. Install its packages first, with `npm install` or --setup"
@@ -91,7 +91,7 @@ impl Installed {
         let package = fs::canonicalize(folder.join(name))?;
         let version = package_json(&package)["version"].as_str().unwrap_or_default().to_owned();
         let description =
-            format!("{name} {version} on Node.js {}", site.ask(&node, &["--version"])?.trim_start_matches('v'));
+            format!("{name} {version} on Node.js {}", context.ask(&node, &["--version"])?.trim_start_matches('v'));
         Ok(Self { node, folder: fs::canonicalize(folder)?, package, version, description })
     }
 }

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::Site;
+use super::BuildContext;
 
 /// These belong to the shell, or the sandbox sets them for each run.
 const NOT_THE_TOOLS: [&str; 5] = ["_", "OLDPWD", "PWD", "SHLVL", "CARGO_MAKEFLAGS"];
@@ -36,9 +36,12 @@ impl Launcher {
 }
 
 /// Keeps the variables that a build tool has set or changed.
-pub fn added_variables(site: &Site, all: impl Iterator<Item = (String, String)>) -> BTreeMap<String, String> {
+pub fn added_variables(
+    context: &BuildContext,
+    all: impl Iterator<Item = (String, String)>,
+) -> BTreeMap<String, String> {
     let is_added = |(name, value): &(String, String)| {
-        !NOT_THE_TOOLS.contains(&&**name) && site.variables.get(name).is_none_or(|known| known != **value)
+        !NOT_THE_TOOLS.contains(&&**name) && context.variables.get(name).is_none_or(|known| known != **value)
     };
     all.filter(is_added).collect()
 }
@@ -72,7 +75,7 @@ impl Recorder {
     }
 
     /// In the order that they were made.
-    pub fn records(&self, site: &Site) -> Result<Vec<Record>> {
+    pub fn records(&self, context: &BuildContext) -> Result<Vec<Record>> {
         let read = |name: &str| {
             let files = self.records.join(name);
             let mut words = take_words(&files.join("words"))?.into_iter();
@@ -82,7 +85,7 @@ impl Recorder {
                 program: self.script.clone(),
                 folder: words.next().unwrap_or_default().into(),
                 arguments: words.collect(),
-                variables: added_variables(site, variables.map(|(name, value)| (name.into(), value.into()))),
+                variables: added_variables(context, variables.map(|(name, value)| (name.into(), value.into()))),
             };
             Ok(Record { launcher, files })
         };

@@ -8,15 +8,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use flakesift_core::report::{Change, How, StateKind};
+use flakesift_core::report::{Change, StateChangeKind, StateKind};
 use walkdir::WalkDir;
 
 use super::{
-    blueprint::{Inspection, Layers, is_whiteout},
-    files::Stamp,
-    scratch::remove_tree,
+    config::{Inspection, Layers, is_whiteout},
     undo::{Entry, KEPT_BYTES},
 };
+use crate::files::{Stamp, remove_tree};
 
 /// Together these keep the names that come back within what an argument of the helper can hold.
 const MOST_CHANGES: usize = 100;
@@ -34,7 +33,7 @@ pub(super) struct Inspector {
 struct Found {
     path: PathBuf,
     originals: Vec<PathBuf>,
-    how: How,
+    how: StateChangeKind,
     is_folder: bool,
 }
 
@@ -69,7 +68,7 @@ impl Inspector {
     }
 
     fn remember(&self) -> Start {
-        let (mut start, mut room) = (Start::new(), KEPT_BYTES);
+        let (mut start, mut run_sandbox) = (Start::new(), KEPT_BYTES);
         for layers @ Layers { merged, upper, .. } in &self.inspection.folders {
             let entries =
                 WalkDir::new(upper).min_depth(1).into_iter().filter_entry(|entry| !self.is_litter(entry.path()));
@@ -80,8 +79,9 @@ impl Inspector {
                 // A copy has many files, and the originals have their content.
                 let is_copy =
                     layers.below(inside).first().is_some_and(|original| times(original) == times(entry.path()));
-                if let Ok(read) = Entry::read(entry.path(), if is_copy { 0 } else { room }) {
-                    room = room.saturating_sub(read.content.as_ref().map_or(0, |content| content.len() as u64));
+                if let Ok(read) = Entry::read(entry.path(), if is_copy { 0 } else { run_sandbox }) {
+                    run_sandbox =
+                        run_sandbox.saturating_sub(read.content.as_ref().map_or(0, |content| content.len() as u64));
                     start.insert(merged.join(inside), read);
                 }
             }
@@ -114,14 +114,14 @@ impl Inspector {
             let before = start.get(&path).or(read_below.as_ref()).filter(|before| !is_whiteout(&before.found));
             let (how, is_folder) = match (before, now) {
                 (None, None) => continue,
-                (None, Some(now)) => (How::Created, now.is_dir()),
-                (Some(before), None) => (How::Removed, before.found.is_dir()),
+                (None, Some(now)) => (StateChangeKind::Created, now.is_dir()),
+                (Some(before), None) => (StateChangeKind::Removed, before.found.is_dir()),
                 (Some(before), Some(now)) if before.found.is_dir() && now.is_dir() => {
                     self.compare(layers, &inside, start, all);
                     continue;
                 }
                 (Some(before), Some(now)) if is_same(before, &now, &path) => continue,
-                (Some(_), Some(_)) => (How::Changed, false),
+                (Some(_), Some(_)) => (StateChangeKind::Changed, false),
             };
             all.push(Found { path, originals, how, is_folder });
         }
@@ -143,10 +143,10 @@ fn is_same(before: &Entry, now: &Metadata, path: &Path) -> bool {
 
 fn restore(Found { path, originals, how, .. }: &Found, start: &Start) -> io::Result<()> {
     // A plain file stays the same one, since the process may have it open.
-    if *how == How::Created || !path.symlink_metadata().is_ok_and(|found| found.is_file()) {
+    if *how == StateChangeKind::Created || !path.symlink_metadata().is_ok_and(|found| found.is_file()) {
         remove_tree(path);
     }
-    if *how == How::Created {
+    if *how == StateChangeKind::Created {
         return Ok(());
     }
     for entry in originals.iter().rev().flat_map(|original| WalkDir::new(original).follow_root_links(false)).flatten() {

@@ -12,10 +12,10 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{
-    files::{Stamp, copy_file},
+use crate::files::under;
+use crate::{
+    files::{Stamp, copy_file, remove_tree},
     layout::{Layout, Node},
-    scratch::remove_tree,
 };
 
 pub(super) struct FileCopy {
@@ -25,11 +25,6 @@ pub(super) struct FileCopy {
     layout: Arc<Layout>,
     /// By real path: what was made in its place, and how that was then.
     made: HashMap<PathBuf, (Node, Option<Stamp>)>,
-}
-
-/// Where `path` is in a tree that stands for `/`.
-pub(crate) fn under(root: &Path, path: &Path) -> PathBuf {
-    root.components().chain(path.components().skip(1)).collect()
 }
 
 impl FileCopy {

@@ -32,13 +32,14 @@ use nix::{
 use serde_json::json;
 
 use super::{
-    blueprint::{Answer, Blueprint, CHECKPOINT, EASE, Exit, Guard, HELPER_FLAG, STRAIN, Undo},
     changes::Inspector,
+    config::{Answer, CHECKPOINT, EASE, Guard, HELPER_FLAG, HelperConfig, STRESS, Undo},
     guard::Guarded,
     process::{ACCESSES_FD, LEASE_FD, PRESENCE_FD},
-    strain::{self, Switch},
+    stress::{self, Switch},
     undo::Marks,
 };
+use crate::exit::Exit;
 
 /// Time for a hung process to print its stack.
 const LAST_WORDS: Duration = Duration::from_millis(150);
@@ -59,10 +60,10 @@ pub fn run_if_asked() {
     if arguments.next().is_none_or(|flag| flag != HELPER_FLAG) {
         return;
     }
-    let blueprint = arguments.next().unwrap_or_default();
-    let answer = serde_json::from_slice(blueprint.as_encoded_bytes())
+    let config = arguments.next().unwrap_or_default();
+    let answer = serde_json::from_slice(config.as_encoded_bytes())
         .map_err(Into::into)
-        .and_then(|blueprint| help(&blueprint, arguments.collect()));
+        .and_then(|config| help(&config, arguments.collect()));
     let answer =
         answer.unwrap_or_else(|error| Answer { exit: Exit::Failed(format!("{error:#}")), unmounted: Vec::new() });
     // The worker may be gone.
@@ -70,28 +71,29 @@ pub fn run_if_asked() {
     std::process::exit(0);
 }
 
-fn help(blueprint: &Blueprint, command: Vec<OsString>) -> Result<Answer> {
+fn help(config: &HelperConfig, command: Vec<OsString>) -> Result<Answer> {
     let [_lease, accesses, _presence] = [LEASE_FD, ACCESSES_FD, PRESENCE_FD]
-        .map(|descriptor| (!blueprint.is_probe).then(|| inherited(descriptor)).flatten());
+        .map(|descriptor| (!config.is_probe).then(|| inherited(descriptor)).flatten());
     #[cfg(target_os = "linux")]
     let mut inside = {
         nix::sys::prctl::set_child_subreaper(true)?;
-        blueprint.namespaces.as_ref().map(super::namespaces::enter).transpose()?.unwrap_or_default()
+        config.namespaces.as_ref().map(super::namespaces::enter).transpose()?.unwrap_or_default()
     };
-    let stack_signal = blueprint.stack_signal.and_then(|signal| Signal::try_from(signal).ok());
+    let stack_signal = config.stack_signal.and_then(|signal| Signal::try_from(signal).ok());
     #[cfg(target_os = "linux")]
     let (layers, mounts) = (inside.layers(), std::mem::take(&mut inside.mounts));
     #[cfg(not(target_os = "linux"))]
     let (layers, mounts) = (Vec::new(), Vec::new());
-    let guarded = Guarded::new(blueprint.guard.clone(), mounts, accesses.map(Into::into));
-    let inspector = blueprint.inspection.clone().map(|inspection| Inspector::new(inspection, layers.clone()));
-    let (is_driver, switch) = (blueprint.is_driver, Switch::default());
-    let servant = Servant { stack_signal, is_driver, marks: Marks::of(layers), inspector, switch: switch.clone() };
-    std::thread::spawn(move || servant.obey_worker());
-    if let Some(strain) = blueprint.strain {
-        strain::prepare(strain, blueprint.slot, &switch, signal_group).context("cannot slow the run down")?;
+    let guarded = Guarded::new(config.guard.clone(), mounts, accesses.map(Into::into));
+    let inspector = config.inspection.clone().map(|inspection| Inspector::new(inspection, layers.clone()));
+    let (is_driver, switch) = (config.is_driver, Switch::default());
+    let supervisor =
+        Supervisor { stack_signal, is_driver, marks: Marks::of(layers), inspector, switch: switch.clone() };
+    std::thread::spawn(move || supervisor.obey_worker());
+    if let Some(stress) = config.stress {
+        stress::prepare(stress, config.slot, &switch, signal_group).context("cannot slow the run down")?;
     }
-    let exit = if command.is_empty() { Ok(Exit::Code(0)) } else { run_with_hooks(blueprint, &guarded, &command) };
+    let exit = if command.is_empty() { Ok(Exit::Code(0)) } else { run_with_hooks(config, &guarded, &command) };
     end_descendants();
     guarded.finish();
     #[cfg(target_os = "linux")]
@@ -110,16 +112,16 @@ fn inherited(descriptor: i32) -> Option<OwnedFd> {
     is_open.then(|| unsafe { OwnedFd::from_raw_fd(descriptor) })
 }
 
-fn run_with_hooks(blueprint: &Blueprint, guarded: &Guarded, command: &[OsString]) -> Result<Exit> {
+fn run_with_hooks(config: &HelperConfig, guarded: &Guarded, command: &[OsString]) -> Result<Exit> {
     let output = || std::io::stderr().as_fd().try_clone_to_owned();
-    let exit = run_hook("--before-run", &blueprint.before, &blueprint.folder, guarded, output()?)
-        .and_then(|()| run(command, &blueprint.folder, guarded, output()?));
+    let exit = run_hook("--before-run", &config.before, &config.folder, guarded, output()?)
+        .and_then(|()| run(command, &config.folder, guarded, output()?));
     signal_group(Signal::SIGKILL);
-    let cleaned = if blueprint.after.is_empty() { Ok(()) } else { clean_up(blueprint, guarded) };
+    let cleaned = if config.after.is_empty() { Ok(()) } else { clean_up(config, guarded) };
     exit.and_then(|exit| cleaned.map(|()| exit))
 }
 
-fn clean_up(blueprint: &Blueprint, guarded: &Guarded) -> Result<()> {
+fn clean_up(config: &HelperConfig, guarded: &Guarded) -> Result<()> {
     IS_CLEANING_UP.store(true, Ordering::SeqCst);
     std::thread::spawn(|| {
         std::thread::sleep(LONGEST_CLEAN_UP);
@@ -132,7 +134,7 @@ fn clean_up(blueprint: &Blueprint, guarded: &Guarded) -> Result<()> {
             .or_else(|_| std::io::copy(&mut printed, &mut std::io::sink()))
     });
     let began = Instant::now();
-    let cleaned = run_hook("--after-run", &blueprint.after, &blueprint.folder, guarded, output.into());
+    let cleaned = run_hook("--after-run", &config.after, &config.folder, guarded, output.into());
     ensure!(began.elapsed() < LONGEST_CLEAN_UP, "the --after-run command did not end within ten minutes");
     if cleaned.is_err() && cfg!(target_os = "linux") {
         end_descendants();
@@ -188,7 +190,7 @@ fn run(command: &[OsString], folder: &Path, guarded: &Guarded, output: OwnedFd) 
     }
 }
 
-struct Servant {
+struct Supervisor {
     stack_signal: Option<Signal>,
     is_driver: bool,
     marks: Marks,
@@ -196,7 +198,7 @@ struct Servant {
     switch: Switch,
 }
 
-impl Servant {
+impl Supervisor {
     fn obey_worker(mut self) {
         let answer = |answer: serde_json::Value| drop(writeln!(std::io::stdout(), "{answer}"));
         for order in std::io::stdin().lock().bytes().map_while(Result::ok) {
@@ -205,7 +207,7 @@ impl Servant {
                 None if order == CHECKPOINT => {
                     answer(json!(self.inspector.as_mut().map(Inspector::checkpoint).unwrap_or_default()))
                 }
-                None if order == STRAIN || order == EASE => self.switch.set(order == STRAIN),
+                None if order == STRESS || order == EASE => self.switch.set(order == STRESS),
                 None => self.stop_command(),
             }
         }

@@ -5,9 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    copy::under,
-    layout::{Allowance, Layout, Node},
+use crate::{
+    files::under,
+    layout::{CopyBudget, Layout, Node},
 };
 
 /// Programs look here rather than in the home folder, if these are set.
@@ -59,16 +59,16 @@ impl Home {
 
     /// Unless `is_guarded`, large things are left out rather than linked.
     pub fn add_to(&self, layout: &mut Layout, project: &Path, is_guarded: bool) {
-        let mut allowance = Allowance::SMALL;
+        let mut budget = CopyBudget::SMALL;
         for (_, folder) in &self.0 {
-            layout.add_folder(folder, Allowance::SMALL.entries);
+            layout.add_folder(folder, CopyBudget::SMALL.entries);
             let entries = layout.originals_in(folder).into_iter().filter(|path| !path.starts_with(project));
             let is_hidden =
                 |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
             let (hidden, mut others): (Vec<_>, Vec<_>) = entries.partition(is_hidden);
             others.retain(|path| !PERSONAL.iter().any(|name| path.ends_with(name)));
-            layout.add_small(hidden, 2, &mut allowance);
-            layout.add_small(others, 0, &mut allowance);
+            layout.add_small(hidden, 2, &mut budget);
+            layout.add_small(others, 0, &mut budget);
         }
         let needed = layout.linked.clone();
         let is_needed = |path: &Path| {

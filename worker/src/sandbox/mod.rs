@@ -4,25 +4,23 @@
 //! own. Where those are not allowed, each slot works in a copy that is restored between runs. Either way a write to any
 //! other place is stopped, and that place is made private too if it can be.
 
-mod blueprint;
 mod changes;
+mod config;
 mod copy;
-mod coverage;
 mod denials;
-mod files;
+mod detector;
 mod guard;
 pub mod helper;
 mod home;
-mod layout;
 #[cfg(target_os = "linux")]
 mod namespaces;
 mod passthrough;
+mod private_places;
 mod probe;
 mod process;
-mod room;
+mod run_sandbox;
 mod scratch;
-mod strain;
-mod survey;
+mod stress;
 mod trial;
 mod unconfined;
 mod undo;
@@ -39,32 +37,33 @@ use anyhow::{Context, Result, bail, ensure};
 use flakesift_core::run::Isolation;
 use flakesift_proto::v1::{self, Execution};
 
-pub(crate) use self::{
-    blueprint::{Exit, Strain, Undo},
-    copy::under,
-    coverage::Outdated,
-    files::{Stamp, copy_file, create_like},
-    layout::{Allowance, Layout, Node},
-    process::{Process, own_executable},
-    room::Room,
-    scratch::{Scratch, remove_tree},
-    unconfined::{run_setup, run_unconfined},
-};
-use self::{copy::FileCopy, coverage::Coverage, home::Home, probe::Support, survey::Survey};
+use self::{copy::FileCopy, detector::ChangeDetector, home::Home, private_places::PrivatePlaces, probe::Support};
+use crate::layout::Layout;
 use crate::{
-    runners::{Habits, Variables},
-    sources::{Sources, View},
+    sources::{SourceAccess, Sources},
+    toolchain::{ToolchainInfo, Variables},
+};
+
+pub(crate) use self::{
+    config::Undo,
+    private_places::Outdated,
+    process::{Process, own_executable},
+    run_sandbox::RunSandbox,
+    scratch::Scratch,
+    unconfined::{run_setup, run_unconfined},
 };
 
 /// Which run, and how it is to be isolated.
 #[derive(Clone, Copy)]
-pub(crate) struct Place {
+pub(crate) struct SandboxRequest {
     pub slot: u32,
     pub run: u64,
     pub isolation: Isolation,
     pub loads_everything: bool,
 }
 
+/// One job's isolation on this machine. A [`SandboxRequest`] goes in, and a pristine workspace for one process comes
+/// out.
 pub(crate) struct Sandbox {
     project: PathBuf,
     home: Option<PathBuf>,
@@ -76,23 +75,23 @@ pub(crate) struct Sandbox {
     before_run: String,
     after_run: String,
     variables: BTreeMap<String, String>,
-    habits: Habits,
+    toolchain: ToolchainInfo,
     support: Support,
     /// Sockets that no table lists, because their server is in another network namespace.
     known_sockets: Vec<PathBuf>,
-    warm: Mutex<Warm>,
-    coverage: Mutex<Coverage>,
-    survey: Option<Survey>,
+    warm: Mutex<CachedLayers>,
+    private_places: Mutex<PrivatePlaces>,
+    detector: Option<ChangeDetector>,
     copies: Mutex<HashMap<u32, FileCopy>>,
     /// By slot: what waits for the processes of runs that were given up, and then removes their files.
     leaving: Mutex<Vec<(u32, JoinHandle<()>)>>,
-    rooms: AtomicU64,
+    run_sandboxes: AtomicU64,
     scratch: Scratch,
 }
 
 /// Compiled files from earlier runs, as extra lower layers.
 #[derive(Default)]
-struct Warm {
+struct CachedLayers {
     /// By runs that are going or have ended well.
     claimed: usize,
     ready: Vec<PathBuf>,
@@ -112,7 +111,7 @@ pub(crate) fn is_fixed(execution: &Execution) -> bool {
 }
 
 impl Sandbox {
-    pub fn probe(execution: &Execution, project: &Path, scratch: Scratch, habits: Habits) -> Result<Self> {
+    pub fn probe(execution: &Execution, project: &Path, scratch: Scratch, toolchain: ToolchainInfo) -> Result<Self> {
         let folder =
             |path: PathBuf| fs::canonicalize(path).ok().filter(|path| path.is_dir() && path.parent().is_some());
         let variables = Variables::of(execution);
@@ -120,7 +119,7 @@ impl Sandbox {
         let temporary = fs::canonicalize(std::env::temp_dir())?;
         let mut temporaries: Vec<_> = ["/tmp", "/var/tmp"].map(PathBuf::from).into_iter().filter_map(folder).collect();
         temporaries.push(temporary.clone());
-        let mut wanted: Vec<_> = temporaries.iter().chain(&home).chain(&habits.toolchain).cloned().collect();
+        let mut wanted: Vec<_> = temporaries.iter().chain(&home).chain(&toolchain.toolchain).cloned().collect();
         wanted.retain(|path| !path.starts_with(project));
         wanted.push(project.to_owned());
         wanted.sort();
@@ -137,19 +136,19 @@ impl Sandbox {
             fs::canonicalize(project.join(path))
                 .with_context(|| format!("cannot share {path}. Create it first, or leave out its --share"))
         };
-        let mut caches = habits.caches.clone();
+        let mut caches = toolchain.caches.clone();
         if support.no_overlay.is_some() {
             caches.extend(home::build_caches(home.as_deref(), |name| variables.get(name)));
         }
         let shared: Vec<_> =
             execution.shared_paths.iter().map(share).chain(caches.iter().cloned().map(Ok)).collect::<Result<_>>()?;
         let changing = [changing_paths(execution, project), caches.clone(), vec![scratch.root().to_owned()]].concat();
-        let sources = Self::sources(execution, project, &changing, &habits, &support, &scratch)?;
-        let survey = (support.no_overlay.is_some() && support.means == Default::default()).then(|| {
+        let sources = Self::sources(execution, project, &changing, &toolchain, &support, &scratch)?;
+        let detector = (support.no_overlay.is_some() && support.methods == Default::default()).then(|| {
             let places = [(Some(project), 8), (project.parent(), 3), (home.as_deref(), 4)];
             let places = places.into_iter().filter_map(|(place, depth)| Some((place?.to_owned(), depth)));
             let tools = home.iter().flat_map(|home| home::TOOLS.map(|tool| (home.join(tool), 12)));
-            Survey::new(
+            ChangeDetector::new(
                 places.chain(tools).chain(temporaries.into_iter().map(|place| (place, 2))).collect(),
                 [&changing[..], &shared].concat(),
             )
@@ -165,14 +164,14 @@ impl Sandbox {
             before_run: execution.before_run.clone(),
             after_run: execution.after_run.clone(),
             variables: execution.env.clone(),
-            habits,
+            toolchain,
             warm: Mutex::default(),
-            coverage: Coverage::new(support.layers.clone()).into(),
+            private_places: PrivatePlaces::new(support.layers.clone()).into(),
             support,
-            survey,
+            detector,
             copies: Mutex::default(),
             leaving: Mutex::default(),
-            rooms: AtomicU64::new(0),
+            run_sandboxes: AtomicU64::new(0),
             scratch,
         })
     }
@@ -181,30 +180,30 @@ impl Sandbox {
         execution: &Execution,
         project: &Path,
         changing: &[PathBuf],
-        habits: &Habits,
+        toolchain: &ToolchainInfo,
         support: &Support,
         scratch: &Scratch,
     ) -> Result<Sources> {
-        let layout = Layout { linked: changing.to_vec(), cache_folder: habits.cache_folder, ..Layout::default() };
+        let layout = Layout { linked: changing.to_vec(), cache_folder: toolchain.cache_folder, ..Layout::default() };
         if is_fixed(execution) {
-            return Ok(Sources::fixed(project, layout, &habits.toolchain));
+            return Ok(Sources::fixed(project, layout, &toolchain.toolchain));
         }
         let view = match support.no_overlay {
-            Some(_) => View::Copies { can_watch_reads: support.means.intercepts },
+            Some(_) => SourceAccess::Copies { can_watch_reads: support.methods.intercepts },
             // One layer cannot be inside another.
-            None if scratch.root().starts_with(project) => View::Overlay { except: vec![project.to_owned()] },
-            None => View::Overlay { except: passthrough::live_paths(&[project.to_owned()], &[]) },
+            None if scratch.root().starts_with(project) => SourceAccess::Overlay { except: vec![project.to_owned()] },
+            None => SourceAccess::Overlay { except: passthrough::live_paths(&[project.to_owned()], &[]) },
         };
-        Sources::freeze(project, layout, habits, scratch.hidden().join("frozen"), &view)
+        Sources::freeze(project, layout, toolchain, scratch.hidden().join("frozen"), &view)
     }
 
     fn is_guarded(&self) -> bool {
-        self.survey.is_none()
+        self.detector.is_none()
     }
 
     /// After each run. An error ends the job.
     pub fn check_files(&self) -> Result<()> {
-        if let Some(file) = self.survey.as_ref().and_then(Survey::changed_file) {
+        if let Some(file) = self.detector.as_ref().and_then(ChangeDetector::changed_file) {
             bail!(
                 "{} changed during a run, and this machine has no way to stop a test from writing there. Allow user \
                  namespaces or Landlock, or give its folder to --share if it may change",
@@ -243,7 +242,7 @@ impl Sandbox {
     }
 
     /// Makes a pristine workspace.
-    pub async fn prepare(self: Arc<Self>, place: Place) -> Result<Room> {
-        tokio::task::spawn_blocking(move || Room::new(self, place)).await?
+    pub async fn prepare(self: Arc<Self>, request: SandboxRequest) -> Result<RunSandbox> {
+        tokio::task::spawn_blocking(move || RunSandbox::new(self, request)).await?
     }
 }

@@ -23,10 +23,10 @@ use nix::{
 use walkdir::WalkDir;
 
 use super::{
-    blueprint::{Harvest, Layer, Layers, Mounts, Namespaces, PROBE_FOLDER},
-    files::create_like,
+    config::{CacheCapture, Layer, Layers, Mounts, Namespaces, PROBE_FOLDER},
     passthrough,
 };
+use crate::files::create_like;
 
 /// A path that still leads to the same place after something is mounted over it.
 struct Handle(File);
@@ -52,16 +52,16 @@ struct Overlay {
 }
 
 #[derive(Default)]
-pub(super) struct Inside {
+pub(super) struct MountedNamespace {
     overlays: Vec<Overlay>,
-    harvest: Option<(Handle, String)>,
+    capture: Option<(Handle, String)>,
     unmounted: Vec<PathBuf>,
     /// Each mount, and whether it is as the machine has it.
     pub mounts: Vec<(PathBuf, bool)>,
 }
 
 /// With a PID namespace, this returns in a child that is its first process. The parent waits for it and exits.
-pub(super) fn enter(wanted: &Namespaces) -> Result<Inside> {
+pub(super) fn enter(wanted: &Namespaces) -> Result<MountedNamespace> {
     let (user, group) = (geteuid(), getegid());
     let mut flags = CloneFlags::CLONE_NEWNS;
     flags.set(CloneFlags::CLONE_NEWUSER, wanted.user);
@@ -90,20 +90,20 @@ pub(super) fn enter(wanted: &Namespaces) -> Result<Inside> {
     Ok(inside.unwrap_or_default())
 }
 
-fn mount_all(mounts: &Mounts, in_user_namespace: bool) -> Result<Inside> {
+fn mount_all(mounts: &Mounts, in_user_namespace: bool) -> Result<MountedNamespace> {
     if mounts.in_memory {
         mount_tmpfs(&mounts.uppers)?;
     }
     // Everything is opened first, since each mount can hide the paths of the next.
     let overlays =
         mounts.layers.iter().map(|layer| Overlay::prepare(layer, &mounts.uppers.join(layer.number.to_string())));
-    let mut inside = Inside { overlays: overlays.collect::<Result<_>>()?, ..Inside::default() };
+    let mut inside = MountedNamespace { overlays: overlays.collect::<Result<_>>()?, ..MountedNamespace::default() };
     let passed: Vec<_> = mounts.passed.iter().filter_map(|path| Some((path, Handle::open(path).ok()?))).collect();
-    if let Some(Harvest { into, cache_folder }) = &mounts.harvest {
+    if let Some(CacheCapture { into, cache_folder }) = &mounts.capture {
         fs::create_dir(into)?;
         // A mount of its own stays writable, since it is about to be hidden.
         mount(Some(into), into, None::<&str>, MsFlags::MS_BIND, None::<&str>)?;
-        inside.harvest = Some((Handle::open(into)?, cache_folder.clone()));
+        inside.capture = Some((Handle::open(into)?, cache_folder.clone()));
     }
 
     let bind = |(path, real): &(&PathBuf, Handle)| {
@@ -169,8 +169,8 @@ fn check_whiteouts(folder: &Path) -> Result<()> {
 }
 
 impl Overlay {
-    fn prepare(layer: &Layer, room: &Path) -> Result<Self> {
-        let (upper, work) = (room.join("upper"), room.join("work"));
+    fn prepare(layer: &Layer, run_sandbox: &Path) -> Result<Self> {
+        let (upper, work) = (run_sandbox.join("upper"), run_sandbox.join("work"));
         fs::create_dir_all(&work)?;
         create_like(&layer.path, &upper)?;
         let lowers =
@@ -200,7 +200,7 @@ impl Overlay {
     }
 
     /// Copies the run's compiled forms of files that it did not change.
-    fn harvest(&self, into: &Path, cache_folder: &str) -> Result<()> {
+    fn capture(&self, into: &Path, cache_folder: &str) -> Result<()> {
         let (upper, Some(real)) = (self.upper.path(), self.lowers.last().map(Handle::path)) else { return Ok(()) };
         let folders =
             WalkDir::new(&upper).min_depth(1).into_iter().flatten().filter(|entry| entry.file_type().is_dir());
@@ -230,7 +230,7 @@ impl Overlay {
     }
 }
 
-impl Inside {
+impl MountedNamespace {
     /// The paths in these work for as long as this lives.
     pub fn layers(&self) -> Vec<Layers> {
         let layers = |overlay: &Overlay| Layers {
@@ -243,11 +243,11 @@ impl Inside {
 
     /// Gives the layers that did not mount.
     pub fn leave(self) -> Vec<PathBuf> {
-        if let Some((into, cache_folder)) = &self.harvest {
+        if let Some((into, cache_folder)) = &self.capture {
             for overlay in &self.overlays {
                 let into = into.path().join(overlay.number.to_string());
                 // Later runs are only slower without it.
-                if overlay.harvest(&into, cache_folder).is_err() {
+                if overlay.capture(&into, cache_folder).is_err() {
                     fs::remove_dir_all(into).ok();
                 }
             }

@@ -10,10 +10,10 @@ use anyhow::{Context, Result, bail};
 
 use super::{
     Scratch,
-    blueprint::{Answer, Blueprint, Exit, Guard, Layer, Means, Mounts, Namespaces, PROBE_FOLDER},
+    config::{Answer, Guard, GuardMethods, HelperConfig, Layer, Mounts, Namespaces, PROBE_FOLDER},
     process::helper_command,
-    scratch::remove_tree,
 };
+use crate::{exit::Exit, files::remove_tree};
 
 pub(super) struct Support {
     /// Whether namespaces need a user namespace. `None` if there can be none at all.
@@ -25,13 +25,13 @@ pub(super) struct Support {
     pub layers: Vec<PathBuf>,
     /// Why the project does not.
     pub no_overlay: Option<String>,
-    pub means: Means,
+    pub methods: GuardMethods,
 }
 
 impl Support {
     fn none(reason: String) -> Self {
-        let (layers, means) = Default::default();
-        Self { user: None, pid: false, network: false, in_memory: false, layers, no_overlay: Some(reason), means }
+        let (layers, methods) = Default::default();
+        Self { user: None, pid: false, network: false, in_memory: false, layers, no_overlay: Some(reason), methods }
     }
 }
 
@@ -41,17 +41,19 @@ pub(super) fn probe(wanted: Option<&[PathBuf]>, project: &Path, scratch: &Scratc
         Some(wanted) => namespaces(wanted, project, scratch),
         None => Support::none("--sandbox is off".into()),
     };
-    let intercepts = cfg!(target_os = "linux") && stops_writes(Means { intercepts: true, confines: false }, scratch);
-    let confines = support.no_overlay.is_some() && stops_writes(Means { intercepts: false, confines: true }, scratch);
-    Support { means: Means { intercepts, confines }, ..support }
+    let intercepts =
+        cfg!(target_os = "linux") && stops_writes(GuardMethods { intercepts: true, confines: false }, scratch);
+    let confines =
+        support.no_overlay.is_some() && stops_writes(GuardMethods { intercepts: false, confines: true }, scratch);
+    Support { methods: GuardMethods { intercepts, confines }, ..support }
 }
 
-fn stops_writes(means: Means, scratch: &Scratch) -> bool {
+fn stops_writes(methods: GuardMethods, scratch: &Scratch) -> bool {
     let (allowed, stopped) = (scratch.visible().join("probe"), scratch.hidden().join("stopped"));
-    let guard = Guard { means, writable: vec![scratch.visible()], ..Guard::default() };
+    let guard = Guard { methods, writable: vec![scratch.visible()], ..Guard::default() };
     let script = ["/bin/sh".as_ref(), "-c".as_ref(), r#"echo >"$0"; echo >"$1""#.as_ref(), stopped.as_path(), &allowed];
     let has_run =
-        ask(&Blueprint { folder: "/".into(), guard, is_probe: true, ..Blueprint::default() }, &script).is_ok();
+        ask(&HelperConfig { folder: "/".into(), guard, is_probe: true, ..HelperConfig::default() }, &script).is_ok();
     let [was_allowed, got_through] = [allowed, stopped].map(|file| fs::remove_file(file).is_ok());
     has_run && was_allowed && !got_through
 }
@@ -74,7 +76,7 @@ fn try_overlays(folders: &[PathBuf], user: bool, in_memory: bool, scratch: &Scra
         passed: Vec::new(),
         writable: Vec::new(),
         hidden: scratch.hidden(),
-        harvest: None,
+        capture: None,
         probing: true,
     };
     let unmounted = attempt(Namespaces { user, pid: false, network: false, mounts: Some(mounts) });
@@ -122,11 +124,14 @@ fn namespaces(wanted: &[PathBuf], project: &Path, scratch: &Scratch) -> Support 
 
 /// Gives the layers that did not mount.
 fn attempt(namespaces: Namespaces) -> Result<Vec<PathBuf>> {
-    ask(&Blueprint { folder: "/".into(), namespaces: Some(namespaces), is_probe: true, ..Blueprint::default() }, &[])
+    ask(
+        &HelperConfig { folder: "/".into(), namespaces: Some(namespaces), is_probe: true, ..HelperConfig::default() },
+        &[],
+    )
 }
 
-fn ask(blueprint: &Blueprint, command: &[&Path]) -> Result<Vec<PathBuf>> {
-    let mut helper = helper_command(blueprint)?.args(command).spawn()?;
+fn ask(config: &HelperConfig, command: &[&Path]) -> Result<Vec<PathBuf>> {
+    let mut helper = helper_command(config)?.args(command).spawn()?;
     let mut line = String::new();
     // Read first, since waiting closes the helper's input, which stops it.
     helper.stdout.take().context("the helper has no pipes")?.read_to_string(&mut line)?;

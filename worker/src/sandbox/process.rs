@@ -15,9 +15,9 @@ use tokio::{
 
 use super::{
     Scratch,
-    blueprint::{Access, Answer, Blueprint, CHECKPOINT, EASE, Exit, HELPER_FLAG, STOP, STRAIN, Undo},
+    config::{Access, Answer, CHECKPOINT, EASE, HELPER_FLAG, HelperConfig, STOP, STRESS, Undo},
 };
-use crate::{event::CHANNEL_FD, tail::Tail};
+use crate::{event::CHANNEL_FD, exit::Exit, tail::Tail};
 
 /// Held by the helper while it lives, so that the scratch folder is not removed from under it.
 pub(super) const LEASE_FD: i32 = 4;
@@ -31,14 +31,14 @@ pub struct Process {
     pub channel: UnixStream,
     /// Its standard output and error.
     pub output: ChildStderr,
-    pub orders: Orders,
+    pub orders: HelperInput,
     pub helper: Helper,
     pub accesses: Accesses,
 }
 
 pub struct Accesses(Lines<BufReader<UnixStream>>);
 
-pub struct Orders(ChildStdin);
+pub struct HelperInput(ChildStdin);
 
 pub struct Helper {
     child: Child,
@@ -51,9 +51,9 @@ pub(crate) fn own_executable() -> Result<PathBuf> {
     Ok(if own.exists() { own } else { std::env::current_exe()? })
 }
 
-pub(super) fn helper_command(blueprint: &Blueprint) -> Result<std::process::Command> {
+pub(super) fn helper_command(config: &HelperConfig) -> Result<std::process::Command> {
     let mut command = std::process::Command::new(own_executable()?);
-    command.arg0("flakesift").arg(HELPER_FLAG).arg(serde_json::to_string(blueprint)?);
+    command.arg0("flakesift").arg(HELPER_FLAG).arg(serde_json::to_string(config)?);
     // A group of its own keeps the terminal's Ctrl-C from reaching tests, which would report it as a failure.
     command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     Ok(command)
@@ -62,7 +62,7 @@ pub(super) fn helper_command(blueprint: &Blueprint) -> Result<std::process::Comm
 impl Process {
     /// Also gives a pipe that closes when nothing of the process is left.
     pub(super) fn start<'a>(
-        blueprint: &Blueprint,
+        config: &HelperConfig,
         arguments: &[OsString],
         environment: impl Iterator<Item = (&'a str, Option<OsString>)>,
         scratch: &Scratch,
@@ -74,7 +74,7 @@ impl Process {
         };
         let ((channel, theirs), (accesses, their_accesses), (presence, present)) =
             (socket()?, socket()?, std::io::pipe()?);
-        let mut command = helper_command(blueprint)?;
+        let mut command = helper_command(config)?;
         command.args(arguments).fd_mappings(vec![
             FdMapping { parent_fd: theirs.into(), child_fd: CHANNEL_FD },
             FdMapping { parent_fd: scratch.lease()?, child_fd: LEASE_FD },
@@ -92,7 +92,7 @@ impl Process {
         let ((orders, answers), output) = pipes.context("the helper has no pipes")?;
         let helper = Helper { child, answers: BufReader::new(answers).lines() };
         let accesses = Accesses(BufReader::new(accesses).lines());
-        Ok((Self { channel, output, orders: Orders(orders), helper, accesses }, presence))
+        Ok((Self { channel, output, orders: HelperInput(orders), helper, accesses }, presence))
     }
 
     /// After an error, the sandbox is no longer pristine.
@@ -139,19 +139,19 @@ impl Accesses {
 }
 
 /// These fail only if the helper is gone, which its exit reports.
-impl Orders {
+impl HelperInput {
     pub async fn stop(&mut self) {
         self.0.write_all(&[STOP]).await.ok();
     }
 
-    pub async fn strain(&mut self, is_on: bool) {
-        self.0.write_all(&[if is_on { STRAIN } else { EASE }]).await.ok();
+    pub async fn stress(&mut self, is_on: bool) {
+        self.0.write_all(&[if is_on { STRESS } else { EASE }]).await.ok();
     }
 }
 
 impl Helper {
     /// Gives the files that have changed since the first checkpoint.
-    pub async fn checkpoint(&mut self, orders: &mut Orders) -> Result<Vec<Change>> {
+    pub async fn checkpoint(&mut self, orders: &mut HelperInput) -> Result<Vec<Change>> {
         orders.0.write_all(&[CHECKPOINT]).await?;
         let answer = self.answers.next_line().await?.unwrap_or_default();
         serde_json::from_str(&answer).context("a test process ended while its files were inspected")

@@ -9,6 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use crate::files::remove_tree;
 use anyhow::{Context, Result};
 
 const PREFIX: &str = "flakesift-";
@@ -79,26 +80,6 @@ fn remove_abandoned(temporary: &Path) {
     for folder in fs::read_dir(temporary).into_iter().flatten().flatten().filter(is_ours).map(|entry| entry.path()) {
         if folder.join("hidden").is_dir() && File::open(folder.join(LOCK)).is_ok_and(|lock| lock.try_lock().is_ok()) {
             remove_tree(&folder);
-        }
-    }
-}
-
-/// Also removes folders that a test, or an overlay, made unreadable.
-pub(crate) fn remove_tree(path: &Path) {
-    let Ok(found) = fs::symlink_metadata(path) else { return };
-    if !found.is_dir() {
-        fs::remove_file(path).ok();
-    } else if fs::remove_dir_all(path).is_err() {
-        let mut folders = vec![path.to_owned()];
-        while let Some(folder) = folders.pop() {
-            fs::set_permissions(&folder, fs::Permissions::from_mode(0o700)).ok();
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-            folders.extend(
-                entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
-            );
-        }
-        if let Err(error) = fs::remove_dir_all(path) {
-            tracing::debug!(path = %path.display(), %error, "cannot remove a working folder");
         }
     }
 }

@@ -5,8 +5,8 @@ use std::{ffi::OsString, path::Path, time::Duration};
 use anyhow::{Result, anyhow};
 use flakesift_proto::v1::Execution;
 
-use super::{Exit, Process, Scratch, blueprint::Blueprint};
-use crate::{Trouble, tail::Tail};
+use super::{Process, Scratch, config::HelperConfig};
+use crate::{error::TaskError, exit::Exit, tail::Tail};
 
 const TIME_LIMIT: Duration = Duration::from_secs(3600);
 /// To read what is left in its pipe.
@@ -19,12 +19,12 @@ pub(crate) struct Failed {
     pub output: String,
 }
 
-pub(crate) async fn run_setup(execution: &Execution, project: &Path) -> Result<(), Trouble> {
-    let scratch = Scratch::create().map_err(Trouble::Fault)?;
+pub(crate) async fn run_setup(execution: &Execution, project: &Path) -> Result<(), TaskError> {
+    let scratch = Scratch::create().map_err(TaskError::Fault)?;
     let command = ["/bin/sh", "-c", &execution.setup].map(OsString::from);
-    match run_unconfined(&command, &[], execution, project, &scratch).await.map_err(Trouble::Fault)? {
+    match run_unconfined(&command, &[], execution, project, &scratch).await.map_err(TaskError::Fault)? {
         None => Ok(()),
-        Some(Failed { how, output }) => Err(Trouble::Refusal(anyhow!(
+        Some(Failed { how, output }) => Err(TaskError::Refusal(anyhow!(
             "the --setup command {how}. Check that it works in a fresh checkout.\n{output}"
         ))),
     }
@@ -38,11 +38,10 @@ pub(crate) async fn run_unconfined(
     project: &Path,
     scratch: &Scratch,
 ) -> Result<Option<Failed>> {
-    let blueprint = Blueprint { folder: project.to_owned(), ..Blueprint::default() };
+    let config = HelperConfig { folder: project.to_owned(), ..HelperConfig::default() };
     let variables = execution.env.iter().chain(variables.iter().map(|(name, value)| (name, value)));
     let variables = variables.map(|(name, value)| (name.as_str(), Some(value.into())));
-    let (mut process, _) =
-        Process::start(&blueprint, command, variables.chain([("PWD", Some(project.into()))]), scratch)?;
+    let (mut process, _) = Process::start(&config, command, variables.chain([("PWD", Some(project.into()))]), scratch)?;
     let mut output = Tail::default();
     let how = match process.wait(TIME_LIMIT, &mut output).await? {
         Some(Exit::Code(0)) => return Ok(None),

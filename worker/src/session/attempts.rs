@@ -14,7 +14,7 @@ use flakesift_proto::{
 use tokio_util::sync::CancellationToken;
 
 use super::locked;
-use crate::{Pulse, Trouble};
+use crate::{error::TaskError, shared_progress::SharedProgress};
 
 const STALL_CHECK: Duration = Duration::from_millis(250);
 /// A worker that stood still for half a test's timeout, within these bounds, cannot vouch for the run.
@@ -23,7 +23,7 @@ const LONGEST_TOLERATED_STALL: Duration = Duration::from_secs(5);
 
 struct Attempt {
     unwanted: CancellationToken,
-    pulse: Pulse,
+    shared_progress: SharedProgress,
     /// It is still being executed, and not only delivered.
     is_running: bool,
     most_beside: u32,
@@ -41,14 +41,14 @@ impl Attempt {
 pub(super) struct Attempts(Mutex<HashMap<u64, Attempt>>);
 
 impl Attempts {
-    /// Gives what is cancelled if the attempt is no longer wanted, and where to report its headway.
-    pub fn begin(&self, id: u64) -> (CancellationToken, Pulse) {
-        let (unwanted, pulse) = (CancellationToken::new(), Pulse::default());
+    /// Gives what is cancelled if the attempt is no longer wanted, and where to report its progress.
+    pub fn begin(&self, id: u64) -> (CancellationToken, SharedProgress) {
+        let (unwanted, shared_progress) = (CancellationToken::new(), SharedProgress::default());
         let mut attempts = locked(&self.0);
         let beside = attempts.values().filter(|attempt| attempt.is_running).count() as u32;
         let attempt = Attempt {
             unwanted: unwanted.clone(),
-            pulse: pulse.clone(),
+            shared_progress: shared_progress.clone(),
             is_running: true,
             most_beside: 0,
             last_awake: Instant::now(),
@@ -56,11 +56,16 @@ impl Attempts {
         };
         attempts.insert(id, attempt);
         attempts.values_mut().for_each(|attempt| attempt.most_beside = attempt.most_beside.max(beside));
-        (unwanted, pulse)
+        (unwanted, shared_progress)
     }
 
     /// The attempt is held until it is forgotten.
-    pub fn end(&self, task: &Task, executed: Result<Ending, Trouble>, is_stopping: bool) -> Result<Ending, Trouble> {
+    pub fn end(
+        &self,
+        task: &Task,
+        executed: Result<Ending, TaskError>,
+        is_stopping: bool,
+    ) -> Result<Ending, TaskError> {
         let mut attempts = locked(&self.0);
         let Some(attempt) = attempts.get_mut(&task.attempt) else { return executed };
         attempt.is_running = false;
@@ -70,14 +75,14 @@ impl Attempts {
         if attempt.longest_stall
             > (Duration::from_millis(task.timeout_millis) / 2).clamp(SHORTEST_STALL, LONGEST_TOLERATED_STALL)
         {
-            return Err(Trouble::Fault(anyhow!(
+            return Err(TaskError::Fault(anyhow!(
                 "the worker stood still for {} s during the run",
                 attempt.longest_stall.as_secs()
             )));
         }
         // A service manager stops a worker by signalling all its processes.
-        if is_stopping && result.exceptions.iter().any(|exception| exception.status() == v1::Status::Crashed) {
-            return Err(Trouble::Fault(anyhow!("a test process died while its worker was being stopped")));
+        if is_stopping && result.exceptions.iter().any(|non_pass| non_pass.status() == v1::Status::Crashed) {
+            return Err(TaskError::Fault(anyhow!("a test process died while its worker was being stopped")));
         }
         result.beside += attempt.most_beside;
         Ok(Ending::Result(result))
@@ -98,12 +103,12 @@ impl Attempts {
 
     pub fn held(&self) -> Vec<worker::Attempt> {
         let describe = |(&id, attempt): (&u64, &Attempt)| {
-            let headway = attempt.pulse.read();
+            let progress = attempt.shared_progress.read();
             worker::Attempt {
                 id,
-                tests_ended: headway.tests_ended,
-                has_failure: headway.has_failure,
-                in_test_millis: millis(headway.in_test),
+                tests_ended: progress.tests_ended,
+                has_failure: progress.has_failure,
+                in_test_millis: millis(progress.in_test),
             }
         };
         locked(&self.0).iter().map(describe).collect()

@@ -16,7 +16,7 @@ use super::{Session, locked, will_pass};
 const TIME_TO_ANSWER: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
-struct Standing {
+struct Registration {
     /// Set while the coordinator knows this worker.
     interval: Option<Duration>,
     drained: bool,
@@ -25,9 +25,9 @@ struct Standing {
 impl Session {
     /// Ends only if the coordinator refuses this worker.
     pub(super) async fn keep_in_touch(&self) -> Result<()> {
-        let (mut standing, mut backoff, mut was_connected) = (Standing::default(), Backoff::endless(), None);
+        let (mut registration, mut backoff, mut was_connected) = (Registration::default(), Backoff::endless(), None);
         loop {
-            let exchanged = tokio::time::timeout(TIME_TO_ANSWER, self.exchange(&mut standing)).await;
+            let exchanged = tokio::time::timeout(TIME_TO_ANSWER, self.exchange(&mut registration)).await;
             let exchanged = exchanged.unwrap_or_else(|_| Err(Status::unavailable("it does not answer")));
             self.report_status(exchanged.is_ok());
             let is_news = was_connected.replace(exchanged.is_ok()) != Some(exchanged.is_ok());
@@ -42,7 +42,7 @@ impl Session {
                 Err(status) if status.code() == Code::NotFound => {
                     self.attempts.abandon_all();
                     self.jobs.forget(|_| true);
-                    standing.interval = None;
+                    registration.interval = None;
                 }
                 Err(status) if will_pass(&status) => {
                     if is_news {
@@ -56,8 +56,8 @@ impl Session {
     }
 
     /// Gives the time until the next.
-    async fn exchange(&self, standing: &mut Standing) -> Result<Duration, Status> {
-        let Some(interval) = standing.interval else {
+    async fn exchange(&self, registration: &mut Registration) -> Result<Duration, Status> {
+        let Some(interval) = registration.interval else {
             let hello = HelloRequest {
                 protocol_version: WORKER_PROTOCOL_VERSION,
                 worker: self.id,
@@ -66,11 +66,11 @@ impl Session {
                 slots: self.options.slots,
                 labels: self.options.labels.clone(),
                 first_slot: *locked(&self.first_slot),
-                drained: standing.drained,
+                drained: registration.drained,
             };
             let interval = Duration::from_millis(self.stub.clone().hello(hello).await?.get_ref().heartbeat_millis);
             self.joined.notify_waiters();
-            return Ok(*standing.interval.insert(interval));
+            return Ok(*registration.interval.insert(interval));
         };
         let heartbeat = HeartbeatRequest {
             worker: self.id,
@@ -81,7 +81,7 @@ impl Session {
         let orders = self.stub.clone().heartbeat(heartbeat).await?.into_inner();
         self.attempts.abandon(&orders.unwanted);
         self.jobs.forget(|job| orders.ended_jobs.iter().any(|ended| ended == job));
-        if std::mem::replace(&mut standing.drained, orders.drained) != orders.drained {
+        if std::mem::replace(&mut registration.drained, orders.drained) != orders.drained {
             tracing::info!("{}", if orders.drained { "drained: it gets no new runs" } else { "it gets runs again" });
         }
         Ok(interval)

@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow};
 use flakesift_client::Backoff;
 use flakesift_core::{
     order::Order,
-    run::{Company, Load, RunSpec},
+    run::{Load, Parallelism, RunSpec},
     suite::Suite,
 };
 use flakesift_proto::{
@@ -28,8 +28,10 @@ use tonic::Status;
 
 use super::{Stub, locked, will_pass};
 use crate::{
-    Executor, Pulse, Request, Trouble,
+    error::TaskError,
+    executor::{Executor, Request},
     masking::secrets_of,
+    shared_progress::SharedProgress,
     workspace::{Download, Workspace, Workspaces},
 };
 
@@ -57,10 +59,10 @@ struct Listed {
     hints: String,
 }
 
-struct Job {
+struct PreparedJob {
     id: String,
     /// A task of its own, so that a setup goes on when the attempt that began it is taken away.
-    prepared: Shared<BoxFuture<'static, Result<Arc<Prepared>, Arc<Trouble>>>>,
+    prepared: Shared<BoxFuture<'static, Result<Arc<Prepared>, Arc<TaskError>>>>,
     listed: OnceCell<Listed>,
 }
 
@@ -68,12 +70,12 @@ pub(super) struct Jobs {
     stub: Stub,
     workspaces: Option<Arc<Workspaces>>,
     /// The latest used last.
-    kept: Mutex<Vec<Arc<Job>>>,
+    kept: Mutex<Vec<Arc<PreparedJob>>>,
     tracker: TaskTracker,
 }
 
-fn fault(error: impl Into<anyhow::Error>) -> Trouble {
-    Trouble::Fault(error.into())
+fn fault(error: impl Into<anyhow::Error>) -> TaskError {
+    TaskError::Fault(error.into())
 }
 
 impl Jobs {
@@ -96,17 +98,17 @@ impl Jobs {
         self.tracker.wait().await;
     }
 
-    fn get(&self, id: &str) -> Arc<Job> {
+    fn get(&self, id: &str) -> Arc<PreparedJob> {
         let mut kept = locked(&self.kept);
         let job = kept.iter().position(|job| job.id == id).map(|at| kept.remove(at)).unwrap_or_else(|| {
             let preparing = prepare(self.stub.clone(), id.to_owned(), self.workspaces.clone(), self.tracker.clone());
             let preparing = AbortOnDropHandle::new(self.tracker.spawn(preparing));
             let prepared =
                 preparing.map(|ended| ended.unwrap_or_else(|error| Err(fault(error))).map(Arc::new).map_err(Arc::new));
-            Arc::new(Job { id: id.to_owned(), prepared: prepared.boxed().shared(), listed: OnceCell::new() })
+            Arc::new(PreparedJob { id: id.to_owned(), prepared: prepared.boxed().shared(), listed: OnceCell::new() })
         });
         kept.push(job.clone());
-        let is_idle = |job: &Arc<Job>| Arc::strong_count(job) == 1;
+        let is_idle = |job: &Arc<PreparedJob>| Arc::strong_count(job) == 1;
         if let Some(oldest) =
             kept.iter().position(is_idle).filter(|_| kept.iter().filter(|job| is_idle(job)).count() > MOST_IDLE_JOBS)
         {
@@ -116,18 +118,23 @@ impl Jobs {
     }
 
     /// Also gives the fingerprint of what executed it.
-    pub async fn execute(&self, task: &Task, slot: u32, pulse: Pulse) -> (String, Result<Ending, Trouble>) {
+    pub async fn execute(
+        &self,
+        task: &Task,
+        slot: u32,
+        shared_progress: SharedProgress,
+    ) -> (String, Result<Ending, TaskError>) {
         let job = self.get(&task.job);
         let prepared = job.prepared.clone().await;
-        match prepared.as_ref().map(|prepared| &prepared.parts).map_err(|trouble| &**trouble) {
+        match prepared.as_ref().map(|prepared| &prepared.parts).map_err(|error| &**error) {
             Ok(Some((executor, _))) => {
-                (executor.fingerprint(), self.execute_with(executor, &job, task, slot, pulse).await)
+                (executor.fingerprint(), self.execute_with(executor, &job, task, slot, shared_progress).await)
             }
             Ok(None) => (String::new(), Err(fault(anyhow!("the job has ended")))),
-            Err(trouble) => {
+            Err(error) => {
                 // The next task starts afresh.
                 locked(&self.kept).retain(|other| !Arc::ptr_eq(other, &job));
-                (String::new(), Err(trouble.reworded(std::convert::identity)))
+                (String::new(), Err(error.reworded(std::convert::identity)))
             }
         }
     }
@@ -135,11 +142,11 @@ impl Jobs {
     async fn execute_with(
         &self,
         executor: &Executor,
-        job: &Job,
+        job: &PreparedJob,
         task: &Task,
         slot: u32,
-        pulse: Pulse,
-    ) -> Result<Ending, Trouble> {
+        shared_progress: SharedProgress,
+    ) -> Result<Ending, TaskError> {
         let slot = task.first_slot + slot;
         let Some(spec) = task.run.clone() else {
             let changed_files = describe(self.stub.clone(), &task.job).await?.changed_files;
@@ -167,37 +174,37 @@ impl Jobs {
             tests: tests.iter().map(|&test| (test, suite.id(test))).collect(),
             seeds: spec.seeds,
             launch: spec.launch,
-            twist: spec.twist.as_ref(),
+            variation: spec.variation.as_ref(),
             is_drawn: matches!(spec.order, Order::Drawn { .. }),
             wants_snapshots: spec.wants_snapshots(),
             isolation: spec.isolation,
-            slots: match spec.company {
-                // Nothing else of the job runs beside a crowd, so every slot's number is free.
-                Company::Crowd(copies) => (task.first_slot..).take(copies.into()).collect(),
-                Company::Any | Company::Solo => vec![slot],
+            slots: match spec.parallelism {
+                // Nothing else of the job runs beside copies of a run, so every slot's number is free.
+                Parallelism::Copies(copies) => (task.first_slot..).take(copies.into()).collect(),
+                Parallelism::Any | Parallelism::Solo => vec![slot],
             },
             run: task.attempt,
             test_timeout: Duration::from_millis(task.timeout_millis),
             hints,
-            pulse,
+            shared_progress,
         };
         let mut result = executor.run(&request).await?;
-        result.beside = spec.company.processes() - 1;
+        result.beside = spec.parallelism.processes() - 1;
         if !spec.wants_durations() {
             result.durations.clear();
         }
         let mut bytes = 0;
-        for exception in &mut result.exceptions {
-            bytes += exception.failure.message.len();
+        for non_pass in &mut result.non_passes {
+            bytes += non_pass.failure.message.len();
             if bytes > MOST_MESSAGE_BYTES {
-                exception.failure.message.clear();
+                non_pass.failure.message.clear();
             }
         }
         Ok(Ending::Result(result.into()))
     }
 }
 
-async fn describe(mut stub: Stub, job: &str) -> Result<GetJobResponse, Trouble> {
+async fn describe(mut stub: Stub, job: &str) -> Result<GetJobResponse, TaskError> {
     let mut backoff = Backoff::endless();
     loop {
         match stub.get_job(GetJobRequest { job: job.to_owned() }).await {
@@ -213,12 +220,12 @@ async fn prepare(
     job: String,
     workspaces: Option<Arc<Workspaces>>,
     tracker: TaskTracker,
-) -> Result<Prepared, Trouble> {
+) -> Result<Prepared, TaskError> {
     let mut execution = describe(stub.clone(), &job).await?.execution.unwrap_or_default();
     let (secrets, mut workspace) = (secrets_of(&mut execution), None);
-    let masked = |trouble: Trouble| trouble.masked(&secrets);
+    let masked = |error: TaskError| error.masked(&secrets);
     if let Some(snapshot) = &execution.snapshot {
-        let workspaces = workspaces.context("this worker has no folder for snapshots").map_err(Trouble::Refusal)?;
+        let workspaces = workspaces.context("this worker has no folder for snapshots").map_err(TaskError::Refusal)?;
         let ready = workspace.insert(workspaces.prepare(snapshot, &execution, &stub).await.map_err(masked)?);
         execution.project_dir = ready.project.to_string_lossy().into_owned();
     } else if !execution.setup.is_empty() {

@@ -1,4 +1,7 @@
 //! A worker's conversation with its coordinator. Runs go on while it cannot be reached, and their results wait.
+//!
+//! Leases come in, each goes to its job's executor, and results go out. A result is sent until it is acknowledged or no
+//! longer wanted.
 
 mod attempts;
 mod heartbeat;
@@ -12,7 +15,7 @@ use std::{
 
 use anyhow::Result;
 use flakesift_client::{Authorized, Backoff, Connection, is_transient};
-use flakesift_core::cluster::Labels;
+use flakesift_core::worker::Labels;
 use flakesift_proto::{
     MAX_WORKER_MESSAGE_BYTES,
     worker::{
@@ -30,7 +33,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
 use self::{attempts::Attempts, jobs::Jobs};
-use crate::{Trouble, workspace::Workspaces};
+use crate::{error::TaskError, workspace::Workspaces};
 
 /// For each slot.
 const MOST_UNACKNOWLEDGED: usize = 32;
@@ -123,17 +126,17 @@ impl Session {
             let task = task?;
             after_attempt = task.attempt;
             *locked(&self.first_slot) = task.first_slot;
-            let (unwanted, pulse) = self.attempts.begin(task.attempt);
+            let (unwanted, shared_progress) = self.attempts.begin(task.attempt);
             let Some((fingerprint, executed)) =
-                unwanted.run_until_cancelled(self.jobs.execute(&task, slot, pulse)).await
+                unwanted.run_until_cancelled(self.jobs.execute(&task, slot, shared_progress)).await
             else {
                 self.attempts.forget(task.attempt);
                 continue;
             };
             let ending = match self.attempts.end(&task, executed, self.stop.gently.is_cancelled()) {
                 Ok(ending) => ending,
-                Err(Trouble::Fault(error)) => Ending::Fault(format!("{error:#}")),
-                Err(Trouble::Refusal(error)) => Ending::Refusal(format!("{error:#}")),
+                Err(TaskError::Fault(error)) => Ending::Fault(format!("{error:#}")),
+                Err(TaskError::Refusal(error)) => Ending::Refusal(format!("{error:#}")),
             };
             if let Ending::Fault(reason) | Ending::Refusal(reason) = &ending {
                 tracing::warn!(job = task.job, reason, "cannot execute a task");

@@ -10,12 +10,12 @@ use flakesift_snapshot::source_files;
 use walkdir::WalkDir;
 
 use super::kinds::{has_packages, is_code, is_code_or_settings, is_foreign, is_incidental};
-use crate::sandbox::{Allowance, Layout, Node};
+use crate::layout::{CopyBudget, Layout, Node};
 
 const MOST_ENTRIES: usize = 500_000;
-const CODE: Allowance = Allowance { entries: MOST_ENTRIES, bytes: 1 << 30, largest_file: 256 << 20 };
-const DATA: Allowance = Allowance { entries: MOST_ENTRIES, bytes: 64 << 20, largest_file: 64 << 20 };
-const IGNORED: Allowance = Allowance { entries: 5000, bytes: 8 << 20, largest_file: 1 << 20 };
+const CODE: CopyBudget = CopyBudget { entries: MOST_ENTRIES, bytes: 1 << 30, largest_file: 256 << 20 };
+const DATA: CopyBudget = CopyBudget { entries: MOST_ENTRIES, bytes: 64 << 20, largest_file: 64 << 20 };
+const IGNORED: CopyBudget = CopyBudget { entries: 5000, bytes: 8 << 20, largest_file: 1 << 20 };
 /// The most entries of ignored folders that a copy has, if only as links.
 const MOST_IGNORED: usize = 30_000;
 /// An ignored folder with more entries is not searched for what a build has made.
@@ -104,7 +104,7 @@ impl Inventory {
         }
         built.retain(|file| is_code(file) || layout.node(file) == Some(&Node::File));
         let (foreign, ignored) = ignored.into_iter().partition(|path| is_foreign(path) || toolchain.contains(path));
-        layout.add_small(foreign, 2, &mut { Allowance::SMALL });
+        layout.add_small(foreign, 2, &mut { CopyBudget::SMALL });
         // A link in the place of a folder cannot be removed or walked like one.
         layout.add_trees(ignored, MOST_IGNORED, &mut { IGNORED });
 
@@ -125,7 +125,7 @@ fn build_in(folder: &Path, left_out: &[PathBuf]) -> Vec<PathBuf> {
     let mut entries: Vec<_> = entries.take(LARGEST_BUILD + 1).collect();
     let has_classes = entries.iter().any(|entry| entry.path().extension().is_some_and(|ending| ending == "class"));
     let is_resource = |entry: &walkdir::DirEntry| {
-        has_classes && entry.metadata().is_ok_and(|found| found.len() <= Allowance::SMALL.largest_file)
+        has_classes && entry.metadata().is_ok_and(|found| found.len() <= CopyBudget::SMALL.largest_file)
     };
     if entries.len() > LARGEST_BUILD {
         entries.clear();

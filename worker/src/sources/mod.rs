@@ -23,16 +23,18 @@ use std::{
 use anyhow::{Context, Result};
 use nix::sys::stat::{Mode, SFlag, mknod};
 
-pub(crate) use self::digests::Digests;
 use self::{
     digests::{DISPOSABLE, digest, digest_of_size_and_time, names_in},
     inventory::{Inventory, code_in, listed},
     kinds::{is_code, is_foreign, is_incidental},
 };
 use crate::{
-    runners::Habits,
-    sandbox::{Layout, Node, Stamp, copy_file, create_like, under},
+    files::{Stamp, copy_file, create_like, under},
+    layout::{Layout, Node},
+    toolchain::ToolchainInfo,
 };
+
+pub(crate) use self::digests::Digests;
 
 /// Of the files that are too large to freeze.
 const MOST_HASHED_BYTES: u64 = 256 << 20;
@@ -124,13 +126,14 @@ fn name(project: &Path, path: &Path) -> String {
 }
 
 /// How runs see the frozen tree.
-pub(crate) enum View {
+pub(crate) enum SourceAccess {
     /// As a layer over the project, except in these mounts.
     Overlay { except: Vec<PathBuf> },
     /// Through copies, beside which an absolute path still leads to the real project.
     Copies { can_watch_reads: bool },
 }
 
+/// The job's version of the project. A run's result stands only if what it saw of the code is still that version.
 pub(crate) struct Sources {
     project: PathBuf,
     /// A tree that stands for `/`. A project that cannot change needs none.
@@ -167,22 +170,28 @@ impl Sources {
     }
 
     /// Copies the project's files to `frozen`.
-    pub fn freeze(project: &Path, layout: Layout, habits: &Habits, frozen: PathBuf, view: &View) -> Result<Self> {
+    pub fn freeze(
+        project: &Path,
+        layout: Layout,
+        toolchain: &ToolchainInfo,
+        frozen: PathBuf,
+        view: &SourceAccess,
+    ) -> Result<Self> {
         let Inventory { layout, mut own, disposable, built, folders, outside } =
-            Inventory::of(project, layout, &habits.toolchain);
+            Inventory::of(project, layout, &toolchain.toolchain);
         own.retain(|path| !is_own_file(path));
         let (sources, mut watch) = (Self::unwatched(project, layout), Watch::default());
         let layout = &sources.layout;
         let is_excepted = |path: &Path| match view {
-            View::Overlay { except } => except.iter().any(|mount| path.starts_with(mount)),
-            View::Copies { can_watch_reads } => !can_watch_reads,
+            SourceAccess::Overlay { except } => except.iter().any(|mount| path.starts_with(mount)),
+            SourceAccess::Copies { can_watch_reads } => !can_watch_reads,
         };
         let is_frozen = |path: &Path| path.starts_with(project) && layout.node(path) == Some(&Node::File);
         let may_change =
-            |path: &Path| layout.is_linked(path) && !habits.toolchain.iter().any(|folder| path.starts_with(folder));
+            |path: &Path| layout.is_linked(path) && !toolchain.toolchain.iter().any(|folder| path.starts_with(folder));
 
         let mut binaries = Vec::new();
-        for input in habits.inputs.iter().chain(&outside).filter(|input| !may_change(input)) {
+        for input in toolchain.inputs.iter().chain(&outside).filter(|input| !may_change(input)) {
             match input.is_dir() {
                 true if kinds::has_packages(input) => drop(own.insert(input.clone())),
                 true if !input.starts_with(project) && !project.starts_with(input) => {
@@ -197,14 +206,15 @@ impl Sources {
         let stamps: BTreeMap<_, _> = all.map(|path| (path, Stamp::at(path))).collect();
         copy_project(project, layout, &frozen).context("cannot copy the project to the temporary folder")?;
 
-        let mut room = MOST_HASHED_BYTES;
+        let mut run_sandbox = MOST_HASHED_BYTES;
         for (path, stamp) in stamps {
             let size = path.metadata().map_or(0, |found| found.len());
             let digest = match is_frozen(path) {
                 true => digest(&under(&frozen, path)),
-                false => {
-                    room.checked_sub(size).filter(|_| own.contains(path)).and_then(|left| (room = left, digest(path)).1)
-                }
+                false => run_sandbox
+                    .checked_sub(size)
+                    .filter(|_| own.contains(path))
+                    .and_then(|left| (run_sandbox = left, digest(path)).1),
             };
             if own.contains(path) || disposable.contains(path) {
                 let key = [if disposable.contains(path) { DISPOSABLE } else { "" }, &name(project, path)].concat();
@@ -212,11 +222,11 @@ impl Sources {
             }
             if !is_frozen(path) || is_excepted(path) {
                 watch.live.insert(path.clone(), Known { stamp, digest });
-            } else if matches!(view, View::Copies { .. }) {
+            } else if matches!(view, SourceAccess::Copies { .. }) {
                 watch.copied.insert(path.clone(), Known { stamp, digest });
             }
         }
-        if matches!(view, View::Overlay { .. }) {
+        if matches!(view, SourceAccess::Overlay { .. }) {
             let known = |folder: PathBuf| Some((layout.folders.get(&folder)?.keys().cloned().collect(), folder));
             watch.folders = folders
                 .into_iter()

@@ -10,8 +10,8 @@ use axum::{
 };
 use flakesift_pages::dashboard::{Problem, SignIn, Viewer};
 
-use super::{API, Refusal, Served, Site, Visit};
-use crate::{Workers, server::gate::Role, store::now_unix_millis};
+use super::{API, Caller, Dashboard, Refusal, Served};
+use crate::{config::Workers, server::auth::Role, store::now_unix_millis};
 
 pub const SIGN_IN: &str = "/sign-in";
 pub const SIGN_OUT: &str = "/sign-out";
@@ -26,35 +26,35 @@ const HEADERS: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-pub async fn admit(State(site): Served, mut request: Request, next: Next) -> Response {
-    let session = site.sessions.role_of(request.headers(), site.listening);
+pub async fn admit(State(dashboard): Served, mut request: Request, next: Next) -> Response {
+    let session = dashboard.sessions.role_of(request.headers(), dashboard.listening);
     let [may_read, may_change] =
-        [Role::Read, Role::Submit].map(|role| site.gate.permits(request.headers(), session, role));
+        [Role::Read, Role::Submit].map(|role| dashboard.auth.permits(request.headers(), session, role));
     let viewer = Viewer {
         may_read,
         may_change,
         may_sign_out: session.is_some(),
-        is_local: matches!(site.coordinator.config.workers, Workers::InThisProcess { .. }),
+        is_local: matches!(dashboard.coordinator.config.workers, Workers::InThisProcess { .. }),
         now_unix_millis: now_unix_millis(),
     };
-    let visit = Visit { viewer, wants_json: request.uri().path().starts_with(API) };
+    let caller = Caller { viewer, wants_json: request.uri().path().starts_with(API) };
     let wanted = request.uri().path_and_query().filter(|_| request.method() == Method::GET).map(ToString::to_string);
-    let mut response = match check(&site, &request, session) {
+    let mut response = match check(&dashboard, &request, session) {
         Ok(()) => {
-            request.extensions_mut().insert(visit);
+            request.extensions_mut().insert(caller);
             next.run(request).await
         }
         Err(refusal) => {
-            site.gate.count_refusal(request.uri().path(), &refusal.1);
+            dashboard.auth.count_refusal(request.uri().path(), &refusal.1);
             refusal.into_response()
         }
     };
     if let Some(Refusal(status, error)) = response.extensions_mut().remove() {
         response = match status {
-            StatusCode::UNAUTHORIZED if !visit.wants_json => {
-                visit.show(&SignIn { next: wanted.unwrap_or_default(), error: None })
+            StatusCode::UNAUTHORIZED if !caller.wants_json => {
+                caller.show(&SignIn { next: wanted.unwrap_or_default(), error: None })
             }
-            _ => visit.show(&Problem { title: status.canonical_reason().unwrap_or_default(), error }),
+            _ => caller.show(&Problem { title: status.canonical_reason().unwrap_or_default(), error }),
         };
         *response.status_mut() = status;
     }
@@ -65,10 +65,10 @@ pub async fn admit(State(site): Served, mut request: Request, next: Next) -> Res
     response
 }
 
-fn check(site: &Site, request: &Request, session: Option<Role>) -> Result<(), Refusal> {
+fn check(dashboard: &Dashboard, request: &Request, session: Option<Role>) -> Result<(), Refusal> {
     let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
     let host = request.uri().authority().map(Authority::as_str).or(header("host"));
-    if site.gate.is_open() && site.listening.is_loopback && host.is_some_and(|host| !is_local(host)) {
+    if dashboard.auth.is_open() && dashboard.listening.is_loopback && host.is_some_and(|host| !is_local(host)) {
         let advice =
             "a coordinator without tokens answers only at localhost or an IP address. Use one, or give it tokens";
         return Err(Refusal(StatusCode::FORBIDDEN, advice.into()));
@@ -83,7 +83,7 @@ fn check(site: &Site, request: &Request, session: Option<Role>) -> Result<(), Re
         _ if is_reading || path.strip_prefix(API) == Some("/classify") => Role::Read,
         _ => Role::Submit,
     };
-    Ok(site.gate.admit(request, session, needed)?)
+    Ok(dashboard.auth.admit(request, session, needed)?)
 }
 
 /// Any other name may be another site's, made to resolve to this machine.

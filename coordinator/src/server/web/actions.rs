@@ -15,26 +15,27 @@ use flakesift_core::{
 };
 use flakesift_pages::{dashboard::SettingsPage, reports::Format};
 use flakesift_proto::v1::{self, history_service_server::HistoryService};
-use flakesift_reports::{matrix, text};
+use flakesift_reports::matrix;
 use serde::Deserialize;
 use tokio_stream::StreamExt;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use tonic::Request;
 
-use super::{Answer, Refusal, Served, Visited, fields};
+use super::{Answer, CallerResult, Refusal, Served, fields};
 use crate::{
-    Error, invalid, overview_of, report_of,
+    error::{Error, invalid},
     service::{LONGEST_SILENCE, job_id},
+    stored_job::{overview_of, report_of},
 };
 
-pub async fn cancel(State(site): Served, Extension(visit): Visited, Path(job): Path<String>) -> Answer {
+pub async fn cancel(State(dashboard): Served, Extension(caller): CallerResult, Path(job): Path<String>) -> Answer {
     let id = job_id(&job)?;
-    site.coordinator.ask(move |engine| engine.cancel(id)).await?;
-    if site.coordinator.describe(id).await?.state() == v1::JobState::Running {
-        site.coordinator.in_background(move |this| Ok(this.store.ask_to_cancel(id)?)).await?;
+    dashboard.coordinator.ask(move |engine| engine.cancel(id)).await?;
+    if dashboard.coordinator.describe(id).await?.state() == v1::JobState::Running {
+        dashboard.coordinator.in_background(move |this| Ok(this.store.ask_to_cancel(id)?)).await?;
     }
-    match visit.wants_json {
-        true => Ok(visit.show(&site.job_page(id, visit).await?)),
+    match caller.wants_json {
+        true => Ok(caller.show(&dashboard.job_page(id, caller).await?)),
         false => Ok(Redirect::to(&format!("/jobs/{id}")).into_response()),
     }
 }
@@ -49,7 +50,7 @@ struct Settings {
     auto_heal: Option<bool>,
 }
 
-pub async fn save_settings(State(site): Served, Extension(visit): Visited, body: String) -> Answer {
+pub async fn save_settings(State(dashboard): Served, Extension(caller): CallerResult, body: String) -> Answer {
     let Settings { mut project, stability_window: window, stability_threshold: threshold, auto_heal } =
         match body.trim_start().starts_with('{') {
             true => serde_json::from_str(&body)
@@ -57,7 +58,7 @@ pub async fn save_settings(State(site): Served, Extension(visit): Visited, body:
             false => fields(Some(&body))?,
         };
     // A mistyped name must not make a project.
-    if site.projects(&mut project).await?.is_empty() {
+    if dashboard.projects(&mut project).await?.is_empty() {
         return Err(Error::NotFound("there is no project yet. A job or an import makes one".into()).into());
     }
     let request = v1::UpdateProjectRequest {
@@ -65,11 +66,13 @@ pub async fn save_settings(State(site): Served, Extension(visit): Visited, body:
         criteria: Some(v1::StabilityCriteria { window, threshold }),
         auto_heal,
     };
-    site.coordinator.update_project(Request::new(request)).await?;
-    match visit.wants_json {
-        true => {
-            Ok(visit.show(&SettingsPage { projects: site.projects(&mut project).await?, project, was_saved: true }))
-        }
+    dashboard.coordinator.update_project(Request::new(request)).await?;
+    match caller.wants_json {
+        true => Ok(caller.show(&SettingsPage {
+            projects: dashboard.projects(&mut project).await?,
+            project,
+            was_saved: true,
+        })),
         false => Ok(Redirect::to(&SettingsPage::after_saving(&project)).into_response()),
     }
 }
@@ -80,12 +83,12 @@ fn written(format: Format, report: &Report, overview: &Overview) -> Result<Respo
     Ok(([(header::CONTENT_TYPE, format.names()[2])], bytes).into_response())
 }
 
-pub async fn download(State(site): Served, Path((job, file)): Path<(String, String)>) -> Answer {
+pub async fn download(State(dashboard): Served, Path((job, file)): Path<(String, String)>) -> Answer {
     let (id, ending) = (job_id(&job)?, file.strip_prefix("report."));
     let format = Format::ALL.into_iter().find(|format| Some(format.names()[1]) == ending);
     let format = format.ok_or_else(|| Error::NotFound("a job has report.html, .md, .xml, .csv and .json".into()))?;
-    let turn = site.coordinator.classifications.clone().acquire_owned().await.map_err(|_| Error::Stopped)?;
-    let response = site.coordinator.in_background(move |this| {
+    let turn = dashboard.coordinator.classifications.clone().acquire_owned().await.map_err(|_| Error::Stopped)?;
+    let response = dashboard.coordinator.in_background(move |this| {
         let (_turn, program) = (turn, this.config.program());
         written(format, &report_of(&this.store, id, program)?, &overview_of(&this.store, id, program)?)
     });
@@ -100,16 +103,16 @@ struct Scoring {
 }
 
 /// The body is the file of `flakesift classify`.
-pub async fn classify(State(site): Served, RawQuery(query): RawQuery, body: Body) -> Answer {
+pub async fn classify(State(dashboard): Served, RawQuery(query): RawQuery, body: Body) -> Answer {
     let Scoring { confidence } = fields(query.as_deref())?;
     let policy = Policy { confidence: confidence.unwrap_or(DEFAULT_CONFIDENCE), ..Policy::default() };
     policy.check().map_err(|error| Refusal(StatusCode::BAD_REQUEST, error.to_string()))?;
-    let turn = site.coordinator.turn_to_classify()?;
+    let turn = dashboard.coordinator.turn_to_classify()?;
     let chunks = body.into_data_stream().timeout(LONGEST_SILENCE).map(|chunk| chunk?.map_err(io::Error::other));
     let source = SyncIoBridge::new(StreamReader::new(Box::pin(chunks)));
-    let response = site.coordinator.in_background(move |_| {
+    let response = dashboard.coordinator.in_background(move |_| {
         let _turn = turn;
-        let matrix = text::unicode(source).map_err(Into::into).and_then(matrix::read);
+        let matrix = matrix::read(source);
         let matrix = matrix.map_err(|error| invalid(format!("cannot classify the matrix: {error:#}")))?;
         written(Format::Json, &matrix.classify(&policy), &Overview::default())
     });

@@ -8,11 +8,11 @@ use std::{
 
 use tokio::sync::watch;
 
-use crate::Error;
+use crate::error::Error;
 
 const MOST_KEPT: usize = 16;
 
-pub struct Made<V> {
+pub struct Cached<V> {
     pub value: V,
     /// Of what it was made from.
     pub edition: u64,
@@ -22,7 +22,7 @@ pub struct Made<V> {
 
 struct Entry<V> {
     making: Arc<tokio::sync::Mutex<()>>,
-    latest: watch::Sender<Option<Arc<Made<V>>>>,
+    latest: watch::Sender<Option<Arc<Cached<V>>>>,
 }
 
 pub struct Memo<K, V>(Mutex<VecDeque<(K, Arc<Entry<V>>)>>);
@@ -52,9 +52,9 @@ impl<K: PartialEq, V: Send + Sync + 'static> Memo<K, V> {
         key: K,
         edition: u64,
         patience: Duration,
-        is_fresh: impl Fn(&Made<V>) -> bool,
+        is_fresh: impl Fn(&Cached<V>) -> bool,
         make: impl Future<Output = Result<V, Error>> + Send + 'static,
-    ) -> Result<Arc<Made<V>>, Error> {
+    ) -> Result<Arc<Cached<V>>, Error> {
         let entry = self.entry(key);
         let latest = || entry.latest.borrow().clone();
         let old = latest();
@@ -67,7 +67,7 @@ impl<K: PartialEq, V: Send + Sync + 'static> Memo<K, V> {
             let making = tokio::spawn(async move {
                 let (_turn, began) = (turn, Instant::now());
                 let made =
-                    Arc::new(Made { value: make.await?, edition, finished: Instant::now(), cost: began.elapsed() });
+                    Arc::new(Cached { value: make.await?, edition, finished: Instant::now(), cost: began.elapsed() });
                 entry.latest.send_replace(Some(made.clone()));
                 Ok(made)
             });

@@ -1,4 +1,6 @@
 //! The dashboard, and the same data as JSON.
+//!
+//! An HTTP request goes in, and a page of `flakesift-pages` comes out. Access is checked before any data is read.
 
 mod access;
 mod actions;
@@ -22,8 +24,14 @@ use serde::{Serialize, de::DeserializeOwned};
 use tonic::Status;
 
 use self::{memo::Memo, sessions::Sessions};
-use super::gate::{Gate, http_status};
-use crate::{Coordinator, Error, evidence::Glance, history::standings::Standings, store::JobId};
+use crate::{
+    error::Error,
+    handle::Coordinator,
+    history::standings::Standings,
+    server::auth::{Authorizer, http_status},
+    store::JobId,
+    stored_job::JobStatus,
+};
 
 const API: &str = "/api/v1";
 const LARGEST_FORM: usize = 256 << 10;
@@ -36,27 +44,27 @@ pub(super) struct Listening {
     pub has_tls: bool,
 }
 
-struct Site {
+struct Dashboard {
     coordinator: Coordinator,
-    gate: Arc<Gate>,
+    auth: Arc<Authorizer>,
     listening: Listening,
     sessions: Sessions,
     /// By project and branch.
     standings: Memo<(String, String), Standings>,
-    glances: Memo<JobId, Glance>,
+    statuses: Memo<JobId, JobStatus>,
 }
 
-type Served = axum::extract::State<Arc<Site>>;
-type Visited = axum::Extension<Visit>;
+type Served = axum::extract::State<Arc<Dashboard>>;
+type CallerResult = axum::Extension<Caller>;
 type Answer = Result<Response, Refusal>;
 
 #[derive(Clone, Copy)]
-struct Visit {
+struct Caller {
     viewer: Viewer,
     wants_json: bool,
 }
 
-impl Visit {
+impl Caller {
     fn show(self, page: &impl Page) -> Response {
         #[derive(Serialize)]
         struct Versioned<T> {
@@ -104,9 +112,9 @@ fn fields<T: DeserializeOwned>(encoded: Option<&str>) -> Result<T, Refusal> {
     })
 }
 
-pub(super) fn router(coordinator: Coordinator, gate: Arc<Gate>, listening: Listening) -> Router {
-    let (sessions, standings, glances) = Default::default();
-    let site = Arc::new(Site { coordinator, gate, listening, sessions, standings, glances });
+pub(super) fn router(coordinator: Coordinator, auth: Arc<Authorizer>, listening: Listening) -> Router {
+    let (sessions, standings, statuses) = Default::default();
+    let dashboard = Arc::new(Dashboard { coordinator, auth, listening, sessions, standings, statuses });
     let asset = |kind: &'static str, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
     let both = Router::new()
         .route("/tests", get(pages::tests))
@@ -127,6 +135,6 @@ pub(super) fn router(coordinator: Coordinator, gate: Arc<Gate>, listening: Liste
         .route("/assets/icon.svg", asset("image/svg+xml", flakesift_pages::ICON))
         .fallback(async || Refusal(StatusCode::NOT_FOUND, "there is nothing at this address".into()))
         .layer(DefaultBodyLimit::max(LARGEST_FORM))
-        .layer(from_fn_with_state(site.clone(), access::admit))
-        .with_state(site)
+        .layer(from_fn_with_state(dashboard.clone(), access::admit))
+        .with_state(dashboard)
 }

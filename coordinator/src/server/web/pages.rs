@@ -20,20 +20,19 @@ use flakesift_proto::{
 use serde::Deserialize;
 use tonic::Request;
 
-use super::{Answer, Served, Site, Visit, Visited, fields, memo::Made};
+use super::{Answer, Caller, CallerResult, Dashboard, Served, fields, memo::Cached};
 use crate::{
-    Error,
-    evidence::Glance,
+    error::{Error, invalid},
     history::{provenance_of, standings},
-    invalid,
     service::job_id,
     store::{JobId, Store, StoreError},
+    stored_job::JobStatus,
 };
 
 /// After this, a page shows the answer that it had, and fetches the new one later.
 const PATIENCE: Duration = Duration::from_millis(150);
 /// Looking at a job may take this share of the time that running it does.
-const GLANCE_SHARE: u32 = 10;
+const STATUS_SHARE: u32 = 10;
 const MOST_OTHERS: usize = 20;
 const COMMITS: u32 = 60;
 const JOBS: u32 = 50;
@@ -55,14 +54,14 @@ fn choose(projects: &[v1::Project], asked: &mut String) -> Result<(), Error> {
     is_known.then_some(()).ok_or_else(|| Error::NotFound(format!("the project {asked:.253?} has no history")))
 }
 
-impl Visit {
+impl Caller {
     /// A program would not notice that it got an old answer.
     fn patience(self) -> Duration {
         if self.wants_json { Duration::MAX } else { PATIENCE }
     }
 }
 
-impl Site {
+impl Dashboard {
     async fn read<T: Send + 'static>(
         &self,
         look: impl FnOnce(&Store) -> Result<T, Error> + Send + 'static,
@@ -75,33 +74,33 @@ impl Site {
         choose(&projects, asked).map(|()| projects)
     }
 
-    async fn glance(&self, id: JobId, visit: Visit) -> Result<(v1::Job, Report, Arc<Made<Glance>>), Error> {
+    async fn status(&self, id: JobId, caller: Caller) -> Result<(v1::Job, Report, Arc<Cached<JobStatus>>), Error> {
         let (mut job, coordinator) = (self.coordinator.describe(id).await?, self.coordinator.clone());
         // What was true in another state, or before a resumption, is not worth waiting less for.
         let edition = job.counts.map_or(0, |counts| counts.runs) << 8 | job.state as u64;
         let is_running = job.state() == v1::JobState::Running;
         let is_fresh =
-            |made: &Made<Glance>| made.edition == edition && made.finished.elapsed() < made.cost * GLANCE_SHARE;
-        let patience = if is_running { visit.patience() } else { Duration::MAX };
+            |made: &Cached<JobStatus>| made.edition == edition && made.finished.elapsed() < made.cost * STATUS_SHARE;
+        let patience = if is_running { caller.patience() } else { Duration::MAX };
         let made =
-            self.glances.get(id, edition, patience, is_fresh, async move { coordinator.glance(id).await }).await?;
+            self.statuses.get(id, edition, patience, is_fresh, async move { coordinator.status(id).await }).await?;
         job.progress = job.progress.or(made.value.progress.clone().filter(|_| is_running));
         let summary = made.value.summary.clone().into_report(job.id.clone(), decode_state(job.state).map_err(invalid)?);
         Ok((job, summary.map_err(invalid)?, made))
     }
 
-    pub(super) async fn job_page(&self, id: JobId, visit: Visit) -> Result<JobPage, Error> {
-        let (job, summary, made) = self.glance(id, visit).await?;
+    pub(super) async fn job_page(&self, id: JobId, caller: Caller) -> Result<JobPage, Error> {
+        let (job, summary, made) = self.status(id, caller).await?;
         let project = self.read(move |store| Ok(provenance_of(&store.spec(id)?)?.project)).await?;
         Ok(JobPage { job, project, summary, overview: made.value.overview.clone() })
     }
 
     /// Nothing if the job has been removed, or has no row for the test.
-    async fn row_of(&self, job: Option<JobId>, id: &str, visit: Visit) -> Result<Option<Finding>, Error> {
+    async fn row_of(&self, job: Option<JobId>, id: &str, caller: Caller) -> Result<Option<Finding>, Error> {
         let Some(job) = job else { return Ok(None) };
-        let (_, summary, made) = match self.glance(job, visit).await {
+        let (_, summary, made) = match self.status(job, caller).await {
             Err(Error::Store(StoreError::NoSuchJob(_))) => return Ok(None),
-            glance => glance?,
+            status => status?,
         };
         let row = made.value.overview.rows.iter().find(|row| row.test.id == id);
         Ok(row.map(|row| Finding { job: summary.job, prior: summary.policy.prior, test: row.test.clone() }))
@@ -117,17 +116,19 @@ fn stored_finding(store: &Store, job: u64, position: usize) -> Result<Option<Fin
     Ok(test.map_err(invalid)?.map(|test| Finding { job: job.to_string(), prior, test }))
 }
 
-pub async fn tests(State(site): Served, Extension(visit): Visited, RawQuery(query): RawQuery) -> Answer {
+pub async fn tests(State(dashboard): Served, Extension(caller): CallerResult, RawQuery(query): RawQuery) -> Answer {
     let mut filter: Filter = fields(query.as_deref())?;
-    let projects = site.projects(&mut filter.project).await?.into_iter().map(|project| project.name).collect();
+    let projects = dashboard.projects(&mut filter.project).await?.into_iter().map(|project| project.name).collect();
     let (project, branch) = (filter.project.clone(), filter.branch.clone());
     let scope = v1::Scope { project: project.clone(), branch: branch.clone(), jobs: Vec::new() };
-    let (coordinator, name) = (site.coordinator.clone(), project.clone());
-    let edition = site.read(move |store| Ok(store.edition(&name)?)).await?;
+    let (coordinator, name) = (dashboard.coordinator.clone(), project.clone());
+    let edition = dashboard.read(move |store| Ok(store.edition(&name)?)).await?;
     let make = async move { coordinator.with_history_turn(move |store| standings::of_project(store, &scope)).await };
-    let made =
-        site.standings.get((project, branch), edition, visit.patience(), |made| made.edition >= edition, make).await?;
-    let page = site.coordinator.with_history_turn(move |store| {
+    let made = dashboard
+        .standings
+        .get((project, branch), edition, caller.patience(), |made| made.edition >= edition, make)
+        .await?;
+    let page = dashboard.coordinator.with_history_turn(move |store| {
         let (listed, is_stale) = (&made.value.tests, made.edition < edition);
         let ranking = rank(listed, filter.query());
         let is_search = !filter.q.trim().is_empty() && filter.state.is_none() && ranking.page == ranking.pages;
@@ -139,19 +140,19 @@ pub async fn tests(State(site): Served, Extension(visit): Visited, RawQuery(quer
         let (branches, all_tests) = (made.value.branches.clone(), made.value.all_tests);
         Ok(TestsPage { filter, projects, branches, all_tests, ranking, others, is_stale })
     });
-    Ok(visit.show(&page.await?))
+    Ok(caller.show(&page.await?))
 }
 
-pub async fn test(State(site): Served, Extension(visit): Visited, RawQuery(query): RawQuery) -> Answer {
+pub async fn test(State(dashboard): Served, Extension(caller): CallerResult, RawQuery(query): RawQuery) -> Answer {
     let mut address: TestAddress = fields(query.as_deref())?;
     // A project has no history until its first job has ended.
-    site.projects(&mut address.project).await.or_else(|error| address.job.map(|_| Vec::new()).ok_or(error))?;
-    let asked = site.row_of(address.job.map(JobId), &address.id, visit).await?;
-    let page = site.coordinator.with_history_turn(move |store| {
+    dashboard.projects(&mut address.project).await.or_else(|error| address.job.map(|_| Vec::new()).ok_or(error))?;
+    let asked = dashboard.row_of(address.job.map(JobId), &address.id, caller).await?;
+    let page = dashboard.coordinator.with_history_turn(move |store| {
         let scope = v1::Scope { project: address.project.clone(), branch: address.branch.clone(), jobs: Vec::new() };
-        let dossier = standings::of_test(store, &scope, &address.id, COMMITS)?;
-        let last_job = dossier.as_ref().and_then(|dossier| dossier.last_job);
-        let (standing, history) = dossier.map(|dossier| (dossier.standing, dossier.record)).unzip();
+        let details = standings::of_test(store, &scope, &address.id, COMMITS)?;
+        let last_job = details.as_ref().and_then(|details| details.last_job);
+        let (standing, history) = details.map(|details| (details.standing, details.record)).unzip();
         let finding = match (asked, standing.as_ref().map(|standing| (&standing.id, standing.found_by))) {
             (None, None) => return Err(Error::NotFound(format!("the history has no test {:.200?}", address.id))),
             (None, Some((id, Some((job, position))))) => {
@@ -164,34 +165,36 @@ pub async fn test(State(site): Served, Extension(visit): Visited, RawQuery(query
     let (mut page, last_job) = page.await?;
     if page.finding.is_none() {
         // Provoked failures are not in the history.
-        page.finding = site.row_of(last_job, &page.address.id, visit).await?.filter(|row| row.test.is_only_provoked());
+        page.finding =
+            dashboard.row_of(last_job, &page.address.id, caller).await?.filter(|row| row.test.is_only_provoked());
     }
-    Ok(visit.show(&page))
+    Ok(caller.show(&page))
 }
 
-pub async fn jobs(State(site): Served, Extension(visit): Visited, RawQuery(query): RawQuery) -> Answer {
+pub async fn jobs(State(dashboard): Served, Extension(caller): CallerResult, RawQuery(query): RawQuery) -> Answer {
     let Options { project, before, .. } = fields(query.as_deref())?;
     let request = Request::new(v1::ListJobsRequest { page_size: JOBS, page_token: before });
-    let v1::ListJobsResponse { jobs, next_page_token } = site.coordinator.list_jobs(request).await?.into_inner();
-    Ok(visit.show(&JobsPage { jobs, next: Some(next_page_token).filter(|token| !token.is_empty()), project }))
+    let v1::ListJobsResponse { jobs, next_page_token } = dashboard.coordinator.list_jobs(request).await?.into_inner();
+    Ok(caller.show(&JobsPage { jobs, next: Some(next_page_token).filter(|token| !token.is_empty()), project }))
 }
 
-pub async fn job(State(site): Served, Extension(visit): Visited, Path(job): Path<String>) -> Answer {
-    Ok(visit.show(&site.job_page(job_id(&job)?, visit).await?))
+pub async fn job(State(dashboard): Served, Extension(caller): CallerResult, Path(job): Path<String>) -> Answer {
+    Ok(caller.show(&dashboard.job_page(job_id(&job)?, caller).await?))
 }
 
-pub async fn workers(State(site): Served, Extension(visit): Visited, RawQuery(query): RawQuery) -> Answer {
+pub async fn workers(State(dashboard): Served, Extension(caller): CallerResult, RawQuery(query): RawQuery) -> Answer {
     let Options { project, .. } = fields(query.as_deref())?;
-    let workers = site.coordinator.list_workers(Request::new(v1::ListWorkersRequest {})).await?.into_inner().workers;
-    Ok(visit.show(&WorkersPage { workers, project, is_live: !visit.viewer.is_local }))
+    let workers =
+        dashboard.coordinator.list_workers(Request::new(v1::ListWorkersRequest {})).await?.into_inner().workers;
+    Ok(caller.show(&WorkersPage { workers, project, is_live: !caller.viewer.is_local }))
 }
 
-pub async fn settings(State(site): Served, Extension(visit): Visited, RawQuery(query): RawQuery) -> Answer {
+pub async fn settings(State(dashboard): Served, Extension(caller): CallerResult, RawQuery(query): RawQuery) -> Answer {
     let Options { mut project, saved, .. } = fields(query.as_deref())?;
     // The navigation may come from the job of a project that has no history yet.
-    let projects = site.projects(&mut String::new()).await?;
+    let projects = dashboard.projects(&mut String::new()).await?;
     if choose(&projects, &mut project).is_err() {
         project = projects[0].name.clone();
     }
-    Ok(visit.show(&SettingsPage { projects, project, was_saved: saved }))
+    Ok(caller.show(&SettingsPage { projects, project, was_saved: saved }))
 }

@@ -16,8 +16,8 @@ use flakesift_pages::dashboard::SignIn;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::{Answer, Listening, Served, Site, Visit, Visited, access::SIGN_IN, fields};
-use crate::server::gate::Role;
+use super::{Answer, Caller, CallerResult, Dashboard, Listening, Served, access::SIGN_IN, fields};
+use crate::server::auth::Role;
 
 /// Beyond that, the oldest ends.
 const MOST_SESSIONS: usize = 4096;
@@ -86,41 +86,41 @@ struct Attempt {
 }
 
 impl Attempt {
-    fn answer(self, site: &Site, visit: Visit) -> Answer {
+    fn answer(self, dashboard: &Dashboard, caller: Caller) -> Answer {
         // Anything else could lead to another site.
         let is_own = self.next.starts_with('/') && !self.next.starts_with("//") && !self.next.starts_with(SIGN_IN);
         let is_plain = self.next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
         let next = if is_own && is_plain { self.next } else { "/".into() };
-        let error = match site.gate.role_of(self.token.trim()) {
-            _ if site.gate.is_open() => return Ok(Redirect::to(&next).into_response()),
+        let error = match dashboard.auth.role_of(self.token.trim()) {
+            _ if dashboard.auth.is_open() => return Ok(Redirect::to(&next).into_response()),
             Some(Role::Work) => "that is a worker's token. Give the read token or the submit token",
-            None if visit.viewer.is_local => "that token is not this dashboard's. Each start of it prints a new one",
+            None if caller.viewer.is_local => "that token is not this dashboard's. Each start of it prints a new one",
             None => "the coordinator does not know that token",
             Some(role) => {
-                let cookie = cookie(site.listening, &site.sessions.begin(role), LIFETIME);
+                let cookie = cookie(dashboard.listening, &dashboard.sessions.begin(role), LIFETIME);
                 return Ok(([(header::SET_COOKIE, cookie)], Redirect::to(&next)).into_response());
             }
         };
-        site.gate.count_refusal(SIGN_IN, error);
-        Ok((StatusCode::UNAUTHORIZED, visit.show(&SignIn { next, error: Some(error.into()) })).into_response())
+        dashboard.auth.count_refusal(SIGN_IN, error);
+        Ok((StatusCode::UNAUTHORIZED, caller.show(&SignIn { next, error: Some(error.into()) })).into_response())
     }
 }
 
 /// Only a local dashboard takes its token in the address, as that one lasts no longer than its process.
-pub async fn form(State(site): Served, Extension(visit): Visited, RawQuery(query): RawQuery) -> Answer {
+pub async fn form(State(dashboard): Served, Extension(caller): CallerResult, RawQuery(query): RawQuery) -> Answer {
     let attempt: Attempt = fields(query.as_deref())?;
-    if site.gate.is_open() || (visit.viewer.is_local && !attempt.token.is_empty()) {
-        return attempt.answer(&site, visit);
+    if dashboard.auth.is_open() || (caller.viewer.is_local && !attempt.token.is_empty()) {
+        return attempt.answer(&dashboard, caller);
     }
-    Ok(visit.show(&SignIn { next: attempt.next, error: None }))
+    Ok(caller.show(&SignIn { next: attempt.next, error: None }))
 }
 
-pub async fn sign_in(State(site): Served, Extension(visit): Visited, form: String) -> Answer {
-    fields::<Attempt>(Some(&form))?.answer(&site, visit)
+pub async fn sign_in(State(dashboard): Served, Extension(caller): CallerResult, form: String) -> Answer {
+    fields::<Attempt>(Some(&form))?.answer(&dashboard, caller)
 }
 
-pub async fn sign_out(State(site): Served, headers: HeaderMap) -> Answer {
-    let hash = hash_of_cookie(&headers, site.listening);
-    site.sessions.lock().retain(|session| Some(session.hash) != hash);
-    Ok(([(header::SET_COOKIE, cookie(site.listening, "", Duration::ZERO))], Redirect::to(SIGN_IN)).into_response())
+pub async fn sign_out(State(dashboard): Served, headers: HeaderMap) -> Answer {
+    let hash = hash_of_cookie(&headers, dashboard.listening);
+    dashboard.sessions.lock().retain(|session| Some(session.hash) != hash);
+    Ok(([(header::SET_COOKIE, cookie(dashboard.listening, "", Duration::ZERO))], Redirect::to(SIGN_IN)).into_response())
 }

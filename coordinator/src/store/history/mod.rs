@@ -3,11 +3,11 @@
 //! A project's tests have numbers, and are kept in blocks of [`BLOCK`]. A recording has one value for each block that
 //! it touches, so one test's history is one range of keys, and a pass is one bit.
 
-mod albums;
 mod name_block;
 mod names;
 mod reading;
 mod records;
+mod snapshot_histories;
 mod writing;
 
 use std::ops::RangeInclusive;
@@ -18,13 +18,14 @@ use prost::Message;
 use redb::{ReadableTable, TableDefinition, WriteTransaction};
 
 use self::records::ProjectRecord;
+use crate::store::{ByPart, Fallible, Store, StoreError};
+
 pub(super) use self::writing::record_job;
 pub(crate) use self::{
     names::{Name, Names},
     reading::Reader,
     writing::{Import, ReportKey},
 };
-use super::{ByPart, Fallible, Store, StoreError};
 
 /// By [`key`], with only the project.
 const PROJECTS: ByPart = TableDefinition::new("projects");
@@ -38,14 +39,14 @@ const OUTCOMES: ByPart = TableDefinition::new("outcomes");
 const FAILURES: ByPart = TableDefinition::new("failures");
 /// Where each job and report is recorded, by a hash of what identifies it.
 const SOURCES: ByPart = TableDefinition::new("sources");
-/// A browser test's snapshots, and what they show, by project and test.
-const ALBUMS: ByPart = TableDefinition::new("albums");
+/// A browser test's snapshots, and what they show, by project and test. Released stores fix the table's name.
+const SNAPSHOT_HISTORIES: ByPart = TableDefinition::new("albums");
 const LOCATORS: ByPart = TableDefinition::new("locators");
-/// The pages of those snapshots by their hash, and how many albums have each.
+/// The pages of those snapshots by their hash, and how many snapshot histories have each.
 const PAGES: ByPart = TableDefinition::new("pages");
 pub(super) const PAGE_USES: ByPart = TableDefinition::new("page uses");
 pub(super) const TABLES: [ByPart; 10] =
-    [PROJECTS, NAMES, RECORDINGS, OUTCOMES, FAILURES, SOURCES, ALBUMS, LOCATORS, PAGES, PAGE_USES];
+    [PROJECTS, NAMES, RECORDINGS, OUTCOMES, FAILURES, SOURCES, SNAPSHOT_HISTORIES, LOCATORS, PAGES, PAGE_USES];
 
 const BLOCK: u32 = 256;
 

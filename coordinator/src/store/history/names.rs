@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use flakesift_core::select::matching;
-use flakesift_reports::identity::{Reported, pairs};
+use flakesift_core::{
+    names::{Reported, pairs},
+    select::named,
+};
 use foldhash::HashMap;
 use redb::ReadableTable;
 
@@ -125,13 +127,12 @@ impl Names {
 
     /// The tests that a user's words name, by the first way of reading them that names any.
     pub fn find(&self, pattern: &str) -> Vec<u32> {
-        let ends_with_it = |id: &str| id.strip_suffix(pattern).is_some_and(|start| start.ends_with([':', '.', '#']));
+        let numbers = |found: Vec<usize>| found.into_iter().map(|at| at as u32).collect();
         let reported = || self.all().map(Name::as_reported).collect::<Vec<_>>();
-        let ways: [&dyn Fn() -> Vec<u32>; 5] = [
+        let ways: [&dyn Fn() -> Vec<u32>; 4] = [
             &|| self.exactly(pattern),
-            &|| matching(self.all().map(Name::shown), pattern).into_iter().map(|at| at as u32).collect(),
-            &|| self.numbers_of(|name| ends_with_it(name.shown())),
-            &|| self.numbers_of(|name| name.id.contains(pattern) || name.reported.contains(pattern)),
+            &|| numbers(named(self.all().map(Name::shown), pattern)),
+            &|| numbers(named(self.all().map(|name| name.reported), pattern)),
             // A runner's id, for a test that only reports have named.
             &|| pairs(&[pattern], &reported()).into_iter().map(|(_, at)| at as u32).collect(),
         ];

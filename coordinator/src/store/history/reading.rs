@@ -7,10 +7,10 @@ use std::{
 
 use flakesift_core::{
     history::{
-        Entry, Fault, History, Occasion, Source,
+        Entry, Fault, History, RunInfo, Source,
         recording::Judged,
         stability::Criteria,
-        timeline::{self, Revision, Stamp},
+        timeline::{self, Revision, RevisionTime},
     },
     outcome::{Failure, Mode, Status},
     report::Locators,
@@ -20,10 +20,10 @@ use prost::Message;
 use redb::{ReadOnlyTable, ReadTransaction, ReadableTable};
 
 use super::{
-    BLOCK, FAILURES, LOCATORS, NAMES, Names, OUTCOMES, PROJECTS, RECORDINGS, ReportKey, SOURCES,
-    albums::locators_at,
-    key, keys_of, projects,
+    BLOCK, FAILURES, LOCATORS, NAMES, Names, OUTCOMES, PROJECTS, RECORDINGS, ReportKey, SOURCES, key, keys_of,
+    projects,
     records::{BlockRecord, FailureRecord, FindingRecord, LayerRecord, ProjectRecord, RecordingRecord},
+    snapshot_histories::locators_at,
 };
 use crate::store::{Fallible, Store, StoreError};
 
@@ -33,12 +33,13 @@ pub(crate) struct Recorded {
     pub id: u64,
     pub revision: Rc<Revision>,
     pub job: Option<u64>,
-    pub place: u32,
+    pub rank: u32,
     pub is_partial: bool,
     unix_millis: u64,
     batch: u64,
 }
 
+/// One project's history as it was when the reader was opened. Test numbers go in, and their histories come out.
 pub(crate) struct Reader<'a> {
     /// Nothing if it has no history.
     pub project: Option<ProjectRecord>,
@@ -54,8 +55,8 @@ pub(crate) struct Reader<'a> {
 }
 
 /// One layer of a block.
-struct Sheet {
-    occasion: Rc<Occasion>,
+struct BlockLayer {
+    run_info: Rc<RunInfo>,
     layer: LayerRecord,
 }
 
@@ -67,7 +68,7 @@ impl Store {
     /// It is sure to know only the tests that have `part` in a name, which makes it quicker.
     pub(crate) fn history_around(&self, project: &str, part: &str) -> Result<Reader<'_>, StoreError> {
         let mut reader = self.database.read(|read| Reader::open(self, read, project, part))?;
-        reader.place(&[]);
+        reader.rank(&[]);
         Ok(reader)
     }
 }
@@ -86,7 +87,7 @@ impl<'a> Reader<'a> {
                 id: key.value() as u64,
                 revision,
                 job,
-                place: 0,
+                rank: 0,
                 unix_millis,
                 batch,
                 is_partial,
@@ -109,25 +110,25 @@ impl<'a> Reader<'a> {
     }
 
     /// Ranks the recordings' revisions together with `others`, and gives the places of those.
-    pub fn place(&mut self, others: &[Stamp]) -> Vec<u32> {
-        let own = self.recordings.iter().map(|recorded| Stamp {
+    pub fn rank(&mut self, others: &[RevisionTime]) -> Vec<u32> {
+        let own = self.recordings.iter().map(|recorded| RevisionTime {
             revision: &recorded.revision,
             unix_millis: recorded.unix_millis,
             batch: recorded.batch,
         });
-        let mut places =
-            timeline::places(&own.chain(others.iter().map(|other| Stamp { ..*other })).collect::<Vec<_>>());
-        let of_others = places.split_off(self.recordings.len());
-        self.recordings.iter_mut().zip(places).for_each(|(recorded, place)| recorded.place = place);
+        let mut ranks =
+            timeline::ranks(&own.chain(others.iter().map(|other| RevisionTime { ..*other })).collect::<Vec<_>>());
+        let of_others = ranks.split_off(self.recordings.len());
+        self.recordings.iter_mut().zip(ranks).for_each(|(recorded, rank)| recorded.rank = rank);
         of_others
     }
 
     /// Keeps the recordings of these commits without changes, and gives each its commit's position as its place.
     pub fn along(&mut self, commits: &[String]) {
-        let places: HashMap<&str, u32> = commits.iter().map(String::as_str).zip(0..).collect();
+        let ranks: HashMap<&str, u32> = commits.iter().map(String::as_str).zip(0..).collect();
         self.recordings.retain_mut(|recorded| {
-            let place = places.get(&*recorded.revision.commit).filter(|_| recorded.revision.uncommitted.is_empty());
-            place.inspect(|&&place| recorded.place = place).is_some()
+            let rank = ranks.get(&*recorded.revision.commit).filter(|_| recorded.revision.uncommitted.is_empty());
+            rank.inspect(|&&rank| recorded.rank = rank).is_some()
         });
     }
 
@@ -135,10 +136,10 @@ impl<'a> Reader<'a> {
         self.project.as_ref().map(ProjectRecord::criteria).unwrap_or_default()
     }
 
-    /// The place of the oldest of so many latest commits.
+    /// Gives the rank of the oldest of so many latest commits.
     pub fn start_of_latest(&self, commits: usize) -> u32 {
-        let places: BTreeSet<u32> = self.recordings.iter().map(|recorded| recorded.place).collect();
-        places.into_iter().nth_back(commits.saturating_sub(1)).unwrap_or(0)
+        let ranks: BTreeSet<u32> = self.recordings.iter().map(|recorded| recorded.rank).collect();
+        ranks.into_iter().nth_back(commits.saturating_sub(1)).unwrap_or(0)
     }
 
     /// Where a report is stored, with the batch of that recording.
@@ -180,38 +181,44 @@ impl<'a> Reader<'a> {
         &self,
         tests: &[u32],
         failed_within: Option<u32>,
-        visit: impl FnMut(u32, History) -> Result<(), E>,
+        caller: impl FnMut(u32, History) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.visit(tests, failed_within.map(|runs| move |sheets: &[Sheet], test| has_failed(sheets, test, runs)), visit)
+        self.caller(
+            tests,
+            failed_within.map(|runs| move |block_layers: &[BlockLayer], test| has_failed(block_layers, test, runs)),
+            caller,
+        )
     }
 
     /// Visits the tests that have any failure.
     pub fn each_that_failed<E: From<StoreError>>(
         &self,
-        visit: impl FnMut(u32, History) -> Result<(), E>,
+        caller: impl FnMut(u32, History) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.visit(&self.all_tests(), Some(|_: &[Sheet], _| true), visit)
+        self.caller(&self.all_tests(), Some(|_: &[BlockLayer], _| true), caller)
     }
 
     /// With `of_those_that_failed`, only the tests that have a failure, and that it picks.
-    fn visit<E: From<StoreError>>(
+    fn caller<E: From<StoreError>>(
         &self,
         tests: &[u32],
-        of_those_that_failed: Option<impl Fn(&[Sheet], u32) -> bool>,
-        mut visit: impl FnMut(u32, History) -> Result<(), E>,
+        of_those_that_failed: Option<impl Fn(&[BlockLayer], u32) -> bool>,
+        mut caller: impl FnMut(u32, History) -> Result<(), E>,
     ) -> Result<(), E> {
         let unusable = |error: Box<dyn std::error::Error>| self.store.folder.unusable(&error);
         for tests in tests.chunk_by(|a, b| a / BLOCK == b / BLOCK) {
-            let (sheets, findings) = self.block(tests[0] / BLOCK).map_err(unusable)?;
+            let (block_layers, findings) = self.block(tests[0] / BLOCK).map_err(unusable)?;
             let (mut faults, mut failed) = (HashMap::new(), [false; BLOCK as usize]);
-            for other in sheets.iter().flat_map(|sheet| &sheet.layer.others).filter(|other| !other.failure.is_empty()) {
+            for other in
+                block_layers.iter().flat_map(|layer| &layer.layer.others).filter(|other| !other.failure.is_empty())
+            {
                 failed[(other.test % BLOCK) as usize] = true;
             }
             let is_wanted = |test: u32| {
-                of_those_that_failed.as_ref().is_none_or(|picks| failed[test as usize] && picks(&sheets, test))
+                of_those_that_failed.as_ref().is_none_or(|picks| failed[test as usize] && picks(&block_layers, test))
             };
             for &test in tests.iter().filter(|&test| is_wanted(test % BLOCK)) {
-                let entries = self.entries(&sheets, test % BLOCK, &mut faults).map_err(unusable)?;
+                let entries = self.entries(&block_layers, test % BLOCK, &mut faults).map_err(unusable)?;
                 let findings =
                     findings.iter().filter(|(own, _)| *own == test % BLOCK).map(|(_, found)| found.clone()).collect();
                 let name = self.names.get(test);
@@ -219,7 +226,7 @@ impl<'a> Reader<'a> {
                     name.shown().to_owned(),
                     if name.reported == name.shown() { "" } else { name.reported }.to_owned(),
                 );
-                visit(test, History { id, reported_as, entries, findings })?;
+                caller(test, History { id, reported_as, entries, findings })?;
             }
         }
         Ok(())
@@ -227,19 +234,19 @@ impl<'a> Reader<'a> {
 
     /// Both are in the order of history. A finding comes with its test.
     #[expect(clippy::type_complexity, reason = "it is taken apart at once")]
-    fn block(&self, block: u32) -> Fallible<(Vec<Sheet>, Vec<(u32, (Rc<Occasion>, Judged))>)> {
-        let (mut sheets, mut findings) = (Vec::new(), Vec::new());
+    fn block(&self, block: u32) -> Fallible<(Vec<BlockLayer>, Vec<(u32, (Rc<RunInfo>, Judged))>)> {
+        let (mut block_layers, mut findings) = (Vec::new(), Vec::new());
         let Some((first, last)) = self.recordings.first().zip(self.recordings.last()) else {
-            return Ok((sheets, findings));
+            return Ok((block_layers, findings));
         };
         for entry in self.outcomes.range(key(self.number, block, first.id)..=key(self.number, block, last.id))? {
             let (key, bytes) = entry?;
             let Some(recorded) = self.recorded(key.value() as u64) else { continue };
-            let occasion = |unix_millis, worker, mode, report| {
+            let run_info = |unix_millis, worker, mode, report| {
                 let source = recorded.job.map_or(Source::Import { recording: recorded.id, report }, Source::Job);
-                Rc::new(Occasion {
+                Rc::new(RunInfo {
                     revision: recorded.revision.clone(),
-                    place: recorded.place,
+                    rank: recorded.rank,
                     source,
                     unix_millis,
                     worker,
@@ -248,31 +255,36 @@ impl<'a> Reader<'a> {
             };
             let record = BlockRecord::decode(bytes.value())?;
             for mut layer in record.layers {
-                let occasion = occasion(
+                let run_info = run_info(
                     layer.unix_millis,
                     std::mem::take(&mut layer.worker),
                     decode_mode(layer.mode)?,
                     layer.report,
                 );
                 layer.others.sort_by_key(|other| other.test);
-                sheets.push(Sheet { occasion, layer });
+                block_layers.push(BlockLayer { run_info, layer });
             }
             for found in record.findings {
                 let (verdict, kind) = (decode_verdict(found.verdict)?, decode_kind(found.kind).ok());
                 let FindingRecord { test, is_deterministic, cause, culprit, position, .. } = found;
                 let judged = Judged { verdict, kind, is_deterministic, cause: decode_cause(cause), culprit, position };
-                findings.push((test, (occasion(recorded.unix_millis, String::new(), Mode::Original, 0), judged)));
+                findings.push((test, (run_info(recorded.unix_millis, String::new(), Mode::Original, 0), judged)));
             }
         }
-        sheets.sort_by_key(|sheet| (sheet.occasion.place, sheet.occasion.unix_millis));
-        findings.sort_by_key(|(_, (occasion, _))| (occasion.place, occasion.unix_millis));
-        Ok((sheets, findings))
+        block_layers.sort_by_key(|layer| (layer.run_info.rank, layer.run_info.unix_millis));
+        findings.sort_by_key(|(_, (run_info, _))| (run_info.rank, run_info.unix_millis));
+        Ok((block_layers, findings))
     }
 
-    fn entries(&self, sheets: &[Sheet], test: u32, faults: &mut HashMap<u128, Rc<Fault>>) -> Fallible<Vec<Entry>> {
+    fn entries(
+        &self,
+        block_layers: &[BlockLayer],
+        test: u32,
+        faults: &mut HashMap<u128, Rc<Fault>>,
+    ) -> Fallible<Vec<Entry>> {
         let mut entries = Vec::new();
-        for Sheet { occasion, layer } in sheets {
-            let entry = |status, fault| Entry { occasion: occasion.clone(), status, fault, count: layer.count };
+        for BlockLayer { run_info, layer } in block_layers {
+            let entry = |status, fault| Entry { run_info: run_info.clone(), status, fault, count: layer.count };
             entries.extend(layer.has_passed(test).then(|| entry(Status::Passed, None)));
             for other in layer.others_of(test) {
                 let fault = other.failure[..].try_into().ok().map(|key| self.fault(u128::from_le_bytes(key), faults));
@@ -292,9 +304,9 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn has_failed(sheets: &[Sheet], test: u32, within_runs: u32) -> bool {
-    let ordinary = sheets.iter().rev().filter(|sheet| sheet.occasion.mode == Mode::Original);
-    let is_failure = |Sheet { layer, .. }: &Sheet| match layer.others_of(test).first() {
+fn has_failed(block_layers: &[BlockLayer], test: u32, within_runs: u32) -> bool {
+    let ordinary = block_layers.iter().rev().filter(|layer| layer.run_info.mode == Mode::Original);
+    let is_failure = |BlockLayer { layer, .. }: &BlockLayer| match layer.others_of(test).first() {
         Some(other) => (!other.failure.is_empty()).then_some(true),
         None => layer.has_passed(test).then_some(false),
     };

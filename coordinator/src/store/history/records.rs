@@ -151,7 +151,7 @@ pub(super) struct FindingRecord {
 
 /// A browser test's snapshots.
 #[derive(Message)]
-pub(super) struct AlbumRecord {
+pub(super) struct SnapshotHistoryRecord {
     /// Of its last stable run, and then of its latest failing ones, oldest first.
     #[prost(message, repeated, tag = "1")]
     pub snapshots: Vec<v1::PageSnapshot>,

@@ -13,15 +13,14 @@ use prost::{Message, bytes::Bytes};
 use redb::{ReadableTable, WriteTransaction};
 
 use super::{
-    BLOCK, FAILURES, NAMES, Name, Names, OUTCOMES, RECORDINGS, SOURCES,
-    albums::set_locators,
-    key, keys_of,
+    BLOCK, FAILURES, NAMES, Name, Names, OUTCOMES, RECORDINGS, SOURCES, key, keys_of,
     records::{
         BlockRecord, FailureRecord, FindingRecord, LayerRecord, OtherRecord, RecordingRecord, SourceRecord, hash,
     },
+    snapshot_histories::set_locators,
     update_project,
 };
-use crate::store::{Chronicle, Fallible, JobId, Store, StoreError, now_unix_millis};
+use crate::store::{Fallible, JobId, JobRecording, Store, StoreError, now_unix_millis};
 
 const MOST_TESTS: usize = 2_000_000;
 
@@ -164,7 +163,7 @@ fn blocks(recording: &Recording, numbers: &[u32], failures: &[Bytes]) -> BTreeMa
 pub(in crate::store) fn record_job(
     write: &WriteTransaction,
     job: JobId,
-    Chronicle { provenance, suite, recording }: &Chronicle,
+    JobRecording { provenance, suite, recording }: &JobRecording,
     report: &flakesift_core::report::Report,
 ) -> Fallible<()> {
     let Some(unix_millis) = recording.layers.iter().map(|layer| layer.unix_millis).min() else { return Ok(()) };

@@ -12,9 +12,9 @@ use walkdir::WalkDir;
 
 use super::{Binary, Cargo, arguments::Arguments};
 use crate::runners::{
-    Site,
+    BuildContext,
+    context::Build,
     recorder::{Launcher, Recorder},
-    site::Build,
 };
 
 pub const ANY_RUNNER: &str = r#"target."cfg(all())".runner"#;
@@ -46,17 +46,17 @@ pub fn manifest(path: &Path) -> toml::Table {
     fs::read_to_string(path).ok().and_then(|text| text.trim_start_matches('\u{feff}').parse().ok()).unwrap_or_default()
 }
 
-pub fn build(site: &Site, folder: &Path) -> Result<Cargo> {
-    let cargo = site.tool("cargo", "Rust")?;
-    let versions = site.ask(&cargo, &["--version", "--verbose"])?;
+pub fn build(context: &BuildContext, folder: &Path) -> Result<Cargo> {
+    let cargo = context.tool("cargo", "Rust")?;
+    let versions = context.ask(&cargo, &["--version", "--verbose"])?;
     let field = |name| versions.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
     let (release, host) = (field("release: "), field("host: "));
     let minor = release.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
     ensure!(minor >= Some(OLDEST_MINOR), "flakesift needs Rust 1.{OLDEST_MINOR} or later, and found:\n{versions}");
-    let mut arguments = Arguments::parse(&site.execution.runner_args)?;
-    arguments.cover_workspace(site.project);
+    let mut arguments = Arguments::parse(&context.execution.runner_args)?;
+    arguments.cover_workspace(context.project);
 
-    let recorder = Recorder::create(site.scratch().join("record"), site.scratch().join("records"), "")?;
+    let recorder = Recorder::create(context.scratch().join("record"), context.scratch().join("records"), "")?;
     let script = recorder.script.display().to_string();
     ensure!(
         !script.contains(char::is_whitespace),
@@ -69,7 +69,7 @@ pub fn build(site: &Site, folder: &Path) -> Result<Cargo> {
     // This also builds the examples, which some tests start.
     let (messages, as_json) = (folder.join("messages"), "--message-format=json-render-diagnostics");
     let compile = Build { program: cargo.clone(), arguments: test(&["--no-run", as_json]), ..Build::default() };
-    site.build(Build { output_file: Some(&messages), ..compile })?;
+    context.build(Build { output_file: Some(&messages), ..compile })?;
     let messages = fs::read_to_string(messages)?;
     let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
     let artifacts: HashMap<PathBuf, Artifact> = artifacts
@@ -84,18 +84,18 @@ pub fn build(site: &Site, folder: &Path) -> Result<Cargo> {
     record.extend(arguments.targets.is_empty().then(|| "--tests".into()));
     record.extend(["--".to_owned()].into_iter().chain(arguments.harness.iter().cloned()));
     let variables = vec![(for_host.clone(), script)];
-    site.build(Build { program: cargo, arguments: record, variables, output_file: None })?;
+    context.build(Build { program: cargo, arguments: record, variables, output_file: None })?;
 
     let (mut binaries, mut documented, mut target_folder) =
-        (Vec::<Binary>::new(), Vec::new(), site.project.join("target"));
-    for record in recorder.records(site)? {
+        (Vec::<Binary>::new(), Vec::new(), context.project.join("target"));
+    for record in recorder.records(context)? {
         let Launcher { arguments: words, folder, mut variables, .. } = record.launcher;
         let (program, words) = words.split_first().context("cargo started nothing")?;
         let Some(artifact) = artifacts.get(Path::new(program)) else { continue };
         variables.remove(&for_host);
         let Target { name, kind, src_path, doctest } = &artifact.target;
         let kind = ["bin", "test", "example", "bench"].into_iter().find(|known| kind.iter().any(|kind| kind == known));
-        let mut module = site.relative(src_path);
+        let mut module = context.relative(src_path);
         if binaries.iter().any(|known| known.module == module) {
             module = format!("{module}[{name}]");
         }
@@ -112,8 +112,8 @@ pub fn build(site: &Site, folder: &Path) -> Result<Cargo> {
             launcher: Launcher { program: program.into(), arguments: words.to_vec(), folder, variables },
         });
     }
-    let in_home = || Some(Path::new(&site.variables.get("HOME")?).join(".cargo"));
-    let home = site.variables.get("CARGO_HOME").map(Into::into).or_else(in_home);
+    let in_home = || Some(Path::new(&context.variables.get("HOME")?).join(".cargo"));
+    let home = context.variables.get("CARGO_HOME").map(Into::into).or_else(in_home);
     Ok(Cargo { description: format!("cargo {release}"), arguments, target_folder, home, binaries, documented })
 }
 

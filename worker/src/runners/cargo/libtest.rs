@@ -6,7 +6,7 @@ use flakesift_reports::junit::rust_panic;
 use serde::Deserialize;
 
 use crate::{
-    driver::{Asked, Relay},
+    driver::{Relay, RequestedTest},
     event::{Ending, Reported},
     tail::few_last_lines,
 };
@@ -42,7 +42,7 @@ pub struct Stream<'a> {
 }
 
 impl<'a> Stream<'a> {
-    pub fn new(tests: &[Asked<'a>]) -> Self {
+    pub fn new(tests: &[RequestedTest<'a>]) -> Self {
         Self { positions: tests.iter().map(|test| (test.id, test.position)).collect(), running: None, is_over: false }
     }
 

@@ -1,4 +1,6 @@
 //! Rust's own test harness, on a stable toolchain. Each test binary is a module, named by its source file.
+//!
+//! The binaries are built once. A driver starts them for each run, and turns libtest's output into events.
 
 mod arguments;
 mod build;
@@ -18,28 +20,30 @@ use flakesift_proto::v1::Execution;
 use serde::{Deserialize, Serialize};
 
 use self::{arguments::Arguments, libtest::Stream};
-use super::{Habits, Kind, Runner, Sign, Site, recorder::Launcher, shell_line};
 use crate::{
-    conditions::{Levers, Preloading},
-    driver::{self, Asked, Assignment, Framework, Lister, Profile, Relay, Workbench, by_module},
+    conditions::{ConditionSupport, Preloading},
+    driver::{self, Assignment, DriverFiles, Framework, Lister, Profile, Relay, RequestedTest, by_module},
     event::{Ending, Reported},
-    sandbox::Exit,
+    exit::Exit,
+    runner::Runner,
+    runners::{BuildContext, Indicator, RunnerKind, recorder::Launcher, shell_line},
+    toolchain::ToolchainInfo,
 };
 
-pub const KIND: Kind =
-    Kind { name: "cargo", recognises, open, drive: Some(driver::drive::<Cargo>), naming: naming::NAMING };
+pub const KIND: RunnerKind =
+    RunnerKind { name: "cargo", recognises, open, drive: Some(driver::drive::<Cargo>), naming: naming::NAMING };
 
 /// Any value unlocks the harness's flags. Tests inherit it, and with this one a `cargo` that they start stays stable.
 const UNLOCK: (&str, &str) = ("RUSTC_BOOTSTRAP", "libtest");
 const UNSTABLE: &str = "-Zunstable-options";
 const AS_JSON: &str = "--format=json";
 
-fn recognises(project: &Path, _: &Execution) -> Option<Sign> {
-    Sign::first_file(project, &["Cargo.toml"])
+fn recognises(project: &Path, _: &Execution) -> Option<Indicator> {
+    Indicator::first_file(project, &["Cargo.toml"])
 }
 
-fn open(site: &Site) -> Result<Box<dyn Runner>> {
-    driver::runner(site.build_once(KIND.name, |folder| build::build(site, folder))?)
+fn open(context: &BuildContext) -> Result<Box<dyn Runner>> {
+    driver::runner(context.build_once(KIND.name, |folder| build::build(context, folder))?)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,17 +74,17 @@ impl Framework for Cargo {
             runner: KIND.name,
             description: self.description.clone(),
             abilities: Abilities { reordering: Reordering::BySeed, hosting: Hosting::Apart, ..Abilities::default() },
-            habits: Habits {
+            toolchain: ToolchainInfo {
                 toolchain: vec![self.target_folder.clone()],
                 inputs: self.binaries.iter().map(|binary| binary.launcher.program.clone()).collect(),
-                ..Habits::default()
+                ..ToolchainInfo::default()
             },
-            levers: Levers { preloading: Preloading::SeesTests, ..Levers::default() },
+            condition_support: ConditionSupport { preloading: Preloading::SeesTests, ..ConditionSupport::default() },
             ..Profile::default()
         }
     }
 
-    fn list(&self, workbench: &Workbench, lister: &mut Lister) -> Result<()> {
+    fn list(&self, driver_files: &DriverFiles, lister: &mut Lister) -> Result<()> {
         let mut sizes = BTreeMap::new();
         for binary in &self.binaries {
             if !binary.has_harness {
@@ -90,7 +94,7 @@ impl Framework for Cargo {
             let (mut command, mut names) = (binary.launcher.program(), Vec::new());
             command.args(["--list", "--format=terse"]).args(self.arguments.filter()).args(self.arguments.ignored());
             lister.loading(0);
-            let ended = workbench.watch(command, |line| {
+            let ended = driver_files.watch(command, |line| {
                 names.extend(line.strip_suffix(": test").or(line.strip_suffix(": benchmark")).map(str::to_owned));
             })?;
             if ended.succeeded() {
@@ -110,7 +114,7 @@ impl Framework for Cargo {
         Ok(())
     }
 
-    fn run(&self, assignment: &Assignment, workbench: &Workbench, relay: &mut Relay) -> Result<()> {
+    fn run(&self, assignment: &Assignment, driver_files: &DriverFiles, relay: &mut Relay) -> Result<()> {
         let sizes: BTreeMap<String, usize> = serde_json::from_str(&assignment.hints).unwrap_or_default();
         let binaries: BTreeMap<&str, &Binary> = self.binaries.iter().map(|binary| (&*binary.module, binary)).collect();
         let module_of = |id| Some(*binaries.get_key_value(str::split(id, "::").next()?)?.0);
@@ -119,7 +123,7 @@ impl Framework for Cargo {
             let binary = binaries[module];
             tests.iter_mut().for_each(|test| test.id = test.id.get(module.len() + 2..).unwrap_or_default());
             let seed =
-                shuffle::seed_for(&tests, assignment.is_drawn, |flags| binary.dry_run(&tests, flags, workbench))?;
+                shuffle::seed_for(&tests, assignment.is_drawn, |flags| binary.dry_run(&tests, flags, driver_files))?;
             // The names of a large binary would not fit on a command line.
             let is_whole = sizes.get(module) == Some(&tests.len()) && !assignment.is_plain;
             let mut flags = vec!["--test-threads=1".to_owned()];
@@ -143,7 +147,7 @@ impl Framework for Cargo {
             if binary.has_harness {
                 command.args(seed.is_none().then_some(UNSTABLE)).arg(AS_JSON);
             }
-            if !binary.run(command, &tests, workbench, relay)? {
+            if !binary.run(command, &tests, driver_files, relay)? {
                 break;
             }
         }
@@ -171,15 +175,21 @@ impl Cargo {
 
 impl Binary {
     /// Says whether the run goes on.
-    fn run(&self, command: Command, tests: &[Asked], workbench: &Workbench, relay: &mut Relay) -> Result<bool> {
+    fn run(
+        &self,
+        command: Command,
+        tests: &[RequestedTest],
+        driver_files: &DriverFiles,
+        relay: &mut Relay,
+    ) -> Result<bool> {
         relay.loading(0);
         if self.has_harness {
             let mut stream = Stream::new(tests);
-            let ended = workbench.watch(command, |line| stream.read(line, relay))?;
+            let ended = driver_files.watch(command, |line| stream.read(line, relay))?;
             return Ok(relay.process_ended(&self.module, tests, ended, stream.is_over));
         }
         tests.iter().for_each(|test| relay.start(test.position));
-        let ended = workbench.watch(command, |_| {})?;
+        let ended = driver_files.watch(command, |_| {})?;
         let is_orderly = matches!(ended.exit, Exit::Code(_));
         if is_orderly {
             let status = if ended.succeeded() { Reported::Passed } else { Reported::Failed };
@@ -189,14 +199,14 @@ impl Binary {
     }
 
     /// The order that `flags` give. Asked for benchmarks, the harness reports each test as ignored.
-    fn dry_run(&self, tests: &[Asked], flags: &[String], workbench: &Workbench) -> Result<Vec<String>> {
+    fn dry_run(&self, tests: &[RequestedTest], flags: &[String], driver_files: &DriverFiles) -> Result<Vec<String>> {
         let (mut command, mut order) = (self.launcher.program(), Vec::new());
         command.env(UNLOCK.0, UNLOCK.1).args(["--bench", "--test-threads=1", AS_JSON]).args(flags).args(exactly(tests));
-        workbench.watch(command, |line| order.extend(libtest::started(line)))?;
+        driver_files.watch(command, |line| order.extend(libtest::started(line)))?;
         Ok(order)
     }
 }
 
-fn exactly(tests: &[Asked]) -> Vec<String> {
+fn exactly(tests: &[RequestedTest]) -> Vec<String> {
     ["--exact"].into_iter().chain(tests.iter().map(|test| test.id)).map(str::to_owned).collect()
 }

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use anyhow::Result;
 
 use super::UNSTABLE;
-use crate::driver::Asked;
+use crate::driver::RequestedTest;
 
 /// Any order of this many tests takes under a millisecond to find.
 const ALWAYS_EXACT: usize = 6;
@@ -22,7 +22,7 @@ pub fn flags(seed: u64) -> [String; 2] {
 ///
 /// The last test stays last, unless the order `is_drawn`. `dry_run` gives the order that some flags really lead to.
 pub fn seed_for(
-    tests: &[Asked],
+    tests: &[RequestedTest],
     is_drawn: bool,
     dry_run: impl Fn(&[String]) -> Result<Vec<String>>,
 ) -> Result<Option<u64>> {
@@ -106,8 +106,8 @@ mod tests {
     use super::*;
     use crate::runners::cargo::{AS_JSON, UNLOCK, libtest::started};
 
-    fn asked<'a>(names: &[&'a str]) -> Vec<Asked<'a>> {
-        names.iter().enumerate().map(|(position, id)| Asked { position, id }).collect()
+    fn asked<'a>(names: &[&'a str]) -> Vec<RequestedTest<'a>> {
+        names.iter().enumerate().map(|(position, id)| RequestedTest { position, id }).collect()
     }
 
     #[test]

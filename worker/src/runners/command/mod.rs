@@ -1,4 +1,6 @@
 //! Any framework, through the user's own commands.
+//!
+//! A driver runs those commands, and turns their reports or exit statuses into events.
 
 mod report;
 
@@ -16,21 +18,22 @@ use flakesift_reports::Case;
 use serde::{Deserialize, Serialize};
 
 use self::report::{Report, ending, one_line};
-use super::{
-    Kind, Runner, Sign, Site,
-    naming::{Naming, Skip, file_of, is_in_changed_file},
-    shell_line,
-};
 use crate::{
-    conditions::{ASCII, Levers},
-    driver::{self, Assignment, Framework, Lister, Profile, Relay, Workbench},
+    conditions::{ASCII, ConditionSupport},
+    driver::{self, Assignment, DriverFiles, Framework, Lister, Profile, Relay},
     event::{Ending, Reported},
-    sandbox::Exit,
+    exit::Exit,
+    runner::Runner,
+    runners::{
+        BuildContext, Indicator, RunnerKind,
+        naming::{Naming, Skip, file_of, is_in_changed_file},
+        shell_line,
+    },
     tail::few_last_lines,
 };
 
-pub const KIND: Kind =
-    Kind { name: "command", recognises, open, drive: Some(driver::drive::<Commands>), naming: NAMING };
+pub const KIND: RunnerKind =
+    RunnerKind { name: "command", recognises, open, drive: Some(driver::drive::<Commands>), naming: NAMING };
 
 /// The command is the user's own, so it gets the ids as they are.
 const NAMING: Naming = Naming {
@@ -47,15 +50,15 @@ const LONGEST_SUITE_SECONDS: u64 = 6 * 3600;
 /// Pairs of tests that are tried for a report, as some may crash.
 const TRIED_PAIRS: usize = 3;
 
-fn recognises(_: &Path, execution: &Execution) -> Option<Sign> {
+fn recognises(_: &Path, execution: &Execution) -> Option<Indicator> {
     ["test-command", "list-command"]
         .iter()
         .any(|name| execution.runner_options.contains_key(*name))
-        .then_some(Sign::Asked)
+        .then_some(Indicator::RequestedTest)
 }
 
-fn open(site: &Site) -> Result<Box<dyn Runner>> {
-    let Execution { runner_options, runner_args, .. } = site.execution;
+fn open(context: &BuildContext) -> Result<Box<dyn Runner>> {
+    let Execution { runner_options, runner_args, .. } = context.execution;
     let given = |name| runner_options.get(name).filter(|command: &&String| !command.trim().is_empty()).cloned();
     let words = shell_line(runner_args)?;
     let test = [given("test-command").unwrap_or_default(), words].join(" ").trim().to_owned();
@@ -100,21 +103,21 @@ fn numbered(cases: &[Case]) -> Vec<String> {
 }
 
 impl Commands {
-    fn execute(&self, tests: &[&str], workbench: &Workbench) -> Result<Report> {
+    fn execute(&self, tests: &[&str], driver_files: &DriverFiles) -> Result<Report> {
         let mut command = shell(&self.test);
         match self.list {
-            Some(_) => command.env("FLAKESIFT_TESTS", workbench.file("tests", tests.iter().copied())?),
+            Some(_) => command.env("FLAKESIFT_TESTS", driver_files.file("tests", tests.iter().copied())?),
             None => command.env_remove("FLAKESIFT_TESTS"),
         };
-        Report::of(command, workbench)
+        Report::of(command, driver_files)
     }
 
     /// Gives the seconds that a run of the command took.
-    fn list_by_command(&self, list: &str, workbench: &Workbench, lister: &mut Lister) -> Result<f64> {
-        let path = workbench.path("listed")?;
+    fn list_by_command(&self, list: &str, driver_files: &DriverFiles, lister: &mut Lister) -> Result<f64> {
+        let path = driver_files.path("listed")?;
         let status = shell(list).stdin(Stdio::null()).stdout(std::fs::File::create(&path)?).status()?;
         ensure!(status.success(), "the --list-command failed, with {status}");
-        let text = report::read_text(&path)?;
+        let text = report::read_names(&path).context("cannot read what the --list-command printed")?;
         let ids: Vec<&str> = text.lines().map(str::trim).filter(|id| !id.is_empty()).collect();
         for id in &ids {
             lister.test(id.split_once("::").map_or(ONLY_MODULE, |(module, _)| module), (*id).to_owned());
@@ -124,7 +127,7 @@ impl Commands {
         for pair in ids.chunks(2).take(TRIED_PAIRS) {
             let (asked, began) = (pair.iter().rev().copied().collect::<Vec<_>>(), Instant::now());
             lister.loading(0);
-            let report = self.execute(&asked, workbench)?;
+            let report = self.execute(&asked, driver_files)?;
             if report.problem.is_some() {
                 problem = report.problem;
                 continue;
@@ -154,10 +157,10 @@ impl Commands {
         }
     }
 
-    fn list_by_running(&self, workbench: &Workbench, lister: &mut Lister) -> Result<f64> {
+    fn list_by_running(&self, driver_files: &DriverFiles, lister: &mut Lister) -> Result<f64> {
         lister.loading(LONGEST_SUITE_SECONDS);
         let began = Instant::now();
-        let report = self.execute(&[], workbench)?;
+        let report = self.execute(&[], driver_files)?;
         // The shell's statuses for a program that it cannot find or start.
         ensure!(
             !matches!(report.ended.exit, Exit::Code(126 | 127)),
@@ -199,9 +202,9 @@ impl Commands {
         placed
     }
 
-    fn run_as_one_test(&self, workbench: &Workbench, relay: &mut Relay) -> Result<()> {
+    fn run_as_one_test(&self, driver_files: &DriverFiles, relay: &mut Relay) -> Result<()> {
         relay.start(0);
-        let ended = self.execute(&[], workbench)?.ended;
+        let ended = self.execute(&[], driver_files)?.ended;
         match ended.exit {
             Exit::Code(0) => relay.end(Reported::Passed.into()),
             Exit::Code(code) => {
@@ -230,22 +233,22 @@ impl Framework for Commands {
                 replay_only: has_orders,
                 ..Abilities::default()
             },
-            levers: Levers { own: &[ASCII], ..Levers::default() },
+            condition_support: ConditionSupport { own: &[ASCII], ..ConditionSupport::default() },
             reports_late: has_orders,
             ..Profile::default()
         }
     }
 
-    fn list(&self, workbench: &Workbench, lister: &mut Lister) -> Result<()> {
+    fn list(&self, driver_files: &DriverFiles, lister: &mut Lister) -> Result<()> {
         let seconds = match &self.list {
-            Some(list) => self.list_by_command(list, workbench, lister)?,
-            None => self.list_by_running(workbench, lister)?,
+            Some(list) => self.list_by_command(list, driver_files, lister)?,
+            None => self.list_by_running(driver_files, lister)?,
         };
         lister.hints(((seconds * 3.0) as u64).to_string());
         Ok(())
     }
 
-    fn run(&self, assignment: &Assignment, workbench: &Workbench, relay: &mut Relay) -> Result<()> {
+    fn run(&self, assignment: &Assignment, driver_files: &DriverFiles, relay: &mut Relay) -> Result<()> {
         let ids: Vec<&str> = assignment.tests().iter().map(|test| test.id).collect();
         if assignment.is_plain {
             let report = if self.test.contains("FLAKESIFT_REPORT") {
@@ -256,10 +259,10 @@ impl Framework for Commands {
             relay.command(format!("{report}{}", self.test));
         }
         if self.list.is_none() && ids == [WHOLE_SUITE] {
-            return self.run_as_one_test(workbench, relay);
+            return self.run_as_one_test(driver_files, relay);
         }
         relay.loading(assignment.hints.parse().unwrap_or(0));
-        let report = self.execute(&ids, workbench)?;
+        let report = self.execute(&ids, driver_files)?;
         for (position, case) in self.placed(assignment, &report.cases) {
             match position {
                 Some(position) => {

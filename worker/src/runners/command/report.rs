@@ -4,11 +4,11 @@ use std::{fs::File, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use flakesift_core::suite::MAX_TESTS;
-use flakesift_reports::{Case, Outcome, junit, tap::Tap, text};
+use flakesift_reports::{Case, Outcome, junit, tap::Tap, text::Text};
 use walkdir::WalkDir;
 
 use crate::{
-    driver::{Ended, Workbench},
+    driver::{DriverFiles, Ended},
     event::{Ending, Reported},
 };
 
@@ -26,10 +26,10 @@ pub struct Report {
 
 impl Report {
     /// The command may write a file, or a folder of files. If it does neither, what it prints is taken for TAP.
-    pub fn of(mut command: Command, workbench: &Workbench) -> Result<Self> {
-        let (path, mut printed) = (workbench.path("report.xml")?, Tap::default());
+    pub fn of(mut command: Command, driver_files: &DriverFiles) -> Result<Self> {
+        let (path, mut printed) = (driver_files.path("report.xml")?, Tap::default());
         command.env("FLAKESIFT_REPORT", &path);
-        let ended = workbench.watch(command, |line| {
+        let ended = driver_files.watch(command, |line| {
             if printed.cases().len() <= MAX_TESTS {
                 printed.read_line(line);
             }
@@ -49,15 +49,16 @@ impl Report {
 }
 
 fn take_file(path: &Path, cases: &mut Vec<Case>, outside_tests: &mut Vec<String>) -> Result<()> {
-    let text = read_text(path)?;
-    if text.trim_start().starts_with('<') {
-        let (own, problems) = junit::parse(&text).context("its XML cannot be read")?;
+    let mut text = Text::new(File::open(path)?);
+    if text.is_xml()? {
+        let (own, problems) = junit::parse(text).context("its XML cannot be read")?;
         cases.extend(own);
         outside_tests.extend(problems);
         return Ok(());
     }
     let mut tap = Tap::default();
-    text.lines().for_each(|line| tap.read_line(line));
+    text.whole(MOST_BYTES)?.lines().for_each(|line| tap.read_line(line));
+    tap.cases().iter().try_for_each(|case| text.check_name(&case.name))?;
     take_tap(&tap, cases)
 }
 
@@ -67,8 +68,8 @@ fn take_tap(tap: &Tap, cases: &mut Vec<Case>) -> Result<()> {
     Ok(())
 }
 
-pub fn read_text(path: &Path) -> Result<String> {
-    Ok(text::read_whole(File::open(path)?, MOST_BYTES)?)
+pub fn read_names(path: &Path) -> Result<String> {
+    Ok(Text::new(File::open(path)?).whole_and_exact(MOST_BYTES)?)
 }
 
 pub fn one_line(text: &str) -> String {

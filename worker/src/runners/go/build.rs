@@ -7,9 +7,9 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::{Go, ROOT};
 use crate::runners::{
-    Site,
+    BuildContext,
+    context::Build,
     recorder::{Launcher, Recorder},
-    site::Build,
 };
 
 pub const INJECTED_NAME: &str = "zz_flakesift_test.go";
@@ -58,17 +58,17 @@ impl Arguments {
     }
 }
 
-pub fn build(site: &Site, folder: &Path) -> Result<Go> {
-    let go = site.tool("go", "Go")?;
-    let version = site.ask(&go, &["env", "GOVERSION"])?;
+pub fn build(context: &BuildContext, folder: &Path) -> Result<Go> {
+    let go = context.tool("go", "Go")?;
+    let version = context.ask(&go, &["env", "GOVERSION"])?;
     let minor =
         version.split_once("go1.").and_then(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
     ensure!(minor >= Some(OLDEST_MINOR), "flakesift needs Go 1.{OLDEST_MINOR} or later, and found {version:?}");
-    let Arguments { mut packages, selection, flags } = Arguments::parse(&site.execution.runner_args);
+    let Arguments { mut packages, selection, flags } = Arguments::parse(&context.execution.runner_args);
     if packages.is_empty() {
         // A workspace's own folder need not be in any module.
-        let modules = site.ask(&go, &["list", "-m", "-f", "{{.Dir}}"])?;
-        let inside = modules.lines().map(Path::new).filter(|module| module.starts_with(site.project));
+        let modules = context.ask(&go, &["list", "-m", "-f", "{{.Dir}}"])?;
+        let inside = modules.lines().map(Path::new).filter(|module| module.starts_with(context.project));
         packages = inside.map(|module| format!("{}/...", module.display())).collect();
     }
     if packages.is_empty() {
@@ -76,22 +76,22 @@ pub fn build(site: &Site, folder: &Path) -> Result<Go> {
     }
 
     // `go test` removes each binary once it has run.
-    let recorder = Recorder::create(site.scratch().join("record"), folder.join("packages"), r#"cp "$1" "$files/""#)?;
-    let overlay = format!("-overlay={}", write_overlay(site, &site.scratch().join("overlay"))?);
+    let recorder = Recorder::create(context.scratch().join("record"), folder.join("packages"), r#"cp "$1" "$files/""#)?;
+    let overlay = format!("-overlay={}", write_overlay(context, &context.scratch().join("overlay"))?);
     let exec = format!("-exec='{}'", recorder.script.display());
     let ours = ["test", &overlay, &exec, "-vet=off", "-count=1", "-shuffle=off", "-failfast=false", "-timeout=0"];
     let arguments = [&ours.map(String::from)[..], &packages, &selection, &flags].concat();
-    site.build(Build { program: go, arguments, ..Build::default() })?;
+    context.build(Build { program: go, arguments, ..Build::default() })?;
 
     let mut packages = Vec::new();
-    for record in recorder.records(site)? {
+    for record in recorder.records(context)? {
         let Launcher { arguments, folder, variables, .. } = record.launcher;
         let Some((built, arguments)) = arguments.split_first() else { continue };
         let is_kept = |argument: &&String| {
             let name = argument.strip_prefix("-test.").and_then(|rest| rest.split('=').next()).unwrap_or_default();
             !["v", "cpu", "gocoverdir", "coverprofile", "testlogfile"].contains(&name)
         };
-        let name = Some(site.relative(&folder)).filter(|name| !name.is_empty()).unwrap_or(ROOT.into());
+        let name = Some(context.relative(&folder)).filter(|name| !name.is_empty()).unwrap_or(ROOT.into());
         let program = record.files.join(Path::new(built).file_name().unwrap_or_default());
         let arguments = arguments.iter().filter(is_kept).cloned().collect();
         packages.push((name, Launcher { program, arguments, folder, variables }));
@@ -101,7 +101,7 @@ pub fn build(site: &Site, folder: &Path) -> Result<Go> {
 }
 
 /// Adds the injected file to the external test package of every folder that has tests.
-fn write_overlay(site: &Site, folder: &Path) -> Result<String> {
+fn write_overlay(context: &BuildContext, folder: &Path) -> Result<String> {
     let is_seen_by_go = |entry: &DirEntry| {
         let name = entry.file_name().to_string_lossy();
         entry.depth() == 0
@@ -109,7 +109,7 @@ fn write_overlay(site: &Site, folder: &Path) -> Result<String> {
     };
     fs::create_dir_all(folder)?;
     let mut replaced = BTreeMap::new();
-    for file in WalkDir::new(site.project).sort_by_file_name().into_iter().filter_entry(is_seen_by_go).flatten() {
+    for file in WalkDir::new(context.project).sort_by_file_name().into_iter().filter_entry(is_seen_by_go).flatten() {
         let added = file.path().with_file_name(INJECTED_NAME);
         if file.file_name().to_string_lossy().ends_with("_test.go")
             && !replaced.contains_key(&added)

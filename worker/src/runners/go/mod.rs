@@ -1,4 +1,7 @@
 //! Go's `testing`. Each package is a module, and a test is named by its file.
+//!
+//! Each package's test binary is built once, with a file of ours that orders its tests. A driver starts the binaries,
+//! and turns their output into events. The project's files are not changed.
 
 mod build;
 pub(crate) mod stream;
@@ -15,18 +18,20 @@ use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 use self::stream::Stream;
-use super::{
-    Kind, Runner, Sign, Site,
-    naming::{Naming, Skip, is_in_changed_file},
-    recorder::Launcher,
-    shell_line,
-};
 use crate::{
-    conditions::{Levers, Preloading},
-    driver::{self, Asked, Assignment, Framework, Lister, Profile, Relay, Workbench, by_module},
+    conditions::{ConditionSupport, Preloading},
+    driver::{self, Assignment, DriverFiles, Framework, Lister, Profile, Relay, RequestedTest, by_module},
+    runner::Runner,
+    runners::{
+        BuildContext, Indicator, RunnerKind,
+        naming::{Naming, Skip, is_in_changed_file},
+        recorder::Launcher,
+        shell_line,
+    },
 };
 
-pub const KIND: Kind = Kind { name: "go", recognises, open, drive: Some(driver::drive::<Go>), naming: NAMING };
+pub const KIND: RunnerKind =
+    RunnerKind { name: "go", recognises, open, drive: Some(driver::drive::<Go>), naming: NAMING };
 
 const NAMING: Naming = Naming {
     is_changed: is_in_changed_file,
@@ -36,7 +41,7 @@ const NAMING: Naming = Naming {
     also_skips: |skipped, other| name(skipped) == name(other),
 };
 
-const LEVERS: Levers = Levers {
+const CONDITION_SUPPORT: ConditionSupport = ConditionSupport {
     own: &[
         (Provocation::Switching, &[("GOMAXPROCS", "32")]),
         (Provocation::RandomSeed, &[]),
@@ -50,12 +55,12 @@ const LEVERS: Levers = Levers {
 const SAID: &str = "\u{16}flakesift ";
 const ROOT: &str = ".";
 
-fn recognises(project: &Path, _: &Execution) -> Option<Sign> {
-    Sign::first_file(project, &["go.mod", "go.work"])
+fn recognises(project: &Path, _: &Execution) -> Option<Indicator> {
+    Indicator::first_file(project, &["go.mod", "go.work"])
 }
 
-fn open(site: &Site) -> Result<Box<dyn Runner>> {
-    driver::runner(site.build_once(KIND.name, |folder| build::build(site, folder))?)
+fn open(context: &BuildContext) -> Result<Box<dyn Runner>> {
+    driver::runner(context.build_once(KIND.name, |folder| build::build(context, folder))?)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,18 +91,18 @@ impl Framework for Go {
                 hosting: Hosting::Apart,
                 ..Abilities::default()
             },
-            levers: LEVERS,
+            condition_support: CONDITION_SUPPORT,
             stack_signal: Some(Signal::SIGQUIT),
             ..Profile::default()
         }
     }
 
-    fn list(&self, workbench: &Workbench, lister: &mut Lister) -> Result<()> {
+    fn list(&self, driver_files: &DriverFiles, lister: &mut Lister) -> Result<()> {
         for (package, launcher) in &self.packages {
             let (mut command, mut ids) = (launcher.program(), Vec::new());
             command.args(&launcher.arguments).env("FLAKESIFT_GO", "list");
             lister.loading(0);
-            let ended = workbench.watch(command, |line| ids.extend(said(line, "test ").map(str::to_owned)))?;
+            let ended = driver_files.watch(command, |line| ids.extend(said(line, "test ").map(str::to_owned)))?;
             // Its examples print nothing when they are listed, so it may well fail.
             if ids.is_empty() && !ended.succeeded() {
                 lister.uncollected(package, ended.explanation());
@@ -109,15 +114,15 @@ impl Framework for Go {
         Ok(())
     }
 
-    fn run(&self, assignment: &Assignment, workbench: &Workbench, relay: &mut Relay) -> Result<()> {
+    fn run(&self, assignment: &Assignment, driver_files: &DriverFiles, relay: &mut Relay) -> Result<()> {
         let launchers: BTreeMap<&str, &Launcher> =
             self.packages.iter().map(|(name, launcher)| (&**name, launcher)).collect();
         let mut typed = Vec::new();
         for (package, tests) in by_module(&assignment.tests(), |id| Some(*launchers.get_key_value(split(id).0)?.0)) {
             let mut command = launchers[package].program();
-            command.env("FLAKESIFT_TESTS", workbench.file("tests", tests.iter().map(|test| split(test.id).1))?);
+            command.env("FLAKESIFT_TESTS", driver_files.file("tests", tests.iter().map(|test| split(test.id).1))?);
             if assignment.is_plain {
-                let Some(words) = self.plain_words(package, &tests, command, workbench)? else { break };
+                let Some(words) = self.plain_words(package, &tests, command, driver_files)? else { break };
                 typed.push(shell_line(&words)?);
                 relay.command(typed.join("; "));
                 command = Command::new("go");
@@ -127,7 +132,7 @@ impl Framework for Go {
             }
             relay.loading(0);
             let mut stream = Stream::new(&tests, assignment.is_plain);
-            let ended = workbench.watch(command, |line| stream.read(line, relay))?;
+            let ended = driver_files.watch(command, |line| stream.read(line, relay))?;
             if !stream.finish(package, ended, relay) {
                 break;
             }
@@ -149,13 +154,13 @@ impl Go {
     fn plain_words(
         &self,
         package: &str,
-        tests: &[Asked],
+        tests: &[RequestedTest],
         mut binary: Command,
-        workbench: &Workbench,
+        driver_files: &DriverFiles,
     ) -> Result<Option<Vec<String>>> {
         let mut seed = None;
         binary.env("FLAKESIFT_GO", "seed");
-        workbench.watch(binary, |line| seed = said(line, "seed ").map(str::to_owned).or(seed.take()))?;
+        driver_files.watch(binary, |line| seed = said(line, "seed ").map(str::to_owned).or(seed.take()))?;
         let Some(seed) = seed else { return Ok(None) };
         let names = tests.iter().map(|test| name(test.id)).collect::<Vec<_>>().join("|");
         let folder = if package.starts_with('.') { package.to_owned() } else { format!("./{package}") };

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::{build::INJECTED_NAME, name, said};
 use crate::{
-    driver::{Asked, Ended, Relay},
+    driver::{Ended, Relay, RequestedTest},
     event::{Ending, Reported},
 };
 
@@ -17,7 +17,7 @@ const MOST_LINE_BYTES: usize = 1000;
 const MOST_FRAMES: usize = 4;
 
 pub struct Stream<'a> {
-    tests: &'a [Asked<'a>],
+    tests: &'a [RequestedTest<'a>],
     /// `go test -v` has no markers.
     is_plain: bool,
     /// A package and its external tests may both have a name.
@@ -54,7 +54,7 @@ impl Running<'_> {
 }
 
 impl<'a> Stream<'a> {
-    pub fn new(tests: &'a [Asked<'a>], is_plain: bool) -> Self {
+    pub fn new(tests: &'a [RequestedTest<'a>], is_plain: bool) -> Self {
         let mut unstarted: HashMap<_, VecDeque<_>> = HashMap::new();
         tests.iter().for_each(|test| unstarted.entry(name(test.id)).or_default().push_back(test.position));
         Self {

@@ -1,4 +1,7 @@
 //! Jest and Vitest. One process runs the files in turn, and each file is a module.
+//!
+//! The scripts in `js/` order the tests and report them, and a driver relays that as events. They are injected from
+//! outside the project.
 
 mod naming;
 
@@ -16,28 +19,32 @@ use flakesift_core::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{
-    Habits, Kind, Runner, Sign, Site,
-    naming::file_of,
-    node::{Installed, config_option, package_json, scripted, sign, title_pattern},
-    shell_line,
-};
 use crate::{
-    conditions::{Levers, Settings},
-    driver::{self, Asked, Assignment, Framework, Lister, Profile, Relay, Workbench, list_injected, run_injected},
+    conditions::{ConditionSupport, Settings},
+    driver::{
+        self, Assignment, DriverFiles, Framework, Lister, Profile, Relay, RequestedTest, list_injected, run_injected,
+    },
+    runner::Runner,
+    runners::{
+        BuildContext, Indicator, RunnerKind,
+        naming::file_of,
+        node::{Installed, config_option, package_json, scripted, sign, title_pattern},
+        shell_line,
+    },
+    toolchain::ToolchainInfo,
 };
 
-pub const JEST: Kind = Kind {
+pub const JEST: RunnerKind = RunnerKind {
     name: "jest",
     recognises: |project, _| Tool::Jest.recognises(project),
-    open: |site| Tool::Jest.open(site),
+    open: |context| Tool::Jest.open(context),
     drive: Some(driver::drive::<Node>),
     naming: naming::NAMING,
 };
-pub const VITEST: Kind = Kind {
+pub const VITEST: RunnerKind = RunnerKind {
     name: "vitest",
     recognises: |project, _| Tool::Vitest.recognises(project),
-    open: |site| Tool::Vitest.open(site),
+    open: |context| Tool::Vitest.open(context),
     drive: Some(driver::drive::<Node>),
     naming: naming::NAMING,
 };
@@ -85,32 +92,32 @@ impl Tool {
         scripted(self.name(), package)
     }
 
-    fn recognises(self, project: &Path) -> Option<Sign> {
+    fn recognises(self, project: &Path) -> Option<Indicator> {
         let (package, name) = (package_json(project), self.name());
         let other = if self == Self::Jest { Self::Vitest } else { Self::Jest };
         let is_scripted = self.scripted(&package).is_some();
         if !is_scripted && other.scripted(&package).is_some() {
             return None;
         }
-        sign(project, name, name).or(is_scripted.then(|| Sign::File("package.json".into())))
+        sign(project, name, name).or(is_scripted.then(|| Indicator::File("package.json".into())))
     }
 
-    fn open(self, site: &Site) -> Result<Box<dyn Runner>> {
+    fn open(self, context: &BuildContext) -> Result<Box<dyn Runner>> {
         let name = self.name();
-        let Installed { node, folder: installed, package, version, description } = Installed::find(site, name)?;
+        let Installed { node, folder: installed, package, version, description } = Installed::find(context, name)?;
         let (major, oldest) = (version.split('.').next().and_then(|major| major.parse().ok()), self.oldest_major());
         ensure!(major >= Some(oldest), "flakesift needs {name} {oldest} or later, and the project has {version}");
 
         // Neither tool transforms what is in a node_modules folder, and the link lets that code import the tool.
-        let injected = site.scratch().join("node_modules/flakesift");
+        let injected = context.scratch().join("node_modules/flakesift");
         fs::create_dir_all(&injected)?;
         INJECTED.iter().try_for_each(|(file, source)| fs::write(injected.join(file), source))?;
         std::os::unix::fs::symlink(&package, injected.with_file_name(name))?;
-        let cache = site.scratch().join("cache");
+        let cache = context.scratch().join("cache");
         fs::create_dir(&cache)?;
 
-        let project = package_json(site.project);
-        let mut arguments = site.execution.runner_args.clone();
+        let project = package_json(context.project);
+        let mut arguments = context.execution.runner_args.clone();
         if config_option(&arguments).is_empty() {
             // A flag with its value joined on takes none of the user's words for its own.
             arguments.extend(config_option(&self.scripted(&project).unwrap_or_default()));
@@ -171,9 +178,9 @@ impl Node {
     }
 
     /// Nothing unless the tests are of one file.
-    fn plain_arguments(&self, tests: &[Asked]) -> Option<Vec<String>> {
+    fn plain_arguments(&self, tests: &[RequestedTest]) -> Option<Vec<String>> {
         let (file, _) = tests.first()?.id.split_once("::")?;
-        let pattern = |test: &Asked| {
+        let pattern = |test: &RequestedTest| {
             test.id.strip_prefix(file).filter(|rest| rest.starts_with("::")).and_then(|rest| title_pattern(rest, " "))
         };
         let (titles, file) = (tests.iter().map(pattern).collect::<Option<Vec<_>>>()?.join("|"), file_of(file));
@@ -193,24 +200,24 @@ impl Framework for Node {
                 hosting: Hosting::InTurn,
                 ..Abilities::default()
             },
-            habits: Habits {
+            toolchain: ToolchainInfo {
                 toolchain: vec![self.installed.clone()],
                 inputs: super::node::inputs(&self.installed),
                 caches: vec![self.cache.clone()],
                 litter: &["node_modules", "node-compile-cache"],
-                ..Habits::default()
+                ..ToolchainInfo::default()
             },
-            levers: Levers {
+            condition_support: ConditionSupport {
                 own: &CONDITIONS[usize::from(self.tool == Tool::Jest)..],
                 starts_slowly: true,
-                ..Levers::default()
+                ..ConditionSupport::default()
             },
             ..Profile::default()
         }
     }
 
-    fn list(&self, workbench: &Workbench, lister: &mut Lister) -> Result<()> {
-        let listed = match list_injected(self.command(&self.arguments, false), workbench)? {
+    fn list(&self, driver_files: &DriverFiles, lister: &mut Lister) -> Result<()> {
+        let listed = match list_injected(self.command(&self.arguments, false), driver_files)? {
             Ok(listed) => listed,
             Err(_) => bail!("{} ended before it had listed the tests", self.tool.name()),
         };
@@ -219,7 +226,7 @@ impl Framework for Node {
         Ok(())
     }
 
-    fn run(&self, assignment: &Assignment, workbench: &Workbench, relay: &mut Relay) -> Result<()> {
+    fn run(&self, assignment: &Assignment, driver_files: &DriverFiles, relay: &mut Relay) -> Result<()> {
         let (tests, mut arguments) = (assignment.tests(), self.arguments.clone());
         if assignment.is_plain {
             // Their own commands run a file's tests as they are written.
@@ -230,7 +237,7 @@ impl Framework for Node {
             relay.command(format!("{start}npx {} {}", self.tool.name(), shell_line(&plain)?));
             arguments = plain;
         }
-        run_injected(self.command(&arguments, assignment.is_plain), self.tool.name(), &tests, workbench, relay)
+        run_injected(self.command(&arguments, assignment.is_plain), self.tool.name(), &tests, driver_files, relay)
             .map(drop)
     }
 

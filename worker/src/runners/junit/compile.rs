@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{Module, file_name};
-use crate::runners::{Site, site::Build};
+use crate::runners::{BuildContext, context::Build};
 
 macro_rules! java_files {
     ($($name:literal),+) => { &[$(($name, include_str!(concat!("java/flakesift/", $name)))),+] };
@@ -27,7 +27,7 @@ fn version<'a>(module: &'a Module, name: &str) -> Option<&'a str> {
 }
 
 /// Puts the injected classes on each module's class path, and gives the versions of JUnit and Java.
-pub fn add_launcher(site: &Site, modules: &mut [Module], folder: &Path) -> Result<String> {
+pub fn add_launcher(context: &BuildContext, modules: &mut [Module], folder: &Path) -> Result<String> {
     let (mut compiled, mut versions) = (HashMap::<_, PathBuf>::new(), BTreeSet::new());
     for module in modules.iter_mut() {
         let (jupiter, junit_4) = (version(module, "junit-jupiter-engine"), version(module, "junit"));
@@ -50,7 +50,7 @@ pub fn add_launcher(site: &Site, modules: &mut [Module], folder: &Path) -> Resul
         let key = (module.launcher.program.clone(), jars);
         if !compiled.contains_key(&key) {
             let classes = folder.join(compiled.len().to_string());
-            compile(site, &key.0, &key.1, &sources, &classes)?;
+            compile(context, &key.0, &key.1, &sources, &classes)?;
             compiled.insert(key.clone(), classes);
         }
         // Tests may expect their own folder to come first, and any later would have the JVM open every jar.
@@ -59,12 +59,12 @@ pub fn add_launcher(site: &Site, modules: &mut [Module], folder: &Path) -> Resul
         let frameworks = [("Platform", has_platform), ("Junit4", runs_junit_4)].into_iter();
         module.settings.frameworks = frameworks.filter(|(_, is_used)| *is_used).map(|(name, _)| name.into()).collect();
     }
-    let java = site.ask(&modules.first().context("there is no module")?.launcher.program, &["-version"])?;
+    let java = context.ask(&modules.first().context("there is no module")?.launcher.program, &["-version"])?;
     let junit = if versions.is_empty() { "Platform".into() } else { Vec::from_iter(versions).join(" and ") };
     Ok(format!("JUnit {junit} on Java {}", java.split('"').nth(1).unwrap_or_default()))
 }
 
-fn compile(site: &Site, java: &Path, jars: &str, sources: &[(&str, &str)], classes: &Path) -> Result<()> {
+fn compile(context: &BuildContext, java: &Path, jars: &str, sources: &[(&str, &str)], classes: &Path) -> Result<()> {
     let beside = fs::canonicalize(java)?
         .ancestors()
         .skip(2)
@@ -79,6 +79,7 @@ fn compile(site: &Site, java: &Path, jars: &str, sources: &[(&str, &str)], class
         fs::write(classes.join(name), source)?;
         arguments.push(classes.join(name).display().to_string());
     }
-    site.build(Build { program: javac, arguments, ..Build::default() })
+    context
+        .build(Build { program: javac, arguments, ..Build::default() })
         .context("cannot compile flakesift's launcher. It needs JUnit 4.8 or later, and a JDK that can read those jars")
 }

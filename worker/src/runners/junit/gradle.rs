@@ -7,9 +7,9 @@ use serde::Deserialize;
 
 use super::{Module, Settings, build_tool};
 use crate::runners::{
-    Site,
+    BuildContext,
+    context::Build,
     recorder::{Launcher, added_variables},
-    site::Build,
 };
 
 /// Options of Gradle's that are commonly given their value as the next word.
@@ -33,12 +33,12 @@ struct Task {
     excluded_groups: Vec<String>,
 }
 
-pub fn build(site: &Site) -> Result<Vec<Module>> {
-    let gradle = build_tool(site, "gradlew", "gradle", "Gradle")?;
-    let (script, records) = (site.scratch().join("record.gradle"), site.scratch().join("records"));
+pub fn build(context: &BuildContext) -> Result<Vec<Module>> {
+    let gradle = build_tool(context, "gradlew", "gradle", "Gradle")?;
+    let (script, records) = (context.scratch().join("record.gradle"), context.scratch().join("records"));
     fs::write(&script, include_str!("record.gradle"))?;
     fs::create_dir(&records)?;
-    let given = &site.execution.runner_args;
+    let given = &context.execution.runner_args;
     let is_task =
         |at: usize| !given[at].starts_with('-') && !WITH_VALUE.iter().any(|flag| at > 0 && given[at - 1] == *flag);
     let mut arguments =
@@ -46,11 +46,11 @@ pub fn build(site: &Site) -> Result<Vec<Module>> {
     arguments.extend([script.display().to_string(), format!("-Dflakesift.records={}", records.display())]);
     arguments.extend((!(0..given.len()).any(is_task)).then(|| "test".to_owned()));
     arguments.extend(given.iter().cloned());
-    site.build(Build { program: gradle, arguments, ..Build::default() })?;
+    context.build(Build { program: gradle, arguments, ..Build::default() })?;
 
     let mut modules = Vec::new();
     for record in fs::read_dir(&records)?.flatten() {
-        modules.push(module(site, serde_json::from_slice(&fs::read(record.path())?)?));
+        modules.push(module(context, serde_json::from_slice(&fs::read(record.path())?)?));
         // It has every variable, secret or not.
         fs::remove_file(record.path())?;
     }
@@ -58,12 +58,12 @@ pub fn build(site: &Site) -> Result<Vec<Module>> {
     Ok(modules)
 }
 
-fn module(site: &Site, task: Task) -> Module {
+fn module(context: &BuildContext, task: Task) -> Module {
     let Task { folder, java, options, working_folder, variables, class_path, classes, included, excluded, .. } = task;
     let Task { included_groups, excluded_groups, forks_each_class, task: name, .. } = task;
-    let variables = added_variables(site, variables.into_iter());
+    let variables = added_variables(context, variables.into_iter());
     Module {
-        name: site.relative(&folder) + &if name == "test" { String::new() } else { format!("[{name}]") },
+        name: context.relative(&folder) + &if name == "test" { String::new() } else { format!("[{name}]") },
         launcher: Launcher { program: java, arguments: options, folder: working_folder, variables },
         class_path,
         forks_each_class,

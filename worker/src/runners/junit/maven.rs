@@ -11,9 +11,10 @@ use walkdir::WalkDir;
 
 use super::{Module, Settings, build_tool, file_name};
 use crate::runners::{
-    Site, is_foreign,
+    BuildContext,
+    context::Build,
+    is_foreign,
     recorder::{Launcher, Record, Recorder},
-    site::Build,
 };
 
 /// Surefire removes its files once the JVM has ended, and fails unless that says goodbye, in its version's words.
@@ -42,14 +43,15 @@ const FROM_SUREFIRE: [&str; 5] = ["junit-", "opentest4j-", "apiguardian-", "hamc
 
 type Properties = HashMap<String, String>;
 
-pub fn build(site: &Site) -> Result<Vec<Module>> {
-    let maven = build_tool(site, "mvnw", "mvn", "Maven")?;
-    refuse_tests_inside_maven(site.project)?;
+pub fn build(context: &BuildContext) -> Result<Vec<Module>> {
+    let maven = build_tool(context, "mvnw", "mvn", "Maven")?;
+    refuse_tests_inside_maven(context.project)?;
     let in_home =
-        site.variables.get("JAVA_HOME").map(|home| Path::new(&home).join("bin/java")).filter(|java| java.exists());
-    let java = in_home.map_or_else(|| site.tool("java", "a JDK"), Ok)?;
+        context.variables.get("JAVA_HOME").map(|home| Path::new(&home).join("bin/java")).filter(|java| java.exists());
+    let java = in_home.map_or_else(|| context.tool("java", "a JDK"), Ok)?;
     let script = format!("java={}{AS_SUREFIRE}", shlex::try_quote(&java.to_string_lossy())?);
-    let recorder = Recorder::create(site.scratch().join("jdk/bin/java"), site.scratch().join("records"), &script)?;
+    let recorder =
+        Recorder::create(context.scratch().join("jdk/bin/java"), context.scratch().join("records"), &script)?;
     let jvm = format!("-Djvm={}", recorder.script.display());
     let ours = [
         "--batch-mode",
@@ -62,12 +64,12 @@ pub fn build(site: &Site) -> Result<Vec<Module>> {
         "-Djacoco.skip=true",
         "test",
     ];
-    let arguments = [&site.execution.runner_args[..], &ours.map(String::from)].concat();
-    site.build(Build { program: maven, arguments, ..Build::default() })?;
+    let arguments = [&context.execution.runner_args[..], &ours.map(String::from)].concat();
+    context.build(Build { program: maven, arguments, ..Build::default() })?;
 
     let mut modules: Vec<Module> = Vec::new();
-    for record in recorder.records(site)? {
-        let Some(mut module) = module(site, record, &java)? else { continue };
+    for record in recorder.records(context)? {
+        let Some(mut module) = module(context, record, &java)? else { continue };
         // Surefire may start several JVMs for a module, or have several executions in it.
         let same_folder = || modules.iter().filter(|known| known.launcher.folder == module.launcher.folder);
         if same_folder().all(|known| known.settings.classes != module.settings.classes) {
@@ -103,7 +105,7 @@ fn refuse_tests_inside_maven(project: &Path) -> Result<()> {
 }
 
 /// Nothing for a JVM that was not for tests.
-fn module(site: &Site, Record { launcher, files }: Record, java: &Path) -> Result<Option<Module>> {
+fn module(context: &BuildContext, Record { launcher, files }: Record, java: &Path) -> Result<Option<Module>> {
     let (mut booter, mut system_properties) = (Properties::new(), BTreeMap::new());
     for file in fs::read_dir(files)?.flatten() {
         let properties =
@@ -146,7 +148,7 @@ fn module(site: &Site, Record { launcher, files }: Record, java: &Path) -> Resul
     let Launcher { arguments, folder, mut variables, .. } = launcher;
     variables.retain(|name, _| name != "CLASSPATH");
     Ok(Some(Module {
-        name: site.relative(&base),
+        name: context.relative(&base),
         launcher: Launcher {
             program: java.into(),
             arguments: arguments.into_iter().take_while(is_option).collect(),

@@ -1,4 +1,7 @@
 //! JUnit 4, 5 and 6, as Maven or Gradle would start them. A module is one of theirs, and runs in one JVM.
+//!
+//! The build tool runs once, to learn each module's class path and flags. A driver then starts the classes in `java/`,
+//! which order the tests and report them.
 
 mod compile;
 mod gradle;
@@ -21,14 +24,18 @@ use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
-use super::{Habits, Kind, Runner, Sign, Site, recorder::Launcher};
 use crate::{
-    conditions::{ASCII, Levers, Preloading},
-    driver::{self, Assignment, Framework, Lister, Profile, Relay, Workbench, by_module, list_injected, run_injected},
+    conditions::{ASCII, ConditionSupport, Preloading},
+    driver::{
+        self, Assignment, DriverFiles, Framework, Lister, Profile, Relay, by_module, list_injected, run_injected,
+    },
+    runner::Runner,
+    runners::{BuildContext, Indicator, RunnerKind, recorder::Launcher},
+    toolchain::ToolchainInfo,
 };
 
-pub const KIND: Kind =
-    Kind { name: "junit", recognises, open, drive: Some(driver::drive::<Junit>), naming: naming::NAMING };
+pub const KIND: RunnerKind =
+    RunnerKind { name: "junit", recognises, open, drive: Some(driver::drive::<Junit>), naming: naming::NAMING };
 
 const BUILD_FILES: [&str; 5] =
     ["pom.xml", "settings.gradle.kts", "settings.gradle", "build.gradle.kts", "build.gradle"];
@@ -36,32 +43,35 @@ const ROOT: &str = ".";
 /// Linux allows an argument 128 KiB.
 const LONGEST_ARGUMENT: usize = 100_000;
 const MOST_FRAMES: usize = 6;
-const LEVERS: Levers = Levers {
+const CONDITION_SUPPORT: ConditionSupport = ConditionSupport {
     own: &[ASCII, (Provocation::Turkish, &[]), (Provocation::Twice, &[])],
     preloading: Preloading::Clock,
     starts_slowly: true,
 };
 
-fn recognises(project: &Path, _: &Execution) -> Option<Sign> {
-    Sign::first_file(project, &BUILD_FILES)
+fn recognises(project: &Path, _: &Execution) -> Option<Indicator> {
+    Indicator::first_file(project, &BUILD_FILES)
 }
 
-fn open(site: &Site) -> Result<Box<dyn Runner>> {
+fn open(context: &BuildContext) -> Result<Box<dyn Runner>> {
     let build = |folder: &Path| {
-        let is_maven = site.project.join(BUILD_FILES[0]).is_file();
+        let is_maven = context.project.join(BUILD_FILES[0]).is_file();
         let (tool, mut modules) =
-            if is_maven { ("Maven", maven::build(site)?) } else { ("Gradle", gradle::build(site)?) };
+            if is_maven { ("Maven", maven::build(context)?) } else { ("Gradle", gradle::build(context)?) };
         modules.retain(|module| !module.settings.classes.is_empty());
         ensure!(!modules.is_empty(), "no tests were collected, because {tool} has no test classes to run");
-        let description = format!("{}, by {tool}", compile::add_launcher(site, &mut modules, folder)?);
+        let description = format!("{}, by {tool}", compile::add_launcher(context, &mut modules, folder)?);
         Ok(Junit { description, modules })
     };
-    driver::runner(site.build_once(KIND.name, build)?)
+    driver::runner(context.build_once(KIND.name, build)?)
 }
 
 /// The project's own wrapper if it has one.
-fn build_tool(site: &Site, wrapper: &str, name: &str, install: &str) -> Result<PathBuf> {
-    site.variables.find_program(&format!("./{wrapper}"), site.project).map_or_else(|| site.tool(name, install), Ok)
+fn build_tool(context: &BuildContext, wrapper: &str, name: &str, install: &str) -> Result<PathBuf> {
+    context
+        .variables
+        .find_program(&format!("./{wrapper}"), context.project)
+        .map_or_else(|| context.tool(name, install), Ok)
 }
 
 fn file_name(path: &Path) -> &str {
@@ -148,7 +158,7 @@ impl Module {
         (self.included.is_empty() || self.included.iter().any(matches)) && !self.excluded.iter().any(matches)
     }
 
-    fn command(&self, workbench: &Workbench, provocation: Option<Provocation>) -> Result<Command> {
+    fn command(&self, driver_files: &DriverFiles, provocation: Option<Provocation>) -> Result<Command> {
         let class_path = std::env::join_paths(&self.class_path)?.to_string_lossy().into_owned();
         let mut command = self.launcher.program();
         // First, so that a locale which the build fixes is kept.
@@ -157,16 +167,16 @@ impl Module {
         }
         // The JVM reads neither variable.
         for (property, variable) in [("java.io.tmpdir", "TMPDIR"), ("user.home", "HOME")] {
-            command.args(workbench.stand_in(variable).map(|folder| format!("-D{property}={}", folder.display())));
+            command.args(driver_files.stand_in(variable).map(|folder| format!("-D{property}={}", folder.display())));
         }
         command.args(&self.launcher.arguments).arg("-classpath");
         if class_path.len() > LONGEST_ARGUMENT {
             let quoted = format!("\"{}\"", class_path.replace('\\', "\\\\").replace('"', "\\\""));
-            command.arg(format!("@{}", workbench.file("class-path", [&*quoted])?.display()));
+            command.arg(format!("@{}", driver_files.file("class-path", [&*quoted])?.display()));
         } else {
             command.arg(class_path);
         }
-        command.arg("flakesift.Main").arg(workbench.file("settings", [&*self.settings.as_properties()])?);
+        command.arg("flakesift.Main").arg(driver_files.file("settings", [&*self.settings.as_properties()])?);
         Ok(command)
     }
 }
@@ -178,21 +188,21 @@ impl Framework for Junit {
             runner: KIND.name,
             description: self.description.clone(),
             abilities: Abilities { reordering, hosting, replay_only: true, ..Abilities::default() },
-            habits: Habits {
+            toolchain: ToolchainInfo {
                 inputs: self.modules.iter().flat_map(|module| module.class_path.clone()).collect(),
                 litter: &["hsperfdata_"],
-                ..Habits::default()
+                ..ToolchainInfo::default()
             },
-            levers: LEVERS,
+            condition_support: CONDITION_SUPPORT,
             stack_signal: Some(Signal::SIGQUIT),
             ..Profile::default()
         }
     }
 
-    fn list(&self, workbench: &Workbench, lister: &mut Lister) -> Result<()> {
+    fn list(&self, driver_files: &DriverFiles, lister: &mut Lister) -> Result<()> {
         for module in &self.modules {
             lister.loading(0);
-            let listed = match list_injected(module.command(workbench, None)?, workbench)? {
+            let listed = match list_injected(module.command(driver_files, None)?, driver_files)? {
                 Ok(listed) => listed,
                 Err(ended) => {
                     lister.uncollected(module.label(), ended.explanation());
@@ -214,7 +224,7 @@ impl Framework for Junit {
         Ok(())
     }
 
-    fn run(&self, assignment: &Assignment, workbench: &Workbench, relay: &mut Relay) -> Result<()> {
+    fn run(&self, assignment: &Assignment, driver_files: &DriverFiles, relay: &mut Relay) -> Result<()> {
         let module_of = |id| self.modules.iter().position(|module| module.own(id).is_some());
         for (module, mut tests) in by_module(&assignment.tests(), module_of) {
             let module = &self.modules[module];
@@ -222,10 +232,10 @@ impl Framework for Junit {
             let jvm_of = |id| Some(str::split(id, ['#', '$', '/']).next().filter(|_| module.forks_each_class));
             for (_, tests) in by_module(&tests, jvm_of) {
                 if !run_injected(
-                    module.command(workbench, assignment.provocation)?,
+                    module.command(driver_files, assignment.provocation)?,
                     module.label(),
                     &tests,
-                    workbench,
+                    driver_files,
                     relay,
                 )? {
                     return Ok(());

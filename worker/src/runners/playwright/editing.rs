@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::Result;
 use flakesift_core::{
-    locators::{Line, Replacement},
+    browser::{Line, Replacement},
     report::Edit,
 };
 
@@ -60,7 +60,7 @@ struct Source {
 }
 
 /// A form, in a file.
-struct Occurrence {
+struct Match {
     bytes: Range<usize>,
     /// Of its statement.
     lines: Range<u32>,
@@ -74,7 +74,7 @@ impl Source {
         Self { tokens: tokens(&text), text }
     }
 
-    fn occurrences(&self, form: &Form) -> Vec<Occurrence> {
+    fn occurrences(&self, form: &Form) -> Vec<Match> {
         let windows = self.tokens.windows(form.tokens.len()).enumerate();
         let found = windows.filter(|(_, window)| window.iter().map(|token| &token.kind).eq(&form.tokens));
         let occurrence = |(at, window): (usize, &[Token])| {
@@ -98,7 +98,7 @@ impl Source {
             // A prettier's double quotes are kept, where nothing would need escaping.
             let is_double = window.iter().any(|token| self.text[token.bytes.clone()].starts_with('"'))
                 && !form.replacement.contains(['"', '\\']);
-            Occurrence {
+            Match {
                 bytes: first.bytes.start..last.bytes.end,
                 lines: before.last().unwrap_or(&first).line..after.map_or(last, |pair| &pair[1]).line + 1,
                 is_kept: before.iter().any(|token| {
@@ -172,7 +172,7 @@ impl Sources<'_> {
     }
 
     /// Where the locator of a call is written: in a statement of its stack, or else where it was given a name.
-    fn find(&mut self, forms: &[Form], stack: &[Line]) -> Option<(PathBuf, Occurrence)> {
+    fn find(&mut self, forms: &[Form], stack: &[Line]) -> Option<(PathBuf, Match)> {
         let stack: Vec<(PathBuf, u32)> =
             stack.iter().filter_map(|Line { file, line }| Some((self.open_traced(file)?, *line))).collect();
         let reachable = self.with_imported(stack.iter().map(|(file, _)| file.clone()).collect());
@@ -205,7 +205,7 @@ impl Sources<'_> {
 /// Changes nothing, and gives nothing, unless each replacement has a place.
 pub fn apply(replacements: &[Replacement], project: &Path, shared: &[PathBuf]) -> Result<Option<Vec<Edit>>> {
     let mut sources = Sources { project, shared, files: BTreeMap::new() };
-    let mut changes: BTreeMap<PathBuf, BTreeMap<usize, Occurrence>> = BTreeMap::new();
+    let mut changes: BTreeMap<PathBuf, BTreeMap<usize, Match>> = BTreeMap::new();
     for replacement in replacements {
         let forms = forms(replacement);
         for stack in &replacement.stacks {
@@ -217,7 +217,7 @@ pub fn apply(replacements: &[Replacement], project: &Path, shared: &[PathBuf]) -
     for (file, occurrences) in changes {
         let (before, path) = (&sources.files[&file].text, project.join(&file));
         let (mut after, mut end) = (before.clone(), before.len());
-        for Occurrence { bytes, replacement, .. } in occurrences.into_values().rev() {
+        for Match { bytes, replacement, .. } in occurrences.into_values().rev() {
             if bytes.end <= std::mem::replace(&mut end, bytes.start) {
                 after.replace_range(bytes, &replacement);
             }

@@ -1,4 +1,7 @@
 //! Playwright Test. Each of its projects is a module, and each file a group in that.
+//!
+//! Injected scripts order the tests and report them, and the traces give the pages that their locators met. A repair is
+//! tried only in a run's private files.
 
 mod editing;
 mod naming;
@@ -15,24 +18,27 @@ use anyhow::{Result, bail, ensure};
 use flakesift_core::suite::{Abilities, Hosting, Reordering};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Habits, Kind, Runner, Site,
-    naming::file_of,
-    node::{Installed, config_option, package_json, scripted, sign},
-    shell_line,
-};
 use crate::{
-    conditions::Levers,
+    conditions::ConditionSupport,
     driver::{
-        self, Asked, Assignment, Framework, Listed, Lister, Profile, Relay, Workbench, list_injected, run_traced,
+        self, Assignment, DriverFiles, Framework, Listed, Lister, Profile, Relay, RequestedTest, list_injected,
+        run_traced,
     },
     event::Event,
+    runner::Runner,
+    runners::{
+        BuildContext, RunnerKind,
+        naming::file_of,
+        node::{Installed, config_option, package_json, scripted, sign},
+        shell_line,
+    },
+    toolchain::ToolchainInfo,
 };
 
 const NAME: &str = "playwright";
 const PACKAGE: &str = "@playwright/test";
 const OLDEST: (u32, u32) = (1, 45);
-pub const KIND: Kind = Kind {
+pub const KIND: RunnerKind = RunnerKind {
     name: NAME,
     recognises: |project, _| sign(project, NAME, PACKAGE),
     open,
@@ -64,8 +70,8 @@ struct Playwright {
     arguments: Vec<String>,
 }
 
-fn open(site: &Site) -> Result<Box<dyn Runner>> {
-    let Installed { node, folder: installed, package, version, description } = Installed::find(site, PACKAGE)?;
+fn open(context: &BuildContext) -> Result<Box<dyn Runner>> {
+    let Installed { node, folder: installed, package, version, description } = Installed::find(context, PACKAGE)?;
     let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
     let (major, minor) = OLDEST;
     ensure!(
@@ -73,21 +79,21 @@ fn open(site: &Site) -> Result<Box<dyn Runner>> {
         "flakesift needs {PACKAGE} {major}.{minor} or later, and the project has {version}"
     );
     // Playwright does not transform what is in a node_modules folder.
-    let (injected, common) = (site.scratch().join("node_modules/flakesift"), site.scratch().join("common"));
+    let (injected, common) = (context.scratch().join("node_modules/flakesift"), context.scratch().join("common"));
     [&injected, &common].into_iter().try_for_each(fs::create_dir_all)?;
     INJECTED.iter().try_for_each(|(file, source)| fs::write(injected.join(file), source))?;
-    let mut arguments = site.execution.runner_args.clone();
+    let mut arguments = context.execution.runner_args.clone();
     if config_option(&arguments).is_empty() {
-        arguments.extend(config_option(&scripted(NAME, &package_json(site.project)).unwrap_or_default()));
+        arguments.extend(config_option(&scripted(NAME, &package_json(context.project)).unwrap_or_default()));
     }
     let shared =
-        site.execution.shared_paths.iter().flat_map(|path| fs::canonicalize(site.project.join(path))).collect();
+        context.execution.shared_paths.iter().flat_map(|path| fs::canonicalize(context.project.join(path))).collect();
     driver::runner(Playwright { description, node, installed, package, injected, common, shared, arguments })
 }
 
 impl Playwright {
     /// `options` come after `arguments`, and so win.
-    fn command(&self, arguments: &[String], options: &[&str], workbench: &Workbench) -> Result<Command> {
+    fn command(&self, arguments: &[String], options: &[&str], driver_files: &DriverFiles) -> Result<Command> {
         let option = |name: &str, path: &Path| format!("--{name}={}", path.display());
         let mut command = Command::new(&self.node);
         // Playwright's own processes inherit this option, and a project's server does not.
@@ -96,7 +102,7 @@ impl Playwright {
         command.args(["--workers=1", "--retries=0", "--repeat-each=1", "--pass-with-no-tests"]);
         command.args([
             option("reporter", &self.injected.join("playwright-reporter.cjs")),
-            option("output", &workbench.path("results")?),
+            option("output", &driver_files.path("results")?),
         ]);
         command.env("FLAKESIFT_PLAYWRIGHT", &self.package).env("PWTEST_CACHE_DIR", self.common.join("transformed"));
         for variable in ["FLAKESIFT_ROOT", "FLAKESIFT_WATCH", "FLAKESIFT_PATIENT"] {
@@ -122,7 +128,7 @@ impl Playwright {
     }
 }
 
-fn file_filters(tests: &[Asked]) -> Vec<String> {
+fn file_filters(tests: &[RequestedTest]) -> Vec<String> {
     let files: std::collections::BTreeSet<&str> = tests.iter().map(|test| file_of(test.id)).collect();
     files.iter().filter(|_| files.len() <= MOST_NAMED_FILES).copied().map(naming::file_filter).collect()
 }
@@ -138,7 +144,7 @@ impl Framework for Playwright {
                 takes_snapshots: true,
                 ..Abilities::default()
             },
-            habits: Habits {
+            toolchain: ToolchainInfo {
                 toolchain: vec![self.installed.clone()],
                 inputs: super::node::inputs(&self.installed),
                 caches: vec![self.common.clone()],
@@ -151,15 +157,15 @@ impl Framework for Playwright {
                     ".config",
                     ".pki",
                 ],
-                ..Habits::default()
+                ..ToolchainInfo::default()
             },
-            levers: Levers { starts_slowly: true, ..Levers::default() },
+            condition_support: ConditionSupport { starts_slowly: true, ..ConditionSupport::default() },
             ..Profile::default()
         }
     }
 
-    fn list(&self, workbench: &Workbench, lister: &mut Lister) -> Result<()> {
-        let listed = list_injected(self.command(&self.arguments, &["--list"], workbench)?, workbench)?;
+    fn list(&self, driver_files: &DriverFiles, lister: &mut Lister) -> Result<()> {
+        let listed = list_injected(self.command(&self.arguments, &["--list"], driver_files)?, driver_files)?;
         let Ok(Listed { tests, uncollected, facts }) = listed else {
             bail!("Playwright ended before it had listed the tests")
         };
@@ -175,14 +181,14 @@ impl Framework for Playwright {
         Ok(())
     }
 
-    fn run(&self, assignment: &Assignment, workbench: &Workbench, relay: &mut Relay) -> Result<()> {
+    fn run(&self, assignment: &Assignment, driver_files: &DriverFiles, relay: &mut Relay) -> Result<()> {
         let tests = assignment.tests();
         let mut command = if assignment.is_plain {
             // Its own command runs tests as they are written.
             let Some(plain) = naming::only(&tests).filter(|_| assignment.is_in_original_order) else { return Ok(()) };
             let plain = [plain, config_option(&self.arguments)].concat();
             relay.command(format!("npx playwright test {} --workers=1 --retries=0", shell_line(&plain)?));
-            let mut command = self.command(&plain, &[], workbench)?;
+            let mut command = self.command(&plain, &[], driver_files)?;
             command.env("FLAKESIFT_WATCH", "1");
             command
         } else {
@@ -191,23 +197,23 @@ impl Framework for Playwright {
                 .into_iter()
                 .chain(["--max-failures=1000000", "--global-timeout=0"])
                 .collect();
-            self.command(&[file_filters(&tests), self.arguments.clone()].concat(), &options, workbench)?
+            self.command(&[file_filters(&tests), self.arguments.clone()].concat(), &options, driver_files)?
         };
-        command.envs(assignment.is_patient.then_some(("FLAKESIFT_PATIENT", "1")));
+        command.envs(assignment.waits_longer.then_some(("FLAKESIFT_PATIENT", "1")));
         if !assignment.replacements.is_empty() {
             let Some(edits) = editing::apply(&assignment.replacements, &std::env::current_dir()?, &self.shared)? else {
                 return Ok(());
             };
             relay.attach(&Event::Edited { edits });
             // Playwright would remove the other runs' transformed files.
-            command.env("PWTEST_CACHE_DIR", workbench.path("transformed")?);
+            command.env("PWTEST_CACHE_DIR", driver_files.path("transformed")?);
         }
         relay.loading(if assignment.hints == NO_SERVER { 0 } else { u32::MAX.into() });
         let _turn = (assignment.hints != NO_SERVER).then(|| self.wait_for_the_port()).transpose()?;
         let is_ordinary =
-            !assignment.is_patient && assignment.replacements.is_empty() && assignment.provocation.is_none();
+            !assignment.waits_longer && assignment.replacements.is_empty() && assignment.provocation.is_none();
         let keep_in = is_ordinary.then_some(&*self.common);
-        run_traced(command, "Playwright", &tests, workbench, relay, |file, test, relay| {
+        run_traced(command, "Playwright", &tests, driver_files, relay, |file, test, relay| {
             traces::take(file, test.id, keep_in, relay)
         })
         .map(drop)

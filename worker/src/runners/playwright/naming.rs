@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use crate::{
-    driver::Asked,
+    driver::RequestedTest,
     runners::{
         naming::{Naming, Skip, file_of, is_in_changed_file},
         node::{escaped, title_pattern},
@@ -42,7 +42,7 @@ pub fn file_filter(file: &str) -> String {
 }
 
 /// The arguments that run these tests, and as a rule no others.
-pub fn only(tests: &[Asked]) -> Option<Vec<String>> {
+pub fn only(tests: &[RequestedTest]) -> Option<Vec<String>> {
     let files: BTreeSet<&str> = tests.iter().map(|test| file_of(test.id)).collect();
     let projects: BTreeSet<&str> = tests.iter().filter_map(|test| project_of(test.id)).collect();
     let titles = tests.iter().map(|test| title_pattern(test.id, " ")).collect::<Option<Vec<_>>>()?.join("|");

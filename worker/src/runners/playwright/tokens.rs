@@ -1,6 +1,9 @@
-//! Enough of JavaScript's and TypeScript's tokens to find a locator in the source, whatever its quotes and layout.
+//! The tokens of JavaScript and TypeScript, by which to find a locator in the source, whatever its quotes and layout.
 
 use std::ops::Range;
+
+use tree_sitter::{Node, Parser, Tree};
+use tree_sitter_typescript::{LANGUAGE_TSX, LANGUAGE_TYPESCRIPT};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -19,52 +22,51 @@ pub struct Token {
     pub line: u32,
 }
 
-/// The length of what starts with `quote`, and its value.
-fn quoted(text: &str, quote: char) -> Option<(usize, String)> {
-    let (mut letters, mut value, mut is_in_class) = (text.char_indices().skip(1), String::new(), false);
-    loop {
-        match letters.next()? {
-            (at, letter) if letter == quote && !is_in_class => return Some((at + 1, value)),
-            (_, '\n') if quote != '`' => return None,
-            (_, '\\') => value.push(letters.next().map(|(_, letter)| if letter == 'n' { '\n' } else { letter })?),
-            (_, letter) => {
-                is_in_class = quote == '/' && (letter == '[' || (is_in_class && letter != ']'));
-                value.push(letter);
-            }
-        }
-    }
+/// Only one of the grammars has JSX, and only the other has casts in angle brackets.
+fn parse(source: &str) -> Option<Tree> {
+    let trees = [LANGUAGE_TSX, LANGUAGE_TYPESCRIPT].into_iter().filter_map(|language| {
+        let mut parser = Parser::new();
+        parser.set_language(&language.into()).ok()?;
+        parser.parse(source, None)
+    });
+    trees.min_by_key(|tree| tree.root_node().has_error())
+}
+
+/// The value of a string, whatever its quotes.
+fn value_of(string: Node, source: &str) -> String {
+    let part = |part: Node| match (part.kind(), &source[part.byte_range()]) {
+        ("escape_sequence", r"\n") => "\n",
+        ("escape_sequence", escaped) => &escaped[1..],
+        (_, plain) => plain,
+    };
+    string.named_children(&mut string.walk()).map(part).collect()
 }
 
 /// Without comments, and without the commas before closing brackets.
 pub fn tokens(source: &str) -> Vec<Token> {
-    let (mut all, mut at, mut line) = (Vec::<Token>::new(), 0, 1);
-    while let Some(first) = source[at..].chars().next() {
-        let rest = &source[at..];
-        let is_wordy = |letter: char| letter.is_alphanumeric() || "_$".contains(letter);
-        let may_be_pattern =
-            all.last().is_none_or(|last| matches!(last.kind, Kind::Mark(mark) if !")]}<".contains(mark)));
-        let literal =
-            ("'\"`".contains(first) || (first == '/' && may_be_pattern)).then(|| quoted(rest, first)).flatten();
-        let (length, kind) = match literal {
-            _ if first.is_whitespace() => (first.len_utf8(), None),
-            _ if rest.starts_with("//") => (rest.find('\n').unwrap_or(rest.len()), None),
-            _ if rest.starts_with("/*") => (rest[2..].find("*/").map_or(rest.len(), |end| end + 4), None),
-            Some((length, value)) if first == '/' || (first == '`' && value.contains("${")) => {
-                (length, Some(Kind::Opaque(value)))
+    let (tree, mut all) = (parse(source), Vec::<Token>::new());
+    let mut nodes: Vec<Node> = tree.iter().map(Tree::root_node).collect();
+    while let Some(node) = nodes.pop() {
+        let (bytes, line) = (node.byte_range(), node.start_position().row as u32 + 1);
+        let text = source.get(bytes.clone()).unwrap_or_default();
+        let kinds = match node.kind() {
+            "comment" => Vec::new(),
+            "regex" => vec![Kind::Opaque(text.into())],
+            "template_string" if text.contains("${") => vec![Kind::Opaque(text.into())],
+            "string" | "template_string" if node.is_named() => vec![Kind::Text(value_of(node, source))],
+            _ if node.child_count() > 0 => {
+                nodes.extend(node.children(&mut node.walk()).collect::<Vec<_>>().into_iter().rev());
+                continue;
             }
-            Some((length, value)) => (length, Some(Kind::Text(value))),
-            None if is_wordy(first) => {
-                let length = rest.find(|letter| !is_wordy(letter)).unwrap_or(rest.len());
-                (length, Some(Kind::Word(rest[..length].to_owned())))
+            _ if text.contains(|letter: char| letter.is_alphanumeric() || "_$".contains(letter)) => {
+                vec![Kind::Word(text.into())]
             }
-            None => (first.len_utf8(), Some(Kind::Mark(first))),
+            _ => text.trim().chars().map(Kind::Mark).collect(),
         };
-        if matches!(kind, Some(Kind::Mark(')' | '}' | ']'))) {
+        if matches!(kinds[..], [Kind::Mark(')' | '}' | ']')]) {
             all.pop_if(|last| last.kind == Kind::Mark(','));
         }
-        all.extend(kind.map(|kind| Token { kind, bytes: at..at + length, line }));
-        line += rest[..length].matches('\n').count() as u32;
-        at += length;
+        all.extend(kinds.into_iter().map(|kind| Token { kind, bytes: bytes.clone(), line }));
     }
     all
 }

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
-use crate::runners::Variables;
+use crate::toolchain::Variables;
 
 const OLDEST_PYTHON: (u32, u32) = (3, 9);
 const OLDEST_PYTEST: u32 = 7;

@@ -1,4 +1,6 @@
 //! pytest, through a plugin that is injected from outside the project.
+//!
+//! The plugin in `python/` takes a run's order, and sends the worker's events itself, so this runner needs no driver.
 
 mod interpreter;
 mod naming;
@@ -13,7 +15,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use flakesift_core::{
     provocation::Provocation,
-    run::{Launch, Twist},
+    run::{Launch, Variation},
     suite::Abilities,
 };
 use flakesift_proto::v1::{Execution, Measuring};
@@ -22,13 +24,15 @@ use serde_json::{Value, json};
 use walkdir::{DirEntry, WalkDir};
 
 use self::interpreter::Interpreter;
-use super::{Command, Habits, Kind, Plan, Runner, Sign, Site, Stage, Variables, is_foreign};
 use crate::{
-    PythonPackages,
-    conditions::{ASCII, Levers, Preloading, Settings},
+    conditions::{ASCII, ConditionSupport, Preloading, Settings},
+    python_packages::PythonPackages,
+    runner::{Plan, RunLocation, Runner},
+    runners::{BuildContext, Indicator, RunnerKind, is_foreign},
+    toolchain::{Command, ToolchainInfo, Variables},
 };
 
-pub const KIND: Kind = Kind { name: "pytest", recognises, open, drive: None, naming: naming::NAMING };
+pub const KIND: RunnerKind = RunnerKind { name: "pytest", recognises, open, drive: None, naming: naming::NAMING };
 
 macro_rules! python_files {
     ($($path:literal),+ $(,)?) => { &[$(($path, include_str!(concat!("python/", $path)))),+] };
@@ -69,9 +73,9 @@ const INSTRUMENTS: PythonPackages = PythonPackages {
 };
 const MOST_STACK_LINES: usize = 8;
 
-fn recognises(project: &Path, execution: &Execution) -> Option<Sign> {
+fn recognises(project: &Path, execution: &Execution) -> Option<Indicator> {
     if execution.runner_options.contains_key("python") {
-        return Some(Sign::Asked);
+        return Some(Indicator::RequestedTest);
     }
     let is_own = |entry: &DirEntry| entry.depth() == 0 || !is_foreign(entry.path());
     let entries = WalkDir::new(project).max_depth(4).sort_by_file_name().into_iter().filter_entry(is_own);
@@ -79,22 +83,23 @@ fn recognises(project: &Path, execution: &Execution) -> Option<Sign> {
         let name = entry.file_name().to_string_lossy();
         let is_test = (name.starts_with("test_") && name.ends_with(".py")) || name.ends_with("_test.py");
         if is_test || ["conftest.py", "pytest.ini", "pytest.toml"].contains(&&*name) {
-            return Some(Sign::File(entry.path().strip_prefix(project).ok()?.to_owned()));
+            return Some(Indicator::File(entry.path().strip_prefix(project).ok()?.to_owned()));
         }
-        (name.ends_with(".py") || ["pyproject.toml", "tox.ini", "setup.cfg"].contains(&&*name)).then_some(Sign::Faint)
+        (name.ends_with(".py") || ["pyproject.toml", "tox.ini", "setup.cfg"].contains(&&*name))
+            .then_some(Indicator::Faint)
     };
     entries.flatten().take(100_000).filter_map(sign).min()
 }
 
-fn open(site: &Site) -> Result<Box<dyn Runner>> {
-    let Site { execution, project, .. } = *site;
-    let plugin = site.scratch().join("pytest");
+fn open(context: &BuildContext) -> Result<Box<dyn Runner>> {
+    let BuildContext { execution, project, .. } = *context;
+    let plugin = context.scratch().join("pytest");
     fs::create_dir_all(plugin.join("_flakesift"))?;
     for (path, source) in PLUGIN_FILES {
         fs::write(plugin.join(path), source).context("cannot write the pytest plugin to the temporary folder")?;
     }
     let (python, variables) = (execution.runner_options.get("python").map(Path::new), Variables::of(execution));
-    let work_tree = site.work_tree().filter(|_| !interpreter::has_environment(project)).map(Path::to_owned);
+    let work_tree = context.work_tree().filter(|_| !interpreter::has_environment(project)).map(Path::to_owned);
     let interpreter = Interpreter::find(python, work_tree.as_deref().unwrap_or(project), &plugin, &variables)?;
     // Without a `src` folder, the checkout's own files come first on the search path.
     ensure!(
@@ -155,24 +160,24 @@ impl Runner for Pytest {
         Abilities { forks: true, inspects_memory: true, ..Abilities::default() }
     }
 
-    fn habits(&self) -> Habits {
+    fn toolchain(&self) -> ToolchainInfo {
         let toolchain = self.interpreter.environment.iter().cloned().collect();
         let litter = &[".pytest_cache", "pytest-of-", ".hypothesis"];
         let compiled_folder_variable = (!self.interpreter.is_compiled).then_some("PYTHONPYCACHEPREFIX");
         let (inputs, caches) = (self.interpreter.inputs.clone(), Vec::new());
-        Habits { toolchain, cache_folder: Some("__pycache__"), compiled_folder_variable, inputs, caches, litter }
+        ToolchainInfo { toolchain, cache_folder: Some("__pycache__"), compiled_folder_variable, inputs, caches, litter }
     }
 
-    fn levers(&self) -> Levers {
+    fn condition_support(&self) -> ConditionSupport {
         let own = &CONDITIONS[usize::from(self.has_fixed_hash_seed())..];
-        Levers { own, preloading: Preloading::ToldOfTests, starts_slowly: true }
+        ConditionSupport { own, preloading: Preloading::ToldOfTests, starts_slowly: true }
     }
 
-    fn invocation(&self, stage: &Stage, plan: Option<&Plan>) -> Result<(Command, String)> {
+    fn invocation(&self, location: &RunLocation, plan: Option<&Plan>) -> Result<(Command, String)> {
         let is_plain = plan.is_some_and(|plan| matches!(plan.launch, Launch::Plain { .. }));
         let own = plan.filter(|_| is_plain).map_or_else(|| self.arguments.clone(), Self::plain_arguments);
-        let in_folder = |argument: String| match Path::new(&argument).strip_prefix(stage.project) {
-            Ok(inside) => stage.folder.join(inside).into_os_string(),
+        let in_folder = |argument: String| match Path::new(&argument).strip_prefix(location.project) {
+            Ok(inside) => location.folder.join(inside).into_os_string(),
             Err(_) => argument.into(),
         };
         let mut arguments = vec![self.interpreter.executable.clone().into_os_string()];
@@ -195,21 +200,21 @@ impl Runner for Pytest {
             Launch::Forked => "serve",
             Launch::Plain { .. } => "watch",
         });
-        let twist = plan.and_then(|plan| plan.twist);
+        let variation = plan.and_then(|plan| plan.variation);
         let instructions = json!({
             "task": task,
             "tests": plan.map_or(&[][..], |plan| &plan.tests),
             "modules": plan.and_then(|plan| plan.modules.as_ref()),
             "seed": plan.map(|plan| plan.seeds.generator),
             "gated": plan.is_some_and(|plan| plan.gated),
-            "slot": stage.slot,
-            "condition": twist.and_then(Twist::provocation),
-            "inspection": match twist {
-                Some(Twist::Inspected { tests, restore }) => json!({ "tests": tests, "restore": restore }),
+            "slot": location.slot,
+            "condition": variation.and_then(Variation::provocation),
+            "inspection": match variation {
+                Some(Variation::Inspected { tests, restore }) => json!({ "tests": tests, "restore": restore }),
                 _ => json!(null),
             },
-            "instruments": self.instruments.as_ref().filter(|_| twist == Some(&Twist::Measured)),
-            "copy_of": Some(self.work_tree.as_deref().unwrap_or(stage.project)).filter(|&original| original != stage.folder),
+            "instruments": self.instruments.as_ref().filter(|_| variation == Some(&Variation::Measured)),
+            "copy_of": Some(self.work_tree.as_deref().unwrap_or(location.project)).filter(|&original| original != location.folder),
         });
         Ok((
             Command { arguments, environment, stack_signal: Some(Signal::SIGUSR2), is_driver: false },

@@ -10,6 +10,8 @@ use nix::{
     libc::{self, c_long, seccomp_data, sock_filter},
 };
 
+use super::calls::{Links::*, Name::*, Use::*};
+
 /// Where a call has the name of a file. Each number is that of an argument.
 #[derive(Clone, Copy)]
 pub enum Name {
@@ -50,8 +52,6 @@ pub enum Links {
     Keep,
     ByFlags(usize),
 }
-
-use self::{Links::*, Name::*, Use::*};
 
 /// These are newer than libc's lists, and have the same numbers on every processor.
 const FCHMODAT2: c_long = 452;

@@ -22,11 +22,11 @@ use serde_json::json;
 use super::{
     calls::{self, Links, Name, Use, WRITING_FLAGS},
     resolve::resolve,
-    rules::{Intent, Rules, Ruling},
+    rules::{Decision, Operation, Rules},
 };
-use crate::sandbox::{
-    blueprint::{Access, WatchedReads},
-    remove_tree,
+use crate::{
+    files::remove_tree,
+    sandbox::config::{Access, WatchedReads},
 };
 
 /// Has the kernel switch straight between a call and its answer, from Linux 6.6.
@@ -74,25 +74,25 @@ impl Interceptor {
     fn decide(&self, call: &seccomp_notif) -> Option<Result<(), Errno>> {
         let caller = Caller::of(call)?;
         calls::uses_of(call.data.nr.into()).iter().find_map(|&(name, usage)| {
-            let (intent, follows_last) = caller.intent(usage)?;
+            let (operation, follows_last) = caller.operation(usage)?;
             let path = resolve(&caller.path(name)?, follows_last, &caller.folder)?;
             if self
                 .watched_reads
                 .as_ref()
-                .is_some_and(|watched| matches!(intent, Intent::Open { .. }) && watched.covers(&path))
+                .is_some_and(|watched| matches!(operation, Operation::Open { .. }) && watched.covers(&path))
             {
                 self.report(&Access::Read(path.to_string_lossy().into_owned()));
             }
-            if matches!(intent, Intent::Open { flags } if flags & WRITING_FLAGS == 0) {
+            if matches!(operation, Operation::Open { flags } if flags & WRITING_FLAGS == 0) {
                 return None;
             }
-            let ruling = self.rules.lock().unwrap_or_else(PoisonError::into_inner).rule(intent, &path);
-            match ruling {
-                Ruling::Allow => None,
+            let decision = self.rules.lock().unwrap_or_else(PoisonError::into_inner).rule(operation, &path);
+            match decision {
+                Decision::Allow => None,
                 _ if !caller.sees_our_files() => None,
-                Ruling::Answer(Err(Errno::EEXIST)) if matches!(name, Name::Address) => Some(Err(Errno::EADDRINUSE)),
-                Ruling::Answer(result) => Some(result),
-                Ruling::Stop => {
+                Decision::Answer(Err(Errno::EEXIST)) if matches!(name, Name::Address) => Some(Err(Errno::EADDRINUSE)),
+                Decision::Answer(result) => Some(result),
+                Decision::Stop => {
                     self.report(&Access::StoppedWrite(path.to_string_lossy().into_owned()));
                     Some(Err(Errno::EROFS))
                 }
@@ -140,24 +140,24 @@ impl Caller {
     }
 
     /// Also says whether a link at the end of the path is followed.
-    fn intent(&self, usage: Use) -> Option<(Intent, bool)> {
+    fn operation(&self, usage: Use) -> Option<(Operation, bool)> {
         let number = |argument: usize| self.arguments[argument] as i32;
         let open = |flags: i32| {
             let is_exclusive = flags & (libc::O_CREAT | libc::O_EXCL) == libc::O_CREAT | libc::O_EXCL;
-            (Intent::Open { flags }, flags & libc::O_NOFOLLOW == 0 && !is_exclusive)
+            (Operation::Open { flags }, flags & libc::O_NOFOLLOW == 0 && !is_exclusive)
         };
         Some(match usage {
             Use::Open { flags } => open(number(flags)),
             Use::OpenHow => open(i32::from_le_bytes(*self.bytes(2, 4)?.first_chunk()?)),
             Use::Rewrite => open(libc::O_WRONLY | libc::O_CREAT),
-            Use::Create => (Intent::Create, false),
-            Use::Remove => (Intent::Remove, false),
-            Use::Replace => (Intent::Replace, false),
-            Use::Link => (Intent::Link, false),
-            Use::Ask { mode } => (Intent::Ask { mode: number(mode) }, true),
-            Use::Change(Links::Follow) => (Intent::Change, true),
-            Use::Change(Links::Keep) => (Intent::Change, false),
-            Use::Change(Links::ByFlags(flags)) => (Intent::Change, number(flags) & libc::AT_SYMLINK_NOFOLLOW == 0),
+            Use::Create => (Operation::Create, false),
+            Use::Remove => (Operation::Remove, false),
+            Use::Replace => (Operation::Replace, false),
+            Use::Link => (Operation::Link, false),
+            Use::Ask { mode } => (Operation::Ask { mode: number(mode) }, true),
+            Use::Change(Links::Follow) => (Operation::Change, true),
+            Use::Change(Links::Keep) => (Operation::Change, false),
+            Use::Change(Links::ByFlags(flags)) => (Operation::Change, number(flags) & libc::AT_SYMLINK_NOFOLLOW == 0),
         })
     }
 

@@ -17,7 +17,7 @@ use super::{
     interceptor::Interceptor,
     rules::{Rules, SHARED_MEMORY},
 };
-use crate::sandbox::blueprint::Guard;
+use crate::sandbox::config::Guard;
 
 pub struct Guarded {
     guard: Guard,
@@ -32,16 +32,16 @@ impl Guarded {
     }
 
     pub fn spawn(&self, program: &OsStr, prepare: impl FnOnce(&mut Command) + Send) -> Result<Child> {
-        let Guard { means, writable, watched_reads, .. } = &self.guard;
+        let Guard { methods, writable, watched_reads, .. } = &self.guard;
         let (listeners, listener) = mpsc::sync_channel(1);
         let interceptor = self.interceptor.clone();
         thread::spawn(move || listener.recv().map(|listener| interceptor.serve(&listener)));
         // Both restrictions hold for one thread and what it starts.
         let start = move || {
-            if means.confines {
+            if methods.confines {
                 confine(writable).context("cannot use Landlock")?;
             }
-            if means.intercepts {
+            if methods.intercepts {
                 listeners.send(calls::intercept(watched_reads.is_some()).context("cannot intercept writes")?)?;
             }
             let mut command = Command::new(program);

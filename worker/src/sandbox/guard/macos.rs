@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::Result;
 
-use crate::sandbox::blueprint::Guard;
+use crate::sandbox::config::Guard;
 
 pub struct Guarded(Guard);
 
@@ -19,8 +19,9 @@ impl Guarded {
     }
 
     pub fn spawn(&self, program: &OsStr, prepare: impl FnOnce(&mut Command) + Send) -> Result<Child> {
-        let mut command = Command::new(if self.0.means.confines { "/usr/bin/sandbox-exec".as_ref() } else { program });
-        if self.0.means.confines {
+        let mut command =
+            Command::new(if self.0.methods.confines { "/usr/bin/sandbox-exec".as_ref() } else { program });
+        if self.0.methods.confines {
             let mut profile =
                 String::from(r#"(version 1)(allow default)(deny file-write*)(allow file-write* (subpath "/dev")"#);
             // As parameters, the paths need no escaping.

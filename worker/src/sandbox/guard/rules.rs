@@ -12,7 +12,7 @@ use nix::{
     unistd::{AccessFlags, access, geteuid},
 };
 
-use crate::sandbox::blueprint::Guard;
+use crate::sandbox::config::Guard;
 
 /// Semaphores have to be made here, so without namespaces a run may add entries, which go when it ends.
 pub const SHARED_MEMORY: &str = "/dev/shm";
@@ -21,7 +21,7 @@ const MOST_SHARED_MEMORY: usize = 10_000;
 const OPTIONAL: [&str; 2] = ["__pycache__", "hsperfdata_"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Intent {
+pub enum Operation {
     Open { flags: i32 },
     Create,
     Remove,
@@ -32,7 +32,7 @@ pub enum Intent {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ruling {
+pub enum Decision {
     Allow,
     /// It changes nothing, and this is how it would end outside the sandbox.
     Answer(Result<(), Errno>),
@@ -58,39 +58,43 @@ impl Rules {
     }
 
     /// `path` has no links in it.
-    pub fn rule(&mut self, intent: Intent, path: &Path) -> Ruling {
+    pub fn rule(&mut self, operation: Operation, path: &Path) -> Decision {
         let is_writable = self.places.iter().find(|(place, _)| path.starts_with(place)).is_some_and(|place| place.1);
-        if is_writable || (!self.has_read_only_mounts && (matches!(intent, Intent::Ask { .. }) || self.claims(path))) {
-            return Ruling::Allow;
+        if is_writable
+            || (!self.has_read_only_mounts && (matches!(operation, Operation::Ask { .. }) || self.claims(path)))
+        {
+            return Decision::Allow;
         }
-        let (found, fail) = (path.symlink_metadata().ok(), |errno| Ruling::Answer(Err(errno)));
-        let has = |wanted: i32| matches!(intent, Intent::Open { flags } if flags & wanted == wanted);
+        let (found, fail) = (path.symlink_metadata().ok(), |errno| Decision::Answer(Err(errno)));
+        let has = |wanted: i32| matches!(operation, Operation::Open { flags } if flags & wanted == wanted);
         let folder = path.parent().unwrap_or(path);
-        let needed = match (intent, found) {
-            (Intent::Create, Some(_)) => return fail(Errno::EEXIST),
-            (Intent::Create | Intent::Replace, _) | (Intent::Remove, Some(_)) => folder,
-            (Intent::Open { .. }, None) if has(libc::O_CREAT) => folder,
+        let needed = match (operation, found) {
+            (Operation::Create, Some(_)) => return fail(Errno::EEXIST),
+            (Operation::Create | Operation::Replace, _) | (Operation::Remove, Some(_)) => folder,
+            (Operation::Open { .. }, None) if has(libc::O_CREAT) => folder,
             (_, None) => return fail(Errno::ENOENT),
-            (Intent::Link, Some(_)) => return fail(Errno::EXDEV),
-            (Intent::Ask { mode }, Some(_)) => {
-                return Ruling::Answer(self.native(path, AccessFlags::from_bits_truncate(mode)));
+            (Operation::Link, Some(_)) => return fail(Errno::EXDEV),
+            (Operation::Ask { mode }, Some(_)) => {
+                return Decision::Answer(self.native(path, AccessFlags::from_bits_truncate(mode)));
             }
-            (Intent::Change, Some(found)) if found.uid() == geteuid().as_raw() => return self.stop(path),
-            (Intent::Change, Some(_)) => path,
-            (Intent::Open { .. }, Some(_)) if has(libc::O_CREAT | libc::O_EXCL) => return fail(Errno::EEXIST),
-            (Intent::Open { .. }, Some(found)) => match found.file_type() {
+            (Operation::Change, Some(found)) if found.uid() == geteuid().as_raw() => return self.stop(path),
+            (Operation::Change, Some(_)) => path,
+            (Operation::Open { .. }, Some(_)) if has(libc::O_CREAT | libc::O_EXCL) => return fail(Errno::EEXIST),
+            (Operation::Open { .. }, Some(found)) => match found.file_type() {
                 kind if kind.is_dir() && !has(libc::O_TMPFILE) => return fail(Errno::EISDIR),
-                kind if kind.is_char_device() || (kind.is_fifo() && self.has_read_only_mounts) => return Ruling::Allow,
+                kind if kind.is_char_device() || (kind.is_fifo() && self.has_read_only_mounts) => {
+                    return Decision::Allow;
+                }
                 _ => path,
             },
         };
         self.native(needed, AccessFlags::W_OK).map_or_else(fail, |()| self.stop(path))
     }
 
-    fn stop(&self, path: &Path) -> Ruling {
+    fn stop(&self, path: &Path) -> Decision {
         let is_optional =
             |part: &std::ffi::OsStr| OPTIONAL.iter().any(|name| part.as_encoded_bytes().starts_with(name.as_bytes()));
-        if path.iter().any(is_optional) { Ruling::Answer(Err(Errno::EROFS)) } else { Ruling::Stop }
+        if path.iter().any(is_optional) { Decision::Answer(Err(Errno::EROFS)) } else { Decision::Stop }
     }
 
     /// Whether the user has this access outside the sandbox.

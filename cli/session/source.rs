@@ -1,0 +1,131 @@
+//! Where jobs and their reports are read from: a store, or a coordinator.
+
+use anyhow::{Result, ensure};
+use flakesift_client::Client;
+use flakesift_coordinator::{
+    overview_of, report_of,
+    store::{JobId, Store, StoreError},
+};
+use flakesift_core::report::{Overview, Report};
+use flakesift_proto::v1::Job;
+use tokio::runtime::Runtime;
+
+use super::{
+    answers,
+    backend::{Backend, IfMissing, project_folder},
+    embedded::program_name,
+    follow::fetch_replays,
+    runtime,
+};
+use crate::{
+    flags::{
+        StoreLocation,
+        provenance::{PROJECT_VARIABLE, ProjectFlag},
+        settings::Settings,
+    },
+    git::Repository,
+};
+
+/// Of a coordinator, which may have years of them.
+const MOST_REMOTE_JOBS: usize = 1000;
+
+pub enum Source {
+    Store(Store),
+    Coordinator(Runtime, Box<Client>),
+}
+
+impl Source {
+    pub fn find(location: &StoreLocation) -> Result<Self> {
+        Ok(match Backend::near(location, IfMissing::Refuse)? {
+            Backend::Store(store) => Self::Store(store),
+            Backend::Coordinator(remote) => {
+                let runtime = runtime()?;
+                let client = runtime.block_on(remote.client())?;
+                Self::Coordinator(runtime, client.into())
+            }
+        })
+    }
+
+    /// Nothing if there is no store yet.
+    pub fn if_any(location: &StoreLocation) -> Result<Option<Self>> {
+        match Self::find(location) {
+            Err(error) if location.store.is_none() && matches!(error.downcast_ref(), Some(StoreError::Missing(_))) => {
+                Ok(None)
+            }
+            found => found.map(Some),
+        }
+    }
+
+    pub fn job(&self, job: JobId) -> Result<Job> {
+        Ok(match self {
+            Self::Store(store) => store.job(job)?,
+            Self::Coordinator(runtime, client) => runtime.block_on(client.job(&job.to_string()))?,
+        })
+    }
+
+    /// Newest first.
+    pub fn jobs(&self) -> Result<Vec<Job>> {
+        Ok(match self {
+            Self::Store(store) => store.jobs(JobId(u64::MAX), usize::MAX)?,
+            Self::Coordinator(runtime, client) => runtime.block_on(client.jobs(MOST_REMOTE_JOBS))?,
+        })
+    }
+
+    /// Those of the project that this folder is in, since a coordinator has other projects' too.
+    pub fn own_jobs(&self) -> Result<Vec<JobId>> {
+        let mut jobs = self.jobs()?;
+        if matches!(self, Self::Coordinator(..)) {
+            let (folder, settings) = (project_folder()?, Settings::nearest()?);
+            let named = std::env::var(PROJECT_VARIABLE).ok().or(settings.project);
+            let own =
+                ProjectFlag::default().resolve(named.as_deref(), &folder, Repository::of(&folder).ok().as_ref(), &[]);
+            jobs.retain(|job| {
+                job.project == own.project || folder.starts_with(&job.project_dir) && !job.project_dir.is_empty()
+            });
+        }
+        Ok(by_interest(jobs))
+    }
+
+    /// For a command that changes the project by what they found. Never empty.
+    pub fn own_newest_first(&self, only: Option<JobId>) -> Result<Vec<JobId>> {
+        let jobs = only.map_or_else(|| self.own_jobs(), |job| Ok(vec![job]))?;
+        ensure!(
+            !jobs.is_empty(),
+            "this project has no jobs yet. Run `flakesift run` or `flakesift submit`, or give a job's number"
+        );
+        Ok(jobs)
+    }
+
+    /// The project's own, or if it has none, all. Never empty.
+    pub fn newest_first(&self, only: Option<JobId>) -> Result<Vec<JobId>> {
+        let jobs = self.own_newest_first(only).or_else(|_| self.jobs().map(by_interest))?;
+        ensure!(!jobs.is_empty(), "there are no jobs yet. Run `flakesift run` or `flakesift submit` first");
+        Ok(jobs)
+    }
+
+    pub fn report(&self, job: JobId) -> Result<Report> {
+        Ok(match self {
+            Self::Store(store) => report_of(store, job, &program_name())?,
+            Self::Coordinator(runtime, client) => runtime.block_on(answers::report(client, &job.to_string()))?,
+        })
+    }
+
+    pub fn overview(&self, job: JobId) -> Result<Overview> {
+        Ok(match self {
+            Self::Store(store) => overview_of(store, job, &program_name())?,
+            Self::Coordinator(runtime, client) => runtime.block_on(answers::overview(client, &job.to_string()))?,
+        })
+    }
+
+    pub fn fetch_replays(&self, report: &Report) {
+        if let (Self::Coordinator(runtime, client), Ok(project)) = (self, project_folder()) {
+            runtime.block_on(fetch_replays(client, report, &project));
+        }
+    }
+}
+
+/// The last step of a bisect is not what anyone means by the latest job.
+fn by_interest(mut jobs: Vec<Job>) -> Vec<JobId> {
+    jobs.sort_by_key(|job| job.auxiliary);
+    jobs.iter().filter_map(|job| job.id.parse().ok()).collect()
+}

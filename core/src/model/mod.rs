@@ -1,0 +1,21 @@
+//! The words that every other part speaks in: suites, orders, outcomes, runs, policies, scores and the report's data.
+//!
+//! It decides nothing about a job, and imports nothing else of flakesift's.
+
+pub mod browser;
+pub mod comparison;
+pub mod features;
+pub mod names;
+pub mod order;
+pub mod outcome;
+pub mod policy;
+pub mod provocation;
+pub mod random;
+pub mod report;
+pub mod run;
+pub mod score;
+pub mod secrets;
+pub mod select;
+pub mod signature;
+pub mod suite;
+pub mod worker;

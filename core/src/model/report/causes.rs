@@ -1,0 +1,211 @@
+//! Why a test fails: the conditions that it is sensitive to, what its culprit leaves behind, and what to do.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, ElementState, FailureCount, Kind, Locators, Reproduce, TestReport, clean};
+use crate::outcome::Tally;
+
+/// A condition that is shown to make a test fail.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sensitivity {
+    pub cause: Cause,
+    /// Such as "leap-day".
+    pub condition: String,
+    pub description: String,
+    pub with: Tally,
+    pub without: Tally,
+    pub failure: Option<FailureCount>,
+    pub reproduce: Reproduce,
+}
+
+/// What an OD test's culprit leaves behind.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Leak {
+    pub changes: Vec<Change>,
+    /// Restoring just these undoes the culprit's effect. Otherwise they are only some of what it changed.
+    pub confirmed: bool,
+}
+
+/// It never has a value, which could be a secret.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Change {
+    pub kind: StateKind,
+    pub name: String,
+    pub how: StateChangeKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StateKind {
+    File,
+    Variable,
+    WorkingFolder,
+    Attribute,
+    /// A function or a class that was replaced.
+    Patch,
+    /// Any other state of the process.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StateChangeKind {
+    Created,
+    Removed,
+    #[serde(other)]
+    Changed,
+}
+
+impl Change {
+    fn subject(&self) -> String {
+        let name = clean(&self.name);
+        match self.kind {
+            StateKind::File if name.ends_with('/') => format!("the folder {name}"),
+            StateKind::File => format!("the file {name}"),
+            StateKind::Variable => format!("the environment variable {name}"),
+            StateKind::WorkingFolder => "the working folder".into(),
+            StateKind::Attribute | StateKind::Patch | StateKind::Other => name,
+        }
+    }
+
+    /// "the file out.db, created".
+    pub fn phrase(&self) -> String {
+        let how = match (self.kind, self.how) {
+            (StateKind::Patch, _) => "left patched",
+            (StateKind::File, StateChangeKind::Created) => "created",
+            (_, StateChangeKind::Created) => "set",
+            (_, StateChangeKind::Changed) => "changed",
+            (_, StateChangeKind::Removed) => "removed",
+        };
+        format!("{}, {how}", self.subject())
+    }
+
+    fn remedy(&self) -> String {
+        let subject = self.subject();
+        match (self.kind, self.how) {
+            (StateKind::File, StateChangeKind::Created) => {
+                format!("Have the polluter write in a temporary folder of its own, or remove {subject} when it ends.")
+            }
+            (StateKind::File, _) => format!("Have the polluter work on a copy of {subject}."),
+            (StateKind::Variable, _) => format!("Change {subject} through monkeypatch, which restores it."),
+            (StateKind::WorkingFolder, _) => {
+                "Change the working folder with monkeypatch.chdir, which goes back.".into()
+            }
+            (StateKind::Patch, _) => format!("Stop the patch of {subject} when the polluter ends, even if it fails."),
+            (StateKind::Attribute | StateKind::Other, _) => {
+                format!("Restore {subject} in the polluter's teardown, or reset it before every test.")
+            }
+        }
+    }
+}
+
+impl Sensitivity {
+    /// "7 of 7 runs on 29 February, against 0 of 7 without".
+    pub fn rates(&self) -> String {
+        let [with, without] = [self.with, self.without].map(|tally| format!("{} of {}", tally.failed, tally.total()));
+        format!("{with} runs {}, against {without} without", clean(&self.description))
+    }
+}
+
+impl Cause {
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Self::HashSeed => "the hash seed",
+            Self::RandomSeed => "the random seed",
+            Self::Timing => "timing",
+            Self::Clock => "the date or the time of day",
+            Self::Timezone => "the time zone",
+            Self::Locale => "the locale",
+            Self::Network => "the network",
+            Self::Locator => "an unstable locator",
+            Self::Nio => "its own earlier run",
+            Self::Import => "importing a module",
+            Self::Infrastructure => "the worker",
+        }
+    }
+
+    fn remedy(self) -> &'static str {
+        match self {
+            Self::HashSeed => "Sort what comes out of a set or a hash map, or compare it without its order.",
+            Self::RandomSeed => "Seed the generator in the test, or assert what holds for every value.",
+            Self::Timing => "Wait for the event itself, not for a length of time, and lock what threads share.",
+            Self::Clock => "Give the code a fixed time, and read the clock only once.",
+            Self::Timezone => "Name the time zone wherever a time is made or shown.",
+            Self::Locale => "Name the encoding or the locale wherever text is read, written or formatted.",
+            Self::Network => "Give the test a server of its own, or a stand-in for the one that it calls.",
+            Self::Locator => "Locate the element by its role and name, or by a test id.",
+            Self::Nio => "Have it set up the state that it needs, and undo what it changes.",
+            Self::Import => "Move what the module does when it is imported into a fixture.",
+            Self::Infrastructure => "Compare that worker's packages and resources with the others'.",
+        }
+    }
+}
+
+impl TestReport {
+    /// Whether there is anything to tell of it.
+    pub fn is_finding(&self) -> bool {
+        self.has_failed() || !self.conditions.is_empty() || self.locators.is_some()
+    }
+
+    /// Whether it is sensitive or NIO, and has no failure of its own.
+    pub fn is_only_provoked(&self) -> bool {
+        !self.conditions.is_empty() && !self.has_failed()
+    }
+
+    /// What is known of why it fails, as labels and their lines.
+    pub fn reasons(&self) -> Vec<(&'static str, Vec<String>)> {
+        let leak = self.leak.iter().map(|leak| {
+            let label = match (leak.confirmed, self.kind) {
+                (false, _) => "may be",
+                (true, Some(Kind::Brittle)) => "relies on",
+                (true, _) => "leaked",
+            };
+            (label, leak.changes.iter().map(Change::phrase).collect())
+        });
+        let ruled_out = self.ruled_out.iter().map(|cause| cause.phrase()).collect::<Vec<_>>().join(", ");
+        let others = [
+            ("undone by", self.cleaners.iter().map(|id| clean(id)).collect()),
+            ("fails", self.conditions.iter().map(Sensitivity::rates).collect()),
+            ("ruled out", Vec::from_iter((!ruled_out.is_empty()).then_some(ruled_out))),
+        ];
+        let locators = self.locators.iter().flat_map(|found| found.reasons());
+        let trace = ("trace", self.trace.iter().map(|file| clean(file)).collect());
+        leak.chain(others)
+            .chain(locators)
+            .chain([trace])
+            .filter(|(_, lines): &(_, Vec<String>)| !lines.is_empty())
+            .collect()
+    }
+
+    /// Its own commonest failure, or else the one that was provoked.
+    pub fn first_failure(&self) -> Option<&FailureCount> {
+        self.failures.first().or(self.conditions.first().and_then(|found| found.failure.as_ref()))
+    }
+
+    pub fn fitting_advice(&self) -> Option<String> {
+        let leaked = self.leak.as_ref().filter(|leak| leak.confirmed).and_then(|leak| leak.changes.first());
+        let locators = self.locators.as_deref();
+        let is_gone = |found: &Locators| found.findings.iter().any(|one| one.element == ElementState::Removed);
+        Some(match (self.cause, self.kind, leaked, self.cleaners.first()) {
+            _ if locators.and_then(Locators::verified).is_some() => {
+                "Review the repair. `flakesift heal --apply`, with the test's name, makes it.".into()
+            }
+            (Some(Cause::Locator), ..) if locators.is_some_and(is_gone) => {
+                "Find out why the page lacks the element.".into()
+            }
+            (Some(Cause::Timing), ..) if locators.is_some() => {
+                "Wait for what the element depends on, or allow it more time.".into()
+            }
+            (Some(cause), ..) => cause.remedy().into(),
+            (_, Some(Kind::Brittle), Some(change), _) => format!("Set up {} in its own fixture.", change.subject()),
+            (_, Some(Kind::Brittle), ..) => "Give it the set-up that it gets from the other test.".into(),
+            (_, Some(Kind::Victim), Some(change), _) => change.remedy(),
+            (_, Some(Kind::Victim), _, Some(cleaner)) => {
+                format!("See what {cleaner} resets, and do that in the polluter's teardown.")
+            }
+            (_, Some(Kind::Victim), ..) => "Have the polluter undo what it changes, in a teardown.".into(),
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,171 @@
+//! Finds the tests that a user's words name: targets, pins and an order from CI.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use wildmatch::WildMatch;
+
+use crate::{
+    names::{Reported, pairs},
+    report::counted,
+    suite::{Anchor, Pin, Suite, TestIx},
+};
+
+/// The user's words, before the suite is known.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selection {
+    pub targets: Vec<String>,
+    pub pins: Vec<String>,
+    /// Ids, or the dotted names that JUnit XML has for them.
+    pub order: Vec<String>,
+    /// A target or a pin may match nothing, as at a commit before its test was written.
+    pub may_be_absent: bool,
+    /// Ids, the likeliest to be flaky first. Those that the suite lacks are left out.
+    pub riskiest: Vec<String>,
+}
+
+/// A suite with a [`Selection`] applied.
+#[derive(Clone, Debug)]
+pub struct SelectedSuite {
+    pub suite: Suite,
+    /// The tests to judge, in their original order.
+    pub targets: Vec<TestIx>,
+    /// Other tests, which are watched for being their victims, and judged only if they fail. In the same order.
+    pub watched: Vec<TestIx>,
+    /// An order to try first. May be empty.
+    pub order: Vec<TestIx>,
+    /// The tests to settle first. May be empty.
+    pub riskiest: Vec<TestIx>,
+    pub notes: Vec<String>,
+}
+
+impl SelectedSuite {
+    /// Keeps the targets that are among `changed`, which rise, and only watches all other tests.
+    pub fn narrow_to(&mut self, changed: &[TestIx]) {
+        self.targets.retain(|test| changed.binary_search(test).is_ok());
+        if self.targets.is_empty() {
+            return self.notes.push("No test is new or in a changed file, so none was run.".into());
+        }
+        self.watched = self.suite.indices().filter(|test| self.targets.binary_search(test).is_err()).collect();
+        self.notes.extend((!self.watched.is_empty()).then(|| {
+            let (targets, others) = (counted(self.targets.len(), "test"), counted(self.watched.len(), "other"));
+            format!("Judging {targets} of the change. The first rounds also watch {others} for victims.")
+        }));
+    }
+}
+
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+pub enum SelectionError {
+    #[error("the {role} {pattern:?} matches no test. Ids look like {example:?}")]
+    NoMatch { role: &'static str, pattern: String, example: String },
+    #[error(
+        "no name in the order file is a test of this suite. It starts with {first:?}, and ids look like {example:?}"
+    )]
+    ForeignOrder { first: String, example: String },
+}
+
+impl Selection {
+    pub fn apply(&self, suite: Suite) -> Result<SelectedSuite, SelectionError> {
+        let find = |role, pattern: &String| {
+            let mut found = matching(suite.tests().iter().map(|test| test.id.as_str()), pattern);
+            if found.is_empty() && self.may_be_absent {
+                // History may know the test only by the name that reports give it.
+                found.extend(tests_named(&suite, &[pattern])[0].map(TestIx::index));
+            } else if found.is_empty() {
+                return Err(SelectionError::NoMatch {
+                    role,
+                    pattern: pattern.clone(),
+                    example: closest(&suite, pattern),
+                });
+            }
+            Ok(found.into_iter().map(|index| TestIx(index as u32)).collect::<Vec<_>>())
+        };
+        let mut targets = Vec::new();
+        for pattern in &self.targets {
+            targets.extend(find("target", pattern)?);
+        }
+        if self.targets.is_empty() {
+            targets.extend(suite.indices());
+        }
+        targets.sort_unstable();
+        targets.dedup();
+        let pins = self.pins.iter().map(|pattern| Ok(Pin { tests: find("pin", pattern)?, anchor: Anchor::Anywhere }));
+        let pins = pins.collect::<Result<_, _>>()?;
+        let (order, notes) = self.resolve_order(&suite)?;
+        let by_id: HashMap<&str, TestIx> =
+            suite.indices().filter(|_| !self.riskiest.is_empty()).map(|test| (suite.id(test), test)).collect();
+        let riskiest = self.riskiest.iter().filter_map(|id| by_id.get(id.as_str()).copied()).collect();
+        Ok(SelectedSuite { suite: suite.with_pins(pins), targets, watched: Vec::new(), order, riskiest, notes })
+    }
+
+    fn resolve_order(&self, suite: &Suite) -> Result<(Vec<TestIx>, Vec<String>), SelectionError> {
+        let Some(first) = self.order.first() else { return Ok((Vec::new(), Vec::new())) };
+        let names: Vec<&str> = self.order.iter().map(String::as_str).collect();
+        let (mut order, mut seen, mut unknown) = (Vec::new(), HashSet::new(), Vec::new());
+        for (name, test) in names.iter().zip(tests_named(suite, &names)) {
+            match test {
+                Some(test) if seen.insert(test) => order.push(test),
+                Some(_) => {}
+                None => unknown.push(name),
+            }
+        }
+        if order.is_empty() {
+            return Err(SelectionError::ForeignOrder { first: first.clone(), example: closest(suite, first) });
+        }
+        let note = unknown.first().map(|example| {
+            format!("Left out of the given order, as no test has that name: {example:?} ({} in all).", unknown.len())
+        });
+        Ok((order, note.into_iter().collect()))
+    }
+}
+
+/// The positions of the ids that `pattern` names: an id, a file, folder or class that holds some, or a glob.
+pub fn matching<'a>(ids: impl Iterator<Item = &'a str> + Clone, pattern: &str) -> Vec<usize> {
+    let pattern = pattern.strip_prefix("./").unwrap_or(pattern);
+    let container = pattern.trim_end_matches('/');
+    let glob = WildMatch::new(pattern);
+    let exact = |id: &str| id == pattern;
+    let inside = |id: &str| {
+        id.strip_prefix(container)
+            .is_some_and(|rest| ["::", "/", "[", "#", "$"].iter().any(|start| rest.starts_with(start)))
+    };
+    let like = |id: &str| glob.matches(id);
+    // In this order, because an id may itself hold `*` or `?`.
+    let rules: [&dyn Fn(&str) -> bool; 3] = [&exact, &inside, &like];
+    let found = |rule: &dyn Fn(&str) -> bool| -> Vec<usize> {
+        ids.clone().enumerate().filter(|(_, id)| rule(id)).map(|(index, _)| index).collect()
+    };
+    rules.into_iter().map(found).find(|found| !found.is_empty()).unwrap_or_default()
+}
+
+/// As [`matching`], or else the ids that end in that name, or else those that have that part.
+pub fn named<'a>(ids: impl Iterator<Item = &'a str> + Clone, pattern: &str) -> Vec<usize> {
+    let endings = [':', '.', '#'].map(|separator| format!("*{separator}{pattern}"));
+    let ways: [&[String]; 3] = [&[pattern.to_owned()], &endings, &[format!("*{pattern}*")]];
+    let found = |way: &[String]| way.iter().flat_map(|pattern| matching(ids.clone(), pattern)).collect::<BTreeSet<_>>();
+    ways.into_iter().map(found).find(|found| !found.is_empty()).unwrap_or_default().into_iter().collect()
+}
+
+/// For a pattern that should have named fewer tests.
+pub fn too_many(pattern: &str, tests: usize, example: &str) -> String {
+    format!("{pattern:.200?} matches {tests} tests, such as {example:.200?}. Give more of the id")
+}
+
+/// An id to show beside a pattern that matched nothing.
+fn closest(suite: &Suite, pattern: &str) -> String {
+    let name = pattern.rsplit([':', '/', '.']).next().unwrap_or(pattern);
+    let shared_start = |id: &str| id.bytes().zip(pattern.bytes()).take_while(|(a, b)| a == b).count();
+    let ids = suite.tests().iter().rev().map(|test| test.id.as_str());
+    ids.max_by_key(|id| (id.contains(name), shared_start(id))).unwrap_or_default().to_owned()
+}
+
+/// Finds the test of each name, which is an id or what another tool's report calls a test.
+fn tests_named(suite: &Suite, names: &[&str]) -> Vec<Option<TestIx>> {
+    let ids: Vec<&str> = suite.tests().iter().map(|test| &*test.id).collect();
+    let mut found: HashMap<&str, TestIx> = ids.iter().copied().zip(suite.indices()).collect();
+    let others: BTreeSet<&str> = names.iter().copied().filter(|name| !found.contains_key(name)).collect();
+    if !others.is_empty() {
+        let others: Vec<_> = others.into_iter().map(|id| Reported { id, file: "" }).collect();
+        found.extend(pairs(&ids, &others).into_iter().map(|(test, name)| (others[name].id, TestIx(test as u32))));
+    }
+    names.iter().map(|name| found.get(name).copied()).collect()
+}

@@ -1,0 +1,86 @@
+//! The suite, the targets, the policy and the seed of one job.
+
+use std::collections::HashSet;
+
+use flakesift_core::{
+    order::Order,
+    outcome::Mode,
+    policy::Policy,
+    random::{Generator, Seeds, Stream},
+    select::SelectedSuite,
+    suite::{Anchor, Suite, TestIx},
+};
+
+use super::draws::Draws;
+
+/// The question that a job asks. It never changes while the job runs.
+pub(crate) struct JobDefinition {
+    pub suite: Suite,
+    /// The tests to judge and those that are only watched, sorted by index.
+    pub targets: Vec<TestIx>,
+    /// Tests that are judged only if they fail, sorted by index.
+    pub watched: Vec<TestIx>,
+    /// The order to try first, which may be empty.
+    pub given_order: Vec<TestIx>,
+    /// The targets, with those that are predicted to be flaky first. Empty without a prediction.
+    pub by_risk: Vec<TestIx>,
+    pub policy: Policy,
+    pub passes_needed: u32,
+    pub seed: u64,
+    pub draws: Draws,
+}
+
+impl JobDefinition {
+    /// Narrows the policy to what the suite and the kind of job allow. It also gives notes for the user.
+    pub fn new(selected: SelectedSuite, mut policy: Policy, seed: u64) -> (Self, Vec<String>) {
+        let SelectedSuite { suite, mut targets, watched, order: mut given_order, riskiest, mut notes } = selected;
+        let by_risk = by_risk(riskiest, &targets);
+        targets.extend(&watched);
+        targets.sort_unstable();
+        if policy.only_measures {
+            policy.modes = vec![Mode::Original];
+        } else if policy.repeats.is_some() {
+            (policy.provoke, policy.twice, policy.no_leaks) = (false, false, true);
+            (policy.modes, given_order) = (vec![Mode::Original], Vec::new());
+        } else if suite.has_fixed_order() {
+            (policy.modes, given_order) = (vec![Mode::Original], Vec::new());
+            notes.push("Order dependence was not examined, because the suite can only be run as a whole.".into());
+        }
+        let (passes_needed, draws) = (policy.passes_needed(), Draws::default());
+        (Self { suite, targets, watched, given_order, by_risk, policy, passes_needed, seed, draws }, notes)
+    }
+
+    pub fn watches_others(&self) -> bool {
+        !self.watched.is_empty()
+    }
+
+    /// All of a job's forks have one hash seed, so that one parent can serve them.
+    pub fn fork_seeds(&self, fresh: Seeds) -> Seeds {
+        Seeds { hash: Generator::new(self.seed, Stream::ForkSeeds, 0, 0).seeds().hash, ..fresh }
+    }
+
+    pub fn tests(&self, order: &Order) -> Vec<TestIx> {
+        self.draws.tests(order, &self.suite, self.seed)
+    }
+
+    pub fn is_target(&self, test: TestIx) -> bool {
+        self.targets.binary_search(&test).is_ok()
+    }
+
+    /// A part of a round would lack the tests that are declared to come first, or that a test declared last relies on.
+    pub fn has_divisible_rounds(&self) -> bool {
+        self.policy.allows(Mode::Shuffled) && self.suite.pins().iter().all(|pin| pin.anchor == Anchor::Anywhere)
+    }
+
+    pub fn has_rounds(&self) -> bool {
+        self.policy.allows(Mode::Original) || self.policy.allows(Mode::Shuffled)
+    }
+}
+
+fn by_risk(riskiest: Vec<TestIx>, targets: &[TestIx]) -> Vec<TestIx> {
+    if riskiest.is_empty() {
+        return riskiest;
+    }
+    let mut left: HashSet<TestIx> = targets.iter().copied().collect();
+    riskiest.into_iter().chain(targets.iter().copied()).filter(|test| left.remove(test)).collect()
+}

@@ -1,0 +1,76 @@
+//! Does a condition make the test fail: a seed, the clock, a time zone, a locale, a slow machine or a second run?
+//!
+//! [`screen_suite`] tries each condition on the healthy tests, and [`explain`] on a test that no order explains. A
+//! condition is reported only once a comparison of new runs with it and without it has shown its effect.
+
+mod check;
+mod diagnose;
+mod screening;
+mod seeds;
+
+use std::collections::HashMap;
+
+use flakesift_core::{
+    provocation::{Provocation, Provocations},
+    report::Cause,
+    suite::TestIx,
+};
+
+use crate::experiments::toolkit::{conclusion::Reproduction, handle::Handle, subject::Subject};
+
+pub(super) use self::screening::screen_suite;
+
+/// What has been tried so far.
+#[derive(Default)]
+struct Trials {
+    /// The last number that was given to a run.
+    serial: u32,
+    by_test: HashMap<TestIx, Tried>,
+}
+
+#[derive(Default)]
+struct Tried {
+    /// A condition is here once for each check.
+    checked: Vec<Provocation>,
+    /// The test has passed under these.
+    survived: Provocations,
+}
+
+fn with_tried<T>(handle: &Handle, test: TestIx, work: impl FnOnce(&mut Tried) -> T) -> T {
+    handle.with_state(|trials: &mut Trials| work(trials.by_test.entry(test).or_default()))
+}
+
+/// Gives the cause if that is a seed, and a way to make the test fail. Other conditions are reported as they are shown.
+pub(super) async fn explain(subject: &Subject) -> (Option<Cause>, Reproduction) {
+    let (cause, failing) = seeds::explain(subject).await;
+    if cause.is_none() {
+        diagnose::diagnose(subject).await;
+    }
+    (cause, failing)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::experiments::toolkit::fake::FakeSuite;
+    use flakesift_core::{policy::Policy, suite::Abilities};
+
+    #[test]
+    fn a_failure_that_follows_the_hash_seed_is_put_down_to_that() {
+        let mut suite = FakeSuite::new(1, |turn| turn.spec.seeds.hash % 8 == 0);
+        suite.round("a", &[0]);
+        let (cause, failing) = suite.run(0, async |subject| explain(&subject).await);
+        assert_eq!((cause, failing.outcomes.passed), (Some(Cause::HashSeed), 0));
+    }
+
+    #[test]
+    fn screening_reports_just_the_test_that_a_condition_makes_fail() {
+        let abilities =
+            Abilities { provocations: [Provocation::Turkish].into_iter().collect(), ..Abilities::default() };
+        let policy = Policy { provoke: true, ..Policy::default() };
+        let mut suite = FakeSuite::with(3, abilities, policy, |turn| turn.test == 1 && turn.spec.variation.is_some());
+        suite.run(0, async |subject| screen_suite(subject.handle).await);
+        let reacts = |test| suite.handle.view().findings.of(TestIx(test)).reacts_to(Cause::Locale);
+        assert_eq!([0, 1, 2].map(reacts), [false, true, false]);
+    }
+}

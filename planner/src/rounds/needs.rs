@@ -1,0 +1,90 @@
+//! The stopping rule: how many more scored outcomes a test needs, and from which mode.
+
+use flakesift_core::{
+    outcome::{Mode, Side, Tally},
+    suite::TestIx,
+};
+
+use crate::{
+    evidence::{job::JobDefinition, ledger::TestLedger},
+    experiments::toolkit::view::{StoppingRule, View},
+};
+
+/// Turns without any pass or failure after which a test is taken to be always skipped, or out of reach.
+const FRUITLESS_TURNS: u32 = 4;
+/// A test gets at most this many turns for each outcome that it needs.
+const TURNS_PER_OUTCOME: u32 = 5;
+/// The baseline, its reverse, and six shuffles with theirs. Most victims show within those.
+const WATCHING_ROUNDS: u32 = 15;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Need {
+    pub outcomes: u32,
+    /// [`Mode::Shuffled`] stands for the usual mix of rounds.
+    pub mode: Mode,
+}
+
+pub(crate) fn need(view: &View, test: TestIx) -> Option<Need> {
+    let (job, entry) = (view.job, &view.ledger[test]);
+    if view.only_watches(test) {
+        let outcomes = WATCHING_ROUNDS.min(job.passes_needed).saturating_sub(entry.counts().rounds());
+        return (outcomes > 0 && job.has_rounds()).then_some(Need { outcomes, mode: Mode::Shuffled });
+    }
+    let scored = entry.counts().scored();
+    let wanted =
+        (if view.is_concluded(test) { 0 } else { job.passes_needed }).max(outcomes_for_rate_width(job, scored));
+    let outcomes = wanted.saturating_sub(scored.total());
+    (outcomes > 0 && !is_fruitless(entry, wanted)).then(|| Need { outcomes, mode: best_mode(job, entry) })
+}
+
+/// Whether `test` still waits for the one isolated run that every target gets.
+pub(crate) fn awaits_isolation(view: &View, test: TestIx) -> bool {
+    view.setup.is_some_and(|setup| setup.isolates_all) && view.ledger[test].alone.is_none() && !view.only_watches(test)
+}
+
+/// Whether its id is missing from most collections.
+pub(crate) fn is_mostly_uncollected(entry: &TestLedger) -> bool {
+    entry.absences >= FRUITLESS_TURNS && entry.absences > 3 * entry.counts().in_rounds().total()
+}
+
+fn is_fruitless(entry: &TestLedger, wanted: u32) -> bool {
+    let counts = entry.counts();
+    let turns = counts.rounds() + counts.turns[Mode::Isolated];
+    let never_anything = counts.scored().total() == 0 && turns >= FRUITLESS_TURNS.min(wanted) && !entry.has_failed();
+    never_anything || is_mostly_uncollected(entry) || turns >= wanted.saturating_mul(TURNS_PER_OUTCOME)
+}
+
+/// A test that some orders skip first gets its share of shuffles, and then the mode that actually runs it.
+fn best_mode(job: &JobDefinition, entry: &TestLedger) -> Mode {
+    let counts = entry.counts();
+    if !job.has_rounds() {
+        return Mode::Isolated;
+    }
+    if counts.rounds() < job.passes_needed {
+        return Mode::Shuffled;
+    }
+    let yields = |mode| f64::from(counts.tallies[mode].total()) / f64::from(counts.turns[mode].max(1));
+    let productive = |&mode: &Mode| job.policy.allows(mode) && yields(mode) >= 0.75;
+    [Mode::Shuffled, Mode::Original, Mode::Isolated].into_iter().find(productive).unwrap_or(Mode::Shuffled)
+}
+
+/// About how many outcomes in all would make a failing test's interval as narrow as was asked.
+fn outcomes_for_rate_width(job: &JobDefinition, scored: Tally) -> u32 {
+    let Some(wanted) = job.policy.rate_width.filter(|_| scored.count(Side::Fail) > 0) else { return 0 };
+    let width = job.policy.prior.posterior(scored).width();
+    if width <= wanted {
+        return 0;
+    }
+    // The width shrinks at least as fast as 1/n, so this never asks for too many.
+    ((f64::from(scored.total()) * width / wanted) as u32).max(scored.total() + 1)
+}
+
+pub(crate) const STOPPING_RULE: StoppingRule =
+    StoppingRule { needs_outcomes: |view, test| need(view, test).is_some(), needs_rounds };
+
+fn needs_rounds(view: &View, test: TestIx) -> bool {
+    let is_more = |need: Need| {
+        !view.job.has_rounds() || (need.mode != Mode::Isolated && need.outcomes > awaits_isolation(view, test).into())
+    };
+    need(view, test).is_some_and(is_more)
+}

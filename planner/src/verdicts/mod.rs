@@ -1,0 +1,329 @@
+//! Turns the evidence and the experiments' findings into a report, and into what the history keeps.
+//!
+//! It only reads, and cannot ask for a run. So the same stored runs always give the same report.
+
+mod causes;
+mod overview;
+mod recording;
+
+use flakesift_core::{
+    outcome::{Side, Status},
+    policy::Policy,
+    report::{
+        Basis, Cause, DeeperJob, JobState, Kind, Measured, Report, Reproduce, StopCode, Stopped, TestReport, Verdict,
+        counted, percent,
+    },
+    run::{Incident, RunSpec, StoppedWrite},
+    suite::TestIx,
+};
+
+use crate::{
+    evidence::ledger::TestLedger,
+    experiments::toolkit::{conclusion::Conclusion, findings::TestFindings, view::View},
+    rounds::{
+        needs::{awaits_isolation, is_mostly_uncollected, need},
+        schedule::Schedule,
+    },
+};
+
+pub use self::recording::RecordingBuilder;
+
+const ONLY_MEASURES: &str = "This job only measured the tests' features, and gives no verdict.";
+
+/// What ended a job, or would if it ended now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum JobEnd {
+    /// Every question was answered as far as it can be.
+    Finished,
+    StillRunning,
+    MaxRuns,
+    Budget,
+    Interrupted,
+    Error(String),
+}
+
+impl JobEnd {
+    pub fn job_state(&self) -> JobState {
+        match self {
+            Self::Finished | Self::MaxRuns | Self::Budget => JobState::Finished,
+            Self::StillRunning => JobState::Running,
+            Self::Interrupted => JobState::Interrupted,
+            Self::Error(_) => JobState::Failed,
+        }
+    }
+
+    fn stopped(&self, when: &str) -> Stopped {
+        let (code, what) = match self {
+            Self::MaxRuns => (StopCode::MaxRuns, "The job reached --max-runs"),
+            Self::Budget => (StopCode::Budget, "The job reached its --budget"),
+            Self::Interrupted => (StopCode::Interrupted, "The job was interrupted"),
+            Self::Error(_) => (StopCode::Error, "The job failed"),
+            Self::Finished | Self::StillRunning => (StopCode::Pending, "This report was made"),
+        };
+        Stopped::new(code, format!("{what} {when}."))
+    }
+}
+
+/// Gives the shell command that repeats a run which the runner's own command cannot, and the file that it reads.
+pub type ReplayCommand<'a> = &'a mut dyn FnMut(TestIx, &RunSpec) -> (String, String);
+
+/// What a job's runs show at one moment.
+pub struct Verdicts<'a> {
+    pub(crate) view: View<'a>,
+    pub(crate) schedule: &'a Schedule,
+}
+
+impl Verdicts<'_> {
+    /// The tests of the report, in their original order.
+    pub fn judged(&self) -> Vec<TestIx> {
+        let job = self.view.job;
+        job.targets
+            .iter()
+            .copied()
+            .filter(|&test| !(job.policy.only_measures || self.view.only_watches(test)))
+            .collect()
+    }
+
+    /// `uncollected` has the modules that could not be loaded when the suite was listed.
+    pub fn report(&self, job_id: &str, reason: &JobEnd, uncollected: &[Incident], replay: ReplayCommand) -> Report {
+        let mut report = self.report_without_tests(job_id, reason, uncollected);
+        report.tests = self.judged().into_iter().map(|test| self.test_report(test, reason, replay)).collect();
+        if *reason == JobEnd::Finished
+            && !self.view.job.watches_others()
+            && self.view.job.policy.repeats.is_none()
+            && report.with_verdict(Verdict::NonFlaky).next().is_some()
+        {
+            report.cost.deeper = self.deeper_job(report.cost.wall_seconds);
+        }
+        report
+    }
+
+    pub fn report_without_tests(&self, job_id: &str, reason: &JobEnd, uncollected: &[Incident]) -> Report {
+        let job = self.view.job;
+        let mut report = Report::empty(job_id.to_owned(), reason.job_state(), Some(job.seed), &job.policy);
+        if let JobEnd::Error(error) = reason {
+            report.errors.push(error.clone());
+        }
+        let unloadable =
+            |incident: &Incident| format!("{} could not be collected: {}", incident.subject, incident.message);
+        report.errors.extend(uncollected.iter().map(unloadable));
+        report.notes.clone_from(&self.view.findings.notes);
+        report.notes.extend(self.view.stopped_write.as_ref().map(StoppedWrite::advice));
+        report.notes.extend(self.view.spending.notes(|module| uncollected.iter().any(|known| known.subject == module)));
+        let unfinished = self.view.findings.unfinished.iter().filter(|_| *reason != JobEnd::StillRunning);
+        report.notes.extend(unfinished.map(|&note| note.to_owned()));
+        report.cost = self.view.spending.cost();
+        if self.schedule.focused() > 0 && !matches!(reason, JobEnd::Finished | JobEnd::StillRunning) {
+            report.notes.push(format!(
+                "Rounds of just the riskiest {} went first. The whole suite has had {}, so a victim among them can \
+                 still be missed.",
+                counted(self.schedule.focused(), "test"),
+                counted(report.cost.rounds, "round"),
+            ));
+        }
+        report.notes.extend(job.policy.only_measures.then(|| ONLY_MEASURES.into()));
+        // Runs that the budget stopped are not recorded, but they took their time.
+        if let Some(budget) = job.policy.limits.budget.filter(|_| *reason == JobEnd::Budget) {
+            report.cost.wall_seconds = report.cost.wall_seconds.max(budget.as_secs_f64());
+        }
+        let coverage = self.schedule.coverage();
+        report.cost.pair_coverage = Some(coverage.share());
+        if coverage.was_sharded && coverage.share() < 1.0 {
+            let met = percent(coverage.share());
+            report.notes.push(format!(
+                "Rounds were split into shards, and {met} of the ordered pairs of tests met in a process."
+            ));
+        }
+        report
+    }
+
+    pub fn test_report(&self, test: TestIx, reason: &JobEnd, replay: ReplayCommand) -> TestReport {
+        let (job, view) = (self.view.job, &self.view);
+        let (entry, findings) = (&view.ledger[test], view.findings.by_test.get(&test));
+        let counts = entry.counts();
+        let measured =
+            Measured::new(job.policy.prior, |mode| counts.tallies[mode], counts.trailing_failures, &entry.failures());
+        let (verdict, stopped) = self.verdict(test, reason);
+        let mut report = TestReport::new(job.suite.id(test), verdict, Basis::Confirmed, stopped, measured);
+        // Until the baseline has vouched for the sandbox, a failure may be our own doing.
+        let is_trusted = view.setup.is_some() && view.ledger.stopped_write(test).is_none();
+        report.flaky = is_trusted && counts.everywhere().is_mixed();
+        report.notes = notes(entry);
+        if let Some(findings) = findings.filter(|_| report.stopped.code != StopCode::WriteStopped) {
+            report.experiments.clone_from(&findings.comparisons);
+            report.notes.extend(findings.notes.iter().cloned());
+            self.describe_conclusion(&mut report, findings, &mut |spec| replay(test, spec));
+            causes::describe(&mut report, findings, &job.suite, counts.everywhere().failed, &mut |spec| {
+                replay(test, spec)
+            });
+            let (culprit, effect) = match &findings.conclusion {
+                Some(Conclusion::OrderDependent(od)) if od.kind == Kind::Brittle => (&od.culprit[..], Side::Pass),
+                Some(Conclusion::OrderDependent(od)) => (&od.culprit[..], Side::Fail),
+                _ => (&[][..], Side::Fail),
+            };
+            report.orders = overview::orders(&view.ledger, &job.suite, test, culprit, effect).map(Box::new);
+        }
+        report
+    }
+
+    pub(super) fn verdict(&self, test: TestIx, reason: &JobEnd) -> (Verdict, Stopped) {
+        let (job, view) = (self.view.job, &self.view);
+        let (entry, findings) = (&view.ledger[test], view.findings.by_test.get(&test));
+        let scored = entry.counts().scored();
+        let undecided = |code, message: String| (Verdict::Undecided, Stopped::new(code, message));
+        if let Some(write) = view.ledger.stopped_write(test) {
+            return undecided(
+                StopCode::WriteStopped,
+                format!("Its failures may be flakesift's own doing. {}", write.advice()),
+            );
+        }
+        if let Some(conclusion) = findings.and_then(|findings| findings.conclusion.as_ref()) {
+            return concluded(conclusion, entry, job.suite.has_fixed_order());
+        }
+        if findings.is_some_and(TestFindings::is_open) {
+            return (Verdict::Undecided, reason.stopped("before its failures were explained"));
+        }
+        if need(view, test).is_some() || view.setup.is_none() {
+            let when = format!("after {} of the {} that it needs", scored.total(), counted(job.passes_needed, "run"));
+            return (Verdict::Undecided, reason.stopped(&when));
+        }
+        if awaits_isolation(view, test) {
+            return (Verdict::Undecided, reason.stopped("before it was run alone"));
+        }
+        let is_settled = !entry.has_failed() && scored.passed >= job.passes_needed;
+        if is_settled && *reason != JobEnd::Finished && self.schedule.owes_rounds() {
+            (Verdict::Undecided, reason.stopped("before it had met the tests of other shards"))
+        } else if is_settled {
+            (Verdict::NonFlaky, Stopped::settled(job.policy.prior, scored))
+        } else if is_mostly_uncollected(entry) || (entry.absences > 0 && entry.skips == 0) {
+            let message = "Its id is missing from other collections of the suite, so it cannot be rerun. \
+                           Give it an id that does not change.";
+            undecided(StopCode::Unaddressable, message.into())
+        } else if job.policy.repeats.is_some() && scored.failed >= job.passes_needed {
+            let message = format!("It failed all {}, and no other order was tried.", counted(scored.failed, "run"));
+            undecided(StopCode::AlwaysFails, message)
+        } else if scored.total() > 0 || entry.has_failed() {
+            let message = format!(
+                "Only {} of its runs gave a pass or a failure, and it needs {}.",
+                scored.total(),
+                job.passes_needed
+            );
+            undecided(StopCode::TooFewOutcomes, message)
+        } else if entry.skips > 0 {
+            (Verdict::Skipped, Stopped::new(StopCode::AlwaysSkipped, "It was skipped in every run."))
+        } else {
+            undecided(StopCode::Unaddressable, "Every run ended before it was reached.".into())
+        }
+    }
+
+    fn describe_conclusion(
+        &self,
+        report: &mut TestReport,
+        findings: &TestFindings,
+        replay: &mut dyn FnMut(&RunSpec) -> (String, String),
+    ) {
+        let suite = &self.view.job.suite;
+        let (failing, passing) = match &findings.conclusion {
+            Some(Conclusion::OrderDependent(od)) => {
+                report.kind = Some(od.kind);
+                report.deterministic = Some(od.deterministic);
+                report.imports = od.imports.iter().map(|&module| suite.module_name(module).to_owned()).collect();
+                report.cause = (!od.imports.is_empty()).then_some(Cause::Import);
+                let ids: Vec<String> = od.culprit.iter().map(|&test| suite.id(test).to_owned()).collect();
+                let culprit = if ids.is_empty() { report.imports.clone() } else { ids };
+                report.culprits.extend(Some(culprit).filter(|culprit| !culprit.is_empty()));
+                (&od.failing, od.passing.as_ref())
+            }
+            Some(Conclusion::NotOrderDependent(nod)) => {
+                report.order_effect = Some(nod.order_effect);
+                report.reproduced = Some(nod.reproduced);
+                report.cause = nod.cause;
+                if let Some(blame) = &nod.blame {
+                    (report.workers, report.environment) = (blame.workers.clone(), blame.environment.clone());
+                }
+                (&nod.failing, None)
+            }
+            Some(Conclusion::Broken) | None => return,
+        };
+        report.flaky = true;
+        let passing_command = passing.and_then(|passing| passing.command.clone());
+        report.reproduce = Some(Reproduce { passing_command, ..failing.describe(replay) });
+    }
+
+    /// Ruling out a fifth of the rate takes five times the rounds, and the rest of the job stays as it is.
+    fn deeper_job(&self, wall_seconds: f64) -> Option<DeeperJob> {
+        let job = self.view.job;
+        let confidence = ((1.0 - (1.0 - job.policy.confidence) / 5.0) * 1e6).round() / 1e6;
+        Policy { confidence, ..job.policy.clone() }.check().ok()?;
+        let passes_needed = job.policy.prior.passes_needed(confidence);
+        let more_rounds = self.view.timing.round_seconds()? * f64::from(passes_needed - job.passes_needed);
+        let wall_seconds = wall_seconds * (1.0 + more_rounds / self.view.spending.process_seconds().max(f64::EPSILON));
+        Some(DeeperJob { confidence, passes_needed, wall_seconds })
+    }
+}
+
+fn concluded(conclusion: &Conclusion, entry: &TestLedger, has_fixed_order: bool) -> (Verdict, Stopped) {
+    match conclusion {
+        Conclusion::OrderDependent(od) => {
+            let message = match od.kind {
+                Kind::Victim => "Fresh replays show that its context makes it fail.",
+                Kind::Brittle => "Fresh replays show that it needs its context to pass.",
+            };
+            (Verdict::Od, Stopped::new(StopCode::Confirmed, message))
+        }
+        Conclusion::NotOrderDependent(nod) if nod.blame.is_some() => {
+            (Verdict::Nod, Stopped::new(StopCode::Confirmed, "Its failures follow the worker."))
+        }
+        Conclusion::NotOrderDependent(_) => {
+            let message = "It both passed and failed, and no order was shown to explain that.";
+            (Verdict::Nod, Stopped::new(StopCode::Exhausted, message))
+        }
+        Conclusion::Broken => {
+            let orders = match entry.alone {
+                _ if has_fixed_order => "",
+                Some(Status::Skipped | Status::NotRun) => ", in every order tried,",
+                _ => ", in every order tried and alone,",
+            };
+            let failures = entry.counts().scored().failed;
+            let message = format!("It failed {}{orders} and never passed.", counted(failures, "time"));
+            (Verdict::Broken, Stopped::new(StopCode::AlwaysFails, message))
+        }
+    }
+}
+
+fn notes(entry: &TestLedger) -> Vec<String> {
+    let ran = entry.counts().scored().total();
+    let mut notes = Vec::new();
+    if entry.skips > 0 && ran > 0 {
+        notes.push(format!(
+            "Skipped in some orders only: {} of its {}.",
+            entry.skips,
+            counted(entry.skips + ran, "run")
+        ));
+    }
+    if entry.absences > 0 && ran > 0 {
+        notes.push(format!("Its id was missing from {} of the suite.", counted(entry.absences, "collection")));
+    }
+    if entry.alone == Some(Status::NotRun) && ran > 0 {
+        notes.push("It could not be run alone: it is found only when other modules are loaded too.".into());
+    }
+    if entry.failed_in_fork && entry.alone == Some(Status::Passed) && !entry.has_failed() {
+        notes.push("It failed once in a forked process, and passed when that run was repeated in a fresh one.".into());
+    }
+    if entry.needs_declared && entry.alone == Some(Status::Passed) {
+        notes.push("It fails without the tests that the project orders before it, so those ran with it.".into());
+    }
+    if entry.solo_only && entry.parallel_failures() > 0 {
+        notes.push(format!(
+            "Parallel runs were shown to make it fail, so it is judged on runs made apart. Set aside: {}.",
+            counted(entry.parallel_failures(), "failure")
+        ));
+    }
+    if entry.disputed_crashes > 0 {
+        notes.push(format!(
+            "The test framework itself crashed during it in {}. That was not shown to be this test's doing.",
+            counted(entry.disputed_crashes, "run")
+        ));
+    }
+    notes
+}

@@ -1,0 +1,80 @@
+//! The parts of the matrix that are worth looking at: an overview, and the orders in which a test failed and passed.
+
+use std::collections::BTreeMap;
+
+use flakesift_core::{
+    outcome::{Mode, Side, Status},
+    report::{Column, Landmark, Orders, Overview, Row, Sketch},
+    suite::{Suite, TestIx},
+};
+
+use super::{JobEnd, ReplayCommand, Verdicts};
+use crate::evidence::{
+    ledger::{Ledger, TestLedger},
+    run::{Occurrence, Run},
+};
+
+/// The tests just before a test that its sketch names.
+const NEIGHBOURS: usize = 3;
+
+impl Verdicts<'_> {
+    pub fn overview(&self, reason: &JobEnd, replay: ReplayCommand) -> Overview {
+        let view = &self.view;
+        let is_sensitive =
+            |test| view.findings.by_test.get(&test).is_some_and(|findings| !findings.triggers.is_empty());
+        let judged = |test| (test, self.verdict(test, reason).0, view.ledger[test].has_failed() || is_sensitive(test));
+        let (overview, chosen) = Overview::choose(self.judged().into_iter().map(judged));
+        let mut runs: BTreeMap<u64, _> = view.ledger.rounds().iter().map(|run| (run.number, run.clone())).collect();
+        for &test in &chosen {
+            let failures = view.ledger.occurrences(test, Side::Fail).into_iter().map(|failure| failure.run);
+            let in_rounds = failures.filter(|run| matches!(run.spec.mode, Mode::Original | Mode::Shuffled));
+            runs.extend(in_rounds.min_by_key(|run| run.number).map(|run| (run.number, run)));
+        }
+        let row = |test| Row {
+            test: self.test_report(test, reason, replay),
+            marks: runs.values().map(|run| mark(run, test, &view.ledger[test])).collect(),
+        };
+        Overview {
+            columns: runs.values().map(|run| Column { run: run.number + 1, mode: run.spec.mode }).collect(),
+            rows: chosen.into_iter().map(row).collect(),
+            ..overview
+        }
+    }
+}
+
+fn mark(run: &Run, test: TestIx, entry: &TestLedger) -> char {
+    let stands = |&position: &usize| entry.stands(run.number, run.had_other_runs(), run.status_at(position));
+    let position = run.position_of(test).filter(stands);
+    match position.map(|position| run.status_at(position)) {
+        Some(Status::Passed) => 'P',
+        Some(Status::Skipped) => 'S',
+        Some(status) if status.is_failure() => 'F',
+        _ => '-',
+    }
+}
+
+/// `culprit` gives the outcome `effect`. Runs that bear that out are preferred, and then rounds.
+pub(super) fn orders(ledger: &Ledger, suite: &Suite, test: TestIx, culprit: &[TestIx], effect: Side) -> Option<Orders> {
+    let on = |side| {
+        let rank = |occurrence: &Occurrence| {
+            let bears_out = culprit.iter().all(|&other| occurrence.follows(other)) == (side == effect);
+            (!bears_out, !matches!(occurrence.run.spec.mode, Mode::Original | Mode::Shuffled), occurrence.run.number)
+        };
+        Some(sketch(&ledger.occurrences(test, side).into_iter().min_by_key(rank)?, culprit, suite))
+    };
+    Some(Orders { failing: on(Side::Fail)?, passing: on(Side::Pass)? })
+}
+
+fn sketch(Occurrence { run, position }: &Occurrence, culprit: &[TestIx], suite: &Suite) -> Sketch {
+    let mut positions: Vec<usize> = culprit.iter().filter_map(|&other| run.position_of(other)).collect();
+    positions.extend(position.saturating_sub(NEIGHBOURS)..=*position);
+    positions.sort_unstable();
+    positions.dedup();
+    let landmark =
+        |position: usize| Landmark { position: position as u32, id: suite.id(run.order[position]).to_owned() };
+    Sketch {
+        mode: run.spec.mode,
+        tests: run.order.len() as u32,
+        landmarks: positions.into_iter().map(landmark).collect(),
+    }
+}
