@@ -1,7 +1,8 @@
 //! One scenario for every runner. A fixture's tests say what they are by their names, and its NOD test fails on its
-//! fifth turn only. The runners whose processes are slowest to start also have a short form of it.
+//! fifth turn only. The runners whose processes are slowest to start also have a short form of it, which is a whole job
+//! of the victim's file, and a few rounds of all tests.
 
-use flakesift_core::report::{Kind, Outcomes, TestReport, Verdict};
+use flakesift_core::report::{JobState, Kind, Outcomes, TestReport, Verdict};
 
 use super::fixture::Fixture;
 use crate::project::Judged;
@@ -20,6 +21,8 @@ struct Expected<'a> {
     notes: &'a [&'a str],
     /// The framework's own command, which is to go on after a failure.
     plain: &'a str,
+    /// The runner's arguments that leave only the victim, its polluter and its cleaner.
+    victims_file: &'a [&'a str],
     /// The brittle test is nested in its setter's class, so that no order puts it first.
     is_brittle_only_alone: bool,
 }
@@ -64,6 +67,15 @@ fn follows_an_order(fixture: &Fixture, expected: &Expected) {
     skips_the_quarantine(fixture, &judged, expected);
 }
 
+fn in_short(fixture: &Fixture, expected: &Expected) {
+    let judged = fixture.run(&[&["--confidence", "0.5", "--"], expected.victims_file].concat());
+    judged.assert_verdicts(3, &[(&the(&judged, "victim").id, Verdict::Od)]);
+    assert_eq!((judged.status, judged.report.state), (1, JobState::Finished), "{}", judged.text);
+    assert!(the(&judged, "polluter").outcomes.isolated.passed > 0, "{}", judged.text);
+    finds_the_polluter(fixture, &judged, expected);
+    follows_an_order(fixture, expected);
+}
+
 fn conforms(fixture: &Fixture, expected: &Expected) {
     let judged = fixture.run(&[&["--test-timeout", "5s"], expected.arguments].concat());
     let roles = [
@@ -84,26 +96,37 @@ fn conforms(fixture: &Fixture, expected: &Expected) {
     tells_of_each_test(&judged, expected);
     assert!(healthy(&judged, expected).all(|test| test.outcomes.isolated.passed > 0), "{}", judged.text);
 
-    let dependent = [("victim", Kind::Victim, "polluter"), ("brittle", Kind::Brittle, "setter")];
-    for ((role, kind, culprit), start) in dependent.into_iter().zip(expected.commands) {
-        let test = the(&judged, role);
-        assert_eq!((test.kind, &test.culprits), (Some(kind), &vec![vec![the(&judged, culprit).id.clone()]]));
-        let command = &test.reproduce.as_ref().unwrap().command;
-        assert!(command.contains(start), "{command}");
-        // A replay builds first, so one is enough.
-        if kind == Kind::Brittle && start == "replay" {
-            continue;
-        }
-        let ran = fixture.shell(command);
-        let output = (ran.stdout + &ran.stderr).to_lowercase();
-        assert!(ran.status != 0 && output.contains(role) && output.contains("fail"), "{command}\n{output}");
+    finds_the_polluter(fixture, &judged, expected);
+    let command = blames(&judged, "brittle", Kind::Brittle, "setter", expected.commands[1]);
+    // A replay builds first, so the victim's is enough.
+    if expected.commands[1] != "replay" {
+        fails_by(fixture, command, "brittle");
     }
-    let victim = the(&judged, "victim");
-    assert!(victim.notes.iter().any(|note| note.contains("in the process, not in a file")), "{victim:?}");
-    assert!(victim.cleaners.iter().all(|id| *id == the(&judged, "cleaner").id), "{victim:?}");
     if !expected.plain.is_empty() {
         skips_the_quarantine(fixture, &judged, expected);
     }
+}
+
+/// Gives the command that reproduces the failure, which must have `words`.
+fn blames<'a>(judged: &'a Judged, role: &str, kind: Kind, culprit: &str, words: &str) -> &'a str {
+    let test = the(judged, role);
+    assert_eq!((test.kind, &test.culprits), (Some(kind), &vec![vec![the(judged, culprit).id.clone()]]));
+    let command = &test.reproduce.as_ref().unwrap().command;
+    assert!(command.contains(words), "{command}");
+    command
+}
+
+fn fails_by(fixture: &Fixture, command: &str, role: &str) {
+    let ran = fixture.shell(command);
+    let output = (ran.stdout + &ran.stderr).to_lowercase();
+    assert!(ran.status != 0 && output.contains(role) && output.contains("fail"), "{command}\n{output}");
+}
+
+fn finds_the_polluter(fixture: &Fixture, judged: &Judged, expected: &Expected) {
+    fails_by(fixture, blames(judged, "victim", Kind::Victim, "polluter", expected.commands[0]), "victim");
+    let victim = the(judged, "victim");
+    assert!(victim.notes.iter().any(|note| note.contains("in the process, not in a file")), "{victim:?}");
+    assert!(victim.cleaners.iter().all(|id| *id == the(judged, "cleaner").id), "{victim:?}");
 }
 
 /// The hang would outlast the timeout, and the broken test shows that others still run.
@@ -195,6 +218,7 @@ fn junit(scenario: Scenario) {
         last_words: ["status 0", "ZDeadlyTest.java:13"],
         notes: &["shop.StepsTest failed outside any test"],
         plain: "mvn --batch-mode --fail-at-end test",
+        victims_file: &["--projects", "four", "-Dtest=StateTest"],
         is_brittle_only_alone: true,
         ..Expected::default()
     };
@@ -210,6 +234,7 @@ fn javascript(tool: &str, crash: &str, scenario: Scenario) {
         last_words: [crash, "did not end"],
         notes: &["kinds.test.js failed outside any test"],
         plain: &format!("node_modules/.bin/{tool}"),
+        victims_file: &["state.test.ts"],
         ..Expected::default()
     };
     scenario(&fixture.with("javascript").with(tool).with_node_modules(), &expected);
@@ -231,6 +256,7 @@ fn playwright(scenario: Scenario) {
         commands: ["replay", "npx playwright test e2e/b.spec.js "],
         last_words: ["SIGKILL", "did not end"],
         plain: "node_modules/.bin/playwright test --retries=0 --reporter=line",
+        victims_file: &["state.spec.ts"],
         ..Expected::default()
     };
     scenario(&fixture.with("playwright").with_node_modules(), &expected);
@@ -240,8 +266,8 @@ macro_rules! in_both_forms {
     ($($runner:ident),*) => {$(
         mod $runner {
             #[test]
-            fn follows_an_order() {
-                super::$runner(super::follows_an_order);
+            fn conforms_in_short() {
+                super::$runner(super::in_short);
             }
 
             #[test]

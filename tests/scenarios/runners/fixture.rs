@@ -81,6 +81,7 @@ impl Fixture {
         // These only shorten the start of each process.
         command.env("MAVEN_OPTS", "-XX:TieredStopAtLevel=1").env_remove("NODE_EXTRA_CA_CERTS");
         command.env("NODE_COMPILE_CACHE", self.project.beside("shared/compiled"));
+        command.env("PWTEST_CACHE_DIR", self.project.beside("shared/transformed"));
         command.env("TURNS", self.project.beside("shared/turns"))
     }
 
