@@ -46,7 +46,18 @@ fn build(name: &str, base: &Path) -> PathBuf {
     lock.lock().unwrap();
     if fs::read(&installed).ok() != fs::read(&requirements).ok() || !python.exists() {
         succeed(Command::new(base).args(["-m", "venv", "--clear"]).arg(&folder));
-        succeed(Command::new(&python).args(["-m", "pip", "install", "--quiet", "--requirement"]).arg(&requirements));
+        succeed(
+            Command::new(&python).args(["-m", "pip", "install", "--quiet", "--no-compile", "-r"]).arg(&requirements),
+        );
+        // The packages' own tests are most of their code, and are never imported.
+        succeed(Command::new(&python).args([
+            "-m",
+            "compileall",
+            "-q",
+            "-x",
+            "packages/.*/tests/",
+            &site_packages(&python),
+        ]));
         // Collecting garbage among the modules that it imports is a tenth of pytest's start.
         fs::write(format!("{}/patient.pth", site_packages(&python)), "import gc; gc.set_threshold(100_000)\n").unwrap();
         // pytest rewrites its plugins at each start, unless it has once been allowed to keep the result.
