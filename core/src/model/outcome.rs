@@ -17,11 +17,13 @@ pub enum Status {
 }
 
 impl Status {
+    #[inline]
     pub fn is_failure(self) -> bool {
         self.side() == Some(Side::Fail)
     }
 
     /// Whether this counts as a pass or as a failure. Skips and tests that did not run are neither.
+    #[inline]
     pub fn side(self) -> Option<Side> {
         match self {
             Self::Passed => Some(Side::Pass),
@@ -80,12 +82,14 @@ pub struct PerMode<T>([T; 4]);
 impl<T> std::ops::Index<Mode> for PerMode<T> {
     type Output = T;
 
+    #[inline]
     fn index(&self, mode: Mode) -> &T {
         &self.0[mode as usize]
     }
 }
 
 impl<T> std::ops::IndexMut<Mode> for PerMode<T> {
+    #[inline]
     fn index_mut(&mut self, mode: Mode) -> &mut T {
         &mut self.0[mode as usize]
     }
@@ -106,6 +110,7 @@ pub struct Tally {
 }
 
 impl Tally {
+    #[inline]
     pub fn record(&mut self, side: Side) {
         match side {
             Side::Pass => self.passed = self.passed.saturating_add(1),
@@ -113,6 +118,7 @@ impl Tally {
         }
     }
 
+    #[inline]
     pub fn count(self, side: Side) -> u32 {
         match side {
             Side::Pass => self.passed,
@@ -120,6 +126,7 @@ impl Tally {
         }
     }
 
+    #[inline]
     pub fn total(self) -> u32 {
         self.passed.saturating_add(self.failed)
     }

@@ -12,6 +12,7 @@ pub const MAX_TESTS: usize = 1_000_000;
 pub struct TestIx(pub u32);
 
 impl TestIx {
+    #[inline]
     pub fn index(self) -> usize {
         self.0 as usize
     }
@@ -151,6 +152,7 @@ impl Suite {
         self
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.tests.len()
     }
@@ -167,10 +169,12 @@ impl Suite {
         (0..self.tests.len() as u32).map(TestIx)
     }
 
+    #[inline]
     pub fn id(&self, test: TestIx) -> &str {
         &self.tests[test.index()].id
     }
 
+    #[inline]
     pub fn module_of(&self, test: TestIx) -> ModuleIx {
         self.tests[test.index()].module
     }
@@ -204,11 +208,13 @@ impl Suite {
         self.pin_of[test.index()].map(|pin| &self.pins[pin as usize])
     }
 
+    #[inline]
     pub fn anchor_of(&self, test: TestIx) -> Anchor {
         self.pin_of(test).map_or(Anchor::Anywhere, |pin| pin.anchor)
     }
 
     /// The tests that move as one with `test`: its pin, or just itself.
+    #[inline]
     pub fn unit_of<'a>(&'a self, test: &'a TestIx) -> &'a [TestIx] {
         self.pin_of(*test).map_or(std::slice::from_ref(test), |pin| &pin.tests)
     }
