@@ -1,6 +1,6 @@
 //! One scenario for every runner. A fixture's tests say what they are by their names, and its NOD test fails on its
 //! fifth turn only. The runners whose processes are slowest to start also have a short form of it, which is a whole job
-//! of the victim's file, and a few rounds of all tests.
+//! of the victim's file and, for the quicker of them, a few rounds of all tests.
 
 use flakesift_core::report::{JobState, Kind, Outcomes, TestReport, Verdict};
 
@@ -67,13 +67,12 @@ fn follows_an_order(fixture: &Fixture, expected: &Expected) {
     skips_the_quarantine(fixture, &judged, expected);
 }
 
-fn in_short(fixture: &Fixture, expected: &Expected) {
+fn judges_one_file(fixture: &Fixture, expected: &Expected) {
     let judged = fixture.run(&[&["--confidence", "0.5", "--"], expected.victims_file].concat());
     judged.assert_verdicts(3, &[(&the(&judged, "victim").id, Verdict::Od)]);
     assert_eq!((judged.status, judged.report.state), (1, JobState::Finished), "{}", judged.text);
     assert!(the(&judged, "polluter").outcomes.isolated.passed > 0, "{}", judged.text);
     finds_the_polluter(fixture, &judged, expected);
-    follows_an_order(fixture, expected);
 }
 
 fn conforms(fixture: &Fixture, expected: &Expected) {
@@ -263,11 +262,13 @@ fn playwright(scenario: Scenario) {
 }
 
 macro_rules! in_both_forms {
-    ($($runner:ident),*) => {$(
+    ($($runner:ident: [$($short:ident),+]),*) => {$(
         mod $runner {
             #[test]
             fn conforms_in_short() {
-                super::$runner(super::in_short);
+                super::$runner(|fixture, expected| {
+                    $(super::$short(fixture, expected);)+
+                });
             }
 
             #[test]
@@ -279,4 +280,9 @@ macro_rules! in_both_forms {
     )*};
 }
 
-in_both_forms!(jest, junit, playwright, vitest);
+in_both_forms!(
+    jest: [judges_one_file, follows_an_order],
+    junit: [judges_one_file, follows_an_order],
+    playwright: [judges_one_file],
+    vitest: [judges_one_file]
+);
