@@ -2,12 +2,12 @@
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
-use std::io::{Cursor, Write};
+use std::io::{Cursor, Read, Write};
 
 use flakesift_core::browser::failure::{LocatorError, recognise};
 use flakesift_reports::{Outcome, junit, trace};
 use serde_json::{Value, json};
-use zip::{ZipWriter, write::SimpleFileOptions};
+use zip::{ZipArchive, ZipWriter, write::SimpleFileOptions};
 
 fn zipped(files: &[(&str, &[Value])]) -> Cursor<Vec<u8>> {
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
@@ -32,6 +32,18 @@ fn click(before: Value, after: Value, error: Value) -> Vec<Value> {
         json!({"type": "after", "callId": "c", "endTime": 510, "error": error}),
         snapshot("after", after),
     ]
+}
+
+#[test]
+fn text_is_edited_even_in_an_attachment_that_is_not_all_text() {
+    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+    zip.start_file("resources/dump", SimpleFileOptions::default()).unwrap();
+    zip.write_all(b"\xff\x00key=secret\xe9").unwrap();
+    let edit = |text: &mut String| *text = text.replace("secret", "*");
+    let edited = trace::with_text_edited(zip.finish().unwrap().get_ref(), edit).unwrap();
+    let mut content = Vec::new();
+    ZipArchive::new(Cursor::new(edited)).unwrap().by_name("resources/dump").unwrap().read_to_end(&mut content).unwrap();
+    assert_eq!(content, b"\xff\x00key=*\xe9");
 }
 
 #[test]

@@ -19,6 +19,11 @@ impl Stamp {
     pub fn at(path: &Path) -> Option<Self> {
         path.symlink_metadata().ok().as_ref().map(Self::of)
     }
+
+    /// It goes by the time of the last change, which no program can set.
+    pub fn is_after(&self, other: &Self) -> bool {
+        self.0[2..] > other.0[2..]
+    }
 }
 
 /// Makes a folder with the mode and owner of `model`.

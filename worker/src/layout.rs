@@ -113,10 +113,10 @@ impl Layout {
             let mut trees: Vec<_> = trees.map(|path| (count(&path, usize::MAX, SMALL_FOLDER), path)).collect();
             trees.sort();
             for (size, path) in trees {
-                let run_sandbox = SMALL_FOLDER.min(budget.entries);
-                if size <= run_sandbox {
+                let room = SMALL_FOLDER.min(budget.entries);
+                if size <= room {
                     self.add_tree(&path, budget);
-                } else if depth > 0 && path.is_dir() && count(&path, 1, run_sandbox) <= run_sandbox {
+                } else if depth > 0 && path.is_dir() && count(&path, 1, room) <= room {
                     budget.take(0);
                     self.add_folder(&path, usize::MAX);
                     paths.extend(self.originals_in(&path));

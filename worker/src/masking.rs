@@ -68,3 +68,17 @@ fn mask_snapshot(snapshot: &mut Snapshot, secrets: &Secrets) {
         snapshot.page = Arc::new(page);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use flakesift_core::suite::TestIx;
+
+    use super::*;
+
+    #[test]
+    fn a_trace_that_cannot_be_masked_is_not_sent() {
+        let mut result = RunResult { traces: vec![(TestIx(0), b"half a zip: s3cr3t".into())], ..RunResult::default() };
+        mask_result(&mut result, &Secrets::new(&[("TOKEN".into(), "s3cr3t".into())].into(), []));
+        assert_eq!(result.traces, []);
+    }
+}

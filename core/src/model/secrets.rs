@@ -157,7 +157,7 @@ impl Secrets {
 
     /// Replaces all that shows a secret, or a part of one.
     pub fn mask(&self, text: &mut String) {
-        let mut found = self.places_in(text);
+        let mut found = if text.len() < SHORTEST_SECRET { Vec::new() } else { self.places_in(text) };
         if found.is_empty() {
             return;
         }

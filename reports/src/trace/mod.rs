@@ -6,7 +6,6 @@ mod events;
 use std::{
     collections::{HashMap, HashSet},
     io::{BufRead, BufReader, Cursor, Read, Seek, Write},
-    string::FromUtf8Error,
     sync::Arc,
 };
 
@@ -83,7 +82,7 @@ pub fn read(source: impl Read + Seek) -> Result<Trace> {
     Ok(Trace { title, project: project.unwrap_or(browser), unix_millis, failure, snapshots })
 }
 
-/// The same trace, with `edit` applied to each of its files that is text.
+/// The same trace, with `edit` applied to the text in each of its files, which includes a test's attachments.
 pub fn with_text_edited(zip: &[u8], edit: impl Fn(&mut String)) -> Result<Vec<u8>> {
     let (mut archive, mut edited) = (ZipArchive::new(Cursor::new(zip))?, ZipWriter::new(Cursor::new(Vec::new())));
     let mut room = MOST_BYTES;
@@ -93,11 +92,13 @@ pub fn with_text_edited(zip: &[u8], edit: impl Fn(&mut String)) -> Result<Vec<u8
         let size = entry.size();
         room = room.checked_sub(size).context("it is too large")?;
         entry.take(size).read_to_end(&mut content)?;
-        let text = String::from_utf8(content).map(|mut text| {
+        let mut bytes = Vec::with_capacity(content.len());
+        for chunk in content.utf8_chunks() {
+            let mut text = chunk.valid().to_owned();
             edit(&mut text);
-            text.into_bytes()
-        });
-        edited.write_all(&text.unwrap_or_else(FromUtf8Error::into_bytes))?;
+            bytes.extend(text.bytes().chain(chunk.invalid().iter().copied()));
+        }
+        edited.write_all(&bytes)?;
     }
     Ok(edited.finish()?.into_inner())
 }

@@ -74,6 +74,20 @@ fn an_edit_that_a_run_can_see_ends_the_job_and_only_earlier_runs_count() {
 }
 
 #[test]
+fn ignored_data_that_is_too_large_to_freeze_ends_the_job_only_if_a_run_reads_it_changed() {
+    for (sandbox, neighbours) in [("auto", 0), ("off", 0), ("off", 2100)] {
+        let project = with_test(project!("bare").without_pytest(), "assert open('data/used').read(1) == '\\0'");
+        let project = project.file(".gitignore", "data").file("data/unused", "");
+        project.shell(&format!("cd data; truncate -s 2M used unused; seq {neighbours} | xargs touch used"));
+        let arguments = ["--sandbox", sandbox, "--confidence", "0.5"];
+        edited_during_job(&project, &arguments, "echo 1 >data/unused; echo 1 >data/new").assert_verdicts(1, &[]);
+        project.shell("rm -r .flakesift");
+        assert_stopped_by(&edited_during_job(&project, &arguments, "echo 1 >data/used"), "data/used");
+        assert_refused(&project.ask(&["run", "--resume", "1"]), "data/used has changed");
+    }
+}
+
+#[test]
 fn a_job_resumes_only_on_its_own_code_and_keeps_its_report_otherwise() {
     let project = project!("bare").without_pytest().file("test_a.py", "def test_a(): pass\n").file("page.html", "old");
     let project =

@@ -68,7 +68,7 @@ impl Inspector {
     }
 
     fn remember(&self) -> Start {
-        let (mut start, mut run_sandbox) = (Start::new(), KEPT_BYTES);
+        let (mut start, mut room) = (Start::new(), KEPT_BYTES);
         for layers @ Layers { merged, upper, .. } in &self.inspection.folders {
             let entries =
                 WalkDir::new(upper).min_depth(1).into_iter().filter_entry(|entry| !self.is_litter(entry.path()));
@@ -79,9 +79,8 @@ impl Inspector {
                 // A copy has many files, and the originals have their content.
                 let is_copy =
                     layers.below(inside).first().is_some_and(|original| times(original) == times(entry.path()));
-                if let Ok(read) = Entry::read(entry.path(), if is_copy { 0 } else { run_sandbox }) {
-                    run_sandbox =
-                        run_sandbox.saturating_sub(read.content.as_ref().map_or(0, |content| content.len() as u64));
+                if let Ok(read) = Entry::read(entry.path(), if is_copy { 0 } else { room }) {
+                    room = room.saturating_sub(read.content.as_ref().map_or(0, |content| content.len() as u64));
                     start.insert(merged.join(inside), read);
                 }
             }

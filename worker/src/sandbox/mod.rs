@@ -188,13 +188,13 @@ impl Sandbox {
         if is_fixed(execution) {
             return Ok(Sources::fixed(project, layout, &toolchain.toolchain));
         }
-        let view = match support.no_overlay {
-            Some(_) => SourceAccess::Copies { can_watch_reads: support.methods.intercepts },
-            // One layer cannot be inside another.
-            None if scratch.root().starts_with(project) => SourceAccess::Overlay { except: vec![project.to_owned()] },
-            None => SourceAccess::Overlay { except: passthrough::live_paths(&[project.to_owned()], &[]) },
-        };
-        Sources::freeze(project, layout, toolchain, scratch.hidden().join("frozen"), &view)
+        // One layer cannot be inside another.
+        let overlay_except = support.no_overlay.is_none().then(|| match scratch.root().starts_with(project) {
+            true => vec![project.to_owned()],
+            false => passthrough::live_paths(&[project.to_owned()], &[]),
+        });
+        let access = SourceAccess { overlay_except, can_watch_reads: support.methods.intercepts };
+        Sources::freeze(project, layout, toolchain, scratch.hidden().join("frozen"), &access)
     }
 
     fn is_guarded(&self) -> bool {

@@ -169,8 +169,8 @@ fn check_whiteouts(folder: &Path) -> Result<()> {
 }
 
 impl Overlay {
-    fn prepare(layer: &Layer, run_sandbox: &Path) -> Result<Self> {
-        let (upper, work) = (run_sandbox.join("upper"), run_sandbox.join("work"));
+    fn prepare(layer: &Layer, scratch: &Path) -> Result<Self> {
+        let (upper, work) = (scratch.join("upper"), scratch.join("work"));
         fs::create_dir_all(&work)?;
         create_like(&layer.path, &upper)?;
         let lowers =

@@ -165,9 +165,8 @@ impl RunSandbox {
 
     fn guard(&self) -> Guard {
         let Sandbox { project, toolchain, sources, support, .. } = &*self.sandbox;
-        let watches_reads = self.version.1 > 0 && !self.sandbox.offers().overlay;
         let except = || [&toolchain.toolchain[..], &sources.layout.linked].concat();
-        let watched_reads = watches_reads.then(|| WatchedReads { folder: project.clone(), except: except() });
+        let watched_reads = sources.checks_reads().then(|| WatchedReads { folder: project.clone(), except: except() });
         Guard { methods: support.methods, writable: self.writable(), project: project.clone(), watched_reads }
     }
 

@@ -82,11 +82,11 @@ impl Marks {
     }
 
     fn take_mark(&self) -> Result<Mark> {
-        let (mut mark, mut run_sandbox) = (Mark::new(), KEPT_BYTES);
+        let (mut mark, mut room) = (Mark::new(), KEPT_BYTES);
         for entry in self.overlays.iter().flat_map(|layers| WalkDir::new(&layers.upper).min_depth(1)) {
             let path = entry?.into_path();
-            let entry = Entry::read(&path, run_sandbox)?;
-            run_sandbox = run_sandbox.saturating_sub(entry.content.as_ref().map_or(0, |content| content.len() as u64));
+            let entry = Entry::read(&path, room)?;
+            room = room.saturating_sub(entry.content.as_ref().map_or(0, |content| content.len() as u64));
             mark.insert(path, entry);
         }
         Ok(mark)

@@ -7,7 +7,7 @@ use std::{
 };
 
 use flakesift_snapshot::source_files;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use super::kinds::{has_packages, is_code, is_code_or_settings, is_foreign, is_incidental};
 use crate::layout::{CopyBudget, Layout, Node};
@@ -28,10 +28,12 @@ pub struct Inventory {
     pub layout: Layout,
     /// A change to one of these makes another version.
     pub own: BTreeSet<PathBuf>,
-    /// A change to one of these does too, but not its coming or going: built code, and untracked files at the top.
+    /// A change to one of these does too, but not its coming or going: what git ignores, and untracked files at the top.
     pub disposable: BTreeSet<PathBuf>,
     /// Code in ignored folders, which follows from the others.
     pub built: Vec<PathBuf>,
+    /// The outermost files and folders that git ignores, without installed packages and caches.
+    pub ignored: Vec<PathBuf>,
     /// The folders that git does not ignore.
     pub folders: Vec<PathBuf>,
     /// Where the project's links lead, if that is out of it.
@@ -85,53 +87,58 @@ impl Inventory {
         let ignored = ignored.filter(|path| !listed.contains_key(path) && !layout.is_linked(path));
         let (ignored, mut built): (Vec<_>, _) = (ignored.filter(|path| !has_packages(path)).collect(), Vec::new());
         for path in ignored.iter().filter(|path| !toolchain.contains(path)) {
-            if path.is_dir() {
-                built.extend(build_in(path, &left_out));
-            } else if is_code_or_settings(path) {
+            if path.is_file() && is_code_or_settings(path) {
                 layout.add_file(path, &mut code);
                 own.insert(path.clone());
+                continue;
             }
+            let build = build_in(path, &left_out);
+            // Every build rewrites the other files in its folder.
+            if build.is_empty() && !toolchain.iter().any(|folder| folder.starts_with(path)) {
+                let is_data =
+                    |file: &PathBuf| file.is_file() && !is_incidental(file.strip_prefix(project).unwrap_or(file));
+                disposable.extend(entries_in(path, &left_out).take(MOST_IGNORED).filter(is_data));
+            }
+            built.extend(build);
         }
         for file in &built {
-            file.ancestors()
-                .skip(1)
-                .take_while(|folder| *folder != project)
-                .collect::<Vec<_>>()
-                .into_iter()
-                .rev()
-                .for_each(|folder| layout.add_folder(folder, usize::MAX));
+            let above: Vec<_> = file.ancestors().skip(1).take_while(|folder| *folder != project).collect();
+            above.into_iter().rev().for_each(|folder| layout.add_folder(folder, usize::MAX));
             layout.add_file(file, if is_code(file) { &mut code } else { &mut data });
         }
         built.retain(|file| is_code(file) || layout.node(file) == Some(&Node::File));
-        let (foreign, ignored) = ignored.into_iter().partition(|path| is_foreign(path) || toolchain.contains(path));
+        let (foreign, ignored): (_, Vec<_>) =
+            ignored.into_iter().partition(|path| is_foreign(path) || toolchain.contains(path));
         layout.add_small(foreign, 2, &mut { CopyBudget::SMALL });
         // A link in the place of a folder cannot be removed or walked like one.
-        layout.add_trees(ignored, MOST_IGNORED, &mut { IGNORED });
+        layout.add_trees(ignored.clone(), MOST_IGNORED, &mut { IGNORED });
 
         disposable.extend(built.iter().filter(|file| is_code(file)).cloned());
         let links = listed.iter().filter(|(_, found)| found.is_symlink());
         let outside =
             links.filter_map(|(link, _)| fs::canonicalize(link).ok()).filter(|target| !target.starts_with(project));
-        Self { layout, own, disposable, built, folders, outside: outside.collect() }
+        Self { layout, own, disposable, built, ignored, folders, outside: outside.collect() }
     }
+}
+
+/// The files and folders of an ignored tree, without installed packages and caches.
+pub fn entries_in<'a>(top: &Path, left_out: &'a [PathBuf]) -> impl Iterator<Item = PathBuf> + use<'a> {
+    let is_searched = |entry: &DirEntry| {
+        !(left_out.iter().any(|out| out == entry.path()) || (entry.file_type().is_dir() && is_foreign(entry.path())))
+    };
+    WalkDir::new(top).same_file_system(true).into_iter().filter_entry(is_searched).flatten().map(DirEntry::into_path)
 }
 
 /// The code in an ignored folder, and the small files among it, such as the resources on a class path.
 fn build_in(folder: &Path, left_out: &[PathBuf]) -> Vec<PathBuf> {
-    let is_searched = |entry: &walkdir::DirEntry| {
-        !(left_out.iter().any(|out| out == entry.path()) || (entry.file_type().is_dir() && is_foreign(entry.path())))
-    };
-    let entries = WalkDir::new(folder).same_file_system(true).into_iter().filter_entry(is_searched).flatten();
-    let mut entries: Vec<_> = entries.take(LARGEST_BUILD + 1).collect();
-    let has_classes = entries.iter().any(|entry| entry.path().extension().is_some_and(|ending| ending == "class"));
-    let is_resource = |entry: &walkdir::DirEntry| {
-        has_classes && entry.metadata().is_ok_and(|found| found.len() <= CopyBudget::SMALL.largest_file)
-    };
+    let entries: Vec<_> = entries_in(folder, left_out).take(LARGEST_BUILD + 1).collect();
     if entries.len() > LARGEST_BUILD {
-        entries.clear();
+        return Vec::new();
     }
-    let files = entries
-        .into_iter()
-        .filter(|entry| entry.file_type().is_file() && (is_code(entry.path()) || is_resource(entry)));
-    files.map(walkdir::DirEntry::into_path).collect()
+    let has_classes = entries.iter().any(|path| path.extension().is_some_and(|ending| ending == "class"));
+    let is_built = |path: &PathBuf| {
+        let size = path.symlink_metadata().ok().filter(fs::Metadata::is_file).map(|found| found.len());
+        size.is_some_and(|size| is_code(path) || (has_classes && size <= CopyBudget::SMALL.largest_file))
+    };
+    entries.into_iter().filter(is_built).collect()
 }

@@ -1,7 +1,8 @@
 //! Keeps a job to the version of the code that it began with.
 //!
 //! The project's files are copied once, and runs see that frozen tree in their place. What runs still see as it is,
-//! such as a large file, a test binary or the installed packages, is checked after each run.
+//! such as a large file, a test binary or the installed packages, is checked after each run. Data that git
+//! ignores often changes for reasons of its own, so that matters only when a run reads it.
 
 mod digests;
 mod inventory;
@@ -25,7 +26,7 @@ use nix::sys::stat::{Mode, SFlag, mknod};
 
 use self::{
     digests::{DISPOSABLE, digest, digest_of_size_and_time, names_in},
-    inventory::{Inventory, code_in, listed},
+    inventory::{Inventory, code_in, entries_in, listed},
     kinds::{is_code, is_foreign, is_incidental},
 };
 use crate::{
@@ -38,6 +39,8 @@ pub(crate) use self::digests::Digests;
 
 /// Of the files that are too large to freeze.
 const MOST_HASHED_BYTES: u64 = 256 << 20;
+/// With more ignored files to look at after each run, it costs less to check what runs read.
+const MOST_POLLED: usize = 2000;
 /// These are for flakesift, which has read them by the time that a job begins.
 const OWN_FILES: [&str; 2] = ["flakesift.toml", "flakesift-quarantine.toml"];
 
@@ -126,11 +129,11 @@ fn name(project: &Path, path: &Path) -> String {
 }
 
 /// How runs see the frozen tree.
-pub(crate) enum SourceAccess {
-    /// As a layer over the project, except in these mounts.
-    Overlay { except: Vec<PathBuf> },
-    /// Through copies, beside which an absolute path still leads to the real project.
-    Copies { can_watch_reads: bool },
+pub(crate) struct SourceAccess {
+    /// With an overlay it is a layer over the project, except in these mounts. Otherwise runs have copies, beside
+    /// which an absolute path still leads to the real project.
+    pub overlay_except: Option<Vec<PathBuf>>,
+    pub can_watch_reads: bool,
 }
 
 /// The job's version of the project. A run's result stands only if what it saw of the code is still that version.
@@ -152,8 +155,12 @@ struct Watch {
     hidden: PathBuf,
     /// Runs see these as they are.
     live: BTreeMap<PathBuf, Known>,
-    /// With copies: a run sees one of these as it is only if it opens the original.
-    copied: BTreeMap<PathBuf, Known>,
+    /// A change to one of these matters only to a run that opens the original.
+    if_read: BTreeMap<PathBuf, Known>,
+    /// So does a change in these trees that is later than `began`.
+    ignored: Vec<PathBuf>,
+    began: Option<Stamp>,
+    checks_reads: bool,
     /// With an overlay: the folders in which a new file would show, and the names that are known in each.
     folders: Vec<(PathBuf, Option<Stamp>, BTreeSet<OsString>)>,
 }
@@ -175,16 +182,17 @@ impl Sources {
         layout: Layout,
         toolchain: &ToolchainInfo,
         frozen: PathBuf,
-        view: &SourceAccess,
+        access: &SourceAccess,
     ) -> Result<Self> {
-        let Inventory { layout, mut own, disposable, built, folders, outside } =
+        let Inventory { layout, mut own, disposable, built, ignored, folders, outside } =
             Inventory::of(project, layout, &toolchain.toolchain);
         own.retain(|path| !is_own_file(path));
         let (sources, mut watch) = (Self::unwatched(project, layout), Watch::default());
         let layout = &sources.layout;
-        let is_excepted = |path: &Path| match view {
-            SourceAccess::Overlay { except } => except.iter().any(|mount| path.starts_with(mount)),
-            SourceAccess::Copies { can_watch_reads } => !can_watch_reads,
+        let has_copies = access.overlay_except.is_none();
+        let is_excepted = |path: &Path| match &access.overlay_except {
+            Some(mounts) => mounts.iter().any(|mount| path.starts_with(mount)),
+            None => !access.can_watch_reads,
         };
         let is_frozen = |path: &Path| path.starts_with(project) && layout.node(path) == Some(&Node::File);
         let may_change =
@@ -201,32 +209,50 @@ impl Sources {
                 _ => {}
             }
         }
-        // Before the copy, so that a change during it shows as one after it.
-        let all = own.iter().chain(&built).chain(&binaries);
-        let stamps: BTreeMap<_, _> = all.map(|path| (path, Stamp::at(path))).collect();
-        copy_project(project, layout, &frozen).context("cannot copy the project to the temporary folder")?;
-
-        let mut run_sandbox = MOST_HASHED_BYTES;
-        for (path, stamp) in stamps {
-            let size = path.metadata().map_or(0, |found| found.len());
-            let digest = match is_frozen(path) {
-                true => digest(&under(&frozen, path)),
-                false => run_sandbox
-                    .checked_sub(size)
-                    .filter(|_| own.contains(path))
-                    .and_then(|left| (run_sandbox = left, digest(path)).1),
-            };
-            if own.contains(path) || disposable.contains(path) {
-                let key = [if disposable.contains(path) { DISPOSABLE } else { "" }, &name(project, path)].concat();
-                watch.digests.extend(digest.or_else(|| digest_of_size_and_time(path)).map(|digest| (key, digest)));
-            }
-            if !is_frozen(path) || is_excepted(path) {
-                watch.live.insert(path.clone(), Known { stamp, digest });
-            } else if matches!(view, SourceAccess::Copies { .. }) {
-                watch.copied.insert(path.clone(), Known { stamp, digest });
+        // The stamps are taken before the copy, so that a change during it shows as one after it.
+        fs::create_dir_all(&frozen)?;
+        watch.began = Stamp::at(&frozen);
+        let stamped = |path: &PathBuf| (path.clone(), Stamp::at(path));
+        let stamps: BTreeMap<_, _> = own.iter().chain(&built).chain(&binaries).map(stamped).collect();
+        let left_out = [&layout.linked[..], &toolchain.toolchain].concat();
+        let data = ignored.iter().flat_map(|top| entries_in(top, &left_out));
+        let data =
+            data.filter(|path| !stamps.contains_key(path) && (has_copies || !is_frozen(path) || is_excepted(path)));
+        for path in data.take(MOST_POLLED + 1) {
+            let known = Known { stamp: Stamp::at(&path), digest: None };
+            if access.can_watch_reads {
+                watch.if_read.insert(path, known);
+            } else if disposable.contains(&path) {
+                watch.live.insert(path, known);
             }
         }
-        if matches!(view, SourceAccess::Overlay { .. }) {
+        (watch.checks_reads, watch.ignored) = (watch.if_read.len() > MOST_POLLED, ignored);
+        copy_project(project, layout, &frozen).context("cannot copy the project to the temporary folder")?;
+
+        let (mut room, mut digests) = (MOST_HASHED_BYTES, BTreeMap::new());
+        for path in stamps.keys().chain(&disposable).collect::<BTreeSet<_>>() {
+            let size = path.metadata().map_or(0, |found| found.len());
+            if is_frozen(path) {
+                digests.insert(path, digest(&under(&frozen, path)));
+            } else if own.contains(path) && size <= room {
+                room -= size;
+                digests.insert(path, digest(path));
+            }
+        }
+        let digest_at = |path: &PathBuf| digests.get(path).copied().flatten();
+        for path in own.union(&disposable) {
+            let key = [if disposable.contains(path) { DISPOSABLE } else { "" }, &name(project, path)].concat();
+            watch.digests.extend(digest_at(path).or_else(|| digest_of_size_and_time(path)).map(|digest| (key, digest)));
+        }
+        for (path, stamp) in &stamps {
+            let known = Known { stamp: stamp.clone(), digest: digest_at(path) };
+            if !is_frozen(path) || is_excepted(path) {
+                watch.live.insert(path.clone(), known);
+            } else if has_copies {
+                watch.if_read.insert(path.clone(), known);
+            }
+        }
+        if !has_copies {
             let known = |folder: PathBuf| Some((layout.folders.get(&folder)?.keys().cloned().collect(), folder));
             watch.folders = folders
                 .into_iter()
@@ -280,7 +306,12 @@ impl Sources {
         self.edition.load(Ordering::SeqCst)
     }
 
-    /// After each run. With copies, a later edition means that runs must have their reads checked.
+    /// Whether a file has changed, or may have, that runs must not open.
+    pub fn checks_reads(&self) -> bool {
+        self.watch().checks_reads
+    }
+
+    /// After each run. An error ends the job, and a new edition has the runs that are going made again.
     pub fn check(&self) -> Result<(), Changed> {
         let changed = |path: &Path| Changed::during_job(&name(&self.project, path));
         let watch = &mut *self.watch();
@@ -288,7 +319,8 @@ impl Sources {
             return Err(changed(path));
         }
         let mut is_new_edition =
-            self.edition() == 0 && watch.copied.iter_mut().any(|(path, known)| !known.still_holds(path));
+            !watch.checks_reads && watch.if_read.iter_mut().any(|(path, known)| !known.still_holds(path));
+        watch.checks_reads |= is_new_edition;
         for (folder, known_stamp, names) in &mut watch.folders {
             let stamp = Stamp::at(folder);
             if stamp == *known_stamp {
@@ -326,10 +358,23 @@ impl Sources {
         let source = beside
             .zip(path.file_prefix())
             .map_or(path.to_owned(), |(folder, stem)| folder.join(stem).with_extension("py"));
-        match watch.copied.get_mut(&source).is_none_or(|known| known.still_holds(&source)) {
-            true => Ok(()),
-            false => Err(Changed::during_job(&name(&self.project, &source))),
-        }
+        let is_ignored = watch
+            .ignored
+            .iter()
+            .find(|top| path.starts_with(top))
+            .is_some_and(|top| !path.ancestors().take_while(|folder| folder.starts_with(top)).any(is_foreign));
+        let is_hidden = self.layout.node(path) == Some(&Node::File);
+        let has_changed = match watch.if_read.get_mut(&source) {
+            // Frameworks search folders that no test uses.
+            _ if path.is_dir() => false,
+            Some(known) => !known.still_holds(&source),
+            None => {
+                is_ignored
+                    && !is_hidden
+                    && Stamp::at(path).zip(watch.began.as_ref()).is_some_and(|(now, began)| now.is_after(began))
+            }
+        };
+        if has_changed { Err(Changed::during_job(&name(&self.project, &source))) } else { Ok(()) }
     }
 }
 

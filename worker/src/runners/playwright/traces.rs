@@ -17,10 +17,10 @@ pub fn take(file: &Path, test: &str, keep_in: Option<&Path>, relay: &mut Relay) 
     else {
         return;
     };
-    let mut run_sandbox = MAX_LINE_BYTES / 2;
+    let mut room = MAX_LINE_BYTES / 2;
     snapshots.retain(|snapshot| {
         let bytes = serde_json::to_vec(snapshot).map_or(usize::MAX, |json| json.len());
-        run_sandbox.checked_sub(bytes).inspect(|left| run_sandbox = *left).is_some()
+        room.checked_sub(bytes).inspect(|left| room = *left).is_some()
     });
     if !snapshots.is_empty() {
         relay.attach(&Event::Snapshots { snapshots });

@@ -76,11 +76,8 @@ impl Interceptor {
         calls::uses_of(call.data.nr.into()).iter().find_map(|&(name, usage)| {
             let (operation, follows_last) = caller.operation(usage)?;
             let path = resolve(&caller.path(name)?, follows_last, &caller.folder)?;
-            if self
-                .watched_reads
-                .as_ref()
-                .is_some_and(|watched| matches!(operation, Operation::Open { .. }) && watched.covers(&path))
-            {
+            let reads = matches!(operation, Operation::Open { flags } if flags & (libc::O_WRONLY | libc::O_TRUNC) == 0);
+            if reads && self.watched_reads.as_ref().is_some_and(|watched| watched.covers(&path)) {
                 self.report(&Access::Read(path.to_string_lossy().into_owned()));
             }
             if matches!(operation, Operation::Open { flags } if flags & WRITING_FLAGS == 0) {
