@@ -145,7 +145,8 @@ impl Suite {
     pub fn with_pins(mut self, more: Vec<Pin>) -> Self {
         self.pins.extend(more);
         self.pins = merge(self.pins, self.tests.len());
-        self.pin_of = vec![None; self.tests.len()];
+        // Most suites have no pins, and every round would look each test up.
+        self.pin_of = vec![None; if self.pins.is_empty() { 0 } else { self.tests.len() }];
         for (number, pin) in (0..).zip(&self.pins) {
             pin.tests.iter().for_each(|test| self.pin_of[test.index()] = Some(number));
         }
@@ -204,8 +205,9 @@ impl Suite {
         self.abilities.reordering == Reordering::Fixed
     }
 
+    #[inline]
     pub fn pin_of(&self, test: TestIx) -> Option<&Pin> {
-        self.pin_of[test.index()].map(|pin| &self.pins[pin as usize])
+        self.pin_of.get(test.index())?.map(|pin| &self.pins[pin as usize])
     }
 
     #[inline]

@@ -78,11 +78,14 @@ struct Details {
 }
 
 /// What counts of one test.
+///
+/// A shuffled round visits the entries at random, so the two fields that a pass touches come first and lie together.
 #[derive(Default)]
+#[repr(C)]
 pub(crate) struct TestLedger {
+    details: Option<Box<Details>>,
     all: Counts,
     solo: Counts,
-    details: Option<Box<Details>>,
     /// Our own parallel runs were shown to make it fail, so only solo runs count.
     pub solo_only: bool,
     /// Its latest isolated run.
@@ -266,9 +269,11 @@ impl Ledger {
                 continue;
             }
             entry.count(run, status.side());
-            entry.skips += u32::from(status == Status::Skipped && mode != Mode::Probe);
-            entry.absences += u32::from(in_round && non_pass.is_some() && status == Status::NotRun);
-            let Some(side) = status.side() else { continue };
+            let Some(side) = status.side() else {
+                entry.skips += u32::from(status == Status::Skipped && mode != Mode::Probe);
+                entry.absences += u32::from(in_round && non_pass.is_some() && status == Status::NotRun);
+                continue;
+            };
             if let Some(non_pass) = non_pass.filter(|_| side == Side::Fail) {
                 entry.log(run, position, &non_pass.failure);
             }

@@ -128,6 +128,7 @@ impl Run {
     }
 
     /// Whether the test at `position` followed the earlier tests of its pin. A runner's own shuffle may part them.
+    #[inline]
     pub fn kept_pin_at(&self, position: usize, suite: &Suite) -> bool {
         let test = &self.order[position];
         let unit = suite.unit_of(test);
