@@ -50,7 +50,7 @@ impl FailOn {
 impl Exit {
     pub fn of(report: &Report, fail_on: &[FailOn]) -> Self {
         let fail_on = FailOn::or_usual(fail_on);
-        let mut counting = report.tests.iter().filter(|test| test.excuse.is_none());
+        let mut counting = report.entries().filter(|test| test.excuse.is_none());
         if report.state == JobState::Interrupted {
             Self::Interrupted
         } else if !report.errors.is_empty() {

@@ -17,13 +17,14 @@ const LEFT_OUT_IF_UNSET: [&str; 4] =
     ["FailureCount.locator", "FailureCount.locator_error", "ImportedTest.locators", "TestRecord.locators"];
 /// The messages that mirror a part of the report, each with the fields whose form differs there. All other fields are
 /// copied by name, so a new one needs only its place in the struct and in the message.
-const MIRRORED: [(&str, &str); 4] = [
+const MIRRORED: [(&str, &str); 5] = [
     ("Cost", "runs_by_mode"),
     ("DeeperJob", ""),
     ("Experiment", "treatment control"),
+    ("NativeRuns", ""),
     (
         "TestResult",
-        "verdict basis kind order_effect cause culprits original shuffled isolated score stop_code stop_message \
+        "verdict basis kind order_effect cause culprits original shuffled isolated native score stop_code stop_message \
          failing_order passing_order excuse_code excuse_message conditions ruled_out locators",
     ),
 ];

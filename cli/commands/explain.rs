@@ -28,13 +28,14 @@ pub fn explain(Arguments { test: pattern, job, location }: &Arguments) -> Result
     let source = Source::find(location)?;
     for job in source.newest_first(*job)? {
         let report = source.report(job)?;
-        let found = named(report.tests.iter().map(|test| test.id.as_str()), pattern);
+        let entries: Vec<_> = report.entries().collect();
+        let found = named(entries.iter().map(|test| test.id.as_str()), pattern);
         if found.is_empty() {
             continue;
         }
-        ensure!(found.len() <= MOST_EXPLAINED, too_many(pattern, found.len(), &report.tests[found[0]].id));
-        let explanations: Vec<String> =
-            found.into_iter().map(|test| output::explanation::of(&report, &report.tests[test])).collect();
+        ensure!(found.len() <= MOST_EXPLAINED, too_many(pattern, found.len(), &entries[found[0]].id));
+        let explanations: Vec<_> =
+            found.into_iter().map(|test| output::explanation::of(&report, entries[test])).collect();
         source.fetch_replays(&report);
         output::print(&explanations.join("\n"))?;
         return Ok(Exit::Success);

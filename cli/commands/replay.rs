@@ -101,6 +101,8 @@ async fn repeat(replay: &Replay, times: u32) -> Result<Exit> {
                 .test_timeout_millis
                 .map_or(FIRST_TIMEOUT, Duration::from_millis)
                 .saturating_mul(slowdown),
+            silence: Duration::ZERO,
+            is_whole: false,
             hints: "",
             shared_progress: Default::default(),
         };

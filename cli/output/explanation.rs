@@ -13,7 +13,9 @@ use super::{
 pub fn of(report: &Report, test: &TestReport) -> String {
     let mut out = block(test, true) + &row("job", &report.job) + "\n";
     let uppers = test.score.upper_by_mode;
-    for (mode, upper) in Mode::SCORED.into_iter().zip([uppers.original, uppers.shuffled, uppers.isolated]) {
+    for (mode, upper) in
+        Mode::SCORED.into_iter().zip([uppers.original, uppers.shuffled, uppers.isolated, uppers.native])
+    {
         let tally = test.outcomes.of(mode);
         let counts = |upper| {
             format!("{} passed, {} failed; a rate above {} is ruled out", tally.passed, tally.failed, percent(upper))

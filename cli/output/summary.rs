@@ -4,20 +4,23 @@ use std::collections::BTreeMap;
 
 use console::style;
 use flakesift_core::report::{
-    JobState, REFERENCE_ROUNDS, Report, StopCode, TestReport, Verdict, counted, percent, with_commas,
+    JobState, Kind, REFERENCE_ROUNDS, Report, StopCode, TestReport, Verdict, counted, percent, with_commas,
 };
 
 use super::text::{clean, failure, headline, indented, note, repair, row};
 
 /// Of tests that are not flaky. The JSON has them all.
 const MOST_LISTED: usize = 15;
+const FEWEST_GROUPED: usize = 2;
 
 pub fn of(report: &Report, resume: Option<&str>) -> String {
-    let has_block = |test: &TestReport| test.flaky || !test.conditions.is_empty() || test.locators.is_some();
-    let mut found: Vec<&TestReport> = report.tests.iter().filter(|test| has_block(test)).collect();
+    let has_block = |test: &TestReport| {
+        test.flaky || !test.conditions.is_empty() || test.locators.is_some() || test.is_suite_failure()
+    };
+    let mut found: Vec<&TestReport> = report.entries().filter(|test| has_block(test)).collect();
     // Those that count come last, where the eye is.
-    found.sort_by_key(|test| (test.excuse.is_none(), test.flaky, test.verdict, &test.culprits));
-    let mut sections: Vec<String> = found.into_iter().map(|test| block(test, false)).collect();
+    found.sort_by_key(|test| (test.excuse.is_none(), test.flaky, test.verdict, &test.culprits, &test.advice));
+    let mut sections: Vec<String> = found.chunk_by(|a, b| share_polluter(a, b)).map(victims).collect();
 
     let broken = report.with_verdict(Verdict::Broken).filter(|test| !has_block(test)).map(|test| {
         let message = test
@@ -53,6 +56,27 @@ pub fn of(report: &Report, resume: Option<&str>) -> String {
     sections.iter().filter(|section| !section.is_empty()).map(|section| format!("\n{section}")).collect()
 }
 
+/// Victims that suffer from different changes need different fixes.
+fn share_polluter(one: &TestReport, other: &TestReport) -> bool {
+    let is_plain_victim = |test: &TestReport| test.kind == Some(Kind::Victim) && !test.culprits.is_empty();
+    is_plain_victim(one)
+        && is_plain_victim(other)
+        && (&one.culprits, &one.leak, &one.excuse) == (&other.culprits, &other.leak, &other.excuse)
+}
+
+/// Of many victims of one polluter, the first is shown in full.
+fn victims(group: &[&TestReport]) -> String {
+    match group {
+        [first, others @ ..] if others.len() >= FEWEST_GROUPED => {
+            let ids = limited(others.iter().map(|test| clean(&test.id) + "\n").collect());
+            let lead =
+                format!("{} of this polluter, which `flakesift explain` shows:", counted(others.len(), "more victim"));
+            block(first, false) + &row("also", &format!("{lead}\n{}", ids.trim_end()))
+        }
+        _ => group.iter().map(|test| block(test, false)).collect::<Vec<_>>().join("\n"),
+    }
+}
+
 /// What is known of a test. In `full`, without its failures, which the caller shows at length.
 pub fn block(test: &TestReport, full: bool) -> String {
     let mut out = headline(test) + "\n";
@@ -60,7 +84,9 @@ pub fn block(test: &TestReport, full: bool) -> String {
         out += &row(label, &lines.join("\n"));
     }
     out.extend(test.reasons().into_iter().map(|(label, lines)| row(label, &lines.join("\n"))));
-    let message = test.first_failure().map(|first| failure(&first.error_type, &first.message, 3));
+    // Of a failure outside any test, there is often only the end of the output.
+    let lines = if test.is_suite_failure() { 10 } else { 3 };
+    let message = test.first_failure().map(|first| failure(&first.error_type, &first.message, lines));
     if let Some(message) = message.filter(|message| !full && !message.is_empty()) {
         out += &row("error", &message);
     }
@@ -121,8 +147,8 @@ fn totals(report: &Report) -> String {
         });
         out += &format!("{}:{bound}{}\n", style(count).green().bold(), saved.unwrap_or_default());
     }
-    out.extend(report.cost.advice().map(|advice| advice + "\n"));
-    let excused = match report.tests.iter().filter(|test| test.excuse.is_some()).count() {
+    out.extend(report.native_bound().into_iter().chain(report.cost.advice()).map(|advice| advice + "\n"));
+    let excused = match report.entries().filter(|test| test.excuse.is_some()).count() {
         0 => String::new(),
         tests => format!(" ({tests} excused)"),
     };

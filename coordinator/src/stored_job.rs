@@ -205,12 +205,13 @@ impl StoredJob {
 
     pub fn overview(&self, store: &Store, planner: Option<&Planner>, reason: &JobEnd) -> WithReplays<Overview> {
         let Some(planner) = planner else { return WithReplays { value: Overview::default(), replays: Vec::new() } };
-        self.with_replays(store, planner, |replay| planner.verdicts().overview(reason, replay))
+        self.with_replays(store, planner, |replay| planner.verdicts().overview(reason, &self.uncollected, replay))
     }
 
     /// Marks the findings that the job's change is not to answer for.
     pub fn excuse(&self, store: &Store, report: &mut Report) -> Result<(), Error> {
-        change::excuse(store, &self.spec, &self.changed, &mut report.tests)
+        change::excuse(store, &self.spec, &self.changed, &mut report.tests)?;
+        change::excuse(store, &self.spec, &self.changed, &mut report.suite_failures)
     }
 
     /// Its runs must be stored first.
@@ -220,13 +221,14 @@ impl StoredJob {
         planner: &'a Planner,
         report: &Report,
     ) -> Result<JobRecording<'a>, Error> {
-        let mut recording_builder = RecordingBuilder::new(planner.verdicts(), store.job(self.id)?.create_unix_millis);
+        let mut recording_builder =
+            RecordingBuilder::new(planner.verdicts(), report, store.job(self.id)?.create_unix_millis);
         store.each_run(self.id, |record| {
             recording_builder.add(record);
             Ok::<_, StoreError>(())
         })?;
         let provenance = crate::history::provenance_of(&self.spec)?;
-        Ok(JobRecording { provenance, suite: planner.suite(), recording: recording_builder.finish(&report.tests) })
+        Ok(JobRecording { provenance, suite: planner.suite(), recording: recording_builder.finish() })
     }
 
     /// What is known of a test while the job runs.

@@ -244,7 +244,7 @@ impl Matrix {
     }
 
     fn look_for_order(&self, seen: &ObservedTest, odds: f64, report: &mut TestReport) {
-        let [original, shuffled, alone] = Mode::SCORED.map(|mode| seen.tallies[mode]);
+        let [original, shuffled, alone, _] = Mode::SCORED.map(|mode| seen.tallies[mode]);
         let by_mode = [
             (("in shuffled orders", shuffled), ("in the original order", original)),
             (("in shuffled orders", shuffled), ("alone", alone)),

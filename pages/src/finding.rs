@@ -58,7 +58,7 @@ pub fn facts(test: &TestReport, link: Link) -> Markup {
             @if let Some(advice) = &test.advice { dt { "Advice" } dd { (clean(advice)) } }
             dt { "Failed" }
             dd {
-                @for (mode, context) in Mode::SCORED.into_iter().zip(["in the original order", "shuffled", "alone"]) {
+                @for (mode, context) in Mode::SCORED.into_iter().zip(["in the original order", "shuffled", "alone", "of the project's own command"]) {
                     @let tally = test.outcomes.of(mode);
                     @if tally.total() > 0 { div { (tally.failed) " of " (counted(tally.total(), "run")) " " (context) } }
                 }
@@ -116,7 +116,7 @@ fn order(test: &TestReport, sketch: &Sketch, has_passed: bool, link: Link) -> Ma
         _ if sketch.tests == 1 => "alone",
         Mode::Original => "in the original order",
         Mode::Shuffled => "in a shuffled order",
-        Mode::Isolated | Mode::Probe => "in an experiment",
+        Mode::Isolated | Mode::Native | Mode::Probe => "in an experiment",
     };
     let gap =
         |from: u32, to: u32| html! { @if to > from { li.gap { span { "⋮" } (counted(to - from, "other test")) } } };

@@ -118,6 +118,7 @@ pub fn narrowing(report: &Report, overview: &Overview) -> Markup {
 }
 
 pub fn notes(report: &Report) -> Markup {
-    let notes: Vec<String> = report.notes.iter().map(|note| plain(note)).chain(report.cost.advice()).collect();
+    let notes = report.notes.iter().map(|note| plain(note));
+    let notes: Vec<String> = notes.chain(report.native_bound()).chain(report.cost.advice()).collect();
     html! { @if !notes.is_empty() { (card("Notes", "", html! { ul.notes { @for note in notes { li.lines { (note) } } } })) } }
 }

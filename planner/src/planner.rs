@@ -36,6 +36,8 @@ pub struct Dispatch {
     pub spec: RunSpec,
     /// For each test.
     pub timeout: Duration,
+    /// For a native run: how long it may go without a word of any test.
+    pub silence: Option<Duration>,
     /// How long it should take, once its tests have been measured.
     pub(crate) expected: Option<Duration>,
     pub(crate) placement: Placement,
@@ -122,7 +124,8 @@ impl Planner {
         let timeout = job.policy.test_timeout.unwrap_or_else(measured);
         Some(Dispatch {
             timeout: timeout.saturating_mul(spec.variation.as_ref().map_or(1, Variation::slowdown)),
-            expected: view.timing.expected(&tests).filter(|_| spec.variation.is_none()),
+            silence: (spec.mode == Mode::Native).then(|| view.timing.native_silence().max(timeout.saturating_mul(2))),
+            expected: view.timing.expected(&tests).filter(|_| spec.variation.is_none() && spec.mode != Mode::Native),
             placement: self.runtime.placement(&spec),
             spec,
         })
@@ -199,10 +202,12 @@ impl Planner {
         };
         let isolated_left = job.targets.iter().map(isolated).fold(0, u32::saturating_add);
         let rounds_left = self.schedule.rounds_left();
+        let native_left = view.native.wanted(job).saturating_sub(view.native.runs);
         let seconds_left = view.setup.filter(|_| view.spending.runs() > 0).map(|_| {
             self.schedule.seconds_left(job, &view.timing)
                 + view.timing.alone_seconds(job, view.can_fork()) * f64::from(isolated_left)
-                + view.timing.probe_seconds() * self.runtime.open_requests() as f64
+                + view.timing.probe_seconds() * self.runtime.open_requests().saturating_sub(native_left as usize) as f64
+                + view.timing.native_seconds() * f64::from(native_left * self.slots.max(1))
         });
         Progress {
             targets: job.targets.iter().filter(|&&test| !view.only_watches(test)).count() as u32,
@@ -236,14 +241,14 @@ impl Planner {
 
     /// Experiments go first, so that findings come early.
     fn propose(&mut self) -> Option<RunSpec> {
-        let [urgent, background] = self.runtime.next_requests(|spec| self.running.contains(spec));
+        let [urgent, background, last] = self.runtime.next_requests(|spec| self.running.contains(spec));
         if urgent.is_some() || (background.is_some() && self.handle.view().spending.has_room_to_provoke()) {
             return urgent.or(background);
         }
         self.handle.view().setup?;
         self.refresh();
         let has_open_requests = self.runtime.open_requests() > 0;
-        self.schedule.propose(&self.handle.view(), &self.running, self.slots, has_open_requests).or(background)
+        self.schedule.propose(&self.handle.view(), &self.running, self.slots, has_open_requests).or(background).or(last)
     }
 
     fn refresh(&mut self) {

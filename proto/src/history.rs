@@ -77,13 +77,14 @@ impl From<Stability> for v1::Stability {
 impl v1::CommitResults {
     fn of(commit: AtCommit, history: &History, with_failures: bool) -> Self {
         let [outcome, r#type, signature, message] = Level::ALL.map(|level| commit.results(level).len() as u32);
-        let [ordinary, shuffled, isolated, probe] = [Mode::Original, Mode::Shuffled, Mode::Isolated, Mode::Probe]
-            .map(|mode| Some(commit.tally_in(mode).into()));
+        let [shuffled, isolated, native, probe] =
+            [Mode::Shuffled, Mode::Isolated, Mode::Native, Mode::Probe].map(|mode| Some(commit.tally_in(mode).into()));
         let found = history.findings.iter().rfind(|(run_info, _)| run_info.rank == commit.rank());
         Self {
             revision: Some(commit.revision().into()),
             unix_millis: commit.entries().iter().map(|entry| entry.run_info.unix_millis).max().unwrap_or(0),
-            ordinary,
+            ordinary: Some(commit.tally().into()),
+            native,
             skipped: commit.entries().iter().filter(|entry| entry.status == Status::Skipped).count() as u32,
             distinct: Some(v1::DistinctResults { outcome, r#type, signature, message }),
             shuffled,

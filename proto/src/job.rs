@@ -10,7 +10,7 @@ use flakesift_core::{
 use crate::{InvalidMessage, millis, paired_enums, v1};
 
 paired_enums!(encode_mode, decode_mode, "mode", Mode, v1::Mode, {
-    Original => Original, Shuffled => Shuffled, Isolated => Isolated, Probe => Probe,
+    Original => Original, Shuffled => Shuffled, Isolated => Isolated, Native => Native, Probe => Probe,
 });
 
 impl From<&Policy> for v1::Policy {

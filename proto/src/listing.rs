@@ -34,6 +34,7 @@ impl worker::Listing {
             inspects_files: self.inspects_files,
             inspects_memory: self.inspects_memory,
             takes_snapshots: self.takes_snapshots,
+            runs_natively: self.runs_natively,
             own_timeout: std::time::Duration::from_millis(self.own_timeout_millis),
         };
         let pins = self.pins.iter().map(pin).collect::<Result<_, _>>()?;
@@ -62,6 +63,7 @@ impl worker::Listing {
             inspects_files,
             inspects_memory,
             takes_snapshots,
+            runs_natively,
             own_timeout,
         } = suite.abilities();
         Self {
@@ -80,6 +82,7 @@ impl worker::Listing {
             inspects_memory,
             own_timeout_millis: crate::millis(own_timeout),
             takes_snapshots,
+            runs_natively,
             ..self
         }
     }

@@ -3,8 +3,8 @@
 use flakesift_core::{
     outcome::Tally,
     report::{
-        Basis, Cause, Cost, DeeperJob, Excuse, ExcuseCode, Experiment, JobState, Kind, Orders, Outcomes, PolicySummary,
-        Report, SCHEMA, Score, StopCode, Stopped, TestReport, UpperByMode, Verdict,
+        Basis, Cause, Cost, DeeperJob, Excuse, ExcuseCode, Experiment, JobState, Kind, NativeRuns, Orders, Outcomes,
+        PolicySummary, Report, SCHEMA, Score, StopCode, Stopped, TestReport, UpperByMode, Verdict,
     },
     score::Prior,
 };
@@ -42,7 +42,7 @@ pub fn decode_cause(word: String) -> Option<Cause> {
 }
 
 impl From<&Report> for v1::Summary {
-    fn from(Report { seed, policy, errors, notes, cost, .. }: &Report) -> Self {
+    fn from(Report { seed, policy, errors, notes, cost, native, suite_failures, .. }: &Report) -> Self {
         Self {
             seed: seed.as_ref().and_then(|seed| seed.parse().ok()),
             confidence: policy.confidence,
@@ -55,6 +55,8 @@ impl From<&Report> for v1::Summary {
             errors: errors.clone(),
             notes: notes.clone(),
             cost: Some(cost.clone().into()),
+            native: native.clone().map(Into::into),
+            suite_failures: suite_failures.iter().cloned().map(Into::into).collect(),
         }
     }
 }
@@ -73,6 +75,8 @@ impl v1::Summary {
             errors,
             notes,
             cost: self.cost.unwrap_or_default().into(),
+            native: self.native.map(Into::into),
+            suite_failures: self.suite_failures.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
             tests: Vec::new(),
         })
     }
@@ -96,6 +100,7 @@ macro_rules! both_ways {
 }
 
 both_ways!(DeeperJob, |own| {}, |wire| {});
+both_ways!(NativeRuns, |own| {}, |wire| {});
 both_ways!(Cost, |own| {
     runs_by_mode: own.runs_by_mode.into_iter().map(|(mode, runs)| (word(mode), runs)).collect()
 }, |wire| {
@@ -131,6 +136,7 @@ impl From<TestReport> for v1::TestResult {
             original: mode(test.outcomes.original, upper_by_mode.original),
             shuffled: mode(test.outcomes.shuffled, upper_by_mode.shuffled),
             isolated: mode(test.outcomes.isolated, upper_by_mode.isolated),
+            native: mode(test.outcomes.native, upper_by_mode.native),
             score: Some(v1::Score { failure_rate, variance, lower, upper, confidence, consecutive_failures }),
             stop_code: word(test.stopped.code),
             stop_message: test.stopped.message,
@@ -142,10 +148,11 @@ impl TryFrom<v1::TestResult> for TestReport {
     type Error = InvalidMessage;
 
     fn try_from(wire: v1::TestResult) -> Result<Self, InvalidMessage> {
-        let modes = [wire.original, wire.shuffled, wire.isolated].map(Option::unwrap_or_default);
-        let [original, shuffled, isolated] = modes.map(|mode| mode.upper);
-        let upper_by_mode = UpperByMode { original, shuffled, isolated };
-        let [original, shuffled, isolated] = modes.map(|mode| Tally { passed: mode.passed, failed: mode.failed });
+        let modes = [wire.original, wire.shuffled, wire.isolated, wire.native].map(Option::unwrap_or_default);
+        let [original, shuffled, isolated, native] = modes.map(|mode| mode.upper);
+        let upper_by_mode = UpperByMode { original, shuffled, isolated, native };
+        let [original, shuffled, isolated, native] =
+            modes.map(|mode| Tally { passed: mode.passed, failed: mode.failed });
         let v1::Score { failure_rate, variance, lower, upper, confidence, consecutive_failures } =
             wire.score.unwrap_or_default();
         let orders = wire.failing_order.zip(wire.passing_order).and_then(|(failing, passing)| {
@@ -167,7 +174,7 @@ impl TryFrom<v1::TestResult> for TestReport {
             order_effect: meaning(wire.order_effect),
             cause: meaning(wire.cause),
             culprits: wire.culprits.into_iter().map(|culprit| culprit.tests).collect(),
-            outcomes: Outcomes { original, shuffled, isolated },
+            outcomes: Outcomes { original, shuffled, isolated, native },
             score: Score { failure_rate, variance, lower, upper, confidence, consecutive_failures, upper_by_mode },
             stopped: Stopped { code: meaning(wire.stop_code).unwrap_or(StopCode::Other), message: wire.stop_message },
         }))
@@ -178,8 +185,8 @@ impl From<&Report> for v1::Counts {
     fn from(report: &Report) -> Self {
         Self {
             tests: report.tests.len() as u64,
-            flaky: report.tests.iter().filter(|test| test.flaky).count() as u64,
-            broken: report.with_verdict(Verdict::Broken).count() as u64,
+            flaky: report.entries().filter(|test| test.flaky).count() as u64,
+            broken: report.entries().filter(|test| test.verdict == Verdict::Broken).count() as u64,
             undecided: report.with_verdict(Verdict::Undecided).count() as u64,
             runs: report.cost.runs,
             wall_seconds: report.cost.wall_seconds,

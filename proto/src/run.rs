@@ -6,8 +6,8 @@ use flakesift_core::{
     outcome::{Failure, Status},
     random::Seeds,
     run::{
-        Incident, IncidentKind, Isolation, Launch, Load, NonPass, Parallelism, Purpose, RunResult, RunSpec,
-        StoppedWrite, Variation,
+        Incident, IncidentKind, Isolation, Launch, Load, NativeResult, NonPass, Parallelism, Purpose, RunResult,
+        RunSpec, StoppedWrite, Variation,
     },
     suite::{ModuleIx, TestIx},
 };
@@ -30,6 +30,7 @@ paired_enums!(encode_pattern, decode_pattern, "pattern", Pattern, worker::Patter
 });
 paired_enums!(encode_incident, decode_incident, "kind of incident", IncidentKind, worker::IncidentKind, {
     Collection => Collection, SharedTeardown => SharedTeardown, EndedEarly => EndedEarly, OutsideTests => OutsideTests,
+    ExitStatus => ExitStatus,
 });
 
 fn positions(tests: &[TestIx]) -> worker::Positions {
@@ -55,6 +56,8 @@ impl From<&RunSpec> for worker::RunSpec {
             Purpose::Experiment { test, serial } => (worker::Purpose::Experiment, test.0, serial),
             Purpose::Screening { serial } => (worker::Purpose::Hunt, 0, serial),
             Purpose::Check { serial } => (worker::Purpose::Check, 0, serial),
+            Purpose::Native { number } => (worker::Purpose::Native, 0, number),
+            Purpose::Imitation { serial } => (worker::Purpose::Imitation, 0, serial),
         };
         let order = match spec.order {
             Order::Drawn { draw: Draw { pattern, number, reversed }, from, to } => {
@@ -77,6 +80,7 @@ impl From<&RunSpec> for worker::RunSpec {
         let launch = match spec.launch {
             Launch::Fresh => worker::Launch::Unspecified,
             Launch::Forked => worker::Launch::Forked,
+            Launch::Native => worker::Launch::Native,
             Launch::Plain { with_hash_seed: false } => worker::Launch::Plain,
             Launch::Plain { with_hash_seed: true } => worker::Launch::PlainWithHashSeed,
         };
@@ -124,6 +128,8 @@ impl TryFrom<worker::RunSpec> for RunSpec {
             worker::Purpose::Experiment => Purpose::Experiment { test, serial },
             worker::Purpose::Hunt => Purpose::Screening { serial },
             worker::Purpose::Check => Purpose::Check { serial },
+            worker::Purpose::Native => Purpose::Native { number: serial },
+            worker::Purpose::Imitation => Purpose::Imitation { serial },
             worker::Purpose::Unspecified => return Err(InvalidMessage::unknown("purpose")),
         };
         let order = match wire.order.ok_or_else(|| InvalidMessage::unknown("order"))? {
@@ -137,6 +143,7 @@ impl TryFrom<worker::RunSpec> for RunSpec {
         let launch = match worker::Launch::try_from(wire.launch).map_err(InvalidMessage::because)? {
             worker::Launch::Unspecified => Launch::Fresh,
             worker::Launch::Forked => Launch::Forked,
+            worker::Launch::Native => Launch::Native,
             worker::Launch::Plain => Launch::Plain { with_hash_seed: false },
             worker::Launch::PlainWithHashSeed => Launch::Plain { with_hash_seed: true },
         };
@@ -189,6 +196,31 @@ impl TryFrom<worker::Incident> for Incident {
     }
 }
 
+impl From<NativeResult> for worker::NativeResult {
+    fn from(NativeResult { is_red, timed_out, differs, retried, unlisted }: NativeResult) -> Self {
+        let outcome = |(id, status, Failure { error_type, message })| worker::UnlistedOutcome {
+            id,
+            status: encode_status(status),
+            error_type,
+            message,
+        };
+        Self { is_red, timed_out, differs, retried, unlisted: unlisted.into_iter().map(outcome).collect() }
+    }
+}
+
+impl TryFrom<worker::NativeResult> for NativeResult {
+    type Error = InvalidMessage;
+
+    fn try_from(wire: worker::NativeResult) -> Result<Self, InvalidMessage> {
+        let worker::NativeResult { is_red, timed_out, differs, retried, unlisted } = wire;
+        let outcome = |worker::UnlistedOutcome { id, status, error_type, message }| {
+            Ok((id, decode_status(status)?, Failure { error_type, message }))
+        };
+        let unlisted = unlisted.into_iter().map(outcome).collect::<Result<_, _>>()?;
+        Ok(Self { is_red, timed_out, differs, retried, unlisted })
+    }
+}
+
 impl From<RunResult> for worker::RunResult {
     fn from(result: RunResult) -> Self {
         let non_pass = |NonPass { position, status, failure: Failure { error_type, message }, in_framework }| {
@@ -211,6 +243,7 @@ impl From<RunResult> for worker::RunResult {
             beside: result.beside,
             forked: result.forked,
             command: result.command,
+            native: result.native.map(Into::into),
             changes: result.changes.into_iter().map(Into::into).collect(),
             features: result.features.into_iter().map(Into::into).collect(),
             snapshots: result.snapshots.into_iter().map(snapshots).collect(),
@@ -254,6 +287,7 @@ impl TryFrom<worker::RunResult> for RunResult {
             beside: wire.beside,
             forked: wire.forked,
             command: wire.command,
+            native: wire.native.map(TryInto::try_into).transpose()?,
             changes: wire.changes.into_iter().map(Into::into).collect(),
             features: wire.features.into_iter().map(Into::into).collect(),
             snapshots: wire.snapshots.into_iter().map(snapshots).collect(),

@@ -18,6 +18,8 @@ pub struct Case {
     pub class: String,
     pub name: String,
     pub outcome: Outcome,
+    /// The outcome is a failure, and a later attempt passed.
+    pub passed_on_retry: bool,
     pub seconds: Option<f64>,
 }
 

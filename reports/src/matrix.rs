@@ -95,8 +95,9 @@ fn parse<'a>(cells: &'a Cells<6>) -> Result<Row<'a>> {
         "original" | "sequential" | "default" | "inorder" | "ordered" => Mode::Original,
         "shuffled" | "shuffle" | "random" | "randomized" | "randomised" | "reversed" | "reverse" => Mode::Shuffled,
         "isolated" | "isolation" | "alone" => Mode::Isolated,
+        "native" => Mode::Native,
         "probe" => Mode::Probe,
-        _ => bail!("{mode:?} is not a mode. Use original, shuffled or isolated"),
+        _ => bail!("{mode:?} is not a mode. Use original, shuffled, isolated or native"),
     };
     let status = match &*key(outcome) {
         "passed" | "pass" | "ok" | "success" | "successful" | "xfail" | "xfailed" | "xpass" | "xpassed" => {

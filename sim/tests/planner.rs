@@ -438,3 +438,40 @@ fn without_rounds_the_time_left_is_estimated_from_the_first_run() {
     let ratio = planner.progress().seconds_left.unwrap() / spent;
     assert!((0.8..1.25).contains(&ratio), "{ratio}");
 }
+
+#[test]
+fn tests_that_pollute_each_other_are_said_to() {
+    let model = suite().with(3, Rule::victim_of(&[25], &[])).with(25, Rule::victim_of(&[3], &[]));
+    let report = run(&Job::with_seed(1), &model);
+    for (test, other) in [(3, 25), (25, 3)] {
+        let said = format!("It and {} pollute each other. Whichever comes second fails", id(other));
+        assert!(report.tests[test].notes.iter().any(|note| note.starts_with(&said)), "{:?}", report.tests[test]);
+    }
+}
+
+#[test]
+fn the_stated_interval_holds_the_true_rate_of_every_kind_of_test() {
+    const JOBS: u64 = 300;
+    let half_the_time = Rule { rate: 0.5, ..Rule::victim_of(&[7], &[]) };
+    // The true rates are those in the original order, in a shuffle and alone.
+    for (rule, rates) in [
+        (Rule::flakes(0.1), [0.1; 3]),
+        (Rule::flakes(0.5), [0.5; 3]),
+        (Rule::victim_of(&[7], &[]), [0.0, 0.5, 0.0]),
+        (half_the_time, [0.0, 0.25, 0.0]),
+        (Rule::brittle_without(&[1]), [0.0, 0.5, 1.0]),
+    ] {
+        let model = Model::healthy(12, 4).with(3, rule);
+        let is_covered = |&seed: &u64| {
+            let mut job = Job::with_seed(seed);
+            // With one other target, most rounds could end before the test.
+            (job.selection.targets, job.policy.no_leaks) = (vec!["*::t3".into(), "*::t9".into()], true);
+            let TestReport { outcomes, score, .. } = run(&job, &model).tests.remove(0);
+            let expected: f64 =
+                Mode::SCORED.iter().zip(rates).map(|(&mode, rate)| rate * f64::from(outcomes.of(mode).total())).sum();
+            (score.lower..=score.upper).contains(&(expected / f64::from(outcomes.total().total())))
+        };
+        let covered = (0..JOBS).filter(is_covered).count() as f64 / JOBS as f64;
+        assert!(covered >= 0.93, "{covered} for {rates:?}");
+    }
+}

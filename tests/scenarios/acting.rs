@@ -37,7 +37,7 @@ fn a_finding_is_reported_quarantined_skipped_and_released_once_it_is_fixed() {
     let project = project!("bare").without_pytest().file("test_a.py", POLLUTED);
     let project = project.file("flakesift.toml", "csv = '../all.csv'");
     let files = ["--html", "../r.html", "--markdown", "../r.md", "--junit", "../r.xml"];
-    assert_eq!(project.run(&files).status, 1);
+    assert_eq!(project.run(&[&files[..], &["--confidence", project::QUICK]].concat()).status, 1);
     for (flag, file) in
         [("--html", "../r.html"), ("--markdown", "../r.md"), ("--junit", "../r.xml"), ("--csv", "../all.csv")]
     {

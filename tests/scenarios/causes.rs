@@ -123,7 +123,7 @@ class TestInstance:
 #[test]
 fn each_victim_gets_the_one_change_that_it_suffers_from() {
     let project = project!("bare").file("test_a.py", LEAKY);
-    let judged = project.judge(&mut project.thorough_command(&[]));
+    let judged = project.judge(&mut project.thorough_command(&["--confidence", project::QUICK]));
     for (test, change) in [
         ("variable", "the environment variable SHOP_KEY, set"),
         ("attribute", "test_a.Settings.currency, changed"),

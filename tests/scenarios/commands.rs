@@ -50,7 +50,7 @@ fn the_json_has_its_documented_names() {
         ("/job", json!("1")),
         ("/state", json!("finished")),
         ("/seed", json!("1")),
-        ("/policy/confidence", json!(0.6)),
+        ("/policy/confidence", json!(0.5)),
         ("/errors", json!([])),
         ("/tests/0/verdict", json!("od")),
         ("/tests/0/flaky", json!(true)),

@@ -46,7 +46,7 @@ fn matrix(project: &Project) -> Vec<RunRecord> {
 fn stop_and_resume(project: Project, signal: Signal, sandbox: &str) {
     let project = project.file("test_a.py", POLLUTED).file("conftest.py", STALLS);
     let listener = UnixListener::bind(project.beside("line")).unwrap();
-    let mut command = project.run_command(&["--sandbox", sandbox]);
+    let mut command = project.run_command(&["--sandbox", sandbox, "--confidence", project::QUICK]);
     let job = command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn().unwrap();
     let (mut line, _) = listener.accept().unwrap();
 

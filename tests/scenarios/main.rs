@@ -14,6 +14,7 @@ mod history;
 mod interruption;
 mod locators;
 mod misbehaviour;
+mod native;
 mod plugins;
 mod prediction;
 mod project;

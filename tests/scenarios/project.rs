@@ -17,6 +17,11 @@ use crate::python::{missing, site_packages, succeed};
 
 /// Six runs settle a test, which is enough for the original order and its reverse to show what they can.
 pub const QUICK: &str = "0.6";
+/// Four rounds, the fewest that have the reverse. Most of the scenarios' time goes into starting pytest.
+const QUICKEST: &str = "0.5";
+/// For the scenarios that are not about native runs, which would only add to their time.
+pub const OUR_MODES: &str = "original,shuffled,isolated";
+pub const ALL_MODES: [&str; 2] = ["--modes", "original,shuffled,isolated,native"];
 
 const FUNCTIONS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/functions.py");
 const WITHOUT: &str = include_str!("../fixtures/without.py");
@@ -210,7 +215,7 @@ impl Project {
     pub fn thorough_command(&self, arguments: &[&str]) -> Command {
         let mut command = self.flakesift(&["run", "--json", "-"]);
         command.args(if arguments.contains(&"--python") { Vec::new() } else { self.runner_flags() });
-        for (flag, value) in [("--confidence", QUICK), ("--seed", "1"), ("-j", "2")] {
+        for (flag, value) in [("--confidence", QUICKEST), ("--modes", OUR_MODES), ("--seed", "1"), ("-j", "2")] {
             if !arguments.contains(&flag) {
                 command.args([flag, value]);
             }

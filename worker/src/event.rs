@@ -97,6 +97,21 @@ pub enum Event {
         name: String,
         message: String,
     },
+    /// In a native run, where any number of tests can be running: this test or file is, or is still.
+    Began {
+        id: String,
+    },
+    /// In a native run: it is no longer running, and has no outcome yet.
+    Paused {
+        id: String,
+    },
+    /// In a native run: how one attempt of a test has ended.
+    Outcome {
+        id: String,
+        ending: Ending,
+    },
+    /// In a native run: the command does something that our own runs do not.
+    Differs,
     /// What a user would type to make this run.
     Command {
         command: String,
@@ -115,6 +130,9 @@ pub enum Event {
     /// All that is left is to exit, which will not happen if something is `lingering`.
     Done {
         lingering: bool,
+        /// The framework fails the run, although it has reported no failure.
+        #[serde(default)]
+        is_red: bool,
     },
 }
 

@@ -17,7 +17,8 @@ use flakesift_core::{
     suite::{Abilities, TestIx},
 };
 use flakesift_proto::{v1::Execution, worker::Listing};
-use futures::future::try_join_all;
+use futures::future::{Either, try_join_all};
+use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::TaskError;
@@ -38,6 +39,7 @@ use crate::{
 
 /// How often one run is made again because new files have appeared in the project.
 const MOST_EDITIONS: u32 = 5;
+const MOST_LISTINGS: u32 = 4;
 
 /// A run, by the names of its tests.
 #[derive(Clone)]
@@ -58,6 +60,10 @@ pub struct Request<'a> {
     /// Unique within the job.
     pub run: u64,
     pub test_timeout: Duration,
+    /// For a native run: how long it may go without a word of any test.
+    pub silence: Duration,
+    /// It has every test of the suite.
+    pub is_whole: bool,
     pub hints: &'a str,
     pub shared_progress: SharedProgress,
 }
@@ -78,6 +84,9 @@ pub struct Executor {
     notes: Vec<String>,
     late_reports: Option<LateReports>,
     secrets: Arc<Secrets>,
+    native_command: Option<String>,
+    /// A native run holds it alone, since it takes the machine's cores and ports as it would for the user.
+    machine: RwLock<()>,
 }
 
 impl Executor {
@@ -120,6 +129,8 @@ impl Executor {
                 notes,
                 late_reports,
                 secrets: own_secrets,
+                native_command: execution.runner_options.remove("native-command").filter(|own| !own.trim().is_empty()),
+                machine: RwLock::default(),
             })
         };
         tokio::task::spawn_blocking(prepare)
@@ -176,7 +187,16 @@ impl Executor {
 
     /// `changed_files` are those of the change that the job is about. No other run has the number `spare_run`.
     pub(crate) async fn list(&self, slot: u32, spare_run: u64, changed_files: &[String]) -> Result<Listing, TaskError> {
-        let mut listing = self.until_current(|| self.list_once(slot, spare_run, changed_files)).await?;
+        let list = || self.until_current(|| self.list_once(slot, spare_run, changed_files));
+        let mut listing = list().await?;
+        // A module that loads only sometimes still has its tests judged.
+        for _ in 1..MOST_LISTINGS {
+            if listing.uncollected.is_empty() {
+                break;
+            }
+            let again = list().await.ok().filter(|again| again.uncollected.len() < listing.uncollected.len());
+            listing = again.unwrap_or(listing);
+        }
         listing.source_digests = self.sandbox.sources.digests();
         mask_listing(&mut listing, &self.secrets);
         Ok(listing)
@@ -209,6 +229,7 @@ impl Executor {
             forks: self.forks.is_some(),
             provocations: offered.filter(|&one| !(needs_network && one == Provocation::Offline)).collect(),
             inspects_files: true,
+            runs_natively: true,
             ..self.runner.abilities()
         };
         let Some(listed) = transcript.into_suite(abilities) else {
@@ -248,6 +269,10 @@ impl Executor {
             hints: &self.secrets.revealed(request.hints),
             ..request.clone()
         };
+        let _turn = match request.launch {
+            Launch::Native => Either::Left(self.machine.write().await),
+            _ => Either::Right(self.machine.read().await),
+        };
         let mut result = self.until_current(|| self.run_as_asked(&request)).await?;
         mask_result(&mut result, &self.secrets);
         result.non_passes.iter_mut().for_each(|non_pass| self.as_in_work_tree(&mut non_pass.failure.message));
@@ -278,13 +303,19 @@ impl Executor {
             // A quick test could otherwise be over before the stress begins.
             gated: request.slots.len() > 1 || setup.stress.is_some(),
             hints: request.hints,
+            native_command: self.native_command.as_deref(),
+            is_whole: request.is_whole,
+            test_timeout: request.test_timeout,
         };
         let sandbox_request = |slot| SandboxRequest {
             slot,
             run: request.run,
             isolation: request.isolation,
-            loads_everything: request.modules.is_none(),
+            loads_everything: request.modules.is_none() && request.launch != Launch::Native,
         };
+        if let (Launch::Native, &[slot]) = (plan.launch, &request.slots[..]) {
+            return self.run_natively(request, sandbox_request(slot), &plan).await.map_err(TaskError::Fault);
+        }
         if let (Launch::Forked, Some(forks), &[slot], true) =
             (plan.launch, &self.forks, &request.slots[..], request.isolation.overlay)
         {
@@ -317,6 +348,21 @@ impl Executor {
             result.command = command.map(|command| setup.before(command));
         }
         Ok(result)
+    }
+
+    async fn run_natively(
+        &self,
+        request: &Request<'_>,
+        sandbox_request: SandboxRequest,
+        plan: &Plan<'_>,
+    ) -> anyhow::Result<RunResult> {
+        // A command of the user's may run each test much more slowly than we do, as under a race detector.
+        let is_chosen = self.native_command.is_some();
+        let timeouts = Some((if is_chosen { request.silence } else { request.test_timeout }, Some(request.silence)));
+        let mut transcript = Transcript::new(0);
+        let (termination, wall) = self.execute(sandbox_request, Some(plan), timeouts, None, &mut transcript).await?;
+        let result = transcript.into_native_result(&request.tests, request.is_whole, is_chosen, termination);
+        Ok(RunResult { wall, command: self.native_command.clone().or(result.command), ..result })
     }
 
     async fn run_fresh(

@@ -21,6 +21,7 @@ pub mod fuzzing;
 mod late_reports;
 mod layout;
 mod masking;
+mod native_outcomes;
 mod python_packages;
 mod runner;
 mod runners;

@@ -47,7 +47,13 @@ pub fn mask_result(result: &mut RunResult, secrets: &Secrets) {
     result.stopped_writes.iter_mut().for_each(|write| secrets.conceal(&mut write.path));
     result.changes.iter_mut().for_each(|change| secrets.conceal(&mut change.name));
     // With stars in it, the command would not run. The report then gives a replay.
-    result.command.take_if(|command| secrets.would_conceal(command));
+    result.command.take_if(|command| result.native.is_none() && secrets.would_conceal(command));
+    result.command.iter_mut().for_each(|command| secrets.conceal(command));
+    for (id, _, failure) in result.native.iter_mut().flat_map(|native| &mut native.unlisted) {
+        secrets.conceal(id);
+        secrets.conceal(&mut failure.error_type);
+        secrets.mask(&mut failure.message);
+    }
     let snapshots = result.snapshots.iter_mut().flat_map(|test| &mut test.snapshots);
     snapshots.for_each(|snapshot| mask_snapshot(snapshot, secrets));
     let mask_trace =

@@ -1,6 +1,6 @@
 //! What the worker needs of a test framework. The [`runners`](crate::runners) implement it.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use anyhow::Result;
 use flakesift_core::{
@@ -74,4 +74,9 @@ pub struct Plan<'a> {
     pub gated: bool,
     /// What the listing left for later runs.
     pub hints: &'a str,
+    /// For [`Launch::Native`]: the command that the user has named, if any.
+    pub native_command: Option<&'a str>,
+    /// It has every test of the suite.
+    pub is_whole: bool,
+    pub test_timeout: Duration,
 }

@@ -174,6 +174,7 @@ pub async fn supervise(
         Exit::Code(_) => transcript.died.take().unwrap_or(exit),
         Exit::Signal(_) | Exit::Failed(_) => exit,
     };
+    let succeeded = stopped_after.is_none() && exit == Exit::Code(0);
     let (name, description) = match (stopped_after, exit) {
         (_, Exit::Failed(error)) => bail!("{error}\n{}{}", output.last_lines(), transcript.advice()),
         (None, Exit::Signal(name)) if name == "SIGKILL" && kills_before.is_some() && oom_kills() != kills_before => {
@@ -184,8 +185,14 @@ pub async fn supervise(
         (None, Exit::Code(code)) => ("Exit".to_owned(), format!("ended its process with status {code}")),
     };
     let detail = watch.runner.last_words(&output.text());
-    let termination =
-        Termination { timed_out: stopped_after.is_some(), name, description, detail, output: output.last_lines() };
+    let termination = Termination {
+        timed_out: stopped_after.is_some(),
+        succeeded,
+        name,
+        description,
+        detail,
+        output: output.last_lines(),
+    };
     Ok((Supervised::Ended(termination), wall))
 }
 

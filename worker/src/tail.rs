@@ -53,7 +53,7 @@ impl Tail {
 
 /// The last words of a process whose framework prints no stack.
 pub fn few_last_lines(output: &str) -> String {
-    last_of(output.trim().lines(), FEW_LINES)
+    last_of(output.trim().lines().filter(|line| !line.trim().is_empty()), FEW_LINES)
 }
 
 fn last_of<'a>(lines: impl Iterator<Item = &'a str>, most: usize) -> String {

@@ -7,7 +7,7 @@ use std::{
 
 use flakesift_core::{
     outcome::{Failure, Status},
-    run::{Incident, IncidentKind, NonPass, RunResult, StoppedWrite},
+    run::{Incident, IncidentKind, NativeResult, NonPass, RunResult, StoppedWrite},
     suite::{self, Abilities, InvalidSuite, MAX_TESTS, ModuleIx, Pin, Suite, Test, TestIx},
 };
 
@@ -15,7 +15,9 @@ use crate::{
     attachments::Attachments,
     event::{Anchor, Ending, Event, Reported, shortened},
     exit::Exit,
+    native_outcomes::NativeOutcomes,
     shared_progress::SharedProgress,
+    tail::few_last_lines,
 };
 
 const MAX_INCIDENTS: usize = 200;
@@ -28,6 +30,7 @@ const MAX_STOPPED_IN_A_FOLDER: usize = 8;
 #[derive(Default)]
 pub struct Termination {
     pub timed_out: bool,
+    pub succeeded: bool,
     /// Such as "SIGSEGV".
     pub name: String,
     pub description: String,
@@ -74,6 +77,8 @@ pub struct Transcript {
     /// It ran a test that was not asked for, so no context is what it seems.
     strayed: bool,
     own_timeout: Duration,
+    is_red: bool,
+    native: NativeOutcomes,
     attachments: Attachments,
     result: RunResult,
     shared_progress: SharedProgress,
@@ -99,6 +104,8 @@ impl Transcript {
             running: None,
             strayed: false,
             own_timeout: Duration::ZERO,
+            is_red: false,
+            native: NativeOutcomes::default(),
             attachments: Attachments::default(),
             result: RunResult::default(),
             shared_progress: SharedProgress::default(),
@@ -246,12 +253,22 @@ impl Transcript {
                     self.incident(IncidentKind::SharedTeardown, name, error);
                 }
             }
-            Event::Done { lingering } => {
-                self.phase = Phase::Done { lingering };
+            Event::Done { lingering, is_red } => {
+                (self.phase, self.is_red) = (Phase::Done { lingering }, is_red);
                 return true;
             }
+            Event::Differs => self.native.differs = true,
+            Event::Began { id } => return self.hear_native(|native| native.began(id)),
+            Event::Paused { id } => return self.hear_native(|native| drop(native.running.take(&id))),
+            Event::Outcome { id, ending } => return self.hear_native(|native| native.ended(id, ending)),
         }
         false
+    }
+
+    fn hear_native(&mut self, change: impl FnOnce(&mut NativeOutcomes)) -> bool {
+        change(&mut self.native);
+        self.phase = if self.native.running.is_empty() { Phase::Loading } else { Phase::Testing };
+        true
     }
 
     /// Nothing if the process ended before it had listed everything.
@@ -265,8 +282,7 @@ impl Transcript {
     }
 
     pub fn into_result(mut self, asked: &[TestIx], termination: Termination, wall: Duration) -> RunResult {
-        let Termination { timed_out, name, description, detail, output } = termination;
-        let with = |text: String, more: &str| shortened(format!("{text}\n{more}").trim_end().to_owned());
+        let Termination { timed_out, name, description, detail, output, .. } = termination;
         match self.running.as_mut().map(|running| running.tearing_down.take()) {
             Some(Some((shared, Some(own_ending)))) => {
                 self.incident(IncidentKind::SharedTeardown, shared, with(format!("It {description}."), &detail));
@@ -278,6 +294,10 @@ impl Transcript {
                 let (status, at) = if timed_out { (Status::TimedOut, Duration::ZERO) } else { (Status::Crashed, wall) };
                 self.end(status, failure, false, at);
             }
+            None if self.was_ready && self.phase == (Phase::Done { lingering: true }) && timed_out => {
+                self.incident(IncidentKind::ExitStatus, String::new(), "A thread kept it from exiting.".into());
+            }
+            None if self.was_ready && self.is_red => self.red_exit(&detail, &output),
             None if self.was_ready && matches!(self.phase, Phase::Done { .. }) => {}
             None => self.incident(IncidentKind::EndedEarly, String::new(), with(format!("it {description}."), &output)),
         }
@@ -290,6 +310,42 @@ impl Transcript {
                 Some(self.order.iter().copied().chain(unstarted).map(|position| asked[position]).collect());
         }
         self.attachments.put_into(RunResult { wall, ..self.result }, asked)
+    }
+
+    /// For a run of the project's own command. A command of the user's choice is judged even if nothing was heard.
+    pub fn into_native_result(
+        mut self,
+        asked: &[(TestIx, &str)],
+        is_whole: bool,
+        is_chosen: bool,
+        Termination { timed_out, succeeded, name, description, detail, output }: Termination,
+    ) -> RunResult {
+        let unfinished = Vec::from_iter(std::mem::take(&mut self.native.running));
+        match &unfinished[..] {
+            _ if succeeded => self.result.incidents.clear(),
+            // Beside other tests, there is no telling which one ended the process.
+            [id] if !self.native.differs && asked.iter().any(|(_, own)| own == id) => {
+                let status = if timed_out { Status::TimedOut } else { Status::Crashed };
+                let failure = Failure { error_type: name, message: format!("The test {description}.") };
+                self.native.add(id.clone(), status, failure);
+            }
+            [] if !timed_out && (self.native.has_failure() || !self.result.incidents.is_empty()) => {}
+            [] if !timed_out => self.red_exit(&detail, &output),
+            _ => {
+                let during = unfinished.first().map(|first| format!(", during {first}")).unwrap_or_default();
+                let message = with(format!("The command {description}{during}."), &few_last_lines(&output));
+                self.incident(IncidentKind::EndedEarly, String::new(), message);
+            }
+        }
+        let differs = if self.native.is_empty() { is_chosen } else { self.native.differs };
+        let native = NativeResult { is_red: !succeeded, timed_out, differs, ..NativeResult::default() };
+        let RunResult { incidents, command, stopped_writes, .. } = self.result;
+        RunResult { incidents, command, stopped_writes, ..self.native.into_result(asked, is_whole, native) }
+    }
+
+    fn red_exit(&mut self, detail: &str, output: &str) {
+        let message = few_last_lines(if detail.is_empty() { output } else { detail });
+        self.incident(IncidentKind::ExitStatus, String::new(), message);
     }
 
     fn end_loading(&mut self, at: Duration) {
@@ -323,4 +379,8 @@ impl Transcript {
             incidents.push(Incident { kind, subject: shortened(subject), message: shortened(message) });
         }
     }
+}
+
+fn with(text: String, more: &str) -> String {
+    shortened(format!("{text}\n{more}").trim_end().to_owned())
 }

@@ -30,7 +30,7 @@ fn reason_from(test: &TestReport, job: JobId) -> String {
 fn judged(pattern: &str, location: &StoreLocation) -> Result<Option<(JobId, Vec<TestReport>)>> {
     let Some(source) = Source::if_any(location)? else { return Ok(None) };
     for job in source.own_jobs()?.into_iter().take(SEARCHED_JOBS) {
-        let tests = source.report(job)?.tests;
+        let tests = source.report(job)?.into_entries();
         let found = named(tests.iter().map(|test| &*test.id), pattern);
         if !found.is_empty() {
             check_breadth(pattern, &found.iter().map(|&at| &*tests[at].id).collect::<Vec<_>>())?;
@@ -112,7 +112,7 @@ pub fn propose(project: &Path, job: Option<JobId>, apply: bool, expires: Date, l
     let job = source.own_newest_first(job)?[0];
     let report = source.report(job)?;
     let proposals = QuarantineFile::edit(project, |file| {
-        let new = report.tests.iter().filter(|test| test.flaky && file.get(&test.id).is_none());
+        let new = report.entries().filter(|test| test.flaky && file.get(&test.id).is_none());
         let proposals: Vec<Entry> =
             new.map(|test| Entry::new(&test.id, reason_from(test, job), today(), expires, Some(test))).collect();
         proposals.iter().filter(|_| apply).for_each(|entry| file.put(entry.clone()));
@@ -143,7 +143,7 @@ fn examine(
             break;
         }
         let day = day_of(Timestamp::from_millisecond(source.job(job)?.create_unix_millis.try_into()?)?);
-        for test in source.report(job)?.tests {
+        for test in source.report(job)?.into_entries() {
             found.extend(open.remove(&*test.id).map(|entry| (entry.id.clone(), (job, entry.health(&test, day)))));
         }
     }

@@ -3,7 +3,10 @@
 use std::{collections::HashSet, io::Write, path::Path};
 
 use anyhow::{Context, Result};
-use flakesift_core::{history::quarantine::expiry_note, report::counted};
+use flakesift_core::{
+    history::quarantine::expiry_note,
+    report::{SUITE_FAILURE, counted},
+};
 use flakesift_worker::{Naming, Skip, naming_of};
 
 use crate::{
@@ -20,6 +23,8 @@ pub fn print_arguments(project: &Path, runner: Option<String>) -> Result<()> {
     let (entries, today) = (QuarantineFile::of(project)?.entries, today());
     expiry_note(&entries, today).iter().for_each(|note| output::remark(note));
     let ids: Vec<&str> = entries.iter().filter(|entry| entry.holds(today)).map(|entry| &*entry.id).collect();
+    let (outside_tests, ids): (Vec<&str>, Vec<&str>) = ids.into_iter().partition(|id| id.starts_with(SUITE_FAILURE));
+    outside_tests.iter().for_each(|id| output::remark(&format!("No argument skips {id}.")));
     if ids.is_empty() {
         return Ok(());
     }

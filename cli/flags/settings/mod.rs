@@ -106,6 +106,10 @@ pub struct Settings {
     #[arg(long, value_name = "PATH", help_heading = HOW)]
     pub python: Option<PathBuf>,
 
+    /// The project's own test command, for native runs [default: that of its framework, or its `test` script]
+    #[arg(long, value_name = "CMD", help_heading = HOW)]
+    native_command: Option<String>,
+
     /// For any other framework: a shell command that runs the tests, or those in the file $FLAKESIFT_TESTS in their
     /// order. It may print TAP, or write JUnit XML to $FLAKESIFT_REPORT
     #[arg(long, value_name = "CMD", help_heading = HOW)]
@@ -246,8 +250,18 @@ fn list<T>(own: Vec<T>, fallback: Vec<T>) -> Vec<T> {
 
 impl Settings {
     /// The flags that have no meaning where the tests only run again in their original order.
-    pub const SEARCH_FLAGS: [&str; 9] =
-        ["order", "modes", "pin", "rate_width", "shard_time", "provoke", "twice", "no_leaks", "no_heal"];
+    pub const SEARCH_FLAGS: [&str; 10] = [
+        "order",
+        "modes",
+        "native_command",
+        "pin",
+        "rate_width",
+        "shard_time",
+        "provoke",
+        "twice",
+        "no_leaks",
+        "no_heal",
+    ];
     /// Those that choose the tests to judge, and how.
     pub const VERDICT_FLAGS: [&str; 4] = ["target", "confidence", "prior", "fail_on"];
 
@@ -324,6 +338,7 @@ impl Settings {
             test_timeout: self.test_timeout.or(fallback.test_timeout),
             runner: self.runner.or(fallback.runner),
             python: self.python.or(fallback.python),
+            native_command: self.native_command.or(fallback.native_command),
             test_command: self.test_command.or(fallback.test_command),
             list_command: self.list_command.or(fallback.list_command),
             slots: self.slots.or(fallback.slots),
@@ -386,6 +401,7 @@ enum ScoredMode {
     Original,
     Shuffled,
     Isolated,
+    Native,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum, Deserialize)]

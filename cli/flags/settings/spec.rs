@@ -37,6 +37,7 @@ impl Settings {
     pub fn runner_choice(&self) -> Result<Execution> {
         let options = [
             ("python", self.python.as_deref().map(text_of).transpose()?),
+            ("native-command", self.native_command.clone()),
             ("test-command", self.test_command.clone()),
             ("list-command", self.list_command.clone()),
         ];

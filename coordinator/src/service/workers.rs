@@ -31,7 +31,9 @@ fn unknown(error: UnknownWorker) -> Status {
 
 fn encode(Task { attempt, job, run, first_slot }: Task) -> worker::Task {
     let timeout_millis = run.as_ref().map_or(0, |run| millis(run.timeout));
-    worker::Task { attempt, job: job.to_string(), run: run.map(|run| (&run.spec).into()), timeout_millis, first_slot }
+    let silence_millis = run.as_ref().and_then(|run| run.silence).map_or(0, millis);
+    let run = run.map(|run| (&run.spec).into());
+    worker::Task { attempt, job: job.to_string(), run, timeout_millis, first_slot, silence_millis }
 }
 
 #[tonic::async_trait]

@@ -22,7 +22,8 @@ pub fn excuse(test: &TestReport, is_changed: impl Fn(&str) -> bool, before: Opti
         _ => false,
     });
     // Until a culprit is found, it may be one that changed.
-    let is_explained = matches!(test.verdict, Verdict::Nod | Verdict::Broken) || !culprit.is_empty();
+    let needs_no_culprit = matches!(test.verdict, Verdict::Nod | Verdict::Broken) && !test.is_suite_failure();
+    let is_explained = needs_no_culprit || !culprit.is_empty();
     let (code, message) = match known {
         Some(before) if before.condition == Condition::Broken => {
             (ExcuseCode::Known, "It was broken before the change.")

@@ -91,7 +91,7 @@ pub struct Entry {
 impl Entry {
     /// Its pass or failure, unless its order was deliberately changed.
     pub(crate) fn ordinary_side(&self) -> Option<Side> {
-        self.status.side().filter(|_| self.run_info.mode == Mode::Original)
+        self.status.side().filter(|_| self.run_info.mode.is_ordinary())
     }
 }
 
@@ -220,7 +220,7 @@ impl<'a> AtCommit<'a> {
 
     /// Of its ordinary runs.
     pub fn tally(self) -> Tally {
-        self.tally_in(Mode::Original)
+        self.tally_in(Mode::Original) + self.tally_in(Mode::Native)
     }
 
     pub fn tally_in(self, mode: Mode) -> Tally {

@@ -72,7 +72,7 @@ impl Entry {
 pub fn apply(entries: &[Entry], today: Date, report: &mut Report) {
     let by_id: HashMap<&str, &Entry> = entries.iter().map(|entry| (&*entry.id, entry)).collect();
     let mut healthy = 0;
-    for test in &mut report.tests {
+    for test in report.tests.iter_mut().chain(&mut report.suite_failures) {
         let Some(entry) = by_id.get(&*test.id) else { continue };
         if entry.health(test, today) == Health::Shown {
             healthy += 1;

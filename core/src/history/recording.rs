@@ -65,6 +65,8 @@ pub struct Recording {
     pub layers: Vec<Layer>,
     pub findings: Vec<(u32, Judged)>,
     pub failures: Failures,
+    /// For a job: the ids of what its listing lacks. Their numbers follow those of the suite.
+    pub further_ids: Vec<String>,
 }
 
 /// Each distinct failure once.

@@ -56,12 +56,19 @@ pub enum Mode {
     Original,
     Shuffled,
     Isolated,
+    /// The project's own command, with its own order, concurrency and retries.
+    Native,
     /// An experiment. Probes are chosen because of what was seen, so they never enter a score.
     Probe,
 }
 
 impl Mode {
-    pub const SCORED: [Self; 3] = [Self::Original, Self::Shuffled, Self::Isolated];
+    pub const SCORED: [Self; 4] = [Self::Original, Self::Shuffled, Self::Isolated, Self::Native];
+
+    /// Whether a project's own runs are like this.
+    pub fn is_ordinary(self) -> bool {
+        matches!(self, Self::Original | Self::Native)
+    }
 }
 
 impl fmt::Display for Mode {
@@ -70,6 +77,7 @@ impl fmt::Display for Mode {
             Self::Original => "original",
             Self::Shuffled => "shuffled",
             Self::Isolated => "isolated",
+            Self::Native => "native",
             Self::Probe => "probe",
         })
     }
@@ -77,7 +85,7 @@ impl fmt::Display for Mode {
 
 /// One value for each [`Mode`].
 #[derive(Clone, Copy, Debug, Default)]
-pub struct PerMode<T>([T; 4]);
+pub struct PerMode<T>([T; 5]);
 
 impl<T> std::ops::Index<Mode> for PerMode<T> {
     type Output = T;

@@ -57,7 +57,7 @@ pub enum InvalidPolicy {
     RateWidth(f64),
     #[error("the repeats must be from 2 to {MOST_REPEATS}, but they are {0}")]
     Repeats(u32),
-    #[error("the modes are original, shuffled and isolated")]
+    #[error("the modes are original, shuffled, isolated and native")]
     Modes,
     #[error("the {0} must be more than zero")]
     Zero(&'static str),

@@ -1,4 +1,5 @@
-//! A run: one ordered list of tests, executed serially. What is asked for, and what comes back.
+//! A run: one ordered list of tests, executed serially, or the project's own command. What is asked for, and what
+//! comes back.
 
 use std::{collections::HashSet, time::Duration};
 
@@ -44,6 +45,14 @@ pub enum Purpose {
     Check {
         serial: u32,
     },
+    /// A run of the project's own command.
+    Native {
+        number: u32,
+    },
+    /// A run of our own that is compared with those, or that looks for the test behind a failure of the suite.
+    Imitation {
+        serial: u32,
+    },
 }
 
 /// Which modules the process loads before it runs a test. Loading one can pollute too.
@@ -83,6 +92,8 @@ pub enum Launch {
     Forked,
     /// The runner's own plain command, as it will be printed for the user. The runner only watches.
     Plain { with_hash_seed: bool },
+    /// The project's own command, which decides the order. The spec's order only says which tests are wanted.
+    Native,
 }
 
 /// What may run at the same time.
@@ -205,6 +216,22 @@ pub enum IncidentKind {
     EndedEarly,
     /// Something else failed outside any test, and the tests went on.
     OutsideTests,
+    /// Only the exit status says that something failed.
+    ExitStatus,
+}
+
+/// What only a run of the project's own command has to say.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NativeResult {
+    /// The command failed, or was stopped.
+    pub is_red: bool,
+    pub timed_out: bool,
+    /// It ran tests at once, or did something else that our rounds do not.
+    pub differs: bool,
+    /// The positions of the tests that passed too, on the project's own retry.
+    pub retried: Vec<u32>,
+    /// The outcomes of tests that the listing lacks. A retried one comes twice.
+    pub unlisted: Vec<(String, Status, Failure)>,
 }
 
 /// What a run did. Passes are implied: every position below `reached` without a [`NonPass`] passed.
@@ -227,8 +254,9 @@ pub struct RunResult {
     pub beside: u32,
     /// For [`Launch::Forked`]: whether it really was.
     pub forked: bool,
-    /// For [`Launch::Plain`]: the shell command.
+    /// For [`Launch::Plain`] and [`Launch::Native`]: the shell command.
     pub command: Option<String>,
+    pub native: Option<NativeResult>,
     /// For [`Variation::Inspected`], the likeliest to matter first.
     pub changes: Vec<Change>,
     /// For [`Variation::Measured`]: by position, as far as the runner gave any.

@@ -94,6 +94,8 @@ pub struct Abilities {
     pub inspects_memory: bool,
     /// Its runs give the pages that their locators met.
     pub takes_snapshots: bool,
+    /// The project's own command can be run, and listened to.
+    pub runs_natively: bool,
     /// The longest that the framework itself lets a test take. Zero if it sets no limit.
     pub own_timeout: Duration,
 }

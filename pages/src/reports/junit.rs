@@ -45,10 +45,10 @@ fn first_line(text: &str) -> String {
 }
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    let count = |ending| report.tests.iter().filter(|test| Ending::of(test) == ending).count().to_string();
+    let count = |ending| report.entries().filter(|test| Ending::of(test) == ending).count().to_string();
     let totals = [
         ("name", "flakesift".into()),
-        ("tests", (report.tests.len() + report.errors.len()).to_string()),
+        ("tests", (report.entries().count() + report.errors.len()).to_string()),
         ("failures", count(Ending::Failed)),
         ("errors", report.errors.len().to_string()),
         ("skipped", count(Ending::Skipped)),
@@ -59,7 +59,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     out.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
     let suite = out.create_element("testsuite").with_attributes(totals.iter().map(|(name, value)| (*name, &**value)));
     suite.write_inner_content(|out| {
-        report.tests.iter().try_for_each(|test| case(out, test))?;
+        report.entries().try_for_each(|test| case(out, test))?;
         (1..).zip(&report.errors).try_for_each(|(number, error): (u32, _)| {
             let names = [("classname", "flakesift"), ("name", &format!("error {number}")), ("time", "0")];
             let case = out.create_element("testcase").with_attributes(names).write_inner_content(|out| {

@@ -1,6 +1,6 @@
 //! For a pull request or a step summary. Users' text is only ever code, so it can neither link nor mention anyone.
 
-use flakesift_core::report::{Report, TestReport, Verdict, clean, counted};
+use flakesift_core::report::{NativeRuns, Report, TestReport, Verdict, clean, counted};
 
 use super::{findings, headline};
 use crate::{
@@ -34,6 +34,9 @@ pub fn of(report: &Report) -> String {
         end += &format!("\n**Undecided without a failure:** {tests}, such as {}: {reason}\n", span(&first.id));
     }
     end.extend(report.bound().map(|bound| format!("\n{bound}\n")));
+    if let Some(NativeRuns { command, runs, .. }) = &report.native {
+        end += &format!("\n**The project's own command:** {}, in {}\n", span(command), counted(*runs, "run"));
+    }
     if !report.notes.is_empty() {
         end += &folded("Notes", &block("text", &shortened(&plain(&report.notes.join("\n")), LONGEST_BLOCK)));
     }

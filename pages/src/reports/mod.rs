@@ -50,7 +50,7 @@ impl Format {
 
 /// The tests that have failed: those that count first, and victims of one polluter together.
 fn findings(report: &Report) -> Vec<&TestReport> {
-    let mut found: Vec<&TestReport> = report.tests.iter().filter(|test| test.is_finding()).collect();
+    let mut found: Vec<&TestReport> = report.entries().filter(|test| test.is_finding()).collect();
     found.sort_by_key(|test| (test.excuse.is_some(), test.is_only_provoked(), test.verdict, &test.culprits));
     found
 }
@@ -62,9 +62,11 @@ fn headline(report: &Report) -> String {
     let [broken, undecided] = [Verdict::Broken, Verdict::Undecided]
         .map(|verdict| counting.clone().filter(|test| test.verdict == verdict).count());
     let provoked = counting.clone().filter(|test| test.is_only_provoked()).count();
-    let found = [(flaky, "flaky test"), (broken, "broken test"), (provoked, "provoked failure")]
-        .into_iter()
-        .filter(|(count, _)| *count > 0);
+    let outside = report.suite_failures.iter().filter(|failure| failure.excuse.is_none()).count();
+    let found =
+        [(flaky, "flaky test"), (broken, "broken test"), (provoked, "provoked failure"), (outside, "suite failure")]
+            .into_iter()
+            .filter(|(count, _)| *count > 0);
     let found = found.map(|(count, noun)| counted(count, noun)).collect::<Vec<_>>().join(" and ");
     match report.state {
         _ if !found.is_empty() => found,

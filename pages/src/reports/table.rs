@@ -13,7 +13,7 @@ use crate::text::plain;
 
 type Column = (&'static str, fn(&TestReport) -> String);
 
-const COLUMNS: [Column; 24] = [
+const COLUMNS: [Column; 26] = [
     ("test", |test| test.id.clone()),
     ("verdict", |test| word(test.verdict)),
     ("flaky", |test| test.flaky.to_string()),
@@ -41,6 +41,8 @@ const COLUMNS: [Column; 24] = [
         changes.map(Change::phrase).collect::<Vec<_>>().join("\n")
     }),
     ("advice", |test| test.advice.clone().unwrap_or_default()),
+    ("native_passed", |test| test.outcomes.native.passed.to_string()),
+    ("native_failed", |test| test.outcomes.native.failed.to_string()),
 ];
 
 fn spelled(value: Option<impl Debug>) -> String {
@@ -50,7 +52,7 @@ fn spelled(value: Option<impl Debug>) -> String {
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let mut table = csv::Writer::from_writer(out);
     table.write_record(COLUMNS.map(|(name, _)| name))?;
-    for test in &report.tests {
+    for test in report.entries() {
         table.write_record(COLUMNS.map(|(_, cell)| cell(test)).iter().map(|cell| inert(cell)))?;
     }
     table.flush()

@@ -24,7 +24,7 @@ pub(super) enum Admission {
     FailedInFork,
     /// It failed alone for lack of the tests that are declared to come first, so it gets another run with those.
     NeedsDeclared,
-    /// The test ran only as the context of another, or a fork's outcome adds nothing.
+    /// The test ran only as the context of another, a fork's outcome adds nothing, or only native runs count for it.
     Ignored,
 }
 
@@ -34,6 +34,8 @@ pub(super) enum RunAdmission {
     Entered,
     /// It is part of the baseline, which says later whether it is entered.
     Held,
+    /// It is of the project's own command, so its outcomes count, but say nothing of an order.
+    Native,
     /// Only the experiment that asked for it reads it.
     LeftOut,
 }
@@ -45,6 +47,7 @@ pub(super) fn admit_run(run: &Run, isolation: Isolation) -> RunAdmission {
         Launch::Fresh | Launch::Forked => true,
         // The project's own plugins order a plain run.
         Launch::Plain { .. } => false,
+        Launch::Native => return RunAdmission::Native,
     };
     let is_one_process = match spec.parallelism {
         Parallelism::Any | Parallelism::Solo => true,
@@ -66,6 +69,7 @@ pub(super) fn admit(run: &Run, position: usize, entry: &TestLedger, pins: &PinCh
     let (test, status) = (run.order[position], run.status_at(position));
     let lacks_declared = status.is_failure() && !pins.are_met(suite.anchor_of(test), position);
     match run.alone_serial(test, suite) {
+        _ if entry.is_set_aside => Admission::Ignored,
         Some(_) if run.forked && status.is_failure() => Admission::FailedInFork,
         Some(_) if run.forked && (status != Status::Passed || entry.alone.is_some() || entry.has_failed()) => {
             Admission::Ignored
@@ -93,7 +97,7 @@ impl TestLedger {
     pub fn stands(&self, run_number: u64, had_other_runs: bool, status: Status) -> bool {
         let was_counted =
             if status.is_failure() { self.failed_in(run_number) } else { !self.out_of_order.contains(&run_number) };
-        was_counted && !(self.solo_only && had_other_runs)
+        was_counted && !self.is_set_aside && !(self.solo_only && had_other_runs)
     }
 }
 

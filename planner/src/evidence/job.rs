@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use flakesift_core::{
-    order::Order,
+    order::{Draw, Order},
     outcome::Mode,
     policy::Policy,
     random::{Generator, Seeds, Stream},
@@ -43,8 +43,12 @@ impl JobDefinition {
             (policy.provoke, policy.twice, policy.no_leaks) = (false, false, true);
             (policy.modes, given_order) = (vec![Mode::Original], Vec::new());
         } else if suite.has_fixed_order() {
-            (policy.modes, given_order) = (vec![Mode::Original], Vec::new());
+            let native = policy.allows(Mode::Native).then_some(Mode::Native);
+            (policy.modes, given_order) = ([Mode::Original].into_iter().chain(native).collect(), Vec::new());
             notes.push("Order dependence was not examined, because the suite can only be run as a whole.".into());
+        }
+        if !suite.abilities().runs_natively && policy.modes.iter().all(|&mode| mode == Mode::Native) {
+            policy.modes.iter_mut().for_each(|mode| *mode = Mode::Original);
         }
         let (passes_needed, draws) = (policy.passes_needed(), Draws::default());
         (Self { suite, targets, watched, given_order, by_risk, policy, passes_needed, seed, draws }, notes)
@@ -70,6 +74,28 @@ impl JobDefinition {
     /// A part of a round would lack the tests that are declared to come first, or that a test declared last relies on.
     pub fn has_divisible_rounds(&self) -> bool {
         self.policy.allows(Mode::Shuffled) && self.suite.pins().iter().all(|pin| pin.anchor == Anchor::Anywhere)
+    }
+
+    pub fn runs_natively(&self) -> bool {
+        self.policy.allows(Mode::Native) && self.suite.abilities().runs_natively
+    }
+
+    pub fn is_only_native(&self) -> bool {
+        self.runs_natively() && !self.has_rounds() && !self.policy.allows(Mode::Isolated)
+    }
+
+    /// The tests that native runs are for. One that is only watched would make those as long as a whole run.
+    pub fn native_order(&self) -> Order {
+        let is_judged = |test: &TestIx| self.watched.binary_search(test).is_err();
+        match self.is_narrow() {
+            true => Order::Listed(self.targets.iter().copied().filter(is_judged).collect()),
+            false => Order::whole(Draw::ORIGINAL, &self.suite),
+        }
+    }
+
+    /// Whether it judges only a part of the suite.
+    pub fn is_narrow(&self) -> bool {
+        self.targets.len() - self.watched.len() < self.suite.len()
     }
 
     pub fn has_rounds(&self) -> bool {

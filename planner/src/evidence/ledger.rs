@@ -79,11 +79,13 @@ struct Details {
 
 /// What counts of one test.
 ///
-/// A shuffled round visits the entries at random, so the two fields that a pass touches come first and lie together.
+/// A shuffled round visits the entries at random, so the fields that a pass touches come first and lie together.
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct TestLedger {
     details: Option<Box<Details>>,
+    /// Our runs were shown to differ from the project's own command for it, so none of them counts.
+    pub is_set_aside: bool,
     all: Counts,
     solo: Counts,
     /// Our own parallel runs were shown to make it fail, so only solo runs count.
@@ -110,6 +112,11 @@ pub(crate) struct TestLedger {
 impl TestLedger {
     pub fn counts(&self) -> &Counts {
         if self.solo_only { &self.solo } else { &self.all }
+    }
+
+    /// Our runs have skipped it or failed to find it, and have given it no outcome.
+    pub fn was_only_left_out(&self) -> bool {
+        self.skips + self.absences > 0 && self.all.scored().total() == 0
     }
 
     pub fn parallel_failures(&self) -> u32 {
@@ -309,6 +316,12 @@ impl Ledger {
             details.scored_failures = FailureLog::default();
             details.probe_failures = FailureLog::default();
         }
+    }
+
+    /// Sets aside every outcome of `test`, past and future.
+    pub(super) fn set_aside(&mut self, test: TestIx) {
+        let TestLedger { alone, alone_serial, .. } = self[test];
+        self.tests[test.index()] = TestLedger { is_set_aside: true, alone, alone_serial, ..TestLedger::default() };
     }
 
     /// Turns in which `test` ended on `side`, shortest context first.

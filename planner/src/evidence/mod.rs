@@ -8,6 +8,7 @@ mod admission;
 mod draws;
 pub(crate) mod job;
 pub(crate) mod ledger;
+pub(crate) mod native;
 pub(crate) mod pages;
 pub(crate) mod run;
 pub(crate) mod spending;
@@ -29,6 +30,7 @@ use self::{
     admission::{RunAdmission, admit_run},
     job::JobDefinition,
     ledger::Ledger,
+    native::NativeEvidence,
     pages::PageSamples,
     run::{Occurrence, Origin, Run},
     spending::Spending,
@@ -65,6 +67,8 @@ pub(crate) enum Amendment {
     IsolateOnlyFailures,
     /// Our own parallel runs make the test fail, so only its solo runs count.
     CountOnlySolo(TestIx),
+    /// The test fails only in our imitation of the project's command, so only native runs count.
+    CountOnlyNative(TestIx),
     /// The framework's crashes during the test have been looked into.
     SettleCrashes { test: TestIx, is_to_blame: bool },
 }
@@ -72,6 +76,7 @@ pub(crate) enum Amendment {
 /// What a job's records add up to. It depends only on those records, their order and the amendments.
 pub(crate) struct Evidence {
     pub ledger: Ledger,
+    pub native: NativeEvidence,
     pub timing: Timing,
     pub spending: Spending,
     pub pages: HashMap<TestIx, PageSamples>,
@@ -86,9 +91,9 @@ pub(crate) struct Evidence {
 
 impl Evidence {
     pub fn new(tests: usize) -> Self {
-        let (spending, pages, setup, stopped_write, held, leads, origins) = Default::default();
+        let (native, spending, pages, setup, stopped_write, held, leads, origins) = Default::default();
         let (ledger, timing) = (Ledger::new(tests), Timing::new(tests));
-        Self { ledger, timing, spending, pages, setup, stopped_write, held, leads, origins }
+        Self { ledger, native, timing, spending, pages, setup, stopped_write, held, leads, origins }
     }
 
     /// The record must have passed [`RunRecord::check`].
@@ -101,8 +106,16 @@ impl Evidence {
         if spec.variation.is_none() {
             self.timing.add(&run, result, is_remainder);
         }
-        self.stopped_write = self.stopped_write.take().or_else(|| result.stopped_writes.first().cloned());
-        match admit_run(&run, self.isolation()) {
+        let admission = admit_run(&run, self.isolation());
+        if matches!(admission, RunAdmission::Entered | RunAdmission::Held) {
+            self.native.compare_with(&run, result);
+        }
+        // A build tool's writes to its own folders are of no concern unless a test fails.
+        if !matches!(admission, RunAdmission::Native) {
+            self.stopped_write = self.stopped_write.take().or_else(|| result.stopped_writes.first().cloned());
+        }
+        match admission {
+            RunAdmission::Native => self.native.add(&run, result, job, &self.ledger),
             RunAdmission::Entered => self.enter(&run, &result.non_passes, &job.suite),
             RunAdmission::Held => drop(self.held.insert(number, result.non_passes.clone())),
             RunAdmission::LeftOut => {}
@@ -138,6 +151,10 @@ impl Evidence {
             Amendment::SetUp(setup) => (self.setup, self.held) = (Some(setup), HashMap::new()),
             Amendment::IsolateOnlyFailures => self.setup.iter_mut().for_each(|setup| setup.isolates_all = false),
             Amendment::CountOnlySolo(test) => self.ledger.count_only_solo(test),
+            Amendment::CountOnlyNative(test) => {
+                self.ledger.set_aside(test);
+                self.native.is_sole_evidence = true;
+            }
             Amendment::SettleCrashes { test, is_to_blame } => {
                 // The crashes of the experiment's own runs need no second one.
                 self.leads.retain(|lead| !matches!(lead, Lead::Crash(crash, _) if crash.test() == test));

@@ -7,7 +7,7 @@ use flakesift_core::{
     order::Order,
     outcome::{Failure, Status},
     report::{Change, Edit},
-    run::{NonPass, Parallelism, Purpose, RunRecord, RunSpec, StoppedWrite},
+    run::{IncidentKind, NonPass, Parallelism, Purpose, RunRecord, RunSpec, StoppedWrite},
     suite::{Suite, TestIx},
 };
 
@@ -35,6 +35,8 @@ pub(crate) struct Run {
     pub statuses: Vec<Status>,
     /// Where the framework itself broke down, if earlier tests may be to blame.
     pub disputed_crash: Option<usize>,
+    /// Something failed outside any test, and that was not the loading of a module.
+    pub failed_outside_tests: bool,
     pub origin: Rc<Origin>,
     pub beside: u32,
     pub forked: bool,
@@ -65,6 +67,7 @@ impl Run {
             as_asked: result.reordered.is_none(),
             statuses,
             disputed_crash: disputed_crash.map(|non_pass| non_pass.position as usize),
+            failed_outside_tests: result.incidents.iter().any(|incident| incident.kind != IncidentKind::Collection),
             origin,
             // A solo run may still have shared its machine with another job, which no more runs of ours can change.
             beside: if record.spec.parallelism == Parallelism::Solo { 0 } else { result.beside },

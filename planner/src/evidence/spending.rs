@@ -47,13 +47,19 @@ impl Spending {
             self.provoked_seconds += result.wall.as_secs_f64();
         }
         // A plain command that does not work is simply not offered, and a fork or a variation may cause its own incidents.
-        let is_usual = !result.forked && !matches!(spec.launch, Launch::Plain { .. }) && spec.variation.is_none();
+        let is_usual =
+            !result.forked && !matches!(spec.launch, Launch::Plain { .. } | Launch::Native) && spec.variation.is_none();
         for incident in result.incidents.iter().filter(|_| is_usual || spec.variation == Some(Variation::Measured)) {
             if incident.kind == IncidentKind::EndedEarly {
                 self.last_early_end.clone_from(&incident.message);
             }
             // A module that will not load by itself is no fault of the suite. Its tests' notes tell of that.
-            let expected = incident.kind == IncidentKind::Collection && spec.load != Load::Suite;
+            // Nor is a check that only a whole run can satisfy.
+            let expected = match incident.kind {
+                IncidentKind::Collection => spec.load != Load::Suite,
+                IncidentKind::ExitStatus => !matches!(spec.mode, Mode::Original | Mode::Shuffled),
+                _ => false,
+            };
             let key = (incident.kind, incident.subject.clone());
             if !expected && (self.incidents.len() < KEPT_INCIDENTS || self.incidents.contains_key(&key)) {
                 self.incidents.entry(key).or_insert_with(|| (incident.message.clone(), 0)).1 += 1;
@@ -105,18 +111,21 @@ impl Spending {
         }
     }
 
-    /// A sentence for each incident, but not for modules that are `known` never to load.
-    pub fn notes(&self, known: impl Fn(&str) -> bool) -> impl Iterator<Item = String> {
+    /// A sentence for each incident, unless the report tells of its subject elsewhere.
+    pub fn notes(&self, known: impl Fn(IncidentKind, &str) -> bool) -> impl Iterator<Item = String> {
         self.incidents.iter().filter_map(move |((kind, subject), (message, runs))| {
             let runs = counted(*runs, "run");
             match kind {
-                IncidentKind::Collection if known(subject) => None,
+                _ if known(*kind, subject) => None,
                 IncidentKind::Collection => Some(format!("{subject} could not be collected in {runs}: {message}")),
                 IncidentKind::SharedTeardown => Some(format!(
                     "The teardown of {subject} failed in {runs}. Tests share it, so none is blamed: {message}"
                 )),
                 IncidentKind::OutsideTests => {
                     Some(format!("{subject} failed outside any test in {runs}, so none is blamed: {message}"))
+                }
+                IncidentKind::ExitStatus => {
+                    Some(format!("The test process failed with every test green in {runs}: {message}"))
                 }
                 IncidentKind::EndedEarly => {
                     Some(format!("The test process ended outside any test in {runs}: {message}"))

@@ -54,6 +54,8 @@ pub(crate) struct Timing {
     round_starts: u32,
     alone: Mean,
     probe: Mean,
+    native: Mean,
+    longest_native: Option<Duration>,
 }
 
 impl Timing {
@@ -68,10 +70,17 @@ impl Timing {
             round_starts: 0,
             alone: Mean::default(),
             probe: Mean::default(),
+            native: Mean::default(),
+            longest_native: None,
         }
     }
 
     pub fn add(&mut self, run: &Run, result: &RunResult, is_remainder: bool) {
+        if let Some(native) = &result.native {
+            self.native.add(result.wall.as_secs_f64());
+            self.longest_native = self.longest_native.max((!native.is_red).then_some(result.wall));
+            return;
+        }
         self.slowest = self.slowest.max(result.slowest);
         for (test, status) in run.outcomes() {
             let known = &mut self.known[test.index()];
@@ -92,7 +101,7 @@ impl Timing {
                 self.round_starts += u32::from(!is_remainder);
             }
             Mode::Isolated => self.alone.add(wall),
-            Mode::Probe => self.probe.add(wall),
+            Mode::Native | Mode::Probe => self.probe.add(wall),
         }
     }
 
@@ -101,6 +110,19 @@ impl Timing {
         let enough = if mode == Mode::Isolated { Known::Finishes } else { Known::OnlyHangs };
         let measured = SHORTEST_TIMEOUT.max(self.slowest.saturating_mul(TIMEOUT_FACTOR));
         if tests.iter().all(|test| self.known[test.index()] >= enough) { measured } else { measured.max(FIRST_TIMEOUT) }
+    }
+
+    /// How long the project's own command may go without a word of any test. Some say nothing until they end.
+    pub fn native_silence(&self) -> Duration {
+        let round = Duration::try_from_secs_f64(self.round_seconds().unwrap_or(0.0)).unwrap_or_default();
+        match self.longest_native {
+            Some(longest) => longest.saturating_mul(TIMEOUT_FACTOR).max(2 * SHORTEST_TIMEOUT),
+            None => round.saturating_mul(TIMEOUT_FACTOR).max(FIRST_TIMEOUT),
+        }
+    }
+
+    pub fn native_seconds(&self) -> f64 {
+        self.native.get().or(self.round_seconds()).unwrap_or(0.0)
     }
 
     pub fn expected(&self, tests: &[TestIx]) -> Option<Duration> {

@@ -14,7 +14,7 @@ use flakesift_core::{
 };
 
 use super::{
-    condition, order, parallel,
+    condition, native, order, parallel,
     toolkit::{
         conclusion::{Conclusion, Reproduction, Unexplained},
         findings::Observation,
@@ -27,6 +27,8 @@ use crate::evidence::{Lead, run::Occurrence};
 
 /// Leads that are followed while the rounds go on. After that many false ones, the test is likely NOD.
 const EARLY_LEADS: usize = 3;
+/// No comparison with the project's own command could show that a rarer failure is our doing.
+const COMPARABLE_RATE: f64 = 0.2;
 
 /// The tests that are under investigation.
 #[derive(Default)]
@@ -91,6 +93,7 @@ pub(super) struct Investigation {
     /// The runs whose lead has been followed.
     followed: HashSet<u64>,
     parallelism_checked: bool,
+    native_checked: bool,
     was_solo_only: bool,
 }
 
@@ -103,7 +106,7 @@ impl Investigation {
         }
         let subject = Subject::prepare(handle, test).await;
         let was_solo_only = handle.view().ledger[test].solo_only;
-        Self { subject, followed: HashSet::new(), parallelism_checked: false, was_solo_only }
+        Self { subject, followed: HashSet::new(), parallelism_checked: false, native_checked: false, was_solo_only }
     }
 
     fn follows_leads(&self) -> bool {
@@ -130,6 +133,9 @@ impl Investigation {
     /// Gives no conclusion for a test that never passed but ran too seldom to be called broken.
     async fn conclude(mut self) -> Result<Option<Conclusion>, EvidenceSetAside> {
         let job = self.subject.handle.job.clone();
+        if self.subject.handle.view().ledger[self.subject.test].counts().tallies[Mode::Original].passed == 0 {
+            self.check_against_native().await?;
+        }
         while self.follows_leads() && self.followed.len() < EARLY_LEADS && !self.subject.control_outcomes().is_mixed() {
             let Some(lead) = self.next_lead().await else { break };
             if let Some(found) = worker::by_experiment(&self.subject, &self.subject.control).await {
@@ -153,6 +159,9 @@ impl Investigation {
 
         if self.subject.seen().failed == 0 {
             return Err(EvidenceSetAside);
+        }
+        if self.subject.seen().share(Side::Fail) >= COMPARABLE_RATE {
+            self.check_against_native().await?;
         }
         if self.subject.seen().passed == 0 {
             match self.look_for_a_pass().await {
@@ -207,6 +216,13 @@ impl Investigation {
         // Another test's examination can also set this one's outcomes aside.
         let is_apart = self.subject.handle.view().ledger[self.subject.test].solo_only;
         if is_apart == self.was_solo_only { Ok(()) } else { Err(EvidenceSetAside) }
+    }
+
+    async fn check_against_native(&mut self) -> Result<(), EvidenceSetAside> {
+        if !std::mem::replace(&mut self.native_checked, true) {
+            native::examine(&self.subject).await;
+        }
+        if self.subject.handle.view().ledger[self.subject.test].is_set_aside { Err(EvidenceSetAside) } else { Ok(()) }
     }
 
     /// Our own runs may have starved it every time.

@@ -11,6 +11,7 @@ mod investigation;
 mod leak;
 mod locator;
 mod measuring;
+mod native;
 mod order;
 mod parallel;
 pub(crate) mod toolkit;
@@ -38,6 +39,7 @@ enum Start {
 const EXPERIMENTS: &[Start] = &[
     Start::ForJob(|handle| Box::pin(measuring::measure(handle))),
     Start::ForJob(|handle| Box::pin(baseline::establish(handle))),
+    Start::ForJob(|handle| Box::pin(native::run_as_wanted(handle))),
     Start::ForJob(|handle| Box::pin(condition::screen_suite(handle))),
     Start::ForJob(|handle| Box::pin(leak::examine_culprits(handle))),
     Start::OnLead(crash::on_lead),

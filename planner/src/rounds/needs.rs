@@ -26,6 +26,9 @@ pub(crate) struct Need {
 
 pub(crate) fn need(view: &View, test: TestIx) -> Option<Need> {
     let (job, entry) = (view.job, &view.ledger[test]);
+    if entry.is_set_aside || job.is_only_native() {
+        return None;
+    }
     if view.only_watches(test) {
         let outcomes = WATCHING_ROUNDS.min(job.passes_needed).saturating_sub(entry.counts().rounds());
         return (outcomes > 0 && job.has_rounds()).then_some(Need { outcomes, mode: Mode::Shuffled });
@@ -39,7 +42,8 @@ pub(crate) fn need(view: &View, test: TestIx) -> Option<Need> {
 
 /// Whether `test` still waits for the one isolated run that every target gets.
 pub(crate) fn awaits_isolation(view: &View, test: TestIx) -> bool {
-    view.setup.is_some_and(|setup| setup.isolates_all) && view.ledger[test].alone.is_none() && !view.only_watches(test)
+    let is_due = view.ledger[test].alone.is_none() && !view.ledger[test].is_set_aside && !view.only_watches(test);
+    is_due && view.setup.is_some_and(|setup| setup.isolates_all)
 }
 
 /// Whether its id is missing from most collections.

@@ -210,7 +210,10 @@ impl Schedule {
             (vec![Order::Listed(narrow.copied().collect())], true)
         } else {
             // Nothing after the last test that needs this round can change an outcome that is needed.
-            let order = &whole[..whole.iter().rposition(is_needy).map_or(0, |last| last + 1)];
+            // A flaky test stays in, or its rate would count it mostly when it came early.
+            let is_flaky = |test: &TestIx| view.ledger[*test].counts().everywhere().is_mixed() && job.is_target(*test);
+            let last = whole.iter().rposition(|test| is_needy(test) || is_flaky(test));
+            let order = &whole[..last.map_or(0, |last| last + 1)];
             let shards = if self.is_divisible(job) { self.shard_count(job, view, slots) } else { 1 };
             let stretches = shards::split(job, &view.timing, order, shards).into_iter();
             (stretches.map(|(from, to)| Order::Drawn { draw, from, to }).collect(), false)

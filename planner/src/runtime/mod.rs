@@ -20,6 +20,9 @@ use futures::{
 
 use crate::evidence::run::Run;
 
+/// These show a frequent race early. The others would keep a job with a budget from its orders.
+const URGENT_NATIVE_RUNS: u32 = 6;
+
 /// The workers that a run should go to, by name. If there are none of those, it goes to any.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Placement {
@@ -55,6 +58,8 @@ struct Requests {
     urgent: VecDeque<RunSpec>,
     /// These take turns with the rounds.
     background: VecDeque<RunSpec>,
+    /// These wait until the rounds have nothing to run.
+    last: VecDeque<RunSpec>,
     watchers: Vec<Waker>,
     yielded: Vec<oneshot::Sender<()>>,
     has_spawned: bool,
@@ -77,18 +82,22 @@ impl Runtime {
         let ((sender, receiver), requests) = (oneshot::channel(), &mut *self.requests.borrow_mut());
         requests.placements.extend((placement != Placement::Anywhere).then(|| (spec.clone(), placement)));
         let enqueue = |spec: &RunSpec| {
-            let is_background = matches!(spec.purpose, Purpose::Screening { .. });
-            if is_background { &mut requests.background } else { &mut requests.urgent }.push_back(spec.clone());
+            match spec.purpose {
+                Purpose::Screening { .. } => &mut requests.background,
+                Purpose::Native { number } if number >= URGENT_NATIVE_RUNS => &mut requests.last,
+                _ => &mut requests.urgent,
+            }
+            .push_back(spec.clone());
             Vec::new()
         };
         requests.open.entry(spec).or_insert_with_key(enqueue).push(sender);
         answered(receiver)
     }
 
-    /// The oldest urgent request, and the oldest in the background, that is neither answered nor `taken`.
-    pub fn next_requests(&self, taken: impl Fn(&RunSpec) -> bool) -> [Option<RunSpec>; 2] {
-        let Requests { open, urgent, background, .. } = &mut *self.requests.borrow_mut();
-        [urgent, background].map(|queue| {
+    /// Of the urgent requests, those in the background and the last: the oldest that is neither answered nor `taken`.
+    pub fn next_requests(&self, taken: impl Fn(&RunSpec) -> bool) -> [Option<RunSpec>; 3] {
+        let Requests { open, urgent, background, last, .. } = &mut *self.requests.borrow_mut();
+        [urgent, background, last].map(|queue| {
             while queue.front().is_some_and(|spec| taken(spec) || !open.contains_key(spec)) {
                 queue.pop_front();
             }

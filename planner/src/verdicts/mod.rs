@@ -3,22 +3,23 @@
 //! It only reads, and cannot ask for a run. So the same stored runs always give the same report.
 
 mod causes;
+mod native;
 mod overview;
 mod recording;
 
 use flakesift_core::{
-    outcome::{Side, Status},
+    outcome::{Failure, Mode, Side, Status},
     policy::Policy,
     report::{
         Basis, Cause, DeeperJob, JobState, Kind, Measured, Report, Reproduce, StopCode, Stopped, TestReport, Verdict,
         counted, percent,
     },
-    run::{Incident, RunSpec, StoppedWrite},
+    run::{Incident, IncidentKind, RunSpec, StoppedWrite},
     suite::TestIx,
 };
 
 use crate::{
-    evidence::ledger::TestLedger,
+    evidence::{ledger::TestLedger, run::Occurrence},
     experiments::toolkit::{conclusion::Conclusion, findings::TestFindings, view::View},
     rounds::{
         needs::{awaits_isolation, is_mostly_uncollected, need},
@@ -88,6 +89,7 @@ impl Verdicts<'_> {
     pub fn report(&self, job_id: &str, reason: &JobEnd, uncollected: &[Incident], replay: ReplayCommand) -> Report {
         let mut report = self.report_without_tests(job_id, reason, uncollected);
         report.tests = self.judged().into_iter().map(|test| self.test_report(test, reason, replay)).collect();
+        report.tests.extend(self.unlisted_reports(reason));
         if *reason == JobEnd::Finished
             && !self.view.job.watches_others()
             && self.view.job.policy.repeats.is_none()
@@ -109,7 +111,13 @@ impl Verdicts<'_> {
         report.errors.extend(uncollected.iter().map(unloadable));
         report.notes.clone_from(&self.view.findings.notes);
         report.notes.extend(self.view.stopped_write.as_ref().map(StoppedWrite::advice));
-        report.notes.extend(self.view.spending.notes(|module| uncollected.iter().any(|known| known.subject == module)));
+        (report.native, report.suite_failures) = (self.native_runs(), self.suite_failures(reason, uncollected));
+        report.notes.extend(self.native_note().into_iter().chain(self.unlisted_note(reason)));
+        let is_known = |kind, subject: &str| {
+            (kind == IncidentKind::Collection && uncollected.iter().any(|known| known.subject == subject))
+                || report.suite_failures.iter().any(|known| known.id == native::suite_failure_id(subject))
+        };
+        report.notes.extend(self.view.spending.notes(is_known));
         let unfinished = self.view.findings.unfinished.iter().filter(|_| *reason != JobEnd::StillRunning);
         report.notes.extend(unfinished.map(|&note| note.to_owned()));
         report.cost = self.view.spending.cost();
@@ -141,8 +149,15 @@ impl Verdicts<'_> {
         let (job, view) = (self.view.job, &self.view);
         let (entry, findings) = (&view.ledger[test], view.findings.by_test.get(&test));
         let counts = entry.counts();
-        let measured =
-            Measured::new(job.policy.prior, |mode| counts.tallies[mode], counts.trailing_failures, &entry.failures());
+        let (native, mut failures) = (view.native.of(test), entry.failures());
+        for seen in native.failures.most_common_first() {
+            let failure = Failure { error_type: seen.error_type, message: seen.message };
+            for _ in 0..seen.count {
+                failures.record(&failure);
+            }
+        }
+        let tally = |mode| if mode == Mode::Native { native.tally } else { counts.tallies[mode] };
+        let measured = Measured::new(job.policy.prior, tally, counts.trailing_failures, &failures);
         let (verdict, stopped) = self.verdict(test, reason);
         let mut report = TestReport::new(job.suite.id(test), verdict, Basis::Confirmed, stopped, measured);
         // Until the baseline has vouched for the sandbox, a failure may be our own doing.
@@ -163,10 +178,35 @@ impl Verdicts<'_> {
             };
             report.orders = overview::orders(&view.ledger, &job.suite, test, culprit, effect).map(Box::new);
         }
+        report.notes.extend(self.mutual_pollution(test));
+        self.describe_native(&mut report);
         report
     }
 
+    /// A note for a victim whose one polluter is its own victim too.
+    fn mutual_pollution(&self, test: TestIx) -> Option<String> {
+        let polluter_of = |test| match &self.view.findings.of(test).conclusion {
+            Some(Conclusion::OrderDependent(od)) if od.kind == Kind::Victim && od.culprit.len() == 1 => {
+                Some((od.culprit[0], od.deterministic && self.view.findings.of(test).cleaners.is_empty()))
+            }
+            _ => None,
+        };
+        let (other, always) = polluter_of(test)?;
+        let (_, other_always) = polluter_of(other).filter(|(polluter, _)| *polluter == test)?;
+        let both_pass = |(turn, side): (Occurrence, Side)| {
+            side == Side::Pass && turn.run.position_of(other).is_some_and(|at| turn.run.status_at(at) == Status::Passed)
+        };
+        let is_hopeless = always && other_always && !self.view.ledger.in_rounds(test).any(both_pass);
+        let ending = if is_hopeless { " Whichever comes second fails, so no order that was tried passes." } else { "" };
+        Some(format!("It and {} pollute each other.{ending}", self.view.job.suite.id(other)))
+    }
+
     pub(super) fn verdict(&self, test: TestIx, reason: &JobEnd) -> (Verdict, Stopped) {
+        self.with_native(test, self.own_verdict(test, reason), reason)
+    }
+
+    /// What the runs in orders of our own show.
+    fn own_verdict(&self, test: TestIx, reason: &JobEnd) -> (Verdict, Stopped) {
         let (job, view) = (self.view.job, &self.view);
         let (entry, findings) = (&view.ledger[test], view.findings.by_test.get(&test));
         let scored = entry.counts().scored();

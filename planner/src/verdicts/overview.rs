@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use flakesift_core::{
     outcome::{Mode, Side, Status},
-    report::{Column, Landmark, Orders, Overview, Row, Sketch},
+    report::{Column, Landmark, Orders, Overview, Row, Sketch, TestReport},
+    run::Incident,
     suite::{Suite, TestIx},
 };
 
@@ -16,14 +17,17 @@ use crate::evidence::{
 
 /// The tests just before a test that its sketch names.
 const NEIGHBOURS: usize = 3;
+/// For the findings that no round has a mark for.
+const MOST_NATIVE_ROWS: usize = 20;
 
 impl Verdicts<'_> {
-    pub fn overview(&self, reason: &JobEnd, replay: ReplayCommand) -> Overview {
+    pub fn overview(&self, reason: &JobEnd, uncollected: &[Incident], replay: ReplayCommand) -> Overview {
         let view = &self.view;
         let is_sensitive =
             |test| view.findings.by_test.get(&test).is_some_and(|findings| !findings.triggers.is_empty());
-        let judged = |test| (test, self.verdict(test, reason).0, view.ledger[test].has_failed() || is_sensitive(test));
-        let (overview, chosen) = Overview::choose(self.judged().into_iter().map(judged));
+        let has_failed = |test| view.ledger[test].has_failed() || view.native.of(test).tally.failed > 0;
+        let judged = |test| (test, self.verdict(test, reason).0, has_failed(test) || is_sensitive(test));
+        let (mut overview, chosen) = Overview::choose(self.judged().into_iter().map(judged));
         let mut runs: BTreeMap<u64, _> = view.ledger.rounds().iter().map(|run| (run.number, run.clone())).collect();
         for &test in &chosen {
             let failures = view.ledger.occurrences(test, Side::Fail).into_iter().map(|failure| failure.run);
@@ -34,9 +38,15 @@ impl Verdicts<'_> {
             test: self.test_report(test, reason, replay),
             marks: runs.values().map(|run| mark(run, test, &view.ledger[test])).collect(),
         };
+        let unlisted: Vec<_> = self.unlisted_reports(reason).collect();
+        unlisted.iter().for_each(|test| *overview.verdicts.entry(test.verdict).or_default() += 1);
+        let failing: Vec<_> = unlisted.into_iter().filter(TestReport::has_failed).collect();
+        overview.failing += failing.len() as u64;
+        let only_native = self.suite_failures(reason, uncollected).into_iter().chain(failing).take(MOST_NATIVE_ROWS);
+        let only_native: Vec<_> = only_native.map(|test| Row { test, marks: "-".repeat(runs.len()) }).collect();
         Overview {
             columns: runs.values().map(|run| Column { run: run.number + 1, mode: run.spec.mode }).collect(),
-            rows: chosen.into_iter().map(row).collect(),
+            rows: only_native.into_iter().chain(chosen.into_iter().map(row)).collect(),
             ..overview
         }
     }

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 
 use flakesift_core::{
-    history::recording::{Judged, Layer, Recording},
+    history::recording::{Failures, Judged, Layer, Recording},
     outcome::{Failure, Mode, Status},
-    report::{TestReport, Verdict},
-    run::RunRecord,
+    report::{Report, StopCode, TestReport, Verdict},
+    run::{IncidentKind, RunRecord, RunResult},
     suite::TestIx,
 };
 
-use super::Verdicts;
+use super::{Verdicts, native::suite_failure_id};
+use crate::evidence::native::failure_of;
 
 /// Beyond this, a failure keeps only its type.
 const MOST_MESSAGE_BYTES: usize = 64 << 20;
@@ -18,6 +19,9 @@ const MOST_MESSAGE_BYTES: usize = 64 << 20;
 /// Takes the job's records again, in their order, since the planner keeps no messages. A test's number is its position.
 pub struct RecordingBuilder<'a> {
     verdicts: Verdicts<'a>,
+    report: &'a Report,
+    /// The numbers of the report's entries, unless their failures may be our own doing.
+    numbers: HashMap<&'a str, u32>,
     began_unix_millis: u64,
     next_run: u64,
     recording: Recording,
@@ -26,21 +30,33 @@ pub struct RecordingBuilder<'a> {
 }
 
 impl<'a> RecordingBuilder<'a> {
-    pub fn new(verdicts: Verdicts<'a>, began_unix_millis: u64) -> Self {
-        Self { verdicts, began_unix_millis, next_run: 0, recording: Recording::default(), failures: HashMap::new() }
+    /// `report` is that of the verdicts.
+    pub fn new(verdicts: Verdicts<'a>, report: &'a Report, began_unix_millis: u64) -> Self {
+        let (listed, suite) = (verdicts.judged(), &verdicts.view.job.suite);
+        let further_ids = report.entries().skip(listed.len()).map(|entry| entry.id.clone()).collect();
+        let numbered = report.entries().zip(listed.iter().map(|test| test.0).chain(suite.len() as u32..));
+        let trusted =
+            numbered.filter(|(entry, _)| report.native.is_some() && entry.stopped.code != StopCode::WriteStopped);
+        let numbers = trusted.map(|(entry, number)| (&*entry.id, number)).collect();
+        let recording = Recording { further_ids, ..Recording::default() };
+        Self { verdicts, report, numbers, began_unix_millis, next_run: 0, recording, failures: HashMap::new() }
     }
 
     pub fn add(&mut self, RunRecord { spec, result, worker, finished_at, .. }: RunRecord) {
         let (job, view, number) = (self.verdicts.view.job, &self.verdicts.view, self.next_run);
         self.next_run += 1;
+        let mut layer =
+            Layer::new(self.began_unix_millis.saturating_add(finished_at.as_millis() as u64), &worker, spec.mode);
+        if spec.mode == Mode::Native {
+            let order = result.reordered.clone().unwrap_or_else(|| job.tests(&spec.order));
+            return self.add_native(layer, &order, result);
+        }
         let is_original = spec.mode == Mode::Original;
         let Some(had_other_runs) = view.ledger.entered(number).filter(|_| is_original || !result.non_passes.is_empty())
         else {
             return;
         };
         let order = result.reordered.unwrap_or_else(|| job.tests(&spec.order));
-        let mut layer =
-            Layer::new(self.began_unix_millis.saturating_add(finished_at.as_millis() as u64), &worker, spec.mode);
         let mut non_passes = result.non_passes.into_iter().peekable();
         for (position, &test) in (0..result.reached).zip(&order) {
             let (entry, non_pass) = (&view.ledger[test], non_passes.next_if(|next| next.position == position));
@@ -53,10 +69,7 @@ impl<'a> RecordingBuilder<'a> {
                 None => layer.passed.push(test.0),
                 Some(skip) if skip.status == Status::Skipped => layer.others.push((test.0, skip.status, None)),
                 Some(failed) if failed.status.is_failure() && view.ledger.stopped_write(test).is_none() => {
-                    let failures = &mut self.recording.failures;
-                    let message =
-                        if failures.bytes() < MOST_MESSAGE_BYTES { failed.failure.message } else { String::new() };
-                    let failure = failures.position_of(Failure { message, ..failed.failure });
+                    let failure = position_of(&mut self.recording.failures, failed.failure);
                     layer.others.push((test.0, failed.status, Some(failure)));
                     if !is_original {
                         *self.failures.entry((spec.mode, test, failed.status, failure)).or_default() += 1;
@@ -68,8 +81,45 @@ impl<'a> RecordingBuilder<'a> {
         self.recording.layers.extend(is_original.then_some(layer));
     }
 
-    /// `reports` are those of [`Verdicts::judged`].
-    pub fn finish(mut self, reports: &[TestReport]) -> Recording {
+    fn add_native(&mut self, layer: Layer, order: &[TestIx], result: RunResult) {
+        let (suite, native) = (&self.verdicts.view.job.suite, result.native.unwrap_or_default());
+        let number = |id: &str| self.numbers.get(id).copied();
+        let mut outcomes: Vec<_> = order
+            .iter()
+            .take(result.reached as usize)
+            .map(|&test| (number(suite.id(test)), Status::Passed, Failure::default()))
+            .collect();
+        for own in result.non_passes {
+            let outcome = &mut outcomes[own.position as usize];
+            (outcome.1, outcome.2) = (own.status, own.failure);
+        }
+        let retried = native.retried.iter().filter_map(|&position| order.get(position as usize));
+        outcomes.extend(retried.map(|&test| (number(suite.id(test)), Status::Passed, Failure::default())));
+        outcomes.extend(native.unlisted.into_iter().map(|(id, status, failure)| (number(&id), status, failure)));
+        for (subject, kind, _) in self.verdicts.view.native.suite_failures() {
+            let own = number(&suite_failure_id(subject));
+            match result.incidents.iter().find(|incident| incident.subject == subject) {
+                Some(incident) => outcomes.push((own, Status::Failed, failure_of(incident))),
+                None if kind == IncidentKind::ExitStatus && native.is_red => {}
+                None => outcomes.push((own, Status::Passed, Failure::default())),
+            }
+        }
+        // A pass on a retry comes after its failure.
+        let mut passes = Layer::new(layer.unix_millis, &layer.worker, layer.mode);
+        let mut others = layer;
+        for (test, status, failure) in
+            outcomes.into_iter().filter_map(|(test, status, failure)| Some((test?, status, failure)))
+        {
+            let failure = status.is_failure().then(|| position_of(&mut self.recording.failures, failure));
+            match status {
+                Status::Passed => passes.passed.push(test),
+                _ => others.others.push((test, status, failure)),
+            }
+        }
+        self.recording.layers.extend([others, passes]);
+    }
+
+    pub fn finish(mut self) -> Recording {
         let view = &self.verdicts.view;
         // Until the baseline has vouched for the sandbox, a failure may be our own doing.
         if view.setup.is_none() {
@@ -77,19 +127,23 @@ impl<'a> RecordingBuilder<'a> {
         }
         let mut layers = BTreeMap::new();
         let new = |&(mode, count): &(Mode, u32)| Layer { count, ..Layer::new(self.began_unix_millis, "", mode) };
-        for ((position, test), report) in (0..).zip(self.verdicts.judged()).zip(reports) {
+        let listed = self.verdicts.judged();
+        for test in &listed {
             for mode in [Mode::Shuffled, Mode::Isolated, Mode::Probe] {
-                if let passes @ 1.. = view.ledger[test].counts().tallies[mode].passed {
+                if let passes @ 1.. = view.ledger[*test].counts().tallies[mode].passed {
                     layers.entry((mode, passes)).or_insert_with_key(new).passed.push(test.0);
                 }
             }
+        }
+        let numbers = listed.iter().map(|test| test.0).chain(view.job.suite.len() as u32..);
+        for ((position, number), report) in (0..).zip(numbers).zip(self.report.entries()) {
             if matches!(report.verdict, Verdict::Od | Verdict::Nod | Verdict::Broken) {
                 let (&TestReport { verdict, kind, cause, .. }, is_deterministic) =
                     (report, report.deterministic == Some(true));
                 let culprit = report.culprits.first().cloned().unwrap_or_default();
                 self.recording
                     .findings
-                    .push((test.0, Judged { verdict, kind, is_deterministic, cause, culprit, position }));
+                    .push((number, Judged { verdict, kind, is_deterministic, cause, culprit, position }));
             }
         }
         let mut failures: Vec<_> = self.failures.into_iter().collect();
@@ -100,4 +154,9 @@ impl<'a> RecordingBuilder<'a> {
         self.recording.layers.extend(layers.into_values());
         self.recording
     }
+}
+
+fn position_of(failures: &mut Failures, failure: Failure) -> u32 {
+    let message = if failures.bytes() < MOST_MESSAGE_BYTES { failure.message } else { String::new() };
+    failures.position_of(Failure { message, ..failure })
 }

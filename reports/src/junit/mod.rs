@@ -86,7 +86,9 @@ pub fn read(source: impl Read) -> Result<Report, InvalidXml> {
 pub fn parse(text: Text<impl Read>) -> Result<(Vec<Case>, Vec<String>), InvalidXml> {
     let case = |mut case: document::Case| {
         let failed = case.attempts.iter().position(Outcome::is_failure).unwrap_or(0);
-        Case { outcome: case.attempts.swap_remove(failed), class: case.class, name: case.name, seconds: case.seconds }
+        let passed_on_retry = case.attempts[failed].is_failure() && case.attempts.last() == Some(&Outcome::Passed);
+        let outcome = case.attempts.swap_remove(failed);
+        Case { outcome, passed_on_retry, class: case.class, name: case.name, seconds: case.seconds }
     };
     let mut document = Document::read(text)?;
     let problems = attempts::take_problems(&mut document);

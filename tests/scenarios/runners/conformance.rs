@@ -5,7 +5,7 @@
 use flakesift_core::report::{JobState, Kind, Outcomes, TestReport, Verdict};
 
 use super::fixture::Fixture;
-use crate::project::Judged;
+use crate::project::{ALL_MODES, Judged};
 
 /// What differs between runners.
 #[derive(Default)]
@@ -68,10 +68,11 @@ fn follows_an_order(fixture: &Fixture, expected: &Expected) {
 }
 
 fn judges_one_file(fixture: &Fixture, expected: &Expected) {
-    let judged = fixture.run(&[&["--confidence", "0.5", "--"], expected.victims_file].concat());
+    let judged = fixture.run(&[&ALL_MODES[..], &["--confidence", "0.5", "--"], expected.victims_file].concat());
     judged.assert_verdicts(3, &[(&the(&judged, "victim").id, Verdict::Od)]);
     assert_eq!((judged.status, judged.report.state), (1, JobState::Finished), "{}", judged.text);
-    assert!(the(&judged, "polluter").outcomes.isolated.passed > 0, "{}", judged.text);
+    let Outcomes { isolated, native, .. } = the(&judged, "polluter").outcomes;
+    assert!(isolated.passed > 0 && native.passed == 2, "{}", judged.text);
     finds_the_polluter(fixture, &judged, expected);
 }
 
@@ -159,7 +160,6 @@ fn cargo() {
         ],
         commands: ["--shuffle-seed=", "cargo test --features extra --workspace --lib -- "],
         last_words: ["status 0", "did not end"],
-        notes: &["The doctests of src/lib.rs are left out"],
         plain: "cargo test --features extra --workspace --no-fail-fast",
         ..Expected::default()
     };

@@ -11,7 +11,7 @@ use std::{
 use walkdir::WalkDir;
 
 use crate::{
-    project::{Judged, Project, QUICK, Ran},
+    project::{Judged, OUR_MODES, Project, QUICK, Ran},
     python::{missing, succeed},
 };
 
@@ -90,7 +90,8 @@ impl Fixture {
     pub fn ask(&self, arguments: &[&str]) -> Ran {
         let mut command = self.project.flakesift(&["run", "--json", "-", "--seed", "1", "-j", "1", "--share"]);
         command.arg(self.project.beside("shared"));
-        command.args(["--confidence", QUICK].iter().filter(|_| !arguments.contains(&"--confidence"))).args(arguments);
+        let usual = [["--confidence", QUICK], ["--modes", OUR_MODES]];
+        command.args(usual.iter().filter(|[flag, _]| !arguments.contains(flag)).flatten()).args(arguments);
         let before = self.files();
         let ran = self.at_home(&mut command).output().unwrap().into();
         assert_eq!(before, self.files());

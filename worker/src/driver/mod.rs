@@ -6,6 +6,7 @@
 mod child;
 mod injected;
 mod lister;
+mod native;
 mod relay;
 
 use std::{
@@ -26,7 +27,7 @@ use nix::{
     fcntl::{FcntlArg, FdFlag, fcntl},
     sys::signal::Signal,
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     conditions::ConditionSupport,
@@ -40,16 +41,18 @@ pub use self::{
     child::{DriverFiles, Ended},
     injected::{Listed, list_injected, run_injected, run_traced},
     lister::Lister,
+    native::{Listener, NativeRun, OwnCommand, drive_natively},
     relay::{Relay, RequestedTest, by_module},
 };
 
 const FLAG: &str = "--internal-driver";
+const NATIVE_FLAG: &str = "--internal-native-driver";
 
 /// Takes the line of instructions.
 pub type Drive = fn(&str, &mut Channel) -> Result<()>;
 
 /// All that a driver needs to know of a project's built tests. In a copy of the project, its paths lead into that.
-pub trait Framework: Serialize + DeserializeOwned + Send + Sync + 'static {
+pub trait Framework: OwnCommand + Send + Sync + 'static {
     fn profile(&self) -> Profile;
 
     fn list(&self, driver_files: &DriverFiles, lister: &mut Lister) -> Result<()>;
@@ -131,6 +134,9 @@ impl Runner for Driven {
     }
 
     fn invocation(&self, location: &RunLocation, plan: Option<&Plan>) -> Result<(Command, String)> {
+        if let Some(plan) = plan.filter(|plan| plan.launch == Launch::Native) {
+            return native_invocation(self.profile.runner, &self.json, location, plan);
+        }
         let assignment = plan.map(|plan| Assignment {
             tests: plan.tests.iter().map(|&id| id.to_owned()).collect(),
             first: 0,
@@ -158,6 +164,14 @@ impl Runner for Driven {
     fn last_words(&self, output: &str) -> String {
         (self.last_words)(output)
     }
+}
+
+/// As [`Runner::invocation`], for [`Launch::Native`]. `json` is that of the runner's [`OwnCommand`].
+pub fn native_invocation(runner: &str, json: &str, location: &RunLocation, plan: &Plan) -> Result<(Command, String)> {
+    let own = relocated(json, location.project, location.folder)?;
+    let instructions = format!("[{own},{}]", serde_json::to_string(&(location.scratch, NativeRun::of(plan)))?);
+    let arguments = vec![own_executable()?.into(), NATIVE_FLAG.into(), runner.into()];
+    Ok((Command { arguments, environment: Vec::new(), stack_signal: None, is_driver: true }, instructions))
 }
 
 /// Replaces `from` wherever a path starts with it, in lists of paths and in options too.
@@ -221,7 +235,7 @@ pub fn drive<F: Framework>(instructions: &str, channel: &mut Channel) -> Result<
     let Some(mut assignment) = assignment else {
         framework.list(&driver_files, &mut Lister::new(channel))?;
         channel.send(&Event::Ready);
-        channel.send(&Event::Done { lingering: false });
+        channel.send(&Event::Done { lingering: false, is_red: false });
         return Ok(());
     };
     channel.send(&Event::Ready);
@@ -244,14 +258,16 @@ pub fn drive<F: Framework>(instructions: &str, channel: &mut Channel) -> Result<
     Ok(())
 }
 
-/// If this process was started as a driver, does that job and exits.
-pub fn run_if_asked(drive_of: fn(&str) -> Option<Drive>) {
+/// If this process was started as a driver, does that job and exits. `drive_of` takes a runner's name, and whether the
+/// run is native.
+pub fn run_if_asked(drive_of: fn(&str, bool) -> Option<Drive>) {
     let mut arguments = std::env::args_os().skip(1);
-    if arguments.next().is_none_or(|flag| flag != FLAG) {
-        return;
-    }
+    let Some(flag) = arguments.next().filter(|flag| flag == FLAG || flag == NATIVE_FLAG) else { return };
     let driven = Channel::inherited().and_then(|mut channel| {
-        let drive = arguments.next().and_then(|name| drive_of(name.to_str()?)).context("unknown runner")?;
+        let drive = arguments
+            .next()
+            .and_then(|name| drive_of(name.to_str()?, flag == NATIVE_FLAG))
+            .context("unknown runner")?;
         // No test is to blame for a fault of the driver.
         drive(&channel.receive()?, &mut channel).inspect_err(|_| channel.send(&Event::Postponed))
     });

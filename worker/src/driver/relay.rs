@@ -147,7 +147,7 @@ impl<'a> Relay<'a> {
     /// The test that has just ended took its process with it.
     pub fn halt(&mut self) {
         self.is_cut_short = true;
-        self.channel.send(&Event::Done { lingering: false });
+        self.channel.send(&Event::Done { lingering: false, is_red: false });
     }
 
     pub(super) fn checkpoint(&mut self) -> anyhow::Result<()> {

@@ -51,6 +51,8 @@ pub struct RunnerKind {
     open: fn(&BuildContext) -> Result<Box<dyn Runner>>,
     /// Its part in a [driver](crate::driver), if it has one.
     drive: Option<Drive>,
+    /// Its part in the driver of the project's own command.
+    drive_natively: Drive,
     naming: Naming,
 }
 
@@ -66,8 +68,9 @@ pub fn runner_names() -> impl Iterator<Item = &'static str> {
     KINDS.iter().map(|kind| kind.name)
 }
 
-pub fn drive_of(name: &str) -> Option<Drive> {
-    KINDS.iter().find(|kind| kind.name == name)?.drive
+pub fn drive_of(name: &str, is_native: bool) -> Option<Drive> {
+    let kind = KINDS.iter().find(|kind| kind.name == name)?;
+    if is_native { Some(kind.drive_natively) } else { kind.drive }
 }
 
 /// Whether `project` has tests for the runner of that name, whatever others it has.

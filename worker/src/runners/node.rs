@@ -1,17 +1,32 @@
 //! What the runners on Node.js have in common.
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use anyhow::{Context, Result};
-use serde_json::Value;
+use serde_json::{Value, json};
 use walkdir::{DirEntry, WalkDir};
 
-use super::{BuildContext, Indicator};
+use super::{BuildContext, Indicator, shell_line};
+use crate::driver::{DriverFiles, Ended, Listener, NativeRun};
 
 const CONFIG_ENDINGS: [&str; 7] = ["js", "ts", "mjs", "mts", "cjs", "cts", "json"];
+const MOST_NESTED_SCRIPTS: u32 = 4;
+const SCRIPT_RUNNERS: [&str; 7] = ["bun", "npm", "npm-run-all", "pnpm", "run-p", "run-s", "yarn"];
+/// Each with its lock files. Without any, it is npm.
+const MANAGERS: [(&str, &[&str]); 3] =
+    [("pnpm", &["pnpm-lock.yaml"]), ("yarn", &["yarn.lock"]), ("bun", &["bun.lock", "bun.lockb"])];
+/// These keep a task runner from replaying an earlier result, and npm from asking its registry for news.
+const NO_CACHES: [(&str, &str); 4] = [
+    ("NX_DAEMON", "false"),
+    ("NX_SKIP_NX_CACHE", "true"),
+    ("TURBO_FORCE", "true"),
+    ("npm_config_update_notifier", "false"),
+];
 
 pub fn package_json(folder: &Path) -> Value {
     let text = fs::read_to_string(folder.join("package.json")).unwrap_or_default();
@@ -27,12 +42,116 @@ pub fn sign(project: &Path, tool: &str, package: &str) -> Option<Indicator> {
         .or(is_named.then(|| Indicator::File("package.json".into())))
 }
 
-/// The words after the tool's name in the project's `test` script.
-pub fn scripted(tool: &str, package: &Value) -> Option<Vec<String>> {
-    let words = shlex::split(package["scripts"]["test"].as_str()?)?;
-    let is_tool = |word: &String| word.rsplit('/').next().is_some_and(|file| file.trim_end_matches(".js") == tool);
-    let rest = words[words.iter().position(is_tool)? + 1..].iter();
-    Some(rest.take_while(|word| !["&&", "||", ";", "|"].contains(&word.as_str())).cloned().collect())
+/// How the project's `test` script starts a tool.
+#[derive(Default, PartialEq, Debug)]
+pub struct Scripted {
+    pub variables: BTreeMap<String, String>,
+    pub node_options: Vec<String>,
+    pub arguments: Vec<String>,
+}
+
+/// Nothing if neither that script nor one that it runs names the tool.
+pub fn scripted(tool: &str, package: &Value) -> Option<Scripted> {
+    let (before, arguments) = words_around(tool, package, "test", MOST_NESTED_SCRIPTS)?;
+    // Only a shell could tell what these stand for.
+    let is_literal = |word: &String| !word.contains(['$', '`']);
+    let variables =
+        before.iter().filter(|word| is_literal(word) && !word.starts_with('-')).filter_map(|word| word.split_once('='));
+    let node_options = before.iter().skip_while(|word| *word != "node").skip(1);
+    Some(Scripted {
+        variables: variables.map(|(name, value)| (name.into(), value.into())).collect(),
+        node_options: node_options.filter(|word| !word.starts_with("--inspect")).cloned().collect(),
+        arguments: if arguments.iter().all(is_literal) { arguments } else { config_option(&arguments) },
+    })
+}
+
+/// The words before and after the tool's name, in its command.
+fn words_around(tool: &str, package: &Value, script: &str, depth: u32) -> Option<(Vec<String>, Vec<String>)> {
+    let words = shlex::split(package["scripts"][script].as_str().filter(|_| depth > 0)?)?;
+    let is_tool = |word: &String| {
+        word.rsplit('/').next().and_then(|file| file.split('.').next()) == Some(tool) && !word.contains(".config")
+    };
+    let mut commands = words.split(|word| ["&&", "||", ";", "|"].contains(&&**word) || word.contains('>'));
+    commands.find_map(|command| {
+        let runner = command.iter().position(|word| SCRIPT_RUNNERS.contains(&&**word));
+        let inner = |at: usize| {
+            let (before, after) =
+                command[at + 1..].iter().find_map(|name| words_around(tool, package, name, depth - 1))?;
+            let passed = command.iter().skip_while(|word| *word != "--").skip(1).cloned();
+            Some(([&command[..at], &before].concat(), after.into_iter().chain(passed).collect()))
+        };
+        let own = || command.iter().position(is_tool).map(|at| (command[..at].to_vec(), command[at + 1..].to_vec()));
+        runner.and_then(inner).or_else(own)
+    })
+}
+
+/// The variables that a package manager gives a script, over those of the job.
+pub fn launcher_variables(context: &BuildContext, tool: &str, installed: &Path) -> Result<BTreeMap<String, String>> {
+    let programs =
+        context.project.ancestors().map(|folder| folder.join("node_modules/.bin")).filter(|own| own.is_dir());
+    let path = context.variables.get("PATH").unwrap_or_default();
+    let path = std::env::join_paths(programs.chain(std::env::split_paths(&path)))?;
+    let package = package_json(context.project);
+    let mut variables = BTreeMap::from([
+        ("PATH".to_owned(), path.to_string_lossy().into_owned()),
+        ("INIT_CWD".to_owned(), context.project.display().to_string()),
+        ("npm_lifecycle_event".to_owned(), "test".to_owned()),
+    ]);
+    for field in ["name", "version"] {
+        variables.extend(package[field].as_str().map(|value| (format!("npm_package_{field}"), value.to_owned())));
+    }
+    // pnpm's script for a program lets that find the packages which are not the project's own.
+    let script = fs::read_to_string(installed.join(".bin").join(tool)).unwrap_or_default();
+    let node_path = script.split_once("export NODE_PATH=\"").and_then(|(_, rest)| rest.split('"').next());
+    variables.extend(node_path.map(|path| ("NODE_PATH".to_owned(), path.to_owned())));
+    variables.extend(scripted(tool, &package).unwrap_or_default().variables);
+    Ok(variables)
+}
+
+/// The words that start the project's own tests of a tool: its `test` script, if that runs the tool.
+pub fn own_command(context: &BuildContext, tool: &[&str]) -> Vec<String> {
+    let package = package_json(context.project);
+    let has_lock =
+        |files: &[&str]| context.project.ancestors().any(|folder| files.iter().any(|file| folder.join(file).exists()));
+    let is_usable = |(name, files): &&(&str, &[&str])| {
+        has_lock(files) && context.variables.find_program(name, context.project).is_some()
+    };
+    let start = match MANAGERS.iter().find(is_usable) {
+        _ if scripted(tool[0], &package).is_none() => [&["npx"], tool].concat(),
+        Some(&(name, _)) => vec![name, "run", "test"],
+        None => vec!["npm", "test"],
+    };
+    start.into_iter().map(String::from).collect()
+}
+
+/// Runs `start`, and has the preloaded script give the tool `arguments` wherever in that command it is started.
+pub fn run_natively(
+    NativeNode { tool, start, injected, arguments, listening }: NativeNode,
+    run: &NativeRun,
+    driver_files: &DriverFiles,
+    listener: &mut Listener,
+) -> Result<Ended> {
+    let separator = (start[0] == "npm" && !arguments.is_empty()).then(|| "--".to_owned());
+    listener.command(shell_line(&[start, separator.as_slice(), &arguments].concat())?);
+    let mut usual = Command::new(&start[0]);
+    usual.args(&start[1..]);
+    let added = [if run.chosen().is_some() { Vec::new() } else { arguments }, listening].concat();
+    let preload = format!("--require={}", serde_json::to_string(&injected.join("native-preload.cjs"))?);
+    let options = std::env::var("NODE_OPTIONS").unwrap_or_default();
+    let mut command = run.chosen().unwrap_or(usual);
+    command.env("NODE_OPTIONS", format!("{options} {preload}").trim()).env("FLAKESIFT_ROOT", std::env::current_dir()?);
+    command.env("FLAKESIFT_NATIVE", json!({ "tool": tool, "preload": preload, "added": added }).to_string());
+    command.envs(NO_CACHES).env_remove("FLAKESIFT_TESTS");
+    listener.watch(command, driver_files, |_, _| {})
+}
+
+pub struct NativeNode<'a> {
+    pub tool: &'a str,
+    pub start: &'a [String],
+    pub injected: &'a Path,
+    /// The user's, and the files of a part of the suite.
+    pub arguments: Vec<String>,
+    pub listening: Vec<String>,
 }
 
 /// `--config=FILE`, if the words have that option in any spelling.
@@ -93,5 +212,25 @@ impl Installed {
         let description =
             format!("{name} {version} on Node.js {}", context.ask(&node, &["--version"])?.trim_start_matches('v'));
         Ok(Self { node, folder: fs::canonicalize(folder)?, package, version, description })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_script_is_followed_to_the_command_that_starts_the_tool() {
+        let scripts = json!({
+            "test": "eslint jest.config.js && TZ=UTC npm run unit -- --silent",
+            "unit": "cross-env MODE=a node --expose-gc node_modules/.bin/jest --ci src > log",
+        });
+        let found = scripted("jest", &json!({ "scripts": scripts })).unwrap_or_default();
+        assert_eq!(Vec::from_iter(found.variables.keys()), ["MODE", "TZ"]);
+        assert_eq!(
+            (found.node_options.join(" "), found.arguments.join(" ")),
+            ("--expose-gc".into(), "--ci src --silent".into())
+        );
+        assert_eq!(scripted("jest", &json!({ "scripts": { "test": "npm run test" } })), None);
     }
 }

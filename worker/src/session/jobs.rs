@@ -185,6 +185,8 @@ impl Jobs {
             },
             run: task.attempt,
             test_timeout: Duration::from_millis(task.timeout_millis),
+            silence: Duration::from_millis(task.silence_millis),
+            is_whole: tests.len() == suite.len(),
             hints,
             shared_progress,
         };

@@ -85,7 +85,12 @@ impl Inventory {
 
         let ignored = folders.iter().flat_map(|folder| layout.originals_in(folder));
         let ignored = ignored.filter(|path| !listed.contains_key(path) && !layout.is_linked(path));
-        let (ignored, mut built): (Vec<_>, _) = (ignored.filter(|path| !has_packages(path)).collect(), Vec::new());
+        let (packages, ignored): (Vec<_>, Vec<_>) = ignored.partition(|path| has_packages(path));
+        // Behind a link to the original, a workspace's package would be the original too, and so be loaded twice.
+        for link in packages.iter().flat_map(|folder| links_into(project, folder)) {
+            add_folders_above(&link, project, &mut layout);
+        }
+        let mut built = Vec::new();
         for path in ignored.iter().filter(|path| !toolchain.contains(path)) {
             if path.is_file() && is_code_or_settings(path) {
                 layout.add_file(path, &mut code);
@@ -102,8 +107,7 @@ impl Inventory {
             built.extend(build);
         }
         for file in &built {
-            let above: Vec<_> = file.ancestors().skip(1).take_while(|folder| *folder != project).collect();
-            above.into_iter().rev().for_each(|folder| layout.add_folder(folder, usize::MAX));
+            add_folders_above(file, project, &mut layout);
             layout.add_file(file, if is_code(file) { &mut code } else { &mut data });
         }
         built.retain(|file| is_code(file) || layout.node(file) == Some(&Node::File));
@@ -119,6 +123,24 @@ impl Inventory {
             links.filter_map(|(link, _)| fs::canonicalize(link).ok()).filter(|target| !target.starts_with(project));
         Self { layout, own, disposable, built, ignored, folders, outside: outside.collect() }
     }
+}
+
+fn add_folders_above(path: &Path, project: &Path, layout: &mut Layout) {
+    let above: Vec<_> = path.ancestors().skip(1).take_while(|folder| *folder != project).collect();
+    above.into_iter().rev().for_each(|folder| layout.add_folder(folder, usize::MAX));
+}
+
+/// The packages in a `node_modules` that are only links to folders of the project.
+fn links_into(project: &Path, packages: &Path) -> Vec<PathBuf> {
+    let is_searched = |entry: &DirEntry| match entry.depth() {
+        0 => entry.file_name() == "node_modules",
+        _ => entry.path_is_symlink() || entry.file_name().as_encoded_bytes().starts_with(b"@"),
+    };
+    let is_own =
+        |target: PathBuf| target.strip_prefix(project).is_ok_and(|own| own.iter().all(|part| part != "node_modules"));
+    let entries =
+        WalkDir::new(packages).follow_root_links(false).max_depth(2).into_iter().filter_entry(is_searched).flatten();
+    entries.map(DirEntry::into_path).filter(|link| fs::canonicalize(link).is_ok_and(is_own)).collect()
 }
 
 /// The files and folders of an ignored tree, without installed packages and caches.

@@ -108,12 +108,12 @@ impl Dashboard {
 }
 
 /// Nothing if the job has been removed, or resumed.
-fn stored_finding(store: &Store, job: u64, position: usize) -> Result<Option<Finding>, Error> {
+fn stored_finding(store: &Store, job: u64, position: usize, id: &str) -> Result<Option<Finding>, Error> {
     let Some(summary) = store.summary(JobId(job))? else { return Ok(None) };
-    let prior =
-        summary.into_report(String::new(), flakesift_core::report::JobState::Finished).map_err(invalid)?.policy.prior;
+    let summary = summary.into_report(String::new(), flakesift_core::report::JobState::Finished).map_err(invalid)?;
     let test = store.results(JobId(job), position..position + 1)?.pop().map(TestReport::try_from).transpose();
-    Ok(test.map_err(invalid)?.map(|test| Finding { job: job.to_string(), prior, test }))
+    let test = test.map_err(invalid)?.or_else(|| summary.suite_failures.iter().find(|own| own.id == id).cloned());
+    Ok(test.map(|test| Finding { job: job.to_string(), prior: summary.policy.prior, test }))
 }
 
 pub async fn tests(State(dashboard): Served, Extension(caller): CallerResult, RawQuery(query): RawQuery) -> Answer {
@@ -156,7 +156,7 @@ pub async fn test(State(dashboard): Served, Extension(caller): CallerResult, Raw
         let finding = match (asked, standing.as_ref().map(|standing| (&standing.id, standing.found_by))) {
             (None, None) => return Err(Error::NotFound(format!("the history has no test {:.200?}", address.id))),
             (None, Some((id, Some((job, position))))) => {
-                stored_finding(store, job, position as usize)?.filter(|found| found.test.id == *id)
+                stored_finding(store, job, position as usize, id)?.filter(|found| found.test.id == *id)
             }
             (asked, _) => asked,
         };

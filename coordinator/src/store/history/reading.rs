@@ -305,7 +305,7 @@ impl<'a> Reader<'a> {
 }
 
 fn has_failed(block_layers: &[BlockLayer], test: u32, within_runs: u32) -> bool {
-    let ordinary = block_layers.iter().rev().filter(|layer| layer.run_info.mode == Mode::Original);
+    let ordinary = block_layers.iter().rev().filter(|layer| layer.run_info.mode.is_ordinary());
     let is_failure = |BlockLayer { layer, .. }: &BlockLayer| match layer.others_of(test).first() {
         Some(other) => (!other.failure.is_empty()).then_some(true),
         None => layer.has_passed(test).then_some(false),

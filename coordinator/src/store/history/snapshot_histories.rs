@@ -100,7 +100,7 @@ impl Store {
     ) -> Result<(), StoreError> {
         self.database.write(|write| {
             let mut writer = Writer::open(write, provenance)?;
-            let numbers = writer.number_suite(suite)?;
+            let numbers = writer.number_suite(suite, &[])?;
             for (test, run) in runs {
                 let key = key(writer.project, 0, (*numbers.get(test).ok_or("a run has an unknown test")?).into());
                 let snapshot_history = add_run(write, key, crate::store::now_unix_millis(), run)?;

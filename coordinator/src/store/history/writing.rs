@@ -88,9 +88,10 @@ impl<'a> Writer<'a> {
         Ok(Self { write, project, names: Names::read(&write.open_table(NAMES)?, project, "")? })
     }
 
-    /// The project's number for each of its tests.
-    pub fn number_suite(&mut self, suite: &Suite) -> Fallible<Vec<u32>> {
-        let names = suite.tests().iter().map(|test| Name { id: &test.id, ..Name::default() });
+    /// The project's number for each of its tests, and then for each of `further_ids`.
+    pub fn number_suite(&mut self, suite: &Suite, further_ids: &[String]) -> Fallible<Vec<u32>> {
+        let ids = suite.tests().iter().map(|test| &test.id).chain(further_ids);
+        let names = ids.map(|id| Name { id, ..Name::default() });
         let numbers = self.names.number(&names.collect::<Vec<_>>());
         self.names.write(self.write, self.project).map(|()| numbers)
     }
@@ -168,7 +169,7 @@ pub(in crate::store) fn record_job(
 ) -> Fallible<()> {
     let Some(unix_millis) = recording.layers.iter().map(|layer| layer.unix_millis).min() else { return Ok(()) };
     let mut writer = Writer::open(write, provenance)?;
-    let numbers = writer.number_suite(suite)?;
+    let numbers = writer.number_suite(suite, &recording.further_ids)?;
     for (id, found) in report.tests.iter().filter_map(|test| Some((&test.id, test.locators.clone()?))) {
         for number in writer.names.exactly(id) {
             set_locators(write, key(writer.project, 0, number.into()), Some(*found.clone()))?;

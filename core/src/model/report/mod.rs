@@ -43,7 +43,25 @@ pub struct Report {
     pub errors: Vec<String>,
     pub notes: Vec<String>,
     pub cost: Cost,
+    /// Unset if the project's own command was not run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub native: Option<NativeRuns>,
+    /// What made the project's own command fail outside any test. Each has the shape of a test's report.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub suite_failures: Vec<TestReport>,
     pub tests: Vec<TestReport>,
+}
+
+/// The id of every suite failure starts with this.
+pub const SUITE_FAILURE: &str = "(suite)";
+
+/// A job's runs of the project's own command.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NativeRuns {
+    pub command: String,
+    pub runs: u32,
+    /// It runs tests at once, or does something else that the rounds do not.
+    pub differs: bool,
 }
 
 impl Report {
@@ -65,8 +83,19 @@ impl Report {
             errors: Vec::new(),
             notes: Vec::new(),
             cost: Cost::default(),
+            native: None,
+            suite_failures: Vec::new(),
             tests: Vec::new(),
         }
+    }
+
+    /// Its tests, and then its suite failures.
+    pub fn entries(&self) -> impl Iterator<Item = &TestReport> + Clone {
+        self.tests.iter().chain(&self.suite_failures)
+    }
+
+    pub fn into_entries(self) -> Vec<TestReport> {
+        self.tests.into_iter().chain(self.suite_failures).collect()
     }
 
     pub fn with_verdict(&self, verdict: Verdict) -> impl Iterator<Item = &TestReport> + Clone {
@@ -247,6 +276,10 @@ pub struct TestReport {
 }
 
 impl TestReport {
+    pub fn is_suite_failure(&self) -> bool {
+        self.id.starts_with(SUITE_FAILURE)
+    }
+
     pub fn has_failed(&self) -> bool {
         self.flaky || !self.failures.is_empty() || self.outcomes.total().failed > 0
     }
@@ -299,12 +332,12 @@ pub struct Measured {
 
 impl Measured {
     pub fn new(prior: Prior, tally: impl Fn(Mode) -> Tally, trailing: u32, failures: &FailureLog) -> Self {
-        let [original, shuffled, isolated] = Mode::SCORED.map(tally);
-        let outcomes = Outcomes { original, shuffled, isolated };
+        let [original, shuffled, isolated, native] = Mode::SCORED.map(tally);
+        let outcomes = Outcomes { original, shuffled, isolated, native };
         let posterior = prior.posterior(outcomes.total());
         let upper =
             |mode| Some(outcomes.of(mode)).filter(|tally| tally.total() > 0).map(|tally| prior.posterior(tally).upper);
-        let [original, shuffled, isolated] = Mode::SCORED.map(upper);
+        let [original, shuffled, isolated, native] = Mode::SCORED.map(upper);
         let score = Score {
             failure_rate: posterior.mean,
             variance: posterior.variance,
@@ -312,7 +345,7 @@ impl Measured {
             upper: posterior.upper,
             confidence: posterior.confidence(),
             consecutive_failures: trailing,
-            upper_by_mode: UpperByMode { original, shuffled, isolated },
+            upper_by_mode: UpperByMode { original, shuffled, isolated, native },
         };
         Self { outcomes, score, failures: failures.most_common_first() }
     }
@@ -337,6 +370,8 @@ pub struct Outcomes {
     pub original: Tally,
     pub shuffled: Tally,
     pub isolated: Tally,
+    #[serde(default)]
+    pub native: Tally,
 }
 
 impl Outcomes {
@@ -345,12 +380,13 @@ impl Outcomes {
             Mode::Original => self.original,
             Mode::Shuffled => self.shuffled,
             Mode::Isolated => self.isolated,
+            Mode::Native => self.native,
             Mode::Probe => Tally::default(),
         }
     }
 
     pub fn total(&self) -> Tally {
-        self.original + self.shuffled + self.isolated
+        self.original + self.shuffled + self.isolated + self.native
     }
 }
 
@@ -371,6 +407,8 @@ pub struct UpperByMode {
     pub original: Option<f64>,
     pub shuffled: Option<f64>,
     pub isolated: Option<f64>,
+    #[serde(default)]
+    pub native: Option<f64>,
 }
 
 /// A comparison of two ways to run a test.

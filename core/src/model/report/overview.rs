@@ -45,16 +45,14 @@ impl Overview {
     pub fn of(report: &Report) -> Self {
         let tests = report.tests.iter().map(|test| (test, test.verdict, test.is_finding()));
         let (overview, chosen) = Self::choose(tests);
-        Self {
-            rows: chosen.into_iter().map(|test| Row { test: test.clone(), marks: String::new() }).collect(),
-            ..overview
-        }
+        let row = |test: &TestReport| Row { test: test.clone(), marks: String::new() };
+        Self { rows: report.suite_failures.iter().chain(chosen).map(row).collect(), ..overview }
     }
 
     #[must_use]
     pub fn with_excuses_of(mut self, report: &Report) -> Self {
         let excuses: BTreeMap<_, _> =
-            report.tests.iter().filter_map(|test| Some((&test.id, test.excuse.as_ref()?))).collect();
+            report.entries().filter_map(|test| Some((&test.id, test.excuse.as_ref()?))).collect();
         self.rows.iter_mut().for_each(|row| row.test.excuse = excuses.get(&row.test.id).map(|&excuse| excuse.clone()));
         self
     }

@@ -1,6 +1,6 @@
 //! How numbers and findings are put into words, wherever they are shown.
 
-use super::{Cause, Cost, DeeperJob, Kind, OrderEffect, Report, TestReport, Verdict};
+use super::{Cause, Cost, DeeperJob, Kind, NativeRuns, OrderEffect, Report, TestReport, Verdict};
 
 /// The rounds of the usual protocol for these labels: 2,500 in order and 2,500 shuffled.
 pub const REFERENCE_ROUNDS: u64 = 5000;
@@ -68,6 +68,8 @@ impl TestReport {
     pub fn label(&self) -> &'static str {
         match () {
             () if self.flaky && self.verdict == Verdict::Undecided => "flaky, undecided",
+            () if self.is_suite_failure() && self.flaky => "flaky suite",
+            () if self.is_suite_failure() && self.verdict == Verdict::Broken => "broken suite",
             () if self.sensitive => "sensitive",
             () if self.nio && !self.has_failed() => "NIO",
             () => self.verdict.label(self.kind),
@@ -87,6 +89,7 @@ impl TestReport {
                 let environment = self.environment.iter().map(|environment| format!("with {environment}"));
                 Some(("cause", [workers].into_iter().chain(environment).map(|line| clean(&line)).collect()))
             }
+            (_, Some(culprit)) if self.is_suite_failure() => Some(("caused by", in_order(culprit))),
             (_, Some(culprit)) => {
                 let mut lines: Vec<String> = in_order(culprit);
                 if !self.imports.is_empty() {
@@ -122,7 +125,12 @@ impl TestReport {
         let (all, [rate, lower, upper]) =
             (self.outcomes.total(), [self.score.failure_rate, self.score.lower, self.score.upper].map(percent));
         let (failures, runs) = (counted(all.failed, "failure"), counted(all.total(), "run"));
-        format!("{rate} (95% interval {lower} to {upper}), from {failures} in {runs}")
+        let native = self.outcomes.native;
+        let of_native = match native.failed > 0 && native != all {
+            true => format!("; {} of {} of the project's own command", native.failed, counted(native.total(), "run")),
+            false => String::new(),
+        };
+        format!("{rate} (95% interval {lower} to {upper}), from {failures} in {runs}{of_native}")
     }
 }
 
@@ -161,10 +169,12 @@ impl Report {
         let counts = Verdict::ALL.map(|verdict| (self.with_verdict(verdict).count() as u64, verdict.label(None)));
         let counts = counts.iter().filter(|(count, _)| *count > 0);
         let counts: Vec<_> = counts.map(|(count, name)| format!("{} {name}", with_commas(*count))).collect();
-        match self.tests.iter().filter(|test| test.is_only_provoked()).count() {
-            0 => counts.join(", "),
-            tests => format!("{}; {} failed only when provoked", counts.join(", "), with_commas(tests as u64)),
-        }
+        let mut parts = vec![counts.join(", ")];
+        let provoked = self.tests.iter().filter(|test| test.is_only_provoked()).count() as u64;
+        parts.extend((provoked > 0).then(|| format!("{} failed only when provoked", with_commas(provoked))));
+        let outside = self.suite_failures.len();
+        parts.extend((outside > 0).then(|| format!("{} outside any test", counted(outside, "failure"))));
+        parts.join("; ")
     }
 
     /// "Job 3, seed 7: 190 runs in 10 s."
@@ -186,6 +196,24 @@ impl Report {
             with_commas(healthy.count() as u64),
             percent(upper)
         ))
+    }
+
+    /// Which command of the project's own was run, and what that shows of the non-flaky tests.
+    pub fn native_bound(&self) -> Option<String> {
+        let NativeRuns { command, runs, differs } = self.native.as_ref()?;
+        let uppers = self.with_verdict(Verdict::NonFlaky).map(|test| test.score.upper_by_mode.native);
+        let shown = match uppers.clone().flatten().reduce(f64::max) {
+            Some(upper) if *differs => {
+                format!(" For the non-flaky tests, those rule out a rate above {}.", percent(upper))
+            }
+            Some(_) => " It runs one test at a time, as the rounds do, so they stand for it.".into(),
+            None => String::new(),
+        };
+        let unheard = match uppers.filter(Option::is_none).count() {
+            0 => String::new(),
+            tests => format!(" They do not cover {}, which had no outcome there.", counted(tests, "non-flaky test")),
+        };
+        Some(format!("The project's own command, `{}`, had {}.{shown}{unheard}", clean(command), counted(*runs, "run")))
     }
 
     /// The share that it saved of the test executions of [`REFERENCE_ROUNDS`] rounds of so many tests.

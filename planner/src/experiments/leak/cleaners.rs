@@ -51,7 +51,9 @@ impl Oracle<TestIx> for Cleans<'_> {
 async fn cleans(subject: &Subject, steps: &[Step]) -> bool {
     for _ in 0..CONFIRMATIONS {
         let run = subject.handle.run(subject.spec(steps, subject.fresh_seeds())).await;
-        if !run.as_asked || subject.side_in(&run) != Some(Side::Pass) {
+        // A fellow victim may use the state up as it fails, which is no way to clean it.
+        let suspect_fails = run.statuses.iter().rev().nth(1).is_some_and(|status| status.is_failure());
+        if !run.as_asked || suspect_fails || subject.side_in(&run) != Some(Side::Pass) {
             return false;
         }
     }

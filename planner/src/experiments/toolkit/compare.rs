@@ -60,11 +60,23 @@ pub(crate) fn begin_comparisons(handle: &Handle, count: u32) -> f64 {
 
 /// Gives the comparison if it shows that the treatment makes `wanted` more common.
 pub(crate) async fn compare(subject: &Subject, wanted: Side, arms: &impl Arms) -> Option<Comparison> {
-    let odds = begin_comparisons(&subject.handle, 1);
+    let (comparison, shown) = sample(&subject.handle, wanted, arms, || subject.fresh_seeds()).await;
+    log(subject, &comparison, arms.descriptions(), shown);
+    shown.then_some(comparison)
+}
+
+/// Makes pairs of runs until the comparison ends, and says whether it shows an effect. It must be [closed](close).
+pub(crate) async fn sample(
+    handle: &Handle,
+    wanted: Side,
+    arms: &impl Arms,
+    seeds: impl Fn() -> Seeds,
+) -> (Comparison, bool) {
+    let odds = begin_comparisons(handle, 1);
     let mut comparison = Comparison::new(wanted, odds);
     let mut void_pairs = 0;
     while comparison.significance() == Significance::Open && void_pairs < VOID_PAIRS && !arms.refuted(&comparison) {
-        let seeds: Vec<Seeds> = (0..wave_size(&comparison)).map(|_| subject.fresh_seeds()).collect();
+        let seeds: Vec<Seeds> = (0..wave_size(&comparison)).map(|_| seeds()).collect();
         // The sides never run at the same time. If they did, the control would always reach the test first, and
         // win any port or lock that the two compete for.
         let treated = join_all(seeds.iter().map(|&seeds| arms.treatment(seeds))).await;
@@ -76,20 +88,28 @@ pub(crate) async fn compare(subject: &Subject, wanted: Side, arms: &impl Arms) -
             }
         }
     }
-    let shown = comparison.significance() == Significance::Shown && !arms.refuted(&comparison);
-    log(subject, &comparison, arms.descriptions(), shown);
-    shown.then_some(comparison)
+    (comparison, comparison.significance() == Significance::Shown && !arms.refuted(&comparison))
 }
 
-pub(crate) fn log(subject: &Subject, comparison: &Comparison, (treatment, control): (String, String), shown: bool) {
-    subject.handle.with_state(|Unconfirmed(doubtful)| *doubtful = doubtful.saturating_sub(shown.into()));
-    subject.report(Observation::Comparison(report::Experiment {
+pub(crate) fn log(subject: &Subject, comparison: &Comparison, descriptions: (String, String), shown: bool) {
+    subject.report(Observation::Comparison(close(&subject.handle, comparison, descriptions, shown)));
+}
+
+/// Ends a comparison, and gives what the report says of it.
+pub(crate) fn close(
+    handle: &Handle,
+    comparison: &Comparison,
+    (treatment, control): (String, String),
+    shown: bool,
+) -> report::Experiment {
+    handle.with_state(|Unconfirmed(doubtful)| *doubtful = doubtful.saturating_sub(shown.into()));
+    report::Experiment {
         treatment: Arm { description: treatment, outcomes: comparison.treatment },
         control: Arm { description: control, outcomes: comparison.control },
         odds: ln_bayes_factor(comparison.treatment, comparison.control).exp(),
         odds_needed: comparison.odds,
         shown,
-    }));
+    }
 }
 
 /// A context against the subject's control.

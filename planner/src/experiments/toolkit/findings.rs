@@ -81,6 +81,8 @@ impl TestFindings {
 #[derive(Default)]
 pub(crate) struct Findings {
     pub by_test: HashMap<TestIx, TestFindings>,
+    /// By the subject of a suite failure: the test that was suspected of it, and whether that was shown.
+    pub suite_suspects: HashMap<String, (TestIx, report::Experiment)>,
     /// These are about the job as a whole.
     pub notes: Vec<String>,
     /// These are notes for a job that ends now.

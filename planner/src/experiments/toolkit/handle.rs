@@ -8,6 +8,7 @@ use std::{
 };
 
 use flakesift_core::{
+    report::Experiment,
     run::RunSpec,
     suite::{Suite, TestIx},
 };
@@ -104,6 +105,11 @@ impl Handle {
         if is_ending {
             self.wake();
         }
+    }
+
+    /// `comparison` is of the runs with `suspect` against those without it.
+    pub fn report_suite_suspect(&self, subject: String, suspect: TestIx, comparison: Experiment) {
+        self.shared.findings.borrow_mut().suite_suspects.insert(subject, (suspect, comparison));
     }
 
     /// Tells those who watch the job. A note also goes into its report.

@@ -143,7 +143,7 @@ pub(crate) async fn attempt(subject: &Subject, steps: &[Step], launch: Launch, a
     let spec = || {
         let fresh = subject.fresh_seeds();
         let seeds = match (attempts.held, launch) {
-            (Some(held), Launch::Fresh | Launch::Forked) => held,
+            (Some(held), Launch::Fresh | Launch::Forked | Launch::Native) => held,
             // A plain command can hold only the hash seed.
             (Some(held), Launch::Plain { .. }) => Seeds { hash: held.hash, ..fresh },
             (None, _) => fresh,

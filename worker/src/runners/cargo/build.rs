@@ -8,7 +8,6 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
-use walkdir::WalkDir;
 
 use super::{Binary, Cargo, arguments::Arguments};
 use crate::runners::{
@@ -34,7 +33,6 @@ struct Target {
     name: String,
     kind: Vec<String>,
     src_path: PathBuf,
-    doctest: bool,
 }
 
 #[derive(Deserialize)]
@@ -86,21 +84,17 @@ pub fn build(context: &BuildContext, folder: &Path) -> Result<Cargo> {
     let variables = vec![(for_host.clone(), script)];
     context.build(Build { program: cargo, arguments: record, variables, output_file: None })?;
 
-    let (mut binaries, mut documented, mut target_folder) =
-        (Vec::<Binary>::new(), Vec::new(), context.project.join("target"));
+    let (mut binaries, mut target_folder) = (Vec::<Binary>::new(), context.project.join("target"));
     for record in recorder.records(context)? {
         let Launcher { arguments: words, folder, mut variables, .. } = record.launcher;
         let (program, words) = words.split_first().context("cargo started nothing")?;
         let Some(artifact) = artifacts.get(Path::new(program)) else { continue };
         variables.remove(&for_host);
-        let Target { name, kind, src_path, doctest } = &artifact.target;
+        let Target { name, kind, src_path } = &artifact.target;
         let kind = ["bin", "test", "example", "bench"].into_iter().find(|known| kind.iter().any(|kind| kind == known));
         let mut module = context.relative(src_path);
         if binaries.iter().any(|known| known.module == module) {
             module = format!("{module}[{name}]");
-        }
-        if *doctest && arguments.targets.is_empty() && has_examples(src_path) {
-            documented.push(module.clone());
         }
         let is_target_folder = |folder: &&Path| folder.join("CACHEDIR.TAG").exists();
         target_folder =
@@ -114,7 +108,9 @@ pub fn build(context: &BuildContext, folder: &Path) -> Result<Cargo> {
     }
     let in_home = || Some(Path::new(&context.variables.get("HOME")?).join(".cargo"));
     let home = context.variables.get("CARGO_HOME").map(Into::into).or_else(in_home);
-    Ok(Cargo { description: format!("cargo {release}"), arguments, target_folder, home, binaries, documented })
+    let uses_nextest = context.project.ancestors().any(|folder| folder.join(".config/nextest.toml").is_file())
+        && context.variables.find_program("cargo-nextest", context.project).is_some();
+    Ok(Cargo { description: format!("cargo {release}"), arguments, target_folder, home, binaries, uses_nextest })
 }
 
 /// No `kind` is the library.
@@ -125,15 +121,4 @@ fn has_harness(manifest: &toml::Table, kind: Option<&str>, name: &str) -> bool {
         None => manifest.get("lib"),
     };
     target.and_then(|target| target.get("harness")?.as_bool()) != Some(false)
-}
-
-/// Asking rustdoc would take about as long as a build.
-fn has_examples(library: &Path) -> bool {
-    let is_example = |line: &str| {
-        (["///", "//!"].iter().any(|start| line.trim_start().starts_with(start)) && line.contains("```"))
-            || line.contains("doc = include_str!")
-    };
-    let files = WalkDir::new(library.parent().unwrap_or(library)).into_iter().flatten();
-    let mut sources = files.filter(|file| file.path().extension().is_some_and(|extension| extension == "rs"));
-    sources.any(|file| fs::read_to_string(file.path()).is_ok_and(|text| text.lines().any(is_example)))
 }

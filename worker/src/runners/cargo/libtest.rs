@@ -61,7 +61,7 @@ impl<'a> Stream<'a> {
             }
             ("test", "ok") => Reported::Passed.into(),
             ("test", "ignored") => Reported::Skipped.into(),
-            ("test", "failed") => failure(&event),
+            ("test", "failed") => failure(&event.stdout, &event.message),
             _ => return,
         };
         self.running = None;
@@ -69,7 +69,8 @@ impl<'a> Stream<'a> {
     }
 }
 
-fn failure(Event { stdout, message, .. }: &Event) -> Ending {
+/// `stdout` is what the test printed, and `message` what the harness adds.
+pub fn failure(stdout: &str, message: &str) -> Ending {
     match rust_panic(stdout) {
         Some(panic) => Ending::new(Reported::Panicked, "panic", format!("{panic}\n{message}").trim_end().to_owned()),
         None => {

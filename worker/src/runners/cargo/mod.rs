@@ -6,6 +6,7 @@ mod arguments;
 mod build;
 pub(crate) mod libtest;
 mod naming;
+mod native;
 mod shuffle;
 
 use std::{
@@ -30,8 +31,14 @@ use crate::{
     toolchain::ToolchainInfo,
 };
 
-pub const KIND: RunnerKind =
-    RunnerKind { name: "cargo", recognises, open, drive: Some(driver::drive::<Cargo>), naming: naming::NAMING };
+pub const KIND: RunnerKind = RunnerKind {
+    name: "cargo",
+    recognises,
+    open,
+    drive: Some(driver::drive::<Cargo>),
+    drive_natively: driver::drive_natively::<Cargo>,
+    naming: naming::NAMING,
+};
 
 /// Any value unlocks the harness's flags. Tests inherit it, and with this one a `cargo` that they start stays stable.
 const UNLOCK: (&str, &str) = ("RUSTC_BOOTSTRAP", "libtest");
@@ -54,8 +61,8 @@ struct Cargo {
     /// With its packages at another path, as in a copy of the home folder, cargo would build them all again.
     home: Option<PathBuf>,
     binaries: Vec<Binary>,
-    /// The libraries that have examples in their documentation.
-    documented: Vec<String>,
+    /// The project has settings for cargo-nextest, and that is installed.
+    uses_nextest: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -105,12 +112,6 @@ impl Framework for Cargo {
             }
         }
         lister.hints(serde_json::to_string(&sizes)?);
-        if !self.documented.is_empty() {
-            lister.note(format!(
-                "The doctests of {} are left out. To judge them as one test, give --test-command 'cargo test --doc'.",
-                self.documented.join(", ")
-            ));
-        }
         Ok(())
     }
 

@@ -20,7 +20,9 @@ use serde::{Deserialize, Serialize};
 use self::report::{Report, ending, one_line};
 use crate::{
     conditions::{ASCII, ConditionSupport},
-    driver::{self, Assignment, DriverFiles, Framework, Lister, Profile, Relay},
+    driver::{
+        self, Assignment, DriverFiles, Ended, Framework, Listener, Lister, NativeRun, OwnCommand, Profile, Relay,
+    },
     event::{Ending, Reported},
     exit::Exit,
     runner::Runner,
@@ -32,8 +34,14 @@ use crate::{
     tail::few_last_lines,
 };
 
-pub const KIND: RunnerKind =
-    RunnerKind { name: "command", recognises, open, drive: Some(driver::drive::<Commands>), naming: NAMING };
+pub const KIND: RunnerKind = RunnerKind {
+    name: "command",
+    recognises,
+    open,
+    drive: Some(driver::drive::<Commands>),
+    drive_natively: driver::drive_natively::<Commands>,
+    naming: NAMING,
+};
 
 /// The command is the user's own, so it gets the ids as they are.
 const NAMING: Naming = Naming {
@@ -42,6 +50,7 @@ const NAMING: Naming = Naming {
     also_skips: |_, _| false,
 };
 
+const COMMAND: &str = "The test command";
 const ONLY_MODULE: &str = ".";
 /// The id of a command that gives no report.
 const WHOLE_SUITE: &str = "(whole suite)";
@@ -182,8 +191,7 @@ impl Commands {
     }
 
     /// Each test that ran, once, with its position in the order that was asked for, if it has one.
-    fn placed<'a>(&self, assignment: &Assignment, cases: &'a [Case]) -> Vec<(Option<usize>, &'a Case)> {
-        let positions: HashMap<&str, usize> = assignment.tests().iter().map(|test| (test.id, test.position)).collect();
+    fn placed<'a>(&self, positions: HashMap<&str, usize>, cases: &'a [Case]) -> Vec<(Option<usize>, &'a Case)> {
         if self.list.is_none() {
             let known = |(id, case): (String, _)| Some((Some(*positions.get(&*id)?), case));
             return numbered(cases).into_iter().zip(cases).filter_map(known).collect();
@@ -206,17 +214,50 @@ impl Commands {
         relay.start(0);
         let ended = self.execute(&[], driver_files)?.ended;
         match ended.exit {
-            Exit::Code(0) => relay.end(Reported::Passed.into()),
-            Exit::Code(code) => {
-                relay.end(Ending::new(
-                    Reported::Failed,
-                    "Exit",
-                    format!("status {code}\n{}", Self::last_words(&ended.output)),
-                ));
-            }
+            Exit::Code(_) => relay.end(by_exit_status(&ended)),
             Exit::Signal(_) | Exit::Failed(_) => relay.died(ended),
         }
         Ok(())
+    }
+
+    /// The command as it would be typed, with the variable that it needs.
+    fn typed(&self) -> String {
+        let needs_report = self.test.contains("FLAKESIFT_REPORT");
+        [if needs_report { "export FLAKESIFT_REPORT=$(mktemp -d)/report.xml; " } else { "" }, &self.test].concat()
+    }
+}
+
+fn by_exit_status(ended: &Ended) -> Ending {
+    let status = if let Exit::Code(code) = ended.exit { format!("status {code}") } else { ended.exit.to_string() };
+    match ended.succeeded() {
+        true => Reported::Passed.into(),
+        false => Ending::new(Reported::Failed, "Exit", format!("{status}\n{}", few_last_lines(&ended.output))),
+    }
+}
+
+impl OwnCommand for Commands {
+    fn run_natively(&self, run: &NativeRun, driver_files: &DriverFiles, listener: &mut Listener) -> Result<Ended> {
+        let ids: Vec<&str> = run.tests.iter().map(String::as_str).collect();
+        listener.command(self.typed());
+        let report = match run.chosen() {
+            Some(command) => Report::of(command, driver_files)?,
+            None => self.execute(&ids, driver_files)?,
+        };
+        if self.list.is_none() && ids == [WHOLE_SUITE] {
+            listener.outcome(WHOLE_SUITE, by_exit_status(&report.ended));
+            return Ok(report.ended);
+        }
+        for (position, case) in self.placed(ids.iter().copied().zip(0..).collect(), &report.cases) {
+            let Some(position) = position else { continue };
+            listener.outcome(ids[position], ending(case));
+            if case.passed_on_retry {
+                listener.outcome(ids[position], Reported::Passed.into());
+            }
+        }
+        if !report.outside_tests.is_empty() {
+            listener.shared_failure(COMMAND, report.outside_tests.join("\n"));
+        }
+        Ok(report.ended)
     }
 }
 
@@ -251,19 +292,15 @@ impl Framework for Commands {
     fn run(&self, assignment: &Assignment, driver_files: &DriverFiles, relay: &mut Relay) -> Result<()> {
         let ids: Vec<&str> = assignment.tests().iter().map(|test| test.id).collect();
         if assignment.is_plain {
-            let report = if self.test.contains("FLAKESIFT_REPORT") {
-                "export FLAKESIFT_REPORT=$(mktemp -d)/report.xml; "
-            } else {
-                ""
-            };
-            relay.command(format!("{report}{}", self.test));
+            relay.command(self.typed());
         }
         if self.list.is_none() && ids == [WHOLE_SUITE] {
             return self.run_as_one_test(driver_files, relay);
         }
         relay.loading(assignment.hints.parse().unwrap_or(0));
         let report = self.execute(&ids, driver_files)?;
-        for (position, case) in self.placed(assignment, &report.cases) {
+        let positions = assignment.tests().iter().map(|test| (test.id, test.position)).collect();
+        for (position, case) in self.placed(positions, &report.cases) {
             match position {
                 Some(position) => {
                     relay.start(position);
@@ -273,14 +310,15 @@ impl Framework for Commands {
             }
         }
         if !report.outside_tests.is_empty() {
-            relay.shared_failure("The test command", report.outside_tests.join("\n"));
+            relay.shared_failure(COMMAND, report.outside_tests.join("\n"));
         }
         match (report.problem, &self.list) {
-            (None, _) => {}
+            (None, _) if report.ended.succeeded() || report.cases.iter().any(|case| case.outcome.is_failure()) => {}
+            (None, _) => relay.shared_failure(COMMAND, report.ended.explanation()),
             (Some(_), Some(_)) => relay.died(report.ended),
             // Nothing can tell which test was running, and the others cannot be run without it.
             (Some(problem), None) => {
-                relay.shared_failure("The test command", format!("{problem}: {}", report.ended.explanation()))
+                relay.shared_failure(COMMAND, format!("{problem}: {}", report.ended.explanation()))
             }
         }
         Ok(())

@@ -1,11 +1,15 @@
 //! Has `go test` build each package's tests with one more file, and records how it would start them.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Result, ensure};
 use walkdir::{DirEntry, WalkDir};
 
-use super::{Go, ROOT};
+use super::{GINKGO, Go, ROOT, native::NativeGo};
 use crate::runners::{
     BuildContext,
     context::Build,
@@ -23,9 +27,15 @@ const SELECTING: [&str; 2] = ["run", "skip"];
 /// The other flags of `go test` that are commonly given their value as the next word.
 const WITH_VALUE: [&str; 9] = ["tags", "ldflags", "gcflags", "mod", "modfile", "p", "parallel", "vet", "covermode"];
 
+const LIBRARIES: [&str; 2] = ["testify/suite", GINKGO];
+/// A test that uses one of these fails if it sees a goroutine that it does not know.
+const LEAK_CHECKERS: [&str; 2] = ["go.uber.org/goleak", "/gleak."];
+
 #[derive(Default)]
 struct Arguments {
     packages: Vec<String>,
+    /// All that are not packages.
+    others: Vec<String>,
     selection: Vec<String>,
     flags: Vec<String>,
 }
@@ -44,15 +54,18 @@ impl Arguments {
                     continue;
                 }
                 "args" => {
-                    parsed.flags.extend([word].into_iter().chain(words));
+                    let rest: Vec<_> = [word].into_iter().chain(words).collect();
+                    parsed.others.extend(rest.iter().cloned());
+                    parsed.flags.extend(rest);
                     break;
                 }
                 _ if OVERRIDDEN.contains(&name) || OVERRIDDEN_SWITCHES.contains(&name) => &mut Vec::new(),
                 _ if SELECTING.contains(&name) => &mut parsed.selection,
                 _ => &mut parsed.flags,
             };
-            list.push(word);
-            list.extend(takes_value.then(|| words.next()).flatten());
+            let own: Vec<_> = [word].into_iter().chain(takes_value.then(|| words.next()).flatten()).collect();
+            list.extend(own.iter().cloned());
+            parsed.others.extend(own);
         }
         parsed
     }
@@ -64,12 +77,14 @@ pub fn build(context: &BuildContext, folder: &Path) -> Result<Go> {
     let minor =
         version.split_once("go1.").and_then(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
     ensure!(minor >= Some(OLDEST_MINOR), "flakesift needs Go 1.{OLDEST_MINOR} or later, and found {version:?}");
-    let Arguments { mut packages, selection, flags } = Arguments::parse(&context.execution.runner_args);
+    let Arguments { mut packages, others, selection, flags } = Arguments::parse(&context.execution.runner_args);
+    let modules = context.ask(&go, &["list", "-m", "-f", "{{.Path}} {{.Dir}}"]).unwrap_or_default();
+    let modules = modules.lines().filter_map(|line| line.split_once(' '));
+    let modules: Vec<_> = modules.map(|(path, folder)| (path.to_owned(), PathBuf::from(folder))).collect();
     if packages.is_empty() {
         // A workspace's own folder need not be in any module.
-        let modules = context.ask(&go, &["list", "-m", "-f", "{{.Dir}}"])?;
-        let inside = modules.lines().map(Path::new).filter(|module| module.starts_with(context.project));
-        packages = inside.map(|module| format!("{}/...", module.display())).collect();
+        let inside = modules.iter().filter_map(|(_, folder)| folder.strip_prefix(context.project).ok());
+        packages = inside.map(|folder| Path::new(".").join(folder).join("...").display().to_string()).collect();
     }
     if packages.is_empty() {
         packages.push("./...".into());
@@ -81,11 +96,15 @@ pub fn build(context: &BuildContext, folder: &Path) -> Result<Go> {
     let exec = format!("-exec='{}'", recorder.script.display());
     let ours = ["test", &overlay, &exec, "-vet=off", "-count=1", "-shuffle=off", "-failfast=false", "-timeout=0"];
     let arguments = [&ours.map(String::from)[..], &packages, &selection, &flags].concat();
-    context.build(Build { program: go, arguments, ..Build::default() })?;
+    context.build(Build { program: go.clone(), arguments, ..Build::default() })?;
+    // A run cannot keep what it compiles and vets, so each native one would do that again. They report any error.
+    let arguments = [&["test", "-exec=true", "-count=1"].map(String::from)[..], &packages, &flags].concat();
+    context.build(Build { program: go.clone(), arguments, ..Build::default() }).ok();
+    let native = NativeGo { go, modules, packages, arguments: others };
 
-    let mut packages = Vec::new();
+    let (mut packages, mut libraries) = (Vec::new(), Vec::new());
     for record in recorder.records(context)? {
-        let Launcher { arguments, folder, variables, .. } = record.launcher;
+        let Launcher { arguments, folder, mut variables, .. } = record.launcher;
         let Some((built, arguments)) = arguments.split_first() else { continue };
         let is_kept = |argument: &&String| {
             let name = argument.strip_prefix("-test.").and_then(|rest| rest.split('=').next()).unwrap_or_default();
@@ -93,11 +112,15 @@ pub fn build(context: &BuildContext, folder: &Path) -> Result<Go> {
         };
         let name = Some(context.relative(&folder)).filter(|name| !name.is_empty()).unwrap_or(ROOT.into());
         let program = record.files.join(Path::new(built).file_name().unwrap_or_default());
+        let binary = fs::read(&program)?;
+        let has = |library: &&str| memchr::memmem::find(&binary, library.as_bytes()).is_some();
+        libraries.extend(LIBRARIES.into_iter().filter(has).map(String::from));
+        variables.extend(LEAK_CHECKERS.iter().any(has).then(|| ("FLAKESIFT_GO_NESTS".into(), "1".into())));
         let arguments = arguments.iter().filter(is_kept).cloned().collect();
         packages.push((name, Launcher { program, arguments, folder, variables }));
     }
     packages.sort_by(|a, b| a.0.cmp(&b.0));
-    Ok(Go { description: version.replace("go1", "Go 1"), flags, packages })
+    Ok(Go { description: version.replace("go1", "Go 1"), flags, packages, native, libraries })
 }
 
 /// Adds the injected file to the external test package of every folder that has tests.

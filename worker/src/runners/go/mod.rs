@@ -4,9 +4,14 @@
 //! and turns their output into events. The project's files are not changed.
 
 mod build;
+mod native;
 pub(crate) mod stream;
 
-use std::{collections::BTreeMap, path::Path, process::Command};
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::Path,
+    process::Command,
+};
 
 use anyhow::Result;
 use flakesift_core::{
@@ -30,8 +35,14 @@ use crate::{
     },
 };
 
-pub const KIND: RunnerKind =
-    RunnerKind { name: "go", recognises, open, drive: Some(driver::drive::<Go>), naming: NAMING };
+pub const KIND: RunnerKind = RunnerKind {
+    name: "go",
+    recognises,
+    open,
+    drive: Some(driver::drive::<Go>),
+    drive_natively: driver::drive_natively::<Go>,
+    naming: NAMING,
+};
 
 const NAMING: Naming = Naming {
     is_changed: is_in_changed_file,
@@ -54,6 +65,7 @@ const CONDITION_SUPPORT: ConditionSupport = ConditionSupport {
 /// The injected code's own lines start with this.
 const SAID: &str = "\u{16}flakesift ";
 const ROOT: &str = ".";
+const GINKGO: &str = "onsi/ginkgo";
 
 fn recognises(project: &Path, _: &Execution) -> Option<Indicator> {
     Indicator::first_file(project, &["go.mod", "go.work"])
@@ -70,6 +82,9 @@ struct Go {
     flags: Vec<String>,
     /// With their folders, from the project's.
     packages: Vec<(String, Launcher)>,
+    native: native::NativeGo,
+    /// Libraries that some test binary has, and that call for a note or a setting.
+    libraries: Vec<String>,
 }
 
 /// "cart/cart_test.go::TestTotal" is "cart_test.go::TestTotal" in the package "cart".
@@ -107,9 +122,18 @@ impl Framework for Go {
             if ids.is_empty() && !ended.succeeded() {
                 lister.uncollected(package, ended.explanation());
             }
-            for id in ids {
+            // A TestMain may run the tests more than once.
+            let mut seen = HashSet::new();
+            for id in ids.into_iter().filter(|id| seen.insert(id.clone())) {
                 lister.test(package, if package == ROOT { id } else { format!("{package}/{id}") });
             }
+        }
+        let suites =
+            [("testify/suite", "the methods of a testify suite"), (GINKGO, "Ginkgo's specs, whose seed is held")];
+        for (_, parts) in suites.iter().filter(|(library, _)| self.libraries.iter().any(|own| own == library)) {
+            lister.note(format!(
+                "Subtests, such as {parts}, are judged as a part of their test. Their order was not examined."
+            ));
         }
         Ok(())
     }

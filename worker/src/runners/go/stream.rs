@@ -14,6 +14,7 @@ const MARKER: char = '\u{16}';
 const OURS: &str = "flakesift";
 const MOST_LINES: usize = 200;
 const MOST_LINE_BYTES: usize = 1000;
+const MOST_MESSAGE_BYTES: usize = 3900;
 const MOST_FRAMES: usize = 4;
 
 pub struct Stream<'a> {
@@ -49,8 +50,19 @@ impl Running<'_> {
             let is_new = std::mem::replace(&mut last, speaker) != speaker;
             message.push(if is_new { format!("{speaker}: {line}") } else { line.clone() });
         }
-        message.join("\n")
+        end_of(&message.join("\n"))
     }
+}
+
+/// A test logs as it goes, so the end of its output says what failed.
+pub fn end_of(message: &str) -> String {
+    let start = message.ceil_char_boundary(message.len().saturating_sub(MOST_MESSAGE_BYTES));
+    [if start > 0 { "…" } else { "" }, &message[start..]].concat()
+}
+
+/// Without the bytes by which the framework marks its own lines and errors.
+fn without_marks(text: &str) -> String {
+    text.replace([MARKER, '\u{e}', '\u{f}'], "")
 }
 
 impl<'a> Stream<'a> {
@@ -71,7 +83,8 @@ impl<'a> Stream<'a> {
 
     pub fn read(&mut self, line: &str, relay: &mut Relay) {
         self.is_rehearsing = said(line, "rehearsing ").map_or(self.is_rehearsing, |is_on| is_on == "true");
-        if self.is_rehearsing {
+        // A TestMain may run the tests again, and only its exit status tells of that.
+        if self.is_rehearsing || self.is_over {
             return;
         }
         let (printed, own) = match line.rsplit_once(MARKER) {
@@ -79,14 +92,14 @@ impl<'a> Stream<'a> {
             None if self.is_plain && is_framing(line.trim_start()) => ("", line),
             None => (line, ""),
         };
-        self.note(printed);
+        self.note(&without_marks(printed));
         let mut words = own.split_whitespace();
         match (words.next(), words.next(), words.next().unwrap_or_default()) {
             (Some("PASS" | "FAIL"), None, _) if self.panic.is_none() || !self.is_plain => {
                 self.settle(relay);
                 self.is_over = true;
             }
-            (Some("==="), Some(action), test) => self.switch(action, test, relay),
+            (Some("==="), Some(action @ ("RUN" | "CONT" | "PAUSE" | "NAME")), test) => self.switch(action, test, relay),
             (Some("---"), Some(result), test) => self.result(result, test, relay),
             _ => {}
         }
@@ -94,7 +107,7 @@ impl<'a> Stream<'a> {
 
     fn note(&mut self, printed: &str) {
         let printed = &printed[..printed.floor_char_boundary(MOST_LINE_BYTES)];
-        if printed.starts_with("panic: ") || printed.starts_with("fatal error: ") {
+        if is_panic(printed) {
             self.panic.get_or_insert_default();
         }
         match (&mut self.panic, &mut self.running) {
@@ -166,14 +179,15 @@ impl<'a> Stream<'a> {
     }
 
     /// Says whether the run goes on.
-    pub fn finish(mut self, package: &str, ended: Ended, relay: &mut Relay) -> bool {
+    pub fn finish(mut self, package: &str, mut ended: Ended, relay: &mut Relay) -> bool {
+        let printed = ended.output.lines().filter(|line| !line.starts_with(MARKER));
+        ended.output = without_marks(&printed.collect::<Vec<_>>().join("\n"));
         let panic = self.panic.take().filter(|_| !self.is_over && !ended.succeeded());
         let Some((panic, running)) = panic.zip(self.running.as_ref()) else {
             self.settle(relay);
             return relay.process_ended(package, self.tests, ended, self.is_over);
         };
-        let goroutine = panic.split("\n\n").nth(1).unwrap_or_default();
-        let is_in = |test: &str| ["(", ".", " "].iter().any(|end| goroutine.contains(&format!(".{test}{end}")));
+        let is_in = |test: &str| is_in_stack(test, &panic);
         let owner = self.tests.iter().map(|test| name(test.id)).find(|test| is_in(test));
         match owner.filter(|_| running.status != Some(Reported::Failed) && !is_in(running.name)) {
             Some(owner) => {
@@ -190,11 +204,21 @@ impl<'a> Stream<'a> {
     }
 }
 
-fn is_framing(line: &str) -> bool {
+/// Whether the goroutine that panicked is the test's, or was started by it.
+pub fn is_in_stack(test: &str, panic: &str) -> bool {
+    let goroutine = panic.split("\n\n").nth(1).unwrap_or_default();
+    ["(", ".", " "].iter().any(|end| goroutine.contains(&format!(".{test}{end}")))
+}
+
+pub fn is_panic(line: &str) -> bool {
+    line.starts_with("panic: ") || line.starts_with("fatal error: ")
+}
+
+pub fn is_framing(line: &str) -> bool {
     ["PASS", "FAIL"].contains(&line) || line.starts_with("=== ") || line.starts_with("--- ")
 }
 
-fn summary(panic: &str) -> String {
+pub fn summary(panic: &str) -> String {
     let (message, stack) = panic.split_once("\n\n").unwrap_or((panic, ""));
     let message = message.lines().next().unwrap_or_default();
     format!("{}\n{}", message.split(" [recovered").next().unwrap_or(message), frames(stack)).trim_end().to_owned()

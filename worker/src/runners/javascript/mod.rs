@@ -6,6 +6,7 @@
 mod naming;
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
     process::Command,
@@ -22,13 +23,14 @@ use serde_json::Value;
 use crate::{
     conditions::{ConditionSupport, Settings},
     driver::{
-        self, Assignment, DriverFiles, Framework, Lister, Profile, Relay, RequestedTest, list_injected, run_injected,
+        self, Assignment, DriverFiles, Ended, Framework, Listener, Lister, NativeRun, OwnCommand, Profile, Relay,
+        RequestedTest, list_injected, run_injected,
     },
     runner::Runner,
     runners::{
         BuildContext, Indicator, RunnerKind,
         naming::file_of,
-        node::{Installed, config_option, package_json, scripted, sign, title_pattern},
+        node::{self, Installed, NativeNode, Scripted, config_option, package_json, scripted, sign, title_pattern},
         shell_line,
     },
     toolchain::ToolchainInfo,
@@ -39,6 +41,7 @@ pub const JEST: RunnerKind = RunnerKind {
     recognises: |project, _| Tool::Jest.recognises(project),
     open: |context| Tool::Jest.open(context),
     drive: Some(driver::drive::<Node>),
+    drive_natively: driver::drive_natively::<Node>,
     naming: naming::NAMING,
 };
 pub const VITEST: RunnerKind = RunnerKind {
@@ -46,6 +49,7 @@ pub const VITEST: RunnerKind = RunnerKind {
     recognises: |project, _| Tool::Vitest.recognises(project),
     open: |context| Tool::Vitest.open(context),
     drive: Some(driver::drive::<Node>),
+    drive_natively: driver::drive_natively::<Node>,
     naming: naming::NAMING,
 };
 
@@ -57,7 +61,10 @@ const INJECTED: &[(&str, &str)] = js_files![
     "conditions.cjs",
     "reporting.cjs",
     "jest-adapter.cjs",
+    "jest-listener.cjs",
     "jest-reporter.cjs",
+    "native-preload.cjs",
+    "vitest-listener.mjs",
     "jest-sequencer.cjs",
     "vitest-main.mjs",
     "vitest-runner.mjs"
@@ -87,8 +94,7 @@ impl Tool {
         }
     }
 
-    /// The words after its name in the project's `test` script.
-    fn scripted(self, package: &Value) -> Option<Vec<String>> {
+    fn scripted(self, package: &Value) -> Option<Scripted> {
         scripted(self.name(), package)
     }
 
@@ -116,48 +122,127 @@ impl Tool {
         let cache = context.scratch().join("cache");
         fs::create_dir(&cache)?;
 
-        let project = package_json(context.project);
-        let mut arguments = context.execution.runner_args.clone();
-        if config_option(&arguments).is_empty() {
-            // A flag with its value joined on takes none of the user's words for its own.
-            arguments.extend(config_option(&self.scripted(&project).unwrap_or_default()));
-        }
-        let needs_modules = project["scripts"]["test"].as_str().is_some_and(|script| script.contains(VM_MODULES));
+        let Scripted { variables, node_options, arguments } =
+            self.scripted(&package_json(context.project)).unwrap_or_default();
+        let given = context.execution.runner_args.clone();
+        let of_script = fit_for_our_runs(arguments, !config_option(&given).is_empty());
+        let options = (!node_options.is_empty()).then(|| ("NODE_OPTIONS".to_owned(), node_options.join(" ")));
+        let typed = |(name, value): (String, String)| anyhow::Ok(format!("{name}={} ", shell_line(&[value])?));
+        let start = if self == Self::Jest { &[name][..] } else { &[name, "run"] };
         driver::runner(Node {
             tool: self,
             description,
             node,
-            needs_modules,
+            node_options,
+            variables: node::launcher_variables(context, name, &installed)?,
+            typed_variables: variables.into_iter().chain(options).map(typed).collect::<Result<_>>()?,
+            own_command: node::own_command(context, start),
             installed,
             package,
             injected,
             cache,
-            arguments,
+            arguments: [of_script, given.clone()].concat(),
+            given,
         })
     }
 }
 
-const VM_MODULES: &str = "--experimental-vm-modules";
+/// The options of a script that we set ourselves, and whether each can take the next word as its value.
+const OVERRIDDEN: [(&str, bool); 17] = [
+    ("--bail", false),
+    ("--coverage", false),
+    ("--detectOpenHandles", false),
+    ("--maxWorkers", true),
+    ("--minWorkers", true),
+    ("--onlyChanged", false),
+    ("--outputFile", true),
+    ("--reporter", true),
+    ("--reporters", true),
+    ("--retry", true),
+    ("--runInBand", false),
+    ("--testResultsProcessor", true),
+    ("--ui", false),
+    ("--watch", false),
+    ("--watchAll", false),
+    ("-i", false),
+    ("-w", true),
+];
+
+/// A script's arguments, without those that would undo our own.
+fn fit_for_our_runs(arguments: Vec<String>, has_other_config: bool) -> Vec<String> {
+    let configs = [("--config", true), ("-c", true)].into_iter().filter(|_| has_other_config);
+    let overridden: BTreeMap<&str, bool> = OVERRIDDEN.into_iter().chain(configs).collect();
+    let (mut words, mut kept) = (arguments.into_iter().peekable(), Vec::new());
+    words.next_if(|first| ["run", "watch", "dev"].contains(&&**first));
+    while let Some(word) = words.next() {
+        match overridden.get(word.split(['=', '.']).next().unwrap_or_default()) {
+            Some(&takes_value) => {
+                let is_value = |next: &String| {
+                    !next.starts_with('-') && (takes_value || word.contains('.') || next.parse::<u32>().is_ok())
+                };
+                words.next_if(|next| !word.contains('=') && is_value(next));
+            }
+            None => kept.push(word),
+        }
+    }
+    kept
+}
 
 #[derive(Serialize, Deserialize)]
 struct Node {
     tool: Tool,
     description: String,
     node: PathBuf,
-    /// The project runs Jest with native ES modules.
-    needs_modules: bool,
+    node_options: Vec<String>,
+    /// What the package manager and the `test` script set.
+    variables: BTreeMap<String, String>,
+    /// Those of the script, to go before a printed command.
+    typed_variables: String,
+    own_command: Vec<String>,
     installed: PathBuf,
     package: PathBuf,
     injected: PathBuf,
     /// Jest's transformed files, which it names by their content.
     cache: PathBuf,
+    /// Those of the script, and then the user's.
     arguments: Vec<String>,
+    given: Vec<String>,
+}
+
+impl OwnCommand for Node {
+    fn run_natively(&self, run: &NativeRun, driver_files: &DriverFiles, listener: &mut Listener) -> Result<Ended> {
+        let option = |name: &str, path: PathBuf| format!("--{name}={}", path.display());
+        let mut listening = match self.tool {
+            Tool::Jest => vec![
+                "--watchman=false".into(),
+                "--reporters=default".into(),
+                option("reporters", self.injected.join("jest-listener.cjs")),
+                option("cacheDirectory", self.cache.clone()),
+            ],
+            Tool::Vitest => {
+                vec![
+                    "--run".into(),
+                    "--reporter=dot".into(),
+                    option("reporter", self.injected.join("vitest-listener.mjs")),
+                ]
+            }
+        };
+        // A part of the suite cannot meet a threshold of coverage.
+        let no_coverage = if self.tool == Tool::Jest { "--coverage=false" } else { "--coverage.enabled=false" };
+        listening.extend((!run.is_whole && run.chosen().is_none()).then(|| no_coverage.into()));
+        let as_filter = |id| {
+            if self.tool == Tool::Jest { node::escaped(file_of(id)).replace(r"\.", ".") } else { file_of(id).into() }
+        };
+        let (start, arguments) = (&self.own_command, [run.parts(as_filter), self.given.clone()].concat());
+        let native = NativeNode { tool: self.tool.name(), start, injected: &self.injected, arguments, listening };
+        node::run_natively(native, run, driver_files, listener)
+    }
 }
 
 impl Node {
     fn command(&self, arguments: &[String], is_plain: bool) -> Command {
         let mut command = Command::new(&self.node);
-        command.args(self.needs_modules.then_some(VM_MODULES)).env_remove("FLAKESIFT_ROOT");
+        command.args(&self.node_options).envs(&self.variables).env_remove("FLAKESIFT_ROOT");
         command.env("FLAKESIFT_WATCH", if is_plain { "1" } else { "" });
         if self.tool == Tool::Vitest {
             command.arg(self.injected.join("vitest-main.mjs")).args(arguments);
@@ -180,8 +265,13 @@ impl Node {
     /// Nothing unless the tests are of one file.
     fn plain_arguments(&self, tests: &[RequestedTest]) -> Option<Vec<String>> {
         let (file, _) = tests.first()?.id.split_once("::")?;
+        // Vitest 5 joins titles with an arrow.
+        let separator = if self.tool == Tool::Jest { " " } else { " (?:> )?" };
         let pattern = |test: &RequestedTest| {
-            test.id.strip_prefix(file).filter(|rest| rest.starts_with("::")).and_then(|rest| title_pattern(rest, " "))
+            test.id
+                .strip_prefix(file)
+                .filter(|rest| rest.starts_with("::"))
+                .and_then(|rest| title_pattern(rest, separator))
         };
         let (titles, file) = (tests.iter().map(pattern).collect::<Option<Vec<_>>>()?.join("|"), file_of(file));
         let first = if self.tool == Tool::Jest { "--runTestsByPath" } else { "run" };
@@ -233,8 +323,7 @@ impl Framework for Node {
             let Some(plain) = self.plain_arguments(&tests).filter(|_| assignment.is_in_original_order) else {
                 return Ok(());
             };
-            let start = if self.needs_modules { format!("NODE_OPTIONS={VM_MODULES} ") } else { String::new() };
-            relay.command(format!("{start}npx {} {}", self.tool.name(), shell_line(&plain)?));
+            relay.command(format!("{}npx {} {}", self.typed_variables, self.tool.name(), shell_line(&plain)?));
             arguments = plain;
         }
         run_injected(self.command(&arguments, assignment.is_plain), self.tool.name(), &tests, driver_files, relay)

@@ -23,7 +23,7 @@ fn skip(_: &Path, ids: &[&str]) -> Skip {
     let pattern = |id: &&str| {
         let (own, serial) = id.split_at(without_serial(id).len());
         let serial = if serial.is_empty() { String::new() } else { format!("(?:{serial})?") };
-        Some(title_pattern(own, "(?: |::)")? + &serial)
+        Some(title_pattern(own, "(?: | > |::)")? + &serial)
     };
     Skip {
         impossible: ids.iter().filter(|id| pattern(id).is_none()).map(|&id| id.to_owned()).collect(),

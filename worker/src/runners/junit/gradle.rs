@@ -1,11 +1,15 @@
 //! Has Gradle build the tests, and records how each test task would start its JVM.
 
-use std::{collections::BTreeMap, fs, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 use serde::Deserialize;
 
-use super::{Module, Settings, build_tool};
+use super::{Module, Settings};
 use crate::runners::{
     BuildContext,
     context::Build,
@@ -26,6 +30,7 @@ struct Task {
     variables: BTreeMap<String, String>,
     class_path: Vec<PathBuf>,
     forks_each_class: bool,
+    is_parallel: bool,
     classes: Vec<String>,
     included: Vec<String>,
     excluded: Vec<String>,
@@ -33,20 +38,22 @@ struct Task {
     excluded_groups: Vec<String>,
 }
 
-pub fn build(context: &BuildContext) -> Result<Vec<Module>> {
-    let gradle = build_tool(context, "gradlew", "gradle", "Gradle")?;
+/// The user's arguments, with the usual task if they name none.
+pub fn with_task(given: &[String]) -> Vec<String> {
+    let is_task =
+        |at: usize| !given[at].starts_with('-') && !WITH_VALUE.iter().any(|flag| at > 0 && given[at - 1] == *flag);
+    (!(0..given.len()).any(is_task)).then(|| "test".to_owned()).into_iter().chain(given.iter().cloned()).collect()
+}
+
+pub fn build(context: &BuildContext, gradle: &Path) -> Result<Vec<Module>> {
     let (script, records) = (context.scratch().join("record.gradle"), context.scratch().join("records"));
     fs::write(&script, include_str!("record.gradle"))?;
     fs::create_dir(&records)?;
-    let given = &context.execution.runner_args;
-    let is_task =
-        |at: usize| !given[at].starts_with('-') && !WITH_VALUE.iter().any(|flag| at > 0 && given[at - 1] == *flag);
     let mut arguments =
         ["--quiet", "--no-daemon", "--no-configuration-cache", "--init-script"].map(String::from).to_vec();
     arguments.extend([script.display().to_string(), format!("-Dflakesift.records={}", records.display())]);
-    arguments.extend((!(0..given.len()).any(is_task)).then(|| "test".to_owned()));
-    arguments.extend(given.iter().cloned());
-    context.build(Build { program: gradle, arguments, ..Build::default() })?;
+    arguments.extend(with_task(&context.execution.runner_args));
+    context.build(Build { program: gradle.into(), arguments, ..Build::default() })?;
 
     let mut modules = Vec::new();
     for record in fs::read_dir(&records)?.flatten() {
@@ -60,13 +67,14 @@ pub fn build(context: &BuildContext) -> Result<Vec<Module>> {
 
 fn module(context: &BuildContext, task: Task) -> Module {
     let Task { folder, java, options, working_folder, variables, class_path, classes, included, excluded, .. } = task;
-    let Task { included_groups, excluded_groups, forks_each_class, task: name, .. } = task;
+    let Task { included_groups, excluded_groups, forks_each_class, is_parallel, task: name, .. } = task;
     let variables = added_variables(context, variables.into_iter());
     Module {
         name: context.relative(&folder) + &if name == "test" { String::new() } else { format!("[{name}]") },
         launcher: Launcher { program: java, arguments: options, folder: working_folder, variables },
         class_path,
         forks_each_class,
+        is_parallel,
         included,
         excluded,
         settings: Settings { classes, included_groups, excluded_groups, ..Settings::default() },

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use walkdir::WalkDir;
 
-use super::{Module, Settings, build_tool, file_name};
+use super::{Module, Settings, file_name};
 use crate::runners::{
     BuildContext,
     context::Build,
@@ -43,8 +43,7 @@ const FROM_SUREFIRE: [&str; 5] = ["junit-", "opentest4j-", "apiguardian-", "hamc
 
 type Properties = HashMap<String, String>;
 
-pub fn build(context: &BuildContext) -> Result<Vec<Module>> {
-    let maven = build_tool(context, "mvnw", "mvn", "Maven")?;
+pub fn build(context: &BuildContext, maven: &Path) -> Result<Vec<Module>> {
     refuse_tests_inside_maven(context.project)?;
     let in_home =
         context.variables.get("JAVA_HOME").map(|home| Path::new(&home).join("bin/java")).filter(|java| java.exists());
@@ -65,7 +64,7 @@ pub fn build(context: &BuildContext) -> Result<Vec<Module>> {
         "test",
     ];
     let arguments = [&context.execution.runner_args[..], &ours.map(String::from)].concat();
-    context.build(Build { program: maven, arguments, ..Build::default() })?;
+    context.build(Build { program: maven.into(), arguments, ..Build::default() })?;
 
     let mut modules: Vec<Module> = Vec::new();
     for record in recorder.records(context)? {
@@ -79,6 +78,24 @@ pub fn build(context: &BuildContext) -> Result<Vec<Module>> {
         }
     }
     Ok(modules)
+}
+
+/// Failsafe's tests are by default those with these names, and `mvn test` does not run them.
+pub fn integration_tests_note(project: &Path, modules: &[Module]) -> Option<String> {
+    let is_failsafes = |class: &&str| class.starts_with("IT") || class.ends_with("IT") || class.ends_with("ITCase");
+    let left_out = |module: &Module| {
+        let folder = module.class_path.first().filter(|folder| folder.starts_with(project))?;
+        WalkDir::new(folder).sort_by_file_name().into_iter().flatten().find_map(|file| {
+            let class = file_name(file.path()).strip_suffix(".class").filter(is_failsafes)?;
+            let is_run = module.settings.classes.iter().any(|own| own.rsplit('.').next() == Some(class));
+            (!is_run).then(|| class.to_owned())
+        })
+    };
+    Some(format!(
+        "Integration tests such as {} are left out, since `mvn test` does not run Failsafe. To judge them too, give \
+         --native-command 'mvn verify'.",
+        modules.iter().find_map(left_out)?
+    ))
 }
 
 /// They would run during the build, outside any sandbox.
@@ -157,6 +174,7 @@ fn module(context: &BuildContext, Record { launcher, files }: Record, java: &Pat
         },
         class_path,
         forks_each_class: !get("forkTestSet").is_empty(),
+        is_parallel: !matches!(get("parallel"), "" | "none") || get("preferTestsFromInStream") == "true",
         settings,
         ..Module::default()
     }))

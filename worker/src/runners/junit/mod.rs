@@ -7,6 +7,7 @@ mod compile;
 mod gradle;
 mod maven;
 mod naming;
+mod native;
 
 use std::{
     collections::BTreeMap,
@@ -34,8 +35,14 @@ use crate::{
     toolchain::ToolchainInfo,
 };
 
-pub const KIND: RunnerKind =
-    RunnerKind { name: "junit", recognises, open, drive: Some(driver::drive::<Junit>), naming: naming::NAMING };
+pub const KIND: RunnerKind = RunnerKind {
+    name: "junit",
+    recognises,
+    open,
+    drive: Some(driver::drive::<Junit>),
+    drive_natively: driver::drive_natively::<Junit>,
+    naming: naming::NAMING,
+};
 
 const BUILD_FILES: [&str; 5] =
     ["pom.xml", "settings.gradle.kts", "settings.gradle", "build.gradle.kts", "build.gradle"];
@@ -56,12 +63,20 @@ fn recognises(project: &Path, _: &Execution) -> Option<Indicator> {
 fn open(context: &BuildContext) -> Result<Box<dyn Runner>> {
     let build = |folder: &Path| {
         let is_maven = context.project.join(BUILD_FILES[0]).is_file();
-        let (tool, mut modules) =
-            if is_maven { ("Maven", maven::build(context)?) } else { ("Gradle", gradle::build(context)?) };
+        let (tool, program) = match is_maven {
+            true => ("Maven", build_tool(context, "mvnw", "mvn", "Maven")?),
+            false => ("Gradle", build_tool(context, "gradlew", "gradle", "Gradle")?),
+        };
+        let mut modules = if is_maven { maven::build(context, &program)? } else { gradle::build(context, &program)? };
         modules.retain(|module| !module.settings.classes.is_empty());
         ensure!(!modules.is_empty(), "no tests were collected, because {tool} has no test classes to run");
         let description = format!("{}, by {tool}", compile::add_launcher(context, &mut modules, folder)?);
-        Ok(Junit { description, modules })
+        let given = &context.execution.runner_args;
+        let arguments = if is_maven { [&given[..], &["test".into()]].concat() } else { gradle::with_task(given) };
+        let notes = maven::integration_tests_note(context.project, &modules).filter(|_| is_maven);
+        let notes =
+            notes.filter(|_| !context.execution.runner_options.contains_key("native-command")).into_iter().collect();
+        Ok(Junit { description, modules, is_maven, program, arguments, notes })
     };
     driver::runner(context.build_once(KIND.name, build)?)
 }
@@ -82,6 +97,11 @@ fn file_name(path: &Path) -> &str {
 struct Junit {
     description: String,
     modules: Vec<Module>,
+    is_maven: bool,
+    /// The build tool, and what has it run the tests.
+    program: PathBuf,
+    arguments: Vec<String>,
+    notes: Vec<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -93,6 +113,8 @@ struct Module {
     class_path: Vec<PathBuf>,
     /// The build starts a JVM for each class.
     forks_each_class: bool,
+    /// The build runs its tests in several JVMs or threads at once.
+    is_parallel: bool,
     /// Patterns of Gradle's, over a test's class and method.
     included: Vec<String>,
     excluded: Vec<String>,
@@ -200,6 +222,7 @@ impl Framework for Junit {
     }
 
     fn list(&self, driver_files: &DriverFiles, lister: &mut Lister) -> Result<()> {
+        self.notes.iter().for_each(|note| lister.note(note.clone()));
         for module in &self.modules {
             lister.loading(0);
             let listed = match list_injected(module.command(driver_files, None)?, driver_files)? {

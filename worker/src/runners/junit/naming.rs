@@ -14,7 +14,7 @@ pub(super) fn split_module(id: &str) -> (&str, &str) {
 }
 
 /// The module's folder, and the class and method without any parameters.
-fn parts(id: &str) -> (&str, (&str, &str)) {
+pub(super) fn parts(id: &str) -> (&str, (&str, &str)) {
     let (module, own) = split_module(id);
     let (module, own) = (file_of(module), own.split(['[', '(']).next().unwrap_or(own));
     let (class, method) = own.split_once('#').unwrap_or((own, "*"));

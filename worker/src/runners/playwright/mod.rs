@@ -9,6 +9,7 @@ mod tokens;
 mod traces;
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     path::{Path, PathBuf},
     process::Command,
@@ -21,15 +22,15 @@ use serde::{Deserialize, Serialize};
 use crate::{
     conditions::ConditionSupport,
     driver::{
-        self, Assignment, DriverFiles, Framework, Listed, Lister, Profile, Relay, RequestedTest, list_injected,
-        run_traced,
+        self, Assignment, DriverFiles, Ended, Framework, Listed, Listener, Lister, NativeRun, OwnCommand, Profile,
+        Relay, RequestedTest, list_injected, run_traced,
     },
     event::Event,
     runner::Runner,
     runners::{
         BuildContext, RunnerKind,
         naming::file_of,
-        node::{Installed, config_option, package_json, scripted, sign},
+        node::{self, Installed, NativeNode, config_option, package_json, scripted, sign},
         shell_line,
     },
     toolchain::ToolchainInfo,
@@ -43,10 +44,13 @@ pub const KIND: RunnerKind = RunnerKind {
     recognises: |project, _| sign(project, NAME, PACKAGE),
     open,
     drive: Some(driver::drive::<Playwright>),
+    drive_natively: driver::drive_natively::<Playwright>,
     naming: naming::NAMING,
 };
 
-const INJECTED: [(&str, &str); 4] = [
+const INJECTED: [(&str, &str); 6] = [
+    ("native-preload.cjs", include_str!("../javascript/js/native-preload.cjs")),
+    ("playwright-listener.cjs", include_str!("../javascript/js/playwright-listener.cjs")),
     ("reporting.cjs", include_str!("../javascript/js/reporting.cjs")),
     ("playwright-order.cjs", include_str!("../javascript/js/playwright-order.cjs")),
     ("playwright-preload.cjs", include_str!("../javascript/js/playwright-preload.cjs")),
@@ -67,7 +71,12 @@ struct Playwright {
     common: PathBuf,
     /// Paths in which an edit would outlast its run.
     shared: Vec<PathBuf>,
+    /// What the package manager and the `test` script set.
+    variables: BTreeMap<String, String>,
+    own_command: Vec<String>,
+    /// The user's, with the script's settings file.
     arguments: Vec<String>,
+    given: Vec<String>,
 }
 
 fn open(context: &BuildContext) -> Result<Box<dyn Runner>> {
@@ -84,11 +93,36 @@ fn open(context: &BuildContext) -> Result<Box<dyn Runner>> {
     INJECTED.iter().try_for_each(|(file, source)| fs::write(injected.join(file), source))?;
     let mut arguments = context.execution.runner_args.clone();
     if config_option(&arguments).is_empty() {
-        arguments.extend(config_option(&scripted(NAME, &package_json(context.project)).unwrap_or_default()));
+        arguments.extend(config_option(&scripted(NAME, &package_json(context.project)).unwrap_or_default().arguments));
     }
     let shared =
         context.execution.shared_paths.iter().flat_map(|path| fs::canonicalize(context.project.join(path))).collect();
-    driver::runner(Playwright { description, node, installed, package, injected, common, shared, arguments })
+    let (variables, given) =
+        (node::launcher_variables(context, NAME, &installed)?, context.execution.runner_args.clone());
+    let own_command = node::own_command(context, &[NAME, "test"]);
+    driver::runner(Playwright {
+        description,
+        node,
+        installed,
+        package,
+        injected,
+        common,
+        shared,
+        variables,
+        own_command,
+        arguments,
+        given,
+    })
+}
+
+impl OwnCommand for Playwright {
+    fn run_natively(&self, run: &NativeRun, driver_files: &DriverFiles, listener: &mut Listener) -> Result<Ended> {
+        let arguments = [run.parts(|id| naming::file_filter(file_of(id))), self.given.clone()].concat();
+        let listening = vec![format!("--reporter={}", self.injected.join("playwright-listener.cjs").display())];
+        let native =
+            NativeNode { tool: NAME, start: &self.own_command, injected: &self.injected, arguments, listening };
+        node::run_natively(native, run, driver_files, listener)
+    }
 }
 
 impl Playwright {
@@ -104,7 +138,10 @@ impl Playwright {
             option("reporter", &self.injected.join("playwright-reporter.cjs")),
             option("output", &driver_files.path("results")?),
         ]);
-        command.env("FLAKESIFT_PLAYWRIGHT", &self.package).env("PWTEST_CACHE_DIR", self.common.join("transformed"));
+        command
+            .envs(&self.variables)
+            .env("FLAKESIFT_PLAYWRIGHT", &self.package)
+            .env("PWTEST_CACHE_DIR", self.common.join("transformed"));
         for variable in ["FLAKESIFT_ROOT", "FLAKESIFT_WATCH", "FLAKESIFT_PATIENT"] {
             command.env_remove(variable);
         }

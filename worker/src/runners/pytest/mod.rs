@@ -4,6 +4,7 @@
 
 mod interpreter;
 mod naming;
+mod native;
 
 use std::{
     collections::BTreeMap,
@@ -23,16 +24,25 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use walkdir::{DirEntry, WalkDir};
 
-use self::interpreter::Interpreter;
+use self::{interpreter::Interpreter, native::NativePytest};
 use crate::{
     conditions::{ASCII, ConditionSupport, Preloading, Settings},
+    driver,
     python_packages::PythonPackages,
     runner::{Plan, RunLocation, Runner},
     runners::{BuildContext, Indicator, RunnerKind, is_foreign},
+    tail::few_last_lines,
     toolchain::{Command, ToolchainInfo, Variables},
 };
 
-pub const KIND: RunnerKind = RunnerKind { name: "pytest", recognises, open, drive: None, naming: naming::NAMING };
+pub const KIND: RunnerKind = RunnerKind {
+    name: "pytest",
+    recognises,
+    open,
+    drive: None,
+    drive_natively: driver::drive_natively::<NativePytest>,
+    naming: naming::NAMING,
+};
 
 macro_rules! python_files {
     ($($path:literal),+ $(,)?) => { &[$(($path, include_str!(concat!("python/", $path)))),+] };
@@ -45,6 +55,7 @@ const PLUGIN_FILES: &[(&str, &str)] = python_files![
     "_flakesift/forking.py",
     "_flakesift/holders.py",
     "_flakesift/inspecting.py",
+    "_flakesift/listening.py",
     "_flakesift/listing.py",
     "_flakesift/marks.py",
     "_flakesift/measuring.py",
@@ -114,6 +125,7 @@ fn open(context: &BuildContext) -> Result<Box<dyn Runner>> {
         anyhow::Ok(json!({ "packages": packages, "edits": measuring.has_history.then_some(edits) }))
     };
     Ok(Box::new(Pytest {
+        listener: native::write_listener(&plugin).context("cannot write the pytest plugin to the temporary folder")?,
         instruments: execution.measuring.as_ref().map(instruments).transpose()?,
         interpreter,
         typed_python,
@@ -130,6 +142,8 @@ struct Pytest {
     interpreter: Interpreter,
     typed_python: String,
     plugin: PathBuf,
+    /// The folder of the plugin that only listens.
+    listener: PathBuf,
     /// Where an editable install leads, if not to the project.
     work_tree: Option<PathBuf>,
     variables: Variables,
@@ -144,10 +158,31 @@ impl Pytest {
 
     /// The user's options without their paths, what undoes the project's own, and then the tests.
     fn plain_arguments(plan: &Plan) -> Vec<String> {
-        let options: Vec<String> = serde_json::from_str(plan.hints).unwrap_or_default();
-        let as_path = |id: &&str| if id.starts_with(['-', '@']) { format!("./{id}") } else { (*id).to_owned() };
-        options.into_iter().chain(plan.tests.iter().map(as_path)).collect()
+        options_in(plan.hints).concat().into_iter().chain(plan.tests.iter().copied().map(as_argument)).collect()
     }
+
+    /// What activating its environment would set, since tests may start its programs by name.
+    fn activation(&self) -> Result<Vec<(&'static str, Option<OsString>)>> {
+        let (Some(environment), Some(programs)) = (&self.interpreter.environment, self.interpreter.executable.parent())
+        else {
+            return Ok(Vec::new());
+        };
+        let path = self.variables.get("PATH").unwrap_or_default();
+        let path = std::env::join_paths(std::iter::once(programs.to_owned()).chain(std::env::split_paths(&path)))?;
+        let name = if environment.join("pyvenv.cfg").exists() { "VIRTUAL_ENV" } else { "CONDA_PREFIX" };
+        Ok(vec![("PATH", Some(path)), (name, Some(environment.into()))])
+    }
+}
+
+/// The listing's hints: the user's options without their paths, and then the options that undo the project's own.
+fn options_in(hints: &str) -> [Vec<String>; 2] {
+    let all: Vec<String> = serde_json::from_str(hints).unwrap_or_default();
+    let mut parts = all.split(|word| word == "\0").map(<[_]>::to_vec);
+    [(); 2].map(|()| parts.next().unwrap_or_default())
+}
+
+fn as_argument(id: &str) -> String {
+    if id.starts_with(['-', '@']) { format!("./{id}") } else { id.to_owned() }
 }
 
 impl Runner for Pytest {
@@ -174,6 +209,22 @@ impl Runner for Pytest {
     }
 
     fn invocation(&self, location: &RunLocation, plan: Option<&Plan>) -> Result<(Command, String)> {
+        let original = self.work_tree.as_deref().unwrap_or(location.project);
+        let copy_of = Some(original).filter(|&original| original != location.folder);
+        if let Some(plan) = plan.filter(|plan| plan.launch == Launch::Native) {
+            let own = NativePytest {
+                typed_python: self.typed_python.clone(),
+                listener: self.listener.clone(),
+                arguments: self.arguments.clone(),
+            };
+            let (mut command, instructions) =
+                driver::native_invocation(KIND.name, &serde_json::to_string(&own)?, location, plan)?;
+            // In the instructions, these two paths would be made to lead into a copy.
+            command.environment = self.activation()?;
+            command.environment.push((native::PYTHON, Some(self.interpreter.executable.clone().into())));
+            command.environment.push(("FLAKESIFT_COPY_OF", copy_of.map(Into::into)));
+            return Ok((command, instructions));
+        }
         let is_plain = plan.is_some_and(|plan| matches!(plan.launch, Launch::Plain { .. }));
         let own = plan.filter(|_| is_plain).map_or_else(|| self.arguments.clone(), Self::plain_arguments);
         let in_folder = |argument: String| match Path::new(&argument).strip_prefix(location.project) {
@@ -186,7 +237,8 @@ impl Runner for Pytest {
 
         let users_path = self.variables.get("PYTHONPATH").filter(|path| !path.is_empty());
         let search_path = std::iter::once(self.plugin.clone()).chain(users_path.iter().flat_map(std::env::split_paths));
-        let mut environment = vec![("PYTHONPATH", Some(std::env::join_paths(search_path)?))];
+        let mut environment = self.activation()?;
+        environment.push(("PYTHONPATH", Some(std::env::join_paths(search_path)?)));
         match plan {
             Some(plan) if !self.has_fixed_hash_seed() => {
                 environment.push(("PYTHONHASHSEED", Some(plan.seeds.hash.to_string().into())))
@@ -198,7 +250,7 @@ impl Runner for Pytest {
         let task = plan.map_or("list", |plan| match plan.launch {
             Launch::Fresh => "run",
             Launch::Forked => "serve",
-            Launch::Plain { .. } => "watch",
+            Launch::Plain { .. } | Launch::Native => "watch",
         });
         let variation = plan.and_then(|plan| plan.variation);
         let instructions = json!({
@@ -214,7 +266,7 @@ impl Runner for Pytest {
                 _ => json!(null),
             },
             "instruments": self.instruments.as_ref().filter(|_| variation == Some(&Variation::Measured)),
-            "copy_of": Some(self.work_tree.as_deref().unwrap_or(location.project)).filter(|&original| original != location.folder),
+            "copy_of": copy_of,
         });
         Ok((
             Command { arguments, environment, stack_signal: Some(Signal::SIGUSR2), is_driver: false },
@@ -229,12 +281,22 @@ impl Runner for Pytest {
         Some(if with_hash_seed { format!("PYTHONHASHSEED={} {command}", plan.seeds.hash) } else { command })
     }
 
-    /// The test's own frames of the stack that `faulthandler` printed last.
+    /// As a rule, the test's own frames of the stack that `faulthandler` printed last.
     fn last_words(&self, output: &str) -> String {
+        // pytest-timeout prints each thread's stack, innermost frame last, before it ends the process.
+        if let Some((_, stack)) = output.rsplit_once(" Stack of MainThread ").filter(|_| output.contains("+ Timeout +"))
+        {
+            let lines: Vec<&str> = stack.lines().skip(1).take_while(|line| line.starts_with("  ")).collect();
+            let own = lines.rsplit(|line| line.contains("/_pytest/")).next().unwrap_or_default();
+            let frames = own.iter().rev().filter(|line| line.starts_with("  File ")).take(MOST_STACK_LINES);
+            return ["pytest-timeout ended it, at:"].iter().chain(frames).copied().collect::<Vec<_>>().join("\n");
+        }
         let Some((_, dump)) =
             output.rsplit_once("Current thread 0x").or_else(|| output.rsplit_once("Stack (most recent"))
         else {
-            return String::new();
+            // After its last test, all but pytest's own headings is from whatever has failed the run.
+            let after_tests = output.rsplit_once("[100%]").map_or("", |(_, rest)| rest).lines();
+            return few_last_lines(&after_tests.filter(|line| !line.starts_with("==")).collect::<Vec<_>>().join("\n"));
         };
         let frames = dump.lines().skip(1).take_while(|line| line.starts_with("  File ") && !line.contains("/_pytest/"));
         frames.take(MOST_STACK_LINES).collect::<Vec<_>>().join("\n")

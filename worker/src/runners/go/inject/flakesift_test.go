@@ -127,12 +127,20 @@ func flakesiftArrange(order map[string]int) {
 		if err := flag.Set("test.run", flakesiftAlsoOurs(pattern)); err != nil {
 			panic(err)
 		}
+		// Ginkgo would shuffle its specs by the clock, so that no run could be repeated.
+		if !strings.Contains(strings.Join(os.Args, " "), "-ginkgo.seed") && flag.Lookup("ginkgo.seed") != nil {
+			flag.Set("ginkgo.seed", "1")
+		}
+		run := flakesiftRunInTurn
+		if os.Getenv("FLAKESIFT_GO_NESTS") != "" {
+			run = flakesiftRunNested
+		}
 		if os.Getenv("FLAKESIFT_CONDITION") == "twice" {
 			flakesiftSay("rehearsing", true)
-			flakesiftRunInTurn(tests)
+			run(tests)
 			flakesiftSay("rehearsing", false)
 		}
-		if !flakesiftRunInTurn(tests) {
+		if !run(tests) {
 			t.Fail()
 		}
 	}}}
@@ -170,6 +178,28 @@ func flakesiftRunInTurn(tests []testing.InternalTest) bool {
 	}
 	for _, finish := range waiting {
 		finish()
+	}
+	return passed
+}
+
+// The same without a goroutine of our own, which a check for leaks would find. The tests after a paused one run inside
+// its gate, so the paused ones go on in reverse.
+func flakesiftRunNested(tests []testing.InternalTest) bool {
+	passed := true
+	for len(tests) > 0 {
+		body, name, hasEnded := tests[0].F, tests[0].Name, make(chan bool, 1)
+		tests = tests[1:]
+		othersPassed := true
+		pair := []testing.InternalTest{
+			{Name: name, F: func(t *testing.T) { defer func() { hasEnded <- true }(); body(t) }},
+			{Name: "flakesift_gate", F: func(*testing.T) {
+				if len(hasEnded) == 0 {
+					othersPassed, tests = flakesiftRunNested(tests), nil
+				}
+			}},
+		}
+		pairPassed := testing.RunTests(regexp.MatchString, pair)
+		passed = passed && pairPassed && othersPassed
 	}
 	return passed
 }

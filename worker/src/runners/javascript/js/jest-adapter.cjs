@@ -3,7 +3,7 @@
 
 const { createRequire } = require("node:module");
 const { seedGenerator } = require("./conditions.cjs");
-const { Tree, isWatching, moduleName, reportOutsideTests } = require("./reporting.cjs");
+const { Tree, isWatching, nameProjects, reportOutsideTests } = require("./reporting.cjs");
 
 /**
  * @typedef {import("@jest/types").Circus.DescribeBlock | import("@jest/types").Circus.TestEntry} Node
@@ -14,6 +14,9 @@ const RETRY_TIMES = Symbol.for("RETRY_TIMES");
 
 /** The modules that have been loaded to their end. */
 const reached = new Set();
+
+/** The sequencer replaces it, once it has seen every project's files. */
+const naming = { nameOf: nameProjects(/** @type {import("@jest/test-result").Test[]} */ ([])) };
 
 /** Package managers need not put it beside Jest. */
 function circus() {
@@ -37,6 +40,7 @@ const titles = (node) => (node.parent ? [...titles(node.parent), node.name] : []
 function listener(module, environment) {
   /** @type {InstanceType<typeof Tree<Node>> | undefined} */
   let tree;
+  let isInTest = false;
   /**
    * @param {import("@jest/types").Circus.Event} event
    * @param {import("@jest/types").Circus.State} state
@@ -55,6 +59,8 @@ function listener(module, environment) {
       tree?.started(event.hook.parent);
     } else if (event.name === "hook_failure" && event.hook.type === "afterAll") {
       reportOutsideTests("shared_failure", module, event.error);
+    } else if (event.name === "error" && !isInTest) {
+      reportOutsideTests("shared_failure", module, event.error);
     } else if (event.name === "test_start") {
       tree?.started(event.test);
     } else if (event.name === "test_skip" || event.name === "test_todo") {
@@ -64,6 +70,7 @@ function listener(module, environment) {
       // An error may come with a second one, which only marks where the test is.
       tree?.finished(event.test, errors.length > 0 ? "failed" : "passed", errors.flat()[0]);
     }
+    isInTest = event.name === "test_start" || (isInTest && !["test_done", "test_skip", "test_todo"].includes(event.name));
     if (!isWatching) {
       Reflect.deleteProperty(environment.global, RETRY_TIMES);
     }
@@ -81,7 +88,7 @@ function listener(module, environment) {
 function runFile(globalConfig, config, environment, runtime, path, ...rest) {
   seedGenerator(environment.global.Math);
   const own = environment.handleTestEvent?.bind(environment);
-  const listen = listener(moduleName(path, config.displayName?.name), environment);
+  const listen = listener(naming.nameOf(path, config), environment);
   /** @type {(...given: Parameters<typeof listen>) => unknown} */
   const handleTestEvent = (event, state) => {
     listen(event, state);
@@ -92,4 +99,4 @@ function runFile(globalConfig, config, environment, runtime, path, ...rest) {
   return circus()(settings, config, environment, runtime, path, ...rest);
 }
 
-module.exports = Object.assign(runFile, { reached });
+module.exports = Object.assign(runFile, { naming, reached });

@@ -1,8 +1,8 @@
 "use strict";
 // Reports what happens outside a file's tests.
 
-const { reached } = require("./jest-adapter.cjs");
-const { done, moduleName, reportOutsideTests, send } = require("./reporting.cjs");
+const { naming, reached } = require("./jest-adapter.cjs");
+const { done, reportOutsideTests, send } = require("./reporting.cjs");
 
 module.exports = class Reporter {
   onTestStart() {
@@ -14,7 +14,7 @@ module.exports = class Reporter {
    * @param {import("@jest/test-result").TestResult} result
    */
   onTestResult(file, result) {
-    const module = moduleName(file.path, file.context.config.displayName?.name);
+    const module = naming.nameOf(file.path, file.context.config);
     // Jest also has an error for a file whose tests were all left out.
     if (result.testExecError && !reached.has(module)) {
       reportOutsideTests("uncollected", module, result.testExecError);

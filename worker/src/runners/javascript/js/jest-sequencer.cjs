@@ -1,14 +1,16 @@
 "use strict";
 // Chooses Jest's files and their order.
 
-const { arrangeFiles, moduleName } = require("./reporting.cjs");
+const { naming } = require("./jest-adapter.cjs");
+const { arrangeFiles, nameProjects } = require("./reporting.cjs");
 
 /** @typedef {import("@jest/test-result").Test} File */
 
 module.exports = class Sequencer {
   /** @param {File[]} files */
   sort(files) {
-    return arrangeFiles(files, (file) => moduleName(file.path, file.context.config.displayName?.name));
+    naming.nameOf = nameProjects(files);
+    return arrangeFiles(files, (file) => naming.nameOf(file.path, file.context.config));
   }
 
   /** @param {File[]} files */

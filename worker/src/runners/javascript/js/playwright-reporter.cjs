@@ -41,6 +41,14 @@ module.exports = class {
     this.supporting = supporting(config.projects);
     const all = suite.allTests();
     this.hasBegun = all.length > 0;
+    this.prepare(all, config);
+  }
+
+  /**
+   * @param {Entry[]} all
+   * @param {{ webServer: unknown }} [config]
+   */
+  prepare(all, config) {
     // A file's own setting would win over the command's.
     all.forEach((test) => Object.defineProperty(test, "retries", { get: () => 0, set() {} }));
     if (isListing) {
@@ -58,8 +66,13 @@ module.exports = class {
   /** @param {Entry} test */
   onTestBegin(test) {
     if (!this.isSupport(test)) {
-      send("start", { test: placeOf(test) ?? null });
+      this.began(test);
     }
+  }
+
+  /** @param {Entry} test */
+  began(test) {
+    send("start", { test: placeOf(test) ?? null });
   }
 
   /**
@@ -76,11 +89,21 @@ module.exports = class {
       return;
     }
     const trace = attachments.find(({ name, path }) => name === "trace" && path);
-    if (trace && status !== "skipped" && (hasFailed || status === "passed")) {
-      send("trace", { file: trace.path });
+    const outcome = status === "skipped" || status === "interrupted" ? "skipped" : hasFailed ? "failed" : "passed";
+    this.ended(test, outcome, error, hasFailed || status === "passed" ? trace?.path : undefined);
+  }
+
+  /**
+   * @param {Entry} test
+   * @param {"passed" | "failed" | "skipped"} status
+   * @param {unknown} error
+   * @param {string} [trace]
+   */
+  ended(test, status, error, trace) {
+    if (trace) {
+      send("trace", { file: trace });
     }
-    const outcome = status === "skipped" ? status : hasFailed ? "failed" : "passed";
-    send("end", { status: outcome, ...(hasFailed ? describe(error) : {}) });
+    send("end", { status, ...(status === "failed" ? describe(error) : {}) });
     // A new worker or browser may have to start.
     send("loading");
   }

@@ -45,6 +45,30 @@ function moduleName(path, project) {
 }
 
 /**
+ * Gives what names a file in a project of Jest's. Projects that have the same name and run the same file are numbered.
+ * @template {{ id: string, displayName?: { name: string } }} Config
+ * @param {readonly { path: string, context: { config: Config } }[]} files
+ * @returns {(path: string, config: Config) => string}
+ */
+function nameProjects(files) {
+  /** @type {Map<string, string[]>} */
+  const namesakes = new Map();
+  // Jest gives its projects in no fixed order, and their ids depend on where the project is.
+  const settingsOf = (/** @type {Config} */ config) => stringify({ ...config, id: "" });
+  const projects = [...new Map(files.map(({ context: { config } }) => [config.id, config])).values()];
+  for (const config of projects.sort((a, b) => (settingsOf(a) < settingsOf(b) ? -1 : 1))) {
+    for (const { path } of files.filter((file) => file.context.config.id === config.id)) {
+      const name = moduleName(path, config.displayName?.name);
+      namesakes.set(name, [...(namesakes.get(name) ?? []), config.id]);
+    }
+  }
+  return (path, { id, displayName }) => {
+    const number = (namesakes.get(moduleName(path, displayName?.name))?.indexOf(id) ?? 0) + 1;
+    return moduleName(path, number > 1 ? `${displayName?.name ?? "project"} ${number}` : displayName?.name);
+  };
+}
+
+/**
  * The files that have a wanted test, each where its last one is. For a listing, all of them by name.
  * @template File
  * @param {readonly File[]} files
@@ -200,6 +224,16 @@ function reportOutsideTests(event, module, error) {
   send(event, { module, name: module, message: type ? `${type}: ${message}` : message });
 }
 
+/**
+ * For the project's own command.
+ * @param {string} id
+ * @param {"passed" | "failed" | "skipped"} status
+ * @param {unknown} error
+ */
+function reportOutcome(id, status, error) {
+  send("outcome", { id, ending: { status, ...(status === "failed" ? describe(error) : {}) } });
+}
+
 /** Every failure has been reported by now, so the exit status says nothing. */
 function done() {
   send("done");
@@ -208,4 +242,15 @@ function done() {
   });
 }
 
-module.exports = { Tree, arrangeFiles, describe, done, isWatching, moduleName, reportOutsideTests, send };
+module.exports = {
+  Tree,
+  arrangeFiles,
+  describe,
+  done,
+  isWatching,
+  moduleName,
+  nameProjects,
+  reportOutcome,
+  reportOutsideTests,
+  send,
+};

@@ -1,7 +1,7 @@
 // Starts Vitest as its own command would, but with one file at a time, in our order and with our runner.
 
 import { fileURLToPath } from "node:url";
-import { createVitest, parseCLI } from "vitest/node";
+import { createVitest, parseCLI, version } from "vitest/node";
 import { arrangeFiles, done, isWatching, moduleName, reportOutsideTests, send } from "./reporting.cjs";
 
 /** @typedef {import("vitest/node").TestSpecification} File */
@@ -22,6 +22,11 @@ class Sequencer {
 }
 
 Object.assign(process.env, { TEST: "true", VITEST: "true", NODE_ENV: process.env.NODE_ENV ?? "test" });
+// The runner needs to know how -t joins titles.
+process.env.FLAKESIFT_JOINER = parseInt(version) >= 5 ? " > " : " ";
+if (!isWatching) {
+  delete process.env.VITEST_MAX_WORKERS;
+}
 const { filter, options } = parseCLI(["vitest", ...process.argv.slice(2)]);
 /** @type {import("vitest/node").CliOptions} */
 const serial = { fileParallelism: false, bail: 0, coverage: { enabled: false }, typecheck: { enabled: false } };
@@ -36,6 +41,7 @@ for (const { config } of vitest.projects) {
   config.runner = fileURLToPath(new URL("vitest-runner.mjs", import.meta.url));
   if (!isWatching) {
     config.sequence.shuffle = false;
+    Object.assign(config, { maxWorkers: 1, minWorkers: 1, fileParallelism: false });
   }
 }
 vitest.config.sequence.sequencer = Sequencer;
@@ -43,9 +49,14 @@ vitest.config.sequence.sequencer = Sequencer;
 // Newer versions call it standalone.
 await (vitest.standalone ?? vitest.init).call(vitest);
 const files = arrangeFiles(await vitest.globTestSpecifications(filter), nameOf);
-const { unhandledErrors } = await vitest.runTestSpecifications(files, filter.length === 0);
-// First, in case a test has ended its worker.
-send("loading");
-unhandledErrors.forEach((error) => reportOutsideTests("shared_failure", "Vitest", error));
+// Projects with different pools would run at once, so each stretch of one project's files has a run of its own.
+while (files.length > 0) {
+  const other = files.findIndex((file) => file.project !== files[0].project || file.pool !== files[0].pool);
+  const stretch = files.splice(0, other < 0 ? files.length : other);
+  const { unhandledErrors } = await vitest.runTestSpecifications(stretch, filter.length === 0);
+  // First, in case a test has ended its worker.
+  send("loading");
+  unhandledErrors.forEach((error) => reportOutsideTests("shared_failure", "Vitest", error));
+}
 done();
 await vitest.exit(true);

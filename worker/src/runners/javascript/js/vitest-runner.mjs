@@ -69,7 +69,7 @@ export default class Runner extends Base {
     const top = /** @type {Task} */ (file);
     this.#tree = new Tree(module, top, (task) => (task.type === "suite" ? task.tasks : undefined));
     const pattern = this.config.testNamePattern;
-    this.#tree.prepare((test) => !pattern || pattern.test(titles(test).join(" ")));
+    this.#tree.prepare((test) => !pattern || pattern.test(titles(test).join(process.env.FLAKESIFT_JOINER)));
     if (!isWatching) {
       runPlainly(file);
     }

@@ -1,6 +1,5 @@
 package flakesift;
 
-import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -13,9 +12,15 @@ import java.util.TreeMap;
  * take a new JVM a tenth of a second to set up.
  */
 public final class Main {
+    private static final List<AutoCloseable> OPEN = new ArrayList<>();
+
     private Main() {}
 
-    public static void main(String[] arguments) throws IOException, ReflectiveOperationException {
+    static void closeAtEnd(AutoCloseable resource) {
+        OPEN.add(resource);
+    }
+
+    public static void main(String[] arguments) throws Exception {
         Settings settings = new Settings(arguments[0]);
         settings.applyToThisJvm();
         Reporter reporter = new Reporter(System.getenv("FLAKESIFT_EVENTS"));
@@ -31,6 +36,9 @@ public final class Main {
             run(classes, settings, reporter);
         }
         reporter.done();
+        for (AutoCloseable resource : OPEN) {
+            resource.close();
+        }
         // A test may have left a thread running.
         System.exit(0);
     }

@@ -2,6 +2,7 @@ package flakesift;
 
 import java.lang.annotation.Annotation;
 import java.lang.reflect.AnnotatedElement;
+import java.lang.reflect.Method;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Comparator;
@@ -37,9 +38,28 @@ import org.junit.platform.launcher.core.LauncherFactory;
 final class Platform implements Framework {
     /** By unique id. */
     private final Map<String, Node> nodes = new HashMap<>();
-    private final Launcher launcher = LauncherFactory.create();
+    private final Launcher launcher = openLauncher();
     private List<Class<?>> classes;
     private Settings settings;
+    /** The project has chosen an order for the methods of every class. */
+    private boolean hasDefaultOrder;
+
+    /**
+     * Build tools find and run the tests in one session, and its listeners may rely on that. It is opened by
+     * reflection, since versions before 1.8 have none.
+     */
+    private static Launcher openLauncher() {
+        try {
+            Method open = LauncherFactory.class.getMethod("openSession");
+            AutoCloseable session = (AutoCloseable) open.invoke(null);
+            Main.closeAtEnd(session);
+            return (Launcher) open.getReturnType().getMethod("getLauncher").invoke(session);
+        } catch (NoSuchMethodException old) {
+            return LauncherFactory.create();
+        } catch (ReflectiveOperationException error) {
+            throw new IllegalStateException(error);
+        }
+    }
 
     @Override
     public Node discover(List<Class<?>> candidates, Settings given, Reporter reporter) {
@@ -55,7 +75,10 @@ final class Platform implements Framework {
             return FilterResult.included(null);
         };
         Set<Node> selected = new HashSet<>();
-        TestPlan plan = launcher.discover(request(describing));
+        LauncherDiscoveryRequest request = request(describing);
+        hasDefaultOrder = request.getConfigurationParameters().get("junit.jupiter.testmethod.order.default")
+                .filter(orderer -> !orderer.contains("Random")).isPresent();
+        TestPlan plan = launcher.discover(request);
         for (TestIdentifier engine : plan.getRoots()) {
             plan.getDescendants(engine).forEach(found -> selected.add(nodes.get(found.getUniqueId())));
         }
@@ -98,7 +121,7 @@ final class Platform implements Framework {
         if (source instanceof ClassSource) {
             Class<?> type = ((ClassSource) source).getJavaClass();
             node.comesLate = descriptor.getParent().flatMap(TestDescriptor::getSource).isPresent();
-            node.isPinned = declaresOrder(type);
+            node.isPinned = hasDefaultOrder || declaresOrder(type);
         }
         for (TestDescriptor child : descriptor.getChildren()) {
             Node inside = node.add(nameOf(child, descriptor, prefix));
@@ -130,6 +153,7 @@ final class Platform implements Framework {
 
     private static boolean declaresOrder(Class<?> type) {
         return isAnnotated(type, "TestMethodOrder") || isAnnotated(type, "TestClassOrder")
+                || isAnnotated(type, "spock.lang.Stepwise", new HashSet<>())
                 || Arrays.stream(type.getDeclaredMethods()).anyMatch(method -> isAnnotated(method, "Order"));
     }
 

@@ -46,7 +46,10 @@ def disable_coverage(early_config: pytest.Config, arguments: list[str]) -> None:
         early_config.known_args_namespace.no_cov = True
 
 
-def neutralise(config: pytest.Config) -> None:
+def neutralise(config: pytest.Config, seed: int) -> None:
+    # Tests may read pytest-randomly's seed, which that plugin makes a number.
+    if getattr(config.option, "randomly_seed", None) in ("default", "last"):
+        config.option.randomly_seed = seed
     for name, value in NEUTRAL_VALUES.items():
         if hasattr(config.option, name):
             setattr(config.option, name, value)
@@ -67,6 +70,14 @@ def keep_slots_apart(config: pytest.Config, slot: int) -> None:
         os.environ["TOX_PARALLEL_ENV"] = f"{os.environ.get('TOX_PARALLEL_ENV', '')}flakesift{slot}"
 
 
+def keep_promised_order(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """pytest-django always runs the tests that empty the database after the others that use it."""
+    django = config.pluginmanager.get_plugin("django")
+    sort = getattr(django, "pytest_collection_modifyitems", None)
+    if sort is not None:
+        sort(items)
+
+
 def remove_retry_marks(items: list[pytest.Item]) -> None:
     for item in items:
         if item.get_closest_marker("flaky"):
@@ -84,7 +95,8 @@ def plain_options(config: pytest.Config, all_arguments: list[str]) -> list[str]:
         if path in options:
             options.remove(path)
         options = options[::-1]
-    options = [word for word in options if word != "--"]
+    # No argument can be a NUL, so that marks where the user's own end.
+    options = [*(word for word in options if word != "--"), "\0"]
 
     if getattr(option, "numprocesses", None) or getattr(option, "tx", None):
         options.append("-n0")

@@ -21,6 +21,12 @@ def describe(error: BaseException) -> str:
         return "(its message cannot be printed)"
 
 
+def collection_error(report: pytest.CollectReport) -> str:
+    lines = report.longreprtext.splitlines()
+    errors = [line[1:].strip() for line in lines if line.startswith("E ")]
+    return "\n".join(errors or lines)[-MESSAGE_LENGTH:]
+
+
 class Outcomes:
     """A pytest plugin that reports the start and the end of each test."""
 

@@ -18,7 +18,7 @@ from . import options
 from .channel import Channel, Instructions
 from .forking import ForkServer, exit_early
 from .listing import Names, send_listing
-from .outcomes import MESSAGE_LENGTH, Outcomes, limit_captured_output
+from .outcomes import Outcomes, collection_error, describe, limit_captured_output
 from .relocate import import_from_copy
 from .seeds import Generators
 
@@ -72,6 +72,7 @@ class Driver:
         self._did_its_task = False
         self._all_arguments: list[str] = []
         self._names: Names
+        self._session: pytest.Session
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config, args: list[str]) -> Generator[None, Any, None]:
@@ -86,13 +87,20 @@ class Driver:
         if self._instructions["task"] == "list":
             self._channel.queue("hints", hints=json.dumps(options.plain_options(config, self._all_arguments)))
         if not self._only_watches:
-            options.neutralise(config)
+            options.neutralise(config, self._instructions["seed"] or 0)
         options.keep_slots_apart(config, self._instructions["slot"])
         limit_captured_output(config)
-        yield
+        outcome = yield
+        if outcome.excinfo is not None and self._did_its_task:
+            print(f"{outcome.excinfo[0].__name__}: {describe(outcome.excinfo[1])}")
+        # The statuses are those of no failure, and of no test.
+        has_failed = outcome.excinfo is not None or outcome.get_result() not in (0, 5)
+        is_red = has_failed and self._did_its_task and not self._session.testsfailed
+        if is_red:
+            sys.stdout.flush()
         others = (thread for thread in threading.enumerate() if thread is not threading.main_thread())
         lingering = any(not thread.daemon for thread in others)
-        self._channel.send("done", lingering=lingering)
+        self._channel.send("done", lingering=lingering, is_red=is_red)
         if self._did_its_task and not lingering:
             exit_early()
 
@@ -109,13 +117,11 @@ class Driver:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            lines = report.longreprtext.splitlines()
-            errors = [line[1:].strip() for line in lines if line.startswith("E ")]
-            message = "\n".join(errors or lines)[-MESSAGE_LENGTH:]
-            self._channel.send("uncollected", module=report.nodeid or ".", message=message)
+            self._channel.send("uncollected", module=report.nodeid or ".", message=collection_error(report))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
+        self._session = session
         if self._instructions["task"] == "list":
             send_listing(self._channel, self._names, session.items)
             self._channel.send("ready")
@@ -157,10 +163,12 @@ class Driver:
         # Fixtures and plugins read this to learn what the session runs.
         session.items = list(self._outcomes.positions)
         options.remove_retry_marks(session.items)
-        successors = iter([*session.items[1:], None])
-        for position, item in enumerate(asked):
-            if item is None:
+        options.keep_promised_order(session.config, session.items)
+        turns = zip(list(session.items), [*session.items[1:], None])
+        for position, wanted in enumerate(asked):
+            if wanted is None:
                 self._channel.queue("start", test=position)
                 self._channel.send("end", status="missing")
             else:
-                item.config.hook.pytest_runtest_protocol(item=item, nextitem=next(successors))
+                item, successor = next(turns)
+                item.config.hook.pytest_runtest_protocol(item=item, nextitem=successor)

@@ -1,0 +1,185 @@
+//! What the runs of the project's own command add to a report: they correct the verdicts of our runs, judge the tests
+//! that only they have, and give the failures outside any test.
+
+use flakesift_core::{
+    outcome::{Mode, Tally},
+    report::{
+        Basis, Measured, NativeRuns, OrderEffect, Reproduce, SUITE_FAILURE, StopCode, Stopped, TestReport, Verdict,
+        counted,
+    },
+    run::{Incident, IncidentKind},
+    suite::TestIx,
+};
+
+use super::{JobEnd, Verdicts};
+use crate::evidence::native::Seen;
+
+pub(super) fn suite_failure_id(subject: &str) -> String {
+    format!("{SUITE_FAILURE} {subject}").trim_end().to_owned()
+}
+
+impl Verdicts<'_> {
+    pub(super) fn native_runs(&self) -> Option<NativeRuns> {
+        let native = &self.view.native;
+        let (command, runs, differs) = (native.command.clone(), native.runs, native.differs);
+        native.is_usable().then_some(NativeRuns { command, runs, differs })
+    }
+
+    /// For a command that ran no test.
+    pub(super) fn native_note(&self) -> Option<String> {
+        let native = &self.view.native;
+        let error = native.first_error().map(|error| format!(" It ended with: {error}")).unwrap_or_default();
+        (native.runs > 0 && !native.is_usable() && !native.is_pending(self.view.job)).then(|| {
+            format!(
+                "`{}` ran no test, so no verdict was checked against the project's own command. Name another with \
+                 --native-command.{error}",
+                native.command
+            )
+        })
+    }
+
+    /// Takes the verdict of our own runs.
+    pub(super) fn with_native(&self, test: TestIx, own: (Verdict, Stopped), reason: &JobEnd) -> (Verdict, Stopped) {
+        let (job, native) = (self.view.job, &self.view.native);
+        let (entry, seen) = (&self.view.ledger[test], native.of(test));
+        let has_no_own =
+            entry.is_set_aside || job.is_only_native() || entry.was_only_left_out() && seen.tally.total() > 0;
+        let nod = |message: &str| (Verdict::Nod, Stopped::new(StopCode::Exhausted, message));
+        match own.0 {
+            _ if has_no_own => self.native_verdict(seen, reason),
+            // The command does what our runs do, so a failure every time is no matter of chance.
+            Verdict::NonFlaky if seen.tally.failed > 0 && seen.tally.passed == 0 && !native.differs => {
+                self.native_verdict(seen, reason)
+            }
+            Verdict::NonFlaky if seen.tally.failed > 0 => self.stopped_by_write(seen).unwrap_or_else(|| {
+                nod("It fails under the project's own command, and never when flakesift runs one test at a time.")
+            }),
+            Verdict::NonFlaky if native.is_pending(job) => (Verdict::Undecided, self.cut_short(reason)),
+            Verdict::Broken if seen.tally.passed > 0 => {
+                nod("It has passed under the project's own command, and never in flakesift's runs.")
+            }
+            Verdict::Broken
+                if native.green_runs > 0 && native.is_usable() && seen.tally.failed == 0 && self.is_asked(test) =>
+            {
+                let message = format!("It fails in flakesift's runs, but `{}` passes without it.", native.command);
+                (Verdict::Skipped, Stopped::new(StopCode::AlwaysSkipped, message))
+            }
+            _ => own,
+        }
+    }
+
+    fn is_asked(&self, test: TestIx) -> bool {
+        self.view.job.watched.binary_search(&test).is_err()
+    }
+
+    fn cut_short(&self, reason: &JobEnd) -> Stopped {
+        let wanted = counted(self.view.native.wanted(self.view.job), "run");
+        reason.stopped(&format!("after {} of the {wanted} of the project's own command", self.view.native.runs))
+    }
+
+    fn stopped_by_write(&self, seen: &Seen) -> Option<(Verdict, Stopped)> {
+        let write =
+            self.view.native.stopped_write.as_ref().filter(|_| seen.tally.failed > 0 && seen.tally.passed == 0)?;
+        let message = format!("Its failures may be flakesift's own doing. {}", write.advice());
+        Some((Verdict::Undecided, Stopped::new(StopCode::WriteStopped, message)))
+    }
+
+    /// For what has only native runs to be judged on.
+    fn native_verdict(&self, seen: &Seen, reason: &JobEnd) -> (Verdict, Stopped) {
+        let (job, Tally { passed, failed }) = (self.view.job, seen.tally);
+        let (verdict, code, message) = match self.stopped_by_write(seen) {
+            Some(stopped) => return stopped,
+            None if seen.tally.is_mixed() => {
+                (Verdict::Nod, StopCode::Exhausted, "It both passed and failed under the project's own command.".into())
+            }
+            None if passed >= job.passes_needed => {
+                return (Verdict::NonFlaky, Stopped::settled(job.policy.prior, seen.tally));
+            }
+            None if self.view.native.is_pending(job) => return (Verdict::Undecided, self.cut_short(reason)),
+            None if failed > 1 => {
+                let message = format!("It failed all {} of the project's own command.", counted(failed, "run"));
+                (Verdict::Broken, StopCode::AlwaysFails, message)
+            }
+            None if seen.skips > 0 && seen.tally.total() == 0 => {
+                (Verdict::Skipped, StopCode::AlwaysSkipped, "It was skipped in every run.".into())
+            }
+            None => {
+                let (outcomes, needed) = (seen.tally.total(), job.passes_needed);
+                let message = format!("Only {outcomes} of its runs gave a pass or a failure, and it needs {needed}.");
+                (Verdict::Undecided, StopCode::TooFewOutcomes, message)
+            }
+        };
+        (verdict, Stopped::new(code, message))
+    }
+
+    /// For a report whose verdict rests on native runs, and has no command of its own.
+    pub(super) fn describe_native(&self, report: &mut TestReport) {
+        let Tally { passed, failed } = report.outcomes.native;
+        match report.verdict {
+            Verdict::Nod if report.reproduce.is_none() => {
+                (report.order_effect, report.reproduced) = (Some(OrderEffect::Inconclusive), Some(failed > 1));
+                report.flaky = true;
+            }
+            Verdict::Broken | Verdict::Skipped => report.flaky = false,
+            _ if report.stopped.code == StopCode::WriteStopped => report.flaky = false,
+            _ => report.flaky |= passed + failed > 0 && report.outcomes.total().is_mixed(),
+        }
+        let is_finding = report.verdict == Verdict::Nod || report.is_suite_failure();
+        if failed > 0 && is_finding && report.reproduce.as_ref().is_none_or(|own| own.failures == 0) {
+            let (command, attempts) = (self.view.native.command.clone(), self.view.native.runs);
+            let (passing_command, replay_file) = (None, None);
+            report.reproduce = Some(Reproduce { command, attempts, failures: failed, passing_command, replay_file });
+        }
+    }
+
+    fn native_report(&self, id: &str, seen: &Seen, (verdict, stopped): (Verdict, Stopped)) -> TestReport {
+        let tally = |mode| if mode == Mode::Native { seen.tally } else { Tally::default() };
+        let measured = Measured::new(self.view.job.policy.prior, tally, seen.trailing_failures, &seen.failures);
+        let mut report = TestReport::new(id, verdict, Basis::Confirmed, stopped, measured);
+        self.describe_native(&mut report);
+        report
+    }
+
+    /// The tests that the project's own command runs, and that the listing lacks.
+    pub(super) fn unlisted_reports(&self, reason: &JobEnd) -> impl Iterator<Item = TestReport> {
+        // An id that is new in each run is a listed test's, which has its own report.
+        let is_real = |seen: &Seen| seen.tally.total() > 1 || seen.tally.failed > 0;
+        self.view.native.unlisted.iter().filter(move |(_, seen)| is_real(seen)).map(|(id, seen)| {
+            let mut report = self.native_report(id, seen, self.native_verdict(seen, reason));
+            report.order_effect = report.order_effect.map(|_| OrderEffect::Untested);
+            report
+        })
+    }
+
+    pub(super) fn unlisted_note(&self, reason: &JobEnd) -> Option<String> {
+        let mut reports = self.unlisted_reports(reason);
+        let example = reports.next()?.id;
+        Some(format!(
+            "Only the project's own command runs {}, such as {example}. Those are judged on its runs, and other \
+             orders are not covered.",
+            counted(reports.count() + 1, "test")
+        ))
+    }
+
+    /// `uncollected` has the modules that the report's errors tell of.
+    pub(super) fn suite_failures(&self, reason: &JobEnd, uncollected: &[Incident]) -> Vec<TestReport> {
+        let job = self.view.job;
+        let is_news = |(_, kind, seen): &(&str, IncidentKind, Seen)| match kind {
+            _ if seen.tally.passed > 0 => true,
+            IncidentKind::Collection => uncollected.is_empty(),
+            // A part of the suite cannot meet a threshold of coverage.
+            IncidentKind::ExitStatus => !job.is_narrow(),
+            _ => true,
+        };
+        let report = |(subject, _, seen): (&str, IncidentKind, Seen)| {
+            let mut report = self.native_report(&suite_failure_id(subject), &seen, self.native_verdict(&seen, reason));
+            report.order_effect = None;
+            if let Some((suspect, comparison)) = self.view.findings.suite_suspects.get(subject) {
+                report.culprits.extend(comparison.shown.then(|| vec![job.suite.id(*suspect).to_owned()]));
+                report.experiments.push(comparison.clone());
+            }
+            report
+        };
+        self.view.native.suite_failures().filter(is_news).map(report).collect()
+    }
+}

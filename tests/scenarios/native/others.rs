@@ -1,0 +1,104 @@
+//! With the runners other than pytest. Their conformance scenarios have native runs too.
+
+use flakesift_core::report::Verdict::*;
+
+use super::{ONLY_NATIVE, suite_failure};
+use crate::runners::fixture::Fixture;
+
+const IN_ORDER: [&str; 4] = ["--modes", "original,native", "--confidence", "0.3"];
+
+#[test]
+fn go_tests_that_race_are_never_non_flaky_and_a_failing_test_main_is_a_finding() {
+    let Some(fixture) = Fixture::needing(&["go"]) else { return };
+    let race = r#"package shop
+        import ("os"; "testing")
+        var entered, left = make(chan bool), make(chan bool)
+        func TestOne(t *testing.T) { t.Parallel(); if os.Getenv("FLAKESIFT_TESTS") == "" { entered <- true; <-left } }
+        func TestOther(t *testing.T) {
+            t.Parallel()
+            if os.Getenv("FLAKESIFT_TESTS") == "" { <-entered; t.Error("they met"); close(left) }
+        }"#;
+    let twice = r#"package twice
+        import ("fmt"; "os"; "testing")
+        func TestMain(m *testing.M) { m.Run(); m.Run(); fmt.Println("a table is left"); os.Exit(1) }
+        func TestGreen(t *testing.T) { fmt.Println("\x16=== ATTR  TestGreen key value") }"#;
+    let fixture = fixture.file("go.mod", "module shop\ngo 1.20").file("a_test.go", race).file("twice/a_test.go", twice);
+    let judged =
+        fixture.run(&[&IN_ORDER[..], &["--target", "*One", "--target", "*Other", "--", "-parallel=2"]].concat());
+    judged.assert_verdicts(2, &[("a_test.go::TestOther", Nod)]);
+    assert_eq!(
+        judged.test("a_test.go::TestOther").reproduce.as_ref().unwrap().command,
+        "go test -count=1 . -parallel=2"
+    );
+    judged.assert_says("they met");
+
+    let judged = fixture.run(&[&IN_ORDER[..], &["--native-command", "go test ./twice", "--", "./twice"]].concat());
+    judged.assert_verdicts(1, &[]);
+    suite_failure(&judged, "(suite) twice", Broken, "a table is left");
+}
+
+#[test]
+fn our_go_runs_leave_no_goroutine_for_a_leak_check_to_find() {
+    let Some(fixture) = Fixture::needing(&["go"]) else { return };
+    let tests = r#"package shop
+        import ("testing"; "go.uber.org/goleak")
+        func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+        func TestPauses(t *testing.T) { t.Parallel() }
+        func TestChecks(t *testing.T) { goleak.VerifyNone(t) }"#;
+    let fixture =
+        fixture.file("go.mod", "module shop\ngo 1.20\nrequire go.uber.org/goleak v1.3.0").file("a_test.go", tests);
+    assert_eq!(fixture.shell("go mod tidy").status, 0);
+    let judged = fixture.run(&[]);
+    judged.assert_verdicts(2, &[]);
+    assert_eq!(judged.report.notes, [""; 0]);
+}
+
+#[test]
+fn cargos_doctests_and_failures_are_heard() {
+    let Some(fixture) = Fixture::needing(&["cargo"]) else { return };
+    let library = "/// ```\n/// assert!(true);\n/// ```\npub fn a() {}
+        #[test] fn breaks() { panic!(\"it is broken\") }
+        #[test] #[should_panic] fn panics() { panic!() }";
+    let fixture = fixture.file("Cargo.toml", "[package]\nname = 'shop'\nedition = '2021'").file("src/lib.rs", library);
+    let judged = fixture.file("tests/later.rs", "#[test] fn passes() {}").run(&ONLY_NATIVE);
+    judged.assert_verdicts(4, &[("src/lib.rs::breaks", Broken)]);
+    judged.assert_says("it is broken");
+    assert_eq!(judged.test("src/lib.rs::a (line 1)").verdict, NonFlaky);
+    assert_eq!(judged.report.suite_failures, []);
+}
+
+#[test]
+fn jest_gets_its_scripts_environment_and_keeps_unnamed_projects_and_workspaces_whole() {
+    let Some(fixture) = Fixture::needing(&["node", "npm"]) else { return };
+    let package = r#"{"scripts": {"test": "npm run unit", "unit": "STAGE=unit jest --maxWorkers 2 -t ends"},
+        "jest": {"projects": [{"globals": {"UNIT": "km"}, "transform": {}}, {"globals": {"UNIT": "mi"}, "transform": {}}]}}"#;
+    let tests = "test('is left out', () => { throw 1 });
+        test('ends', () => {
+          require('child_process').execSync('test $STAGE = unit && command -v jest');
+          expect(require('own')).toBe(require('./packages/own'));
+          expect(UNIT).toBe('km');
+        });";
+    let fixture = fixture.with_node_modules().file("package.json", package).file("a.test.js", tests);
+    let fixture = fixture.file("packages/own/index.js", "").file(".gitignore", "node_modules");
+    let own_folder =
+        "mv node_modules ../installed; mkdir node_modules; ln -s ../../installed/.bin $PWD/../installed/* node_modules";
+    assert_eq!(fixture.shell(&format!("{own_folder}; ln -s ../packages/own node_modules")).status, 0);
+    let judged = fixture.run(&[&IN_ORDER[..], &["--sandbox", "off"]].concat());
+    judged.assert_verdicts(2, &[("a.test.js[project 2]::ends", Broken)]);
+    let outcomes = judged.test("a.test.js::ends").outcomes;
+    assert!(outcomes.original.passed > 0 && outcomes.native.passed > 0, "{}", judged.text);
+    judged.assert_says("`npm test`");
+}
+
+#[test]
+fn vitests_unhandled_rejection_is_a_finding_and_its_retry_hides_nothing() {
+    let Some(fixture) = Fixture::needing(&["node", "npm"]) else { return };
+    let tests = "import { test } from 'vitest';
+        let tries = 0;
+        test('saved', { retry: 1 }, () => { if (tries++ === 0) throw new Error('first try'); });
+        test('leaves', async () => { Promise.reject(new Error('not awaited')); await new Promise(setImmediate); });";
+    let package = r#"{"type": "module", "scripts": {"test": "vitest watch"}}"#;
+    let judged = fixture.with_node_modules().file("package.json", package).file("a.test.js", tests).run(&ONLY_NATIVE);
+    judged.assert_verdicts(2, &[("a.test.js::saved", Nod)]);
+    suite_failure(&judged, "(suite) Vitest", Broken, "not awaited");
+}

@@ -1,0 +1,235 @@
+//! Runs `go test` as the project has it, and reads its `-json` events.
+
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    GINKGO, Go, ROOT, name, split,
+    stream::{end_of, is_framing, is_in_stack, is_panic, summary},
+};
+use crate::{
+    driver::{DriverFiles, Ended, Listener, NativeRun, OwnCommand},
+    event::{Ending, Reported},
+    runners::shell_line,
+    tail::few_last_lines,
+};
+
+/// The count keeps Go from giving cached results. A count of the user's comes later, and wins.
+const LISTENING: [&str; 2] = ["-json", "-count=1"];
+const MOST_LINES: usize = 200;
+const MOST_LINE_BYTES: usize = 1000;
+
+#[derive(Serialize, Deserialize)]
+pub struct NativeGo {
+    pub go: PathBuf,
+    /// The import path and the folder of each.
+    pub modules: Vec<(String, PathBuf)>,
+    pub packages: Vec<String>,
+    pub arguments: Vec<String>,
+}
+
+impl NativeGo {
+    /// The package's folder, as ids have it.
+    fn folder_of(&self, import_path: &str, project: &Path) -> String {
+        let inside = |(module, folder): &(String, PathBuf)| {
+            Some((module.len(), folder.join(Path::new(import_path).strip_prefix(module).ok()?)))
+        };
+        let folder = self.modules.iter().filter_map(inside).max().map(|(_, folder)| folder);
+        match folder.as_ref().and_then(|folder| folder.strip_prefix(project).ok()) {
+            Some(folder) if folder.as_os_str().is_empty() => ROOT.into(),
+            Some(folder) => folder.components().as_path().display().to_string(),
+            None => import_path.to_owned(),
+        }
+    }
+
+    /// A `go` that adds our flags to `go test`, for a command that starts that by itself.
+    fn search_path_with_wrapper(&self, driver_files: &DriverFiles) -> Result<std::ffi::OsString> {
+        let (folder, go) = (driver_files.path("bin")?, shell_line(&[self.go.display().to_string()])?);
+        let flags = LISTENING.join(" ");
+        fs::create_dir(&folder)?;
+        let script =
+            format!("#!/bin/sh\n[ \"$1\" != test ] || {{ shift; set -- test {flags} \"$@\"; }}\nexec {go} \"$@\"\n");
+        fs::write(folder.join("go"), script)?;
+        fs::set_permissions(folder.join("go"), fs::Permissions::from_mode(0o700))?;
+        let usual = std::env::var_os("PATH").unwrap_or_default();
+        Ok(std::env::join_paths([folder].into_iter().chain(std::env::split_paths(&usual)))?)
+    }
+}
+
+impl OwnCommand for Go {
+    fn run_natively(&self, run: &NativeRun, driver_files: &DriverFiles, listener: &mut Listener) -> Result<Ended> {
+        let NativeGo { go, packages, arguments, .. } = &self.native;
+        let as_argument = |id| {
+            Some(split(id).0).filter(|own| own.starts_with('.')).map_or(format!("./{}", split(id).0), str::to_owned)
+        };
+        let arguments =
+            [if run.is_whole { packages.clone() } else { run.parts(as_argument) }, arguments.clone()].concat();
+        listener.command(format!("go test -count=1 {}", shell_line(&arguments)?));
+        let mut command = Command::new(go);
+        command.arg("test").args(LISTENING).args(arguments);
+        if let Some(chosen) = run.chosen() {
+            command = chosen;
+            command.env("PATH", self.native.search_path_with_wrapper(driver_files)?);
+        }
+        let mut ids: HashMap<_, Vec<&str>> = HashMap::new();
+        run.tests.iter().for_each(|id| ids.entry((split(id).0, name(id))).or_default().push(id));
+        let (project, mut packages, mut built) = (std::env::current_dir()?, HashMap::new(), Output::default());
+        let mut tested = 0;
+        let ended =
+            listener.watch(command, driver_files, |line, listener| match serde_json::from_str::<Event>(line) {
+                Ok(event) if !event.package.is_empty() => {
+                    let new =
+                        || Package { folder: self.native.folder_of(&event.package, &project), ..Package::default() };
+                    let package: &mut Package = packages.entry(event.package.clone()).or_insert_with(new);
+                    tested += usize::from(event.action == "run" && !std::mem::replace(&mut package.has_begun, true));
+                    package.hear(event, &ids, &built, listener);
+                }
+                Ok(event) => built.add("", &event.output),
+                Err(_) => built.add("", line),
+            })?;
+        // Packages run at once, and Ginkgo shuffles by the clock.
+        if tested > 1 || self.libraries.iter().any(|library| library == GINKGO) {
+            listener.differs();
+        }
+        Ok(ended)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Event {
+    action: String,
+    package: String,
+    test: String,
+    output: String,
+}
+
+/// The last lines that were printed, each with the test or subtest that printed it.
+#[derive(Default)]
+struct Output(VecDeque<(String, String)>);
+
+impl Output {
+    fn add(&mut self, speaker: &str, line: &str) {
+        let line = line[..line.floor_char_boundary(MOST_LINE_BYTES)].trim_end_matches('\n');
+        self.0.push_back((speaker.to_owned(), line.to_owned()));
+        self.0.drain(..self.0.len().saturating_sub(MOST_LINES));
+    }
+
+    fn of(&self, is_wanted: impl Fn(&str) -> bool) -> String {
+        let lines = self.0.iter().filter(|(speaker, line)| is_wanted(speaker) && !is_framing(line.trim_start()));
+        end_of(&lines.map(|(_, line)| line.trim()).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+#[derive(Default)]
+struct Test {
+    output: Output,
+    /// Itself and its subtests, as far as the framework has said that they failed.
+    failed: Vec<String>,
+    is_paused: bool,
+}
+
+#[derive(Default)]
+struct Package {
+    folder: String,
+    has_begun: bool,
+    has_failure: bool,
+    unfinished: BTreeMap<String, Test>,
+    output: Output,
+    /// From the start of a panic's report on.
+    panic: String,
+}
+
+impl Package {
+    /// Nothing if the package and its external tests both have the name, since an event does not say which it is.
+    fn id(&self, test: &str, ids: &HashMap<(&str, &str), Vec<&str>>) -> Option<String> {
+        match ids.get(&(&*self.folder, test)).map(Vec::as_slice) {
+            Some([id]) => Some((*id).to_owned()),
+            Some(_) => None,
+            None => Some(format!("{}::{test}", self.folder)),
+        }
+    }
+
+    fn hear(&mut self, event: Event, ids: &HashMap<(&str, &str), Vec<&str>>, built: &Output, listener: &mut Listener) {
+        let Event { action, test: speaker, output, .. } = event;
+        let name = speaker.split('/').next().unwrap_or_default();
+        if (is_panic(&output) || !self.panic.is_empty()) && self.panic.len() < MOST_LINES * MOST_LINE_BYTES {
+            self.panic += &output;
+        }
+        if name.is_empty() {
+            match &*action {
+                "output" if !output.starts_with("FAIL\t") => self.output.add("", &output),
+                "fail" => self.fail(ids, built, listener),
+                _ => {}
+            }
+            return;
+        }
+        let Some(id) = self.id(name, ids) else { return };
+        let test = self.unfinished.entry(name.to_owned()).or_default();
+        match &*action {
+            "output" if output.trim_start().starts_with("--- FAIL") && test.failed.len() < MOST_LINES => {
+                test.failed.push(speaker)
+            }
+            "output" => test.output.add(&speaker, &output),
+            _ if name != speaker => {}
+            "run" | "cont" => {
+                // The process has gone on, so what looked like a panic was only printed.
+                (test.is_paused, self.panic) = (false, String::new());
+                listener.began(&id);
+            }
+            "pause" => {
+                test.is_paused = true;
+                listener.paused(&id);
+            }
+            "pass" | "skip" => {
+                self.unfinished.remove(name);
+                listener.outcome(&id, if action == "pass" { Reported::Passed } else { Reported::Skipped }.into());
+            }
+            // Without the framework's own word, this only says that the process ended during the test.
+            "fail" if !test.failed.is_empty() => {
+                let logged = test.output.of(|speaker| test.failed.iter().any(|failed| failed == speaker));
+                let ending = match self.panic.is_empty() {
+                    true => Ending::new(Reported::Failed, "", logged),
+                    false => Ending::new(Reported::Panicked, "", summary(&self.panic)),
+                };
+                self.unfinished.remove(name);
+                self.has_failure = true;
+                listener.outcome(&id, ending);
+            }
+            _ => {}
+        }
+    }
+
+    /// The package has failed. A test that was running is charged only if that is plain.
+    fn fail(&mut self, ids: &HashMap<(&str, &str), Vec<&str>>, built: &Output, listener: &mut Listener) {
+        let running: Vec<_> =
+            std::mem::take(&mut self.unfinished).into_iter().filter(|(_, test)| !test.is_paused).collect();
+        let mut message =
+            if self.panic.is_empty() { few_last_lines(&self.output.of(|_| true)) } else { summary(&self.panic) };
+        for (name, test) in &running {
+            let Some(id) = self.id(name, ids) else { continue };
+            if self.panic.is_empty() {
+                message = few_last_lines(&test.output.of(|_| true));
+            }
+            if is_in_stack(name, &self.panic) || (self.panic.is_empty() && running.len() == 1) {
+                self.has_failure = true;
+                listener.outcome(&id, Ending::new(Reported::Aborted, "", message.clone()));
+            } else {
+                listener.paused(&id);
+            }
+        }
+        if !self.has_begun && message.is_empty() {
+            listener.uncollected(&self.folder, few_last_lines(&built.of(|_| true)));
+        } else if !self.has_failure {
+            listener.shared_failure(&self.folder, message);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+// Tells the driver how each test of the project's own command ends, and changes nothing.
+
+import { Tree, moduleName, reportOutcome, reportOutsideTests, send } from "./reporting.cjs";
+
+/**
+ * @typedef {import("vitest/node").TestModule} Module
+ * @typedef {import("vitest/node").TestSuite} Suite
+ * @typedef {import("vitest/node").TestCase} Test
+ * @typedef {{ name: string, own: Module | Suite | Test }} Node
+ */
+
+/** @param {Module} module */
+const nameOf = (module) => moduleName(module.moduleId, module.project.name);
+
+/**
+ * The innermost block that has an error of its own.
+ * @param {Module | Suite} block
+ * @returns {Module | Suite | undefined}
+ */
+const failedBlock = (block) =>
+  block.errors().length > 0 ? block : block.type === "suite" ? failedBlock(block.parent) : undefined;
+
+export default class Listener {
+  /**
+   * A worker reports in batches, and loses the last one when it dies. So only a file is said to be running.
+   * @param {Module} module
+   */
+  onTestModuleCollected(module) {
+    send("began", { id: nameOf(module) });
+  }
+
+  /** @param {Test} test */
+  onTestCaseResult(test) {
+    send("began", { id: nameOf(test.module) });
+    if (test.options.concurrent || test.options.shuffle) {
+      send("differs");
+    }
+  }
+
+  /** @param {Module} module */
+  onTestModuleEnd(module) {
+    const name = nameOf(module);
+    send("paused", { id: name });
+    const inside = (/** @type {Node} */ { own }) =>
+      own.type === "test" ? undefined : own.children.array().map((child) => ({ name: child.name, own: child }));
+    const { tests } = new Tree(name, /** @type {Node} */ ({ name, own: module }), inside);
+    const unexplained = new Set([module, ...module.children.allSuites()].filter((block) => block.errors().length > 0));
+    const all = [...tests].map(([{ own }, { id }]) => ({ id, test: /** @type {Test} */ (own) }));
+    const startOf = (/** @type {Test} */ test) => test.diagnostic()?.startTime ?? Number.MAX_VALUE;
+    for (const { id, test } of all.sort((a, b) => startOf(a.test) - startOf(b.test))) {
+      const [{ state, errors }, block] = [test.result(), failedBlock(test.parent)];
+      if (state === "skipped" && block && !test.diagnostic() && test.options.mode !== "todo") {
+        // Vitest calls the tests skipped when the set-up of their block has failed.
+        unexplained.delete(block);
+        reportOutcome(id, "failed", block.errors()[0]);
+      } else if (state !== "pending") {
+        if (state === "passed" && test.diagnostic()?.flaky) {
+          reportOutcome(id, "failed", errors?.[0]);
+        }
+        reportOutcome(id, state, errors?.[0]);
+      }
+    }
+    const event = tests.size > 0 ? "shared_failure" : "uncollected";
+    unexplained.forEach((block) => reportOutsideTests(event, name, block.errors()[0]));
+  }
+
+  /**
+   * @param {readonly Module[]} modules
+   * @param {readonly unknown[]} errors
+   */
+  onTestRunEnd(modules, errors) {
+    modules.forEach((module) => send("paused", { id: nameOf(module) }));
+    errors.forEach((error) => reportOutsideTests("shared_failure", "Vitest", error));
+  }
+}

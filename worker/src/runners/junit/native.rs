@@ -1,0 +1,199 @@
+//! Runs Maven or Gradle as the project has it, and reads the XML reports that they write anyway.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::Result;
+use flakesift_reports::{Case, Outcome, junit, text::Text};
+use walkdir::{DirEntry, WalkDir};
+
+use super::{Junit, Module, file_name, naming::parts};
+use crate::{
+    driver::{DriverFiles, Ended, Listener, NativeRun, OwnCommand},
+    event::{Ending, Reported},
+    files::Stamp,
+    runners::shell_line,
+};
+
+const PARALLEL_JUPITER: &str = "junit.jupiter.execution.parallel.enabled";
+/// The folders in which the two tools keep what they make.
+const BUILD_FOLDERS: [&str; 2] = ["target", "build"];
+
+impl OwnCommand for Junit {
+    fn run_natively(&self, run: &NativeRun, driver_files: &DriverFiles, listener: &mut Listener) -> Result<Ended> {
+        let project = std::env::current_dir()?;
+        let classes = run.parts(|id| parts(id).1.0.split('$').next().unwrap_or_default());
+        let (mut arguments, mut listening) = (self.arguments.clone(), Vec::new());
+        if self.is_maven {
+            let only = [format!("-Dtest={}", classes.join(",")), "-Dsurefire.failIfNoSpecifiedTests=false".into()];
+            arguments.extend(only.into_iter().filter(|_| !run.is_whole));
+            listening.extend(["--batch-mode", "--fail-at-end", "-DfailIfNoTests=false"].map(String::from));
+        } else {
+            let script = driver_files.file("again.gradle", [include_str!("again.gradle")])?;
+            listening
+                .extend(["--no-daemon", "--continue", "--no-configuration-cache", "--init-script"].map(String::from));
+            listening.extend([script.display().to_string(), format!("-Dflakesift.classes={}", classes.join(","))]);
+        }
+        let name = file_name(&self.program);
+        let typed = if self.program.starts_with(&project) { format!("./{name}") } else { name.to_owned() };
+        listener.command(shell_line(&[&[typed], &arguments[..]].concat())?);
+        let mut usual = Command::new(&self.program);
+        usual.args(listening).args(arguments);
+
+        let mut command = run.chosen().unwrap_or(usual);
+        let appended = |name: &str, options: String| format!("{} {options}", std::env::var(name).unwrap_or_default());
+        command
+            .env("GRADLE_OPTS", appended("GRADLE_OPTS", "-Dorg.gradle.daemon=false -Dorg.gradle.caching=false".into()));
+        // The JVM reads neither variable.
+        let folders = [("java.io.tmpdir", "TMPDIR"), ("user.home", "HOME")].into_iter();
+        let folders = folders
+            .filter_map(|(property, name)| Some(format!("'-D{property}={}'", driver_files.stand_in(name)?.display())));
+        let folders = Some(folders.collect::<Vec<_>>().join(" ")).filter(|options| !options.is_empty());
+        command.envs(folders.map(|options| ("JAVA_TOOL_OPTIONS", appended("JAVA_TOOL_OPTIONS", options))));
+
+        let began = Stamp::at(&driver_files.file("began", [])?);
+        let ended = listener.watch(command, driver_files, |_, _| {})?;
+        if self.modules.iter().any(Module::runs_tests_at_once) {
+            listener.differs();
+        }
+        let listed = Listed::of(&run.tests);
+        for file in reports_in(&project, began.as_ref()) {
+            let inside = file.strip_prefix(&project).unwrap_or(&file);
+            let module: PathBuf =
+                inside.iter().take_while(|part| BUILD_FOLDERS.iter().all(|folder| part != folder)).collect();
+            let class = file_name(&file).trim_start_matches("TEST-").trim_end_matches(".xml");
+            // A JVM that was killed leaves half a report, and the exit status tells of that.
+            let Ok((cases, problems)) = junit::parse(Text::new(File::open(&file)?)) else { continue };
+            listed.report(&module.to_string_lossy(), class, &cases, problems, listener);
+        }
+        Ok(ended)
+    }
+}
+
+impl Module {
+    fn runs_tests_at_once(&self) -> bool {
+        let in_file = |folder: &PathBuf| {
+            java_properties::read(File::open(folder.join("junit-platform.properties")).ok()?)
+                .ok()?
+                .remove(PARALLEL_JUPITER)
+        };
+        let settings = [&self.settings.platform_parameters, &self.settings.system_properties];
+        let set = settings.into_iter().find_map(|own| own.get(PARALLEL_JUPITER).cloned());
+        self.is_parallel
+            || self.launcher.arguments.contains(&format!("-D{PARALLEL_JUPITER}=true"))
+            || set.or_else(|| self.class_path.iter().find_map(in_file)).is_some_and(|value| value.trim() == "true")
+    }
+}
+
+/// The reports that were written after `began`, the oldest first.
+fn reports_in(project: &Path, began: Option<&Stamp>) -> Vec<PathBuf> {
+    let is_searched = |entry: &DirEntry| {
+        let name = file_name(entry.path());
+        entry.depth() == 0
+            || !(name.starts_with('.') || ["classes", "node_modules", "src", "test-classes"].contains(&name))
+    };
+    let is_new = |file: &PathBuf| {
+        let is_report = file_name(file).starts_with("TEST-") && file_name(file).ends_with(".xml");
+        is_report && Stamp::at(file).zip(began).is_some_and(|(stamp, began)| stamp.is_after(began))
+    };
+    let files = WalkDir::new(project).into_iter().filter_entry(is_searched).flatten().map(DirEntry::into_path);
+    let mut files: Vec<_> = files.filter(is_new).collect();
+    files.sort_by_cached_key(|file| (fs::metadata(file).and_then(|found| found.modified()).ok(), file.clone()));
+    files
+}
+
+/// The ids that were asked for, by module and class, and then by method.
+struct Listed<'a>(HashMap<(&'a str, &'a str), HashMap<&'a str, Vec<&'a str>>>);
+
+/// Without the parameters or the number of an invocation.
+fn bare(name: &str) -> &str {
+    name.split(['(', '[', '{']).next().unwrap_or(name).trim()
+}
+
+impl<'a> Listed<'a> {
+    fn of(ids: &'a [String]) -> Self {
+        let mut classes: HashMap<_, HashMap<_, Vec<_>>> = HashMap::new();
+        for id in ids {
+            let (module, (class, method)) = parts(id);
+            classes.entry((module, class)).or_default().entry(method.trim()).or_default().push(&**id);
+        }
+        Self(classes)
+    }
+
+    fn in_class(&self, module: &'a str, class: &'a str) -> impl Iterator<Item = &'a str> {
+        self.0.get(&(module, class)).into_iter().flat_map(HashMap::values).flatten().copied()
+    }
+
+    fn find(&self, module: &'a str, case: &'a Case) -> Option<&'a str> {
+        let methods = self.0.get(&(module, bare(&case.class)))?;
+        match &methods.get(bare(&case.name)).or(methods.get("*"))?[..] {
+            [only] => Some(only),
+            several => several.iter().copied().find(|id| id.ends_with(&format!("#{}", case.name))),
+        }
+    }
+
+    /// Takes the report of one class. `problems` are its failures outside any test.
+    fn report(
+        &self,
+        module: &'a str,
+        class: &'a str,
+        cases: &'a [Case],
+        mut problems: Vec<String>,
+        listener: &mut Listener,
+    ) {
+        let start = if module.is_empty() { String::new() } else { format!("{module}::") };
+        let found: HashSet<&str> = cases.iter().filter_map(|case| self.find(module, case)).collect();
+        let mut tests: BTreeMap<usize, (String, Vec<&Case>)> = BTreeMap::new();
+        let mut places = HashMap::new();
+        for case in cases {
+            // A report may call a test by its display name, which then cannot be told from that of a further test.
+            let may_be_listed = || {
+                self.in_class(module, bare(&case.class))
+                    .chain(self.in_class(module, class))
+                    .any(|id| !found.contains(id))
+            };
+            let id = match (self.find(module, case), &case.outcome) {
+                (Some(id), _) => id.to_owned(),
+                (None, _) if !may_be_listed() && !bare(&case.name).is_empty() => {
+                    format!("{start}{}#{}", case.class, bare(&case.name))
+                }
+                (None, Outcome::Failed { error_type, message }) => {
+                    problems.push(format!("{} {error_type}: {message}", case.name).trim().to_owned());
+                    continue;
+                }
+                (None, _) => continue,
+            };
+            let known = places.len();
+            tests.entry(*places.entry(id.clone()).or_insert(known)).or_insert((id, Vec::new())).1.push(case);
+        }
+        tests.values().for_each(|(id, invocations)| report_test(id, invocations, listener));
+        let Some(problem) = problems.into_iter().next() else { return };
+        // The set-up of a class fails on behalf of its tests.
+        let ran = cases.iter().filter(|case| case.outcome != Outcome::Skipped).count();
+        let kept_from_running: Vec<_> = self.in_class(module, class).filter(|_| ran <= 1 && found.is_empty()).collect();
+        kept_from_running
+            .iter()
+            .for_each(|id| listener.outcome(id, Ending::new(Reported::Failed, "", problem.clone())));
+        if kept_from_running.is_empty() {
+            listener.shared_failure(class, problem);
+        }
+    }
+}
+
+/// A test fails if any of its invocations does, and passes too if retries have saved them all.
+fn report_test(id: &str, invocations: &[&Case], listener: &mut Listener) {
+    let passed = invocations.iter().filter(|case| case.outcome == Outcome::Passed || case.passed_on_retry);
+    let passed: HashSet<&str> = passed.map(|case| &*case.name).collect();
+    let mut has_passed = !passed.is_empty();
+    for case in invocations {
+        if let Outcome::Failed { error_type, message } = &case.outcome {
+            has_passed &= passed.contains(&*case.name);
+            listener.outcome(id, Ending::new(Reported::Failed, error_type, message.clone()));
+        }
+    }
+    listener.outcome(id, if has_passed { Reported::Passed } else { Reported::Skipped }.into());
+}
