@@ -40,6 +40,8 @@ use crate::{
 /// How often one run is made again because new files have appeared in the project.
 const MOST_EDITIONS: u32 = 5;
 const MOST_LISTINGS: u32 = 4;
+/// Natively, a test shares the cores with others, and may run under coverage.
+const NATIVE_SLOWDOWN: u32 = 4;
 
 /// A run, by the names of its tests.
 #[derive(Clone)]
@@ -358,7 +360,8 @@ impl Executor {
     ) -> anyhow::Result<RunResult> {
         // A command of the user's may run each test much more slowly than we do, as under a race detector.
         let is_chosen = self.native_command.is_some();
-        let timeouts = Some((if is_chosen { request.silence } else { request.test_timeout }, Some(request.silence)));
+        let for_a_test = if is_chosen { request.silence } else { request.test_timeout.saturating_mul(NATIVE_SLOWDOWN) };
+        let timeouts = Some((for_a_test, Some(request.silence)));
         let mut transcript = Transcript::new(0);
         let (termination, wall) = self.execute(sandbox_request, Some(plan), timeouts, None, &mut transcript).await?;
         let result = transcript.into_native_result(&request.tests, request.is_whole, is_chosen, termination);

@@ -61,7 +61,10 @@ impl Verdicts<'_> {
             Verdict::Broken
                 if native.green_runs > 0 && native.is_usable() && seen.tally.failed == 0 && self.is_asked(test) =>
             {
-                let message = format!("It fails in flakesift's runs, but `{}` passes without it.", native.command);
+                let message = format!(
+                    "It fails in flakesift's runs, but `{}` passes, and gives no outcome for it.",
+                    native.command
+                );
                 (Verdict::Skipped, Stopped::new(StopCode::AlwaysSkipped, message))
             }
             _ => own,

@@ -62,6 +62,8 @@ fn survives_hostile_tests(project: Project, sandbox: &str, seed: u32) {
 
     let from_ci = ["--sandbox", sandbox, "--order", "order.txt", "--target", "*test_victim", "--max-runs", "3"];
     assert!(Judged::from(harmless(project.run_command(&from_ci))).report.cost.runs > 0);
+    let native = project.run_command(&["--sandbox", sandbox, "--modes", "native", "--max-runs", "1"]);
+    assert_eq!(Judged::from(harmless(native)).report.native.unwrap().runs, 1);
     for file in fs::read_dir(project.path().join(".flakesift/replays")).into_iter().flatten().take(1) {
         let replayed = harmless(project.flakesift(&["replay", file.unwrap().path().to_str().unwrap()]));
         assert_eq!(replayed.status, 1, "{}", replayed.stderr);

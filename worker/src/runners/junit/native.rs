@@ -11,7 +11,10 @@ use anyhow::Result;
 use flakesift_reports::{Case, Outcome, junit, text::Text};
 use walkdir::{DirEntry, WalkDir};
 
-use super::{Junit, Module, file_name, naming::parts};
+use super::{
+    Junit, Module, file_name,
+    naming::{parts, split_module},
+};
 use crate::{
     driver::{DriverFiles, Ended, Listener, NativeRun, OwnCommand},
     event::{Ending, Reported},
@@ -114,6 +117,12 @@ fn bare(name: &str) -> &str {
     name.split(['(', '[', '{']).next().unwrap_or(name).trim()
 }
 
+/// Without their packages, which a report leaves out.
+fn parameter_types(method: &str) -> Vec<&str> {
+    let types = method.split(['(', ')', '{', '}']).nth(1).unwrap_or_default().split(',');
+    types.filter_map(|name| name.trim().rsplit(['.', '$']).next()).collect()
+}
+
 impl<'a> Listed<'a> {
     fn of(ids: &'a [String]) -> Self {
         let mut classes: HashMap<_, HashMap<_, Vec<_>>> = HashMap::new();
@@ -128,12 +137,20 @@ impl<'a> Listed<'a> {
         self.0.get(&(module, class)).into_iter().flat_map(HashMap::values).flatten().copied()
     }
 
-    fn find(&self, module: &'a str, case: &'a Case) -> Option<&'a str> {
+    /// `class` is that of the report, which may be a suite of other classes.
+    fn find(&self, module: &'a str, class: &str, case: &'a Case) -> Option<&'a str> {
         let methods = self.0.get(&(module, bare(&case.class)))?;
-        match &methods.get(bare(&case.name)).or(methods.get("*"))?[..] {
-            [only] => Some(only),
-            several => several.iter().copied().find(|id| id.ends_with(&format!("#{}", case.name))),
+        let mut namesakes = methods.get(bare(&case.name)).or(methods.get("*"))?.clone();
+        let tells_apart: [&dyn Fn(&str) -> bool; 3] =
+            [&|id| split_module(id).1.starts_with(class), &|id| id.ends_with(&format!("#{}", case.name)), &|id| {
+                parameter_types(id.rsplit('#').next().unwrap_or(id)) == parameter_types(&case.name)
+            }];
+        for fits in tells_apart {
+            if namesakes.iter().any(|id| fits(id)) {
+                namesakes.retain(|id| fits(id));
+            }
         }
+        if let [only] = namesakes[..] { Some(only) } else { None }
     }
 
     /// Takes the report of one class. `problems` are its failures outside any test.
@@ -146,7 +163,7 @@ impl<'a> Listed<'a> {
         listener: &mut Listener,
     ) {
         let start = if module.is_empty() { String::new() } else { format!("{module}::") };
-        let found: HashSet<&str> = cases.iter().filter_map(|case| self.find(module, case)).collect();
+        let found: HashSet<&str> = cases.iter().filter_map(|case| self.find(module, class, case)).collect();
         let mut tests: BTreeMap<usize, (String, Vec<&Case>)> = BTreeMap::new();
         let mut places = HashMap::new();
         for case in cases {
@@ -156,7 +173,7 @@ impl<'a> Listed<'a> {
                     .chain(self.in_class(module, class))
                     .any(|id| !found.contains(id))
             };
-            let id = match (self.find(module, case), &case.outcome) {
+            let id = match (self.find(module, class, case), &case.outcome) {
                 (Some(id), _) => id.to_owned(),
                 (None, _) if !may_be_listed() && !bare(&case.name).is_empty() => {
                     format!("{start}{}#{}", case.class, bare(&case.name))
@@ -196,4 +213,21 @@ fn report_test(id: &str, invocations: &[&Case], listener: &mut Listener) {
         }
     }
     listener.outcome(id, if has_passed { Reported::Passed } else { Reported::Skipped }.into());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn overloads_and_the_members_of_a_suite_are_told_apart() {
+        let ids = ["a.B#c()", "a.B#c(java.lang.String)", "a.B#d", "a.All/a.B#d", "a.B#e[one]", "a.B#e[two]"]
+            .map(String::from);
+        for (report, name, at) in
+            [("a.B", "c", 0), ("a.B", "c(String)[2]", 1), ("a.B", "d", 2), ("a.All", "d", 3), ("a.B", "e[two]", 5)]
+        {
+            let case = Case { class: "a.B".into(), name: name.into(), ..Case::default() };
+            assert_eq!(Listed::of(&ids).find("", report, &case), Some(&*ids[at]));
+        }
+    }
 }

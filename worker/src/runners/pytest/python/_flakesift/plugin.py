@@ -101,7 +101,9 @@ class Driver:
         others = (thread for thread in threading.enumerate() if thread is not threading.main_thread())
         lingering = any(not thread.daemon for thread in others)
         self._channel.send("done", lingering=lingering, is_red=is_red)
-        if self._did_its_task and not lingering:
+        if self._did_its_task:
+            # This waits for those threads as Python would, so that only one which does not end looks like a hang.
+            threading._shutdown()  # type: ignore[attr-defined]
             exit_early()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
