@@ -203,7 +203,7 @@ impl Report {
         let NativeRuns { command, runs, differs } = self.native.as_ref()?;
         let uppers = self.with_verdict(Verdict::NonFlaky).map(|test| test.score.upper_by_mode.native);
         let shown = match uppers.clone().flatten().reduce(f64::max) {
-            Some(upper) if *differs => {
+            Some(upper) if *differs || self.cost.rounds == 0 => {
                 format!(" For the non-flaky tests, those rule out a rate above {}.", percent(upper))
             }
             Some(_) => " It runs one test at a time, as the rounds do, so they stand for it.".into(),

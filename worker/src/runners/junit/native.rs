@@ -36,7 +36,7 @@ impl OwnCommand for Junit {
             arguments.extend(only.into_iter().filter(|_| !run.is_whole));
             listening.extend(["--batch-mode", "--fail-at-end", "-DfailIfNoTests=false"].map(String::from));
         } else {
-            let script = driver_files.file("again.gradle", [include_str!("again.gradle")])?;
+            let script = driver_files.file("listen.gradle", [include_str!("listen.gradle")])?;
             listening
                 .extend(["--no-daemon", "--continue", "--no-configuration-cache", "--init-script"].map(String::from));
             listening.extend([script.display().to_string(), format!("-Dflakesift.classes={}", classes.join(","))]);
@@ -92,7 +92,7 @@ impl Module {
     }
 }
 
-/// The reports that were written after `began`, the oldest first.
+/// The reports that were written after `began`, the oldest first. Those of our listener stand for Gradle's own.
 fn reports_in(project: &Path, began: Option<&Stamp>) -> Vec<PathBuf> {
     let is_searched = |entry: &DirEntry| {
         let name = file_name(entry.path());
@@ -105,6 +105,10 @@ fn reports_in(project: &Path, began: Option<&Stamp>) -> Vec<PathBuf> {
     };
     let files = WalkDir::new(project).into_iter().filter_entry(is_searched).flatten().map(DirEntry::into_path);
     let mut files: Vec<_> = files.filter(is_new).collect();
+    let is_ours = |file: &PathBuf| file.iter().any(|part| part == "flakesift-results");
+    if files.iter().any(is_ours) {
+        files.retain(is_ours);
+    }
     files.sort_by_cached_key(|file| (fs::metadata(file).and_then(|found| found.modified()).ok(), file.clone()));
     files
 }

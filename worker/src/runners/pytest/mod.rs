@@ -3,6 +3,7 @@
 //! The plugin in `python/` takes a run's order, and sends the worker's events itself, so this runner needs no driver.
 
 mod interpreter;
+mod last_words;
 mod naming;
 mod native;
 
@@ -31,7 +32,6 @@ use crate::{
     python_packages::PythonPackages,
     runner::{Plan, RunLocation, Runner},
     runners::{BuildContext, Indicator, RunnerKind, is_foreign},
-    tail::few_last_lines,
     toolchain::{Command, ToolchainInfo, Variables},
 };
 
@@ -82,7 +82,6 @@ const INSTRUMENTS: PythonPackages = PythonPackages {
     purpose: "features",
     modules: &[("coverage", "coverage>=7.4,<8"), ("psutil", "psutil>=6,<8"), ("radon", "radon>=6,<7")],
 };
-const MOST_STACK_LINES: usize = 8;
 
 fn recognises(project: &Path, execution: &Execution) -> Option<Indicator> {
     if execution.runner_options.contains_key("python") {
@@ -281,24 +280,7 @@ impl Runner for Pytest {
         Some(if with_hash_seed { format!("PYTHONHASHSEED={} {command}", plan.seeds.hash) } else { command })
     }
 
-    /// As a rule, the test's own frames of the stack that `faulthandler` printed last.
     fn last_words(&self, output: &str) -> String {
-        // pytest-timeout prints each thread's stack, innermost frame last, before it ends the process.
-        if let Some((_, stack)) = output.rsplit_once(" Stack of MainThread ").filter(|_| output.contains("+ Timeout +"))
-        {
-            let lines: Vec<&str> = stack.lines().skip(1).take_while(|line| line.starts_with("  ")).collect();
-            let own = lines.rsplit(|line| line.contains("/_pytest/")).next().unwrap_or_default();
-            let frames = own.iter().rev().filter(|line| line.starts_with("  File ")).take(MOST_STACK_LINES);
-            return ["pytest-timeout ended it, at:"].iter().chain(frames).copied().collect::<Vec<_>>().join("\n");
-        }
-        let Some((_, dump)) =
-            output.rsplit_once("Current thread 0x").or_else(|| output.rsplit_once("Stack (most recent"))
-        else {
-            // After its last test, all but pytest's own headings is from whatever has failed the run.
-            let after_tests = output.rsplit_once("[100%]").map_or("", |(_, rest)| rest).lines();
-            return few_last_lines(&after_tests.filter(|line| !line.starts_with("==")).collect::<Vec<_>>().join("\n"));
-        };
-        let frames = dump.lines().skip(1).take_while(|line| line.starts_with("  File ") && !line.contains("/_pytest/"));
-        frames.take(MOST_STACK_LINES).collect::<Vec<_>>().join("\n")
+        last_words::of(output)
     }
 }
