@@ -102,3 +102,58 @@ fn vitests_unhandled_rejection_is_a_finding_and_its_retry_hides_nothing() {
     judged.assert_verdicts(2, &[("a.test.js::saved", Nod)]);
     suite_failure(&judged, "(suite) Vitest", Broken, "not awaited");
 }
+
+#[test]
+#[ignore = "slow: add `-- --ignored`"]
+fn a_crash_in_one_of_vitests_pools_is_charged_to_no_test_of_another() {
+    let Some(fixture) = Fixture::needing(&["node", "npm"]) else { return };
+    let project = |pool| format!("{{ test: {{ name: '{pool}', pool: '{pool}', include: ['{pool}.test.js'] }} }}");
+    let settings =
+        format!("export default {{ test: {{ projects: [{}, {}] }} }};", project("forks"), project("threads"));
+    let test = |body: &str| format!("import {{ test }} from 'vitest'; test('it', () => {{ {body} }});");
+    let fixture = fixture.with_node_modules().file("vitest.config.mjs", settings).file("threads.test.js", test(""));
+    let judged = fixture.file("forks.test.js", test("process.kill(process.pid, 'SIGKILL')")).run(&IN_ORDER);
+    judged.assert_verdicts(2, &[("forks.test.js[forks]::it", Broken)]);
+    assert_eq!(judged.report.suite_failures, []);
+}
+
+#[test]
+#[ignore = "slow: add `-- --ignored`"]
+fn junit_keeps_one_session_and_a_default_order_and_tells_of_failsafes_tests() {
+    let Some(fixture) = Fixture::needing(&["mvn", "javac"]) else { return };
+    let launcher = "<dependency><groupId>org.junit.platform</groupId><artifactId>junit-platform-launcher</artifactId>
+        <version>1.14.5</version></dependency></dependencies>";
+    let session = "import org.junit.platform.launcher.*;
+        public class Pool implements LauncherSessionListener {
+            static boolean isClosed;
+            public void launcherSessionClosed(LauncherSession session) { isClosed = true; }
+        }";
+    let steps = "import org.junit.jupiter.api.*;
+        class StepsTest {
+            static boolean began;
+            @Test void first() { Assertions.assertFalse(Pool.isClosed); began = true; }
+            @Test void second() { Assertions.assertTrue(began); }
+        }
+        class DeliveryIT { @Test void delivers() {} }";
+    let orderer = "junit.jupiter.testmethod.order.default=org.junit.jupiter.api.MethodOrderer$MethodName";
+    let fixture = fixture.with("maven");
+    let pom = std::fs::read_to_string(fixture.project.path().join("jupiter/pom.xml")).unwrap();
+    let fixture = fixture.file("jupiter/pom.xml", pom.replace("</dependencies>", launcher));
+    let fixture =
+        fixture.file("jupiter/src/test/java/Pool.java", session).file("jupiter/src/test/java/StepsTest.java", steps);
+    let fixture = fixture.file("jupiter/src/test/resources/junit-platform.properties", orderer);
+    let services = "jupiter/src/test/resources/META-INF/services/org.junit.platform.launcher.LauncherSessionListener";
+    let judged = fixture.file(services, "Pool").run(&["--confidence", "0.4", "--", "--projects", "jupiter"]);
+    judged.assert_verdicts(2, &[]);
+    judged.assert_says("Integration tests such as DeliveryIT are left out");
+}
+
+#[test]
+#[ignore = "slow: add `-- --ignored`"]
+fn gradles_tests_are_heard_by_their_methods() {
+    let Some(fixture) = Fixture::needing(&["gradle"]) else { return };
+    let fixture = fixture.with("gradle").with_folder("tests/fixtures/jupiter", "jupiter");
+    let judged = fixture.run(&[&ONLY_NATIVE[..], &["--", "--tests", "*.broken", "--tests", "*.healthy"]].concat());
+    judged.assert_verdicts(2, &[("jupiter::shop.KindsTest#broken", Broken)]);
+    assert_eq!(judged.report.suite_failures, []);
+}

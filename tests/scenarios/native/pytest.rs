@@ -80,6 +80,23 @@ fn a_hang_at_exit_names_its_thread() {
 }
 
 #[test]
+fn a_shared_fixtures_teardown_is_no_tests_failure_on_the_oldest_pytest_too() {
+    let tests = "
+import pytest
+@pytest.fixture(scope='module')
+def server():
+    yield
+    raise OSError('it would not stop')
+def test_last(server): pass
+";
+    for python in crate::python::environment("bare").into_iter().chain(crate::python::oldest()) {
+        let judged = project::Project::on(python).file("test_a.py", tests).run(&ONLY_NATIVE);
+        judged.assert_verdicts(1, &[]);
+        suite_failure(&judged, "(suite) the module fixture server", Broken, "it would not stop");
+    }
+}
+
+#[test]
 fn a_module_that_only_sometimes_imports_is_listed_and_is_a_finding() {
     let module = "
 import os

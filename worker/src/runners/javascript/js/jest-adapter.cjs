@@ -70,7 +70,7 @@ function listener(module, environment) {
       // An error may come with a second one, which only marks where the test is.
       tree?.finished(event.test, errors.length > 0 ? "failed" : "passed", errors.flat()[0]);
     }
-    isInTest = event.name === "test_start" || (isInTest && !["test_done", "test_skip", "test_todo"].includes(event.name));
+    isInTest = event.name === "test_start" || (isInTest && !/^test_(done|skip|todo)$/.test(event.name));
     if (!isWatching) {
       Reflect.deleteProperty(environment.global, RETRY_TIMES);
     }

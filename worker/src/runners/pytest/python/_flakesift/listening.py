@@ -14,9 +14,10 @@ from json import JSONEncoder
 from os import getpid, write
 from pathlib import Path
 from time import sleep
-from typing import Any
+from types import CodeType
 
 import pytest
+from _pytest.fixtures import FixtureDef
 
 from .listing import Names
 from .outcomes import MESSAGE_LENGTH, collection_error, describe
@@ -37,6 +38,7 @@ class Listener:
         self._ids: dict[str, str] = {}
         # How the running tests have done so far, by node id.
         self._statuses: dict[str, str] = {}
+        self._shared_fixtures: dict[CodeType, str] = {}
         self._failed_in_shared_teardown: set[str] = set()
         self._config: pytest.Config
 
@@ -70,17 +72,22 @@ class Listener:
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._send("began", id=self._id(nodeid))
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: FixtureDef[object]) -> None:
+        code = getattr(fixturedef.func, "__code__", None)
+        if code is not None and fixturedef.scope != "function":
+            self._shared_fixtures[code] = f"the {fixturedef.scope} fixture {fixturedef.argname}"
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         """pytest charges a shared fixture's teardown to whichever test happens to leave its scope."""
         if call.when != "teardown" or call.excinfo is None:
             return
-        codes = {frame.f_code for frame, _ in traceback.walk_tb(call.excinfo.tb)}
-        known: Any = item.session._fixturemanager._arg2fixturedefs
-        for fixture in (fixture for fixtures in known.values() for fixture in fixtures):
-            if fixture.scope != "function" and getattr(fixture.func, "__code__", None) in codes:
+        for frame, _ in traceback.walk_tb(call.excinfo.tb):
+            if frame.f_code in self._shared_fixtures:
                 self._failed_in_shared_teardown.add(item.nodeid)
                 message = f"{call.excinfo.typename}: {describe(call.excinfo.value)}"
-                self._send("shared_failure", name=f"the {fixture.scope} fixture {fixture.argname}", message=message)
+                self._send("shared_failure", name=self._shared_fixtures[frame.f_code], message=message)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         nodeid, is_subtest = report.nodeid, hasattr(report, "context")
