@@ -314,11 +314,11 @@ impl Store {
     pub fn each_run<E: From<StoreError>>(
         &self,
         id: JobId,
-        mut caller: impl FnMut(RunRecord) -> Result<(), E>,
+        mut take: impl FnMut(RunRecord) -> Result<(), E>,
     ) -> Result<(), E> {
         self.database.read(|read| {
             for batch in read.open_table(RUNS)?.range(parts(id))? {
-                if let Err(stop) = records::decode_runs(batch?.1.value())?.into_iter().try_for_each(&mut caller) {
+                if let Err(stop) = records::decode_runs(batch?.1.value())?.into_iter().try_for_each(&mut take) {
                     return Ok(Err(stop));
                 }
             }

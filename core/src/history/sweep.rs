@@ -71,7 +71,7 @@ pub struct Totals {
     pub tests: u64,
     /// Those with a failure.
     pub(crate) failing_tests: u64,
-    test_commits: u64,
+    tested_commits: u64,
     ranks: BTreeSet<u32>,
     /// In the order of [`Level::ALL`].
     pub levels: [LevelTotals; 4],
@@ -85,7 +85,7 @@ impl Totals {
         }
         self.tests += 1;
         self.failing_tests += u64::from(commits.iter().any(|commit| commit.tally().failed > 0));
-        self.test_commits += commits.len() as u64;
+        self.tested_commits += commits.len() as u64;
         self.ranks.extend(commits.iter().map(|commit| commit.rank()));
         for (totals, level) in self.levels.iter_mut().zip(Level::ALL) {
             let variability = Variability::of(commits, level);
@@ -100,7 +100,7 @@ impl Totals {
     }
 
     pub fn mean_commits_per_test(&self) -> f64 {
-        self.test_commits as f64 / self.tests.max(1) as f64
+        self.tested_commits as f64 / self.tests.max(1) as f64
     }
 }
 

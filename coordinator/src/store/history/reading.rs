@@ -181,29 +181,29 @@ impl<'a> Reader<'a> {
         &self,
         tests: &[u32],
         failed_within: Option<u32>,
-        caller: impl FnMut(u32, History) -> Result<(), E>,
+        take: impl FnMut(u32, History) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.caller(
+        self.each_chosen(
             tests,
             failed_within.map(|runs| move |block_layers: &[BlockLayer], test| has_failed(block_layers, test, runs)),
-            caller,
+            take,
         )
     }
 
     /// Visits the tests that have any failure.
     pub fn each_that_failed<E: From<StoreError>>(
         &self,
-        caller: impl FnMut(u32, History) -> Result<(), E>,
+        take: impl FnMut(u32, History) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.caller(&self.all_tests(), Some(|_: &[BlockLayer], _| true), caller)
+        self.each_chosen(&self.all_tests(), Some(|_: &[BlockLayer], _| true), take)
     }
 
     /// With `of_those_that_failed`, only the tests that have a failure, and that it picks.
-    fn caller<E: From<StoreError>>(
+    fn each_chosen<E: From<StoreError>>(
         &self,
         tests: &[u32],
         of_those_that_failed: Option<impl Fn(&[BlockLayer], u32) -> bool>,
-        mut caller: impl FnMut(u32, History) -> Result<(), E>,
+        mut take: impl FnMut(u32, History) -> Result<(), E>,
     ) -> Result<(), E> {
         let unusable = |error: Box<dyn std::error::Error>| self.store.folder.unusable(&error);
         for tests in tests.chunk_by(|a, b| a / BLOCK == b / BLOCK) {
@@ -226,7 +226,7 @@ impl<'a> Reader<'a> {
                     name.shown().to_owned(),
                     if name.reported == name.shown() { "" } else { name.reported }.to_owned(),
                 );
-                caller(test, History { id, reported_as, entries, findings })?;
+                take(test, History { id, reported_as, entries, findings })?;
             }
         }
         Ok(())
