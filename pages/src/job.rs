@@ -90,7 +90,7 @@ pub fn matrix(overview: &Overview, link: Link) -> Markup {
             }
         }
         @if !columns.is_empty() {
-            (charts::key(&[("fail", "failed"), ("pass", "passed"), ("skip", "skipped"), ("original", "original order; the others are shuffled")]))
+            (charts::key(&[("fail", "failed"), ("pass", "passed"), ("skip", "skipped"), ("native", "the project's own command"), ("original", "original order; the others are shuffled")]))
         }
     };
     html! { @if !rows.is_empty() { (card("Outcome matrix", lead, content)) } }

@@ -23,9 +23,13 @@ pub fn strip(marks: &str, columns: &[Column]) -> Markup {
     let bars = |wanted: char, floor: f64, height: f64| -> String {
         marks.match_indices(wanted).map(|(at, _)| bar(at as f64 + 0.1, 0.8, floor, height)).collect()
     };
-    let originals = columns.iter().enumerate().filter(|(_, column)| column.mode == Mode::Original);
+    let behind = |mode: Mode, height: f64| -> String {
+        let own = columns.iter().enumerate().filter(|(_, column)| column.mode == mode);
+        own.map(|(at, _)| bar(at as f64, 1.0, 100.0, height)).collect()
+    };
     let shapes = html! {
-        path.original d=(originals.map(|(at, _)| bar(at as f64, 1.0, 100.0, 100.0)).collect::<String>()) {}
+        path.original d=(behind(Mode::Original, 100.0)) {}
+        path.native d=(behind(Mode::Native, 7.0)) {}
         path.pass d=(bars('P', 88.0, 18.0)) {}
         path.fail d=(bars('F', 88.0, 76.0)) {}
         path.skip d=(bars('S', 53.0, 6.0)) {}

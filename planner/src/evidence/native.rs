@@ -2,11 +2,14 @@
 //!
 //! Their tests may overlap, so an outcome has no context, and is kept apart from the ledger that orders are judged by.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
 
 use flakesift_core::{
     outcome::{Failure, Mode, Side, Status, Tally},
-    report::FailureLog,
+    report::{FailureLog, Overview},
     run::{Incident, IncidentKind, NativeResult, RunResult, StoppedWrite},
     suite::{MAX_TESTS, TestIx},
 };
@@ -31,16 +34,19 @@ pub(crate) struct Seen {
     pub skips: u32,
     pub trailing_failures: u32,
     pub failures: FailureLog,
+    /// The numbers of the runs.
+    pub failed_in: BTreeSet<u64>,
 }
 
 impl Seen {
-    fn add(&mut self, status: Status, failure: &Failure) {
+    fn add(&mut self, run: &Run, status: Status, failure: &Failure) {
         self.skips += u32::from(status == Status::Skipped);
         let Some(side) = status.side() else { return };
         self.tally.record(side);
         self.trailing_failures = if side == Side::Fail { self.trailing_failures + 1 } else { 0 };
         if side == Side::Fail {
             self.failures.record(failure);
+            self.failed_in.insert(run.number);
         }
     }
 }
@@ -58,6 +64,8 @@ pub(crate) struct NativeEvidence {
     pub command: String,
     pub runs: u32,
     pub green_runs: u32,
+    /// The first runs.
+    pub kept: Vec<Rc<Run>>,
     timeouts: u32,
     /// The command does something that our rounds do not.
     pub differs: bool,
@@ -92,10 +100,11 @@ impl NativeEvidence {
         self.crashers.extend(crashes.map(|crash| run.order[crash.position as usize]));
     }
 
-    pub(super) fn add(&mut self, run: &Run, result: &RunResult, job: &JobDefinition, ledger: &Ledger) {
+    pub(super) fn add(&mut self, run: &Rc<Run>, result: &RunResult, job: &JobDefinition, ledger: &Ledger) {
         let NativeResult { is_red, timed_out, differs, retried, unlisted } = result.native.clone().unwrap_or_default();
         self.command = result.command.clone().unwrap_or(std::mem::take(&mut self.command));
         self.runs += 1;
+        self.kept.extend((self.kept.len() < Overview::FIRST_RUNS).then(|| run.clone()));
         self.green_runs += u32::from(!is_red);
         self.timeouts += u32::from(timed_out);
         self.has_reached_a_test |= result.reached > 0 || !unlisted.is_empty();
@@ -109,33 +118,33 @@ impl NativeEvidence {
         let (mut non_passes, no_failure) = (result.non_passes.iter().peekable(), Failure::default());
         for (position, (test, status)) in (0..).zip(run.outcomes()) {
             let non_pass = non_passes.next_if(|next| next.position == position);
-            self.tests[test.index()].add(status, non_pass.map_or(&no_failure, |own| &own.failure));
+            self.tests[test.index()].add(run, status, non_pass.map_or(&no_failure, |own| &own.failure));
             self.has_failures_of_its_own |= status.is_failure() && !ledger[test].has_failed();
             self.is_sole_evidence |= status.side().is_some() && ledger[test].was_only_left_out();
         }
         for test in retried.iter().filter_map(|&position| run.order.get(position as usize)) {
-            self.tests[test.index()].add(Status::Passed, &no_failure);
+            self.tests[test.index()].add(run, Status::Passed, &no_failure);
         }
         for (id, status, failure) in unlisted {
             if self.unlisted.len() < MAX_TESTS {
                 let seen = self.unlisted.entry(id).or_default();
-                seen.add(status, &failure);
+                seen.add(run, status, &failure);
                 // An id that never comes again cannot be judged, however many runs there are.
                 self.is_sole_evidence |= seen.tally.total() > 1;
             }
         }
-        result.incidents.iter().for_each(|incident| self.add_incident(incident, &run.order[run.statuses.len()..]));
+        result.incidents.iter().for_each(|incident| self.add_incident(run, incident));
     }
 
-    fn add_incident(&mut self, incident: &Incident, unreached: &[TestIx]) {
+    fn add_incident(&mut self, run: &Run, incident: &Incident) {
         if self.by_subject.len() >= MOST_SUITE_FAILURES && !self.by_subject.contains_key(&incident.subject) {
             return;
         }
-        let unreached: BTreeSet<TestIx> = unreached.iter().copied().collect();
+        let unreached: BTreeSet<TestIx> = run.order[run.statuses.len()..].iter().copied().collect();
         let new = || SuiteFailure { kind: incident.kind, failed: Seen::default(), unreached: unreached.clone() };
         let known = self.by_subject.entry(incident.subject.clone()).or_insert_with(new);
         known.unreached.retain(|test| unreached.contains(test));
-        known.failed.add(Status::Failed, &failure_of(incident));
+        known.failed.add(run, Status::Failed, &failure_of(incident));
     }
 
     /// A command of the user's choice that cannot be listened to is still judged by its exit status.

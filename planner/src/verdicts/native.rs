@@ -1,6 +1,8 @@
 //! What the runs of the project's own command add to a report: they correct the verdicts of our runs, judge the tests
 //! that only they have, and give the failures outside any test.
 
+use std::collections::BTreeSet;
+
 use flakesift_core::{
     outcome::{Mode, Tally},
     report::{
@@ -152,6 +154,13 @@ impl Verdicts<'_> {
             report.order_effect = report.order_effect.map(|_| OrderEffect::Untested);
             report
         })
+    }
+
+    /// The numbers of the runs with the suite failure, or the unlisted test's failure, of this id.
+    pub(super) fn native_failures_of(&self, id: &str) -> BTreeSet<u64> {
+        let native = &self.view.native;
+        let outside = native.suite_failures().find(|(subject, ..)| suite_failure_id(subject) == id);
+        outside.map(|(.., seen)| seen).or_else(|| native.unlisted.get(id).cloned()).unwrap_or_default().failed_in
     }
 
     pub(super) fn unlisted_note(&self, reason: &JobEnd) -> Option<String> {

@@ -1,6 +1,6 @@
 //! The parts of the matrix that are worth looking at: an overview, and the orders in which a test failed and passed.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, rc::Rc};
 
 use flakesift_core::{
     outcome::{Mode, Side, Status},
@@ -17,7 +17,7 @@ use crate::evidence::{
 
 /// The tests just before a test that its sketch names.
 const NEIGHBOURS: usize = 3;
-/// For the findings that no round has a mark for.
+/// For the findings that only native runs have.
 const MOST_NATIVE_ROWS: usize = 20;
 
 impl Verdicts<'_> {
@@ -28,7 +28,9 @@ impl Verdicts<'_> {
         let has_failed = |test| view.ledger[test].has_failed() || view.native.of(test).tally.failed > 0;
         let judged = |test| (test, self.verdict(test, reason).0, has_failed(test) || is_sensitive(test));
         let (mut overview, chosen) = Overview::choose(self.judged().into_iter().map(judged));
-        let mut runs: BTreeMap<u64, _> = view.ledger.rounds().iter().map(|run| (run.number, run.clone())).collect();
+        let native = view.native.kept.iter().filter(|_| view.native.is_usable());
+        let mut runs: BTreeMap<u64, _> =
+            view.ledger.rounds().iter().chain(native).map(|run| (run.number, run.clone())).collect();
         for &test in &chosen {
             let failures = view.ledger.occurrences(test, Side::Fail).into_iter().map(|failure| failure.run);
             let in_rounds = failures.filter(|run| matches!(run.spec.mode, Mode::Original | Mode::Shuffled));
@@ -43,7 +45,16 @@ impl Verdicts<'_> {
         let failing: Vec<_> = unlisted.into_iter().filter(TestReport::has_failed).collect();
         overview.failing += failing.len() as u64;
         let only_native = self.suite_failures(reason, uncollected).into_iter().chain(failing).take(MOST_NATIVE_ROWS);
-        let only_native: Vec<_> = only_native.map(|test| Row { test, marks: "-".repeat(runs.len()) }).collect();
+        let native_row = |test: TestReport| {
+            let failed_in = self.native_failures_of(&test.id);
+            let mark = |run: &Rc<Run>| match run.spec.mode {
+                _ if failed_in.contains(&run.number) => 'F',
+                Mode::Native if test.outcomes.native.passed > 0 => 'P',
+                _ => '-',
+            };
+            Row { marks: runs.values().map(mark).collect(), test }
+        };
+        let only_native: Vec<_> = only_native.map(native_row).collect();
         Overview {
             columns: runs.values().map(|run| Column { run: run.number + 1, mode: run.spec.mode }).collect(),
             rows: only_native.into_iter().chain(chosen.into_iter().map(row)).collect(),
@@ -53,7 +64,9 @@ impl Verdicts<'_> {
 }
 
 fn mark(run: &Run, test: TestIx, entry: &TestLedger) -> char {
-    let stands = |&position: &usize| entry.stands(run.number, run.had_other_runs(), run.status_at(position));
+    let stands = |&position: &usize| {
+        run.spec.mode == Mode::Native || entry.stands(run.number, run.had_other_runs(), run.status_at(position))
+    };
     let position = run.position_of(test).filter(stands);
     match position.map(|position| run.status_at(position)) {
         Some(Status::Passed) => 'P',

@@ -150,10 +150,64 @@ fn junit_keeps_one_session_and_a_default_order_and_tells_of_failsafes_tests() {
 
 #[test]
 #[ignore = "slow: add `-- --ignored`"]
+fn surefires_patterns_of_methods_and_its_expressions_of_categories_select_the_tests() {
+    let Some(fixture) = Fixture::needing(&["mvn", "javac"]) else { return };
+    let four = "import org.junit.*; import org.junit.experimental.categories.Category;
+        public class PickedTest {
+            public interface Quick {} public interface Online {}
+            @Test @Category(Quick.class) public void runs() {}
+            @Test @Category(Quick.class) public void excluded() { Assert.fail(); }
+            @Test @Category({Quick.class, Online.class}) public void online() { Assert.fail(); }
+            @Test public void plain() { Assert.fail(); }
+        }";
+    let jupiter = "import org.junit.jupiter.api.*; class PickedTest { @Test void runs() {} @Test void excluded() {} }";
+    let fixture = fixture.with("maven").file("four/src/test/java/PickedTest.java", four);
+    let fixture = fixture.file("jupiter/src/test/java/PickedTest.java", jupiter).file("jupiter/out", "*#exclu*");
+    let run = |arguments: &[&str]| fixture.run(&[&IN_ORDER[..], &["--", "--projects"], arguments].concat());
+    run(&["jupiter", "-Dsurefire.excludesFile=out"]).assert_verdicts(1, &[]);
+    let groups = "-Dgroups=PickedTest$Quick AND !(PickedTest$Online)";
+    run(&["four", groups, "-Dtest=Picked*,!*#excluded"]).assert_verdicts(1, &[]);
+}
+
+#[test]
+#[ignore = "slow: add `-- --ignored`"]
+fn jest_is_found_by_yarns_plug_and_play() {
+    let Some(fixture) = Fixture::needing(&["node", "npm"]) else { return };
+    let package = r#"{"scripts": {"test": "jest"}, "devDependencies": {"jest": "30"}}"#;
+    let tests = "let isSet; test('sets', () => { isSet = true; }); test('needs', () => expect(isSet).toBe(true));";
+    let fixture = fixture.file("package.json", package).file("yarn.lock", "").file("a.test.js", tests);
+    let install = "npm install --prefix ../yarn @yarnpkg/cli-dist@4 && YARN_NPM_REGISTRY_SERVER=$(npm config get registry) \
+        YARN_ENABLE_IMMUTABLE_INSTALLS=0 YARN_GLOBAL_FOLDER=$PWD/.yarn YARN_ENABLE_SCRIPTS=0 ../yarn/node_modules/.bin/yarn";
+    assert_eq!(fixture.shell(install).status, 0);
+    let own = ["--native-command", "YARN_GLOBAL_FOLDER=$PWD/.yarn ../yarn/node_modules/.bin/yarn test"];
+    let judged = fixture.run(&[&own[..], &["--modes", "original,shuffled,native", "--no-leaks"]].concat());
+    judged.assert_verdicts(2, &[("a.test.js::needs", Od)]);
+    assert_eq!(judged.test("a.test.js::sets").outcomes.native.passed, 2);
+}
+
+#[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn gradles_tests_are_heard_by_their_methods() {
     let Some(fixture) = Fixture::needing(&["gradle"]) else { return };
     let fixture = fixture.with("gradle").with_folder("tests/fixtures/jupiter", "jupiter");
     let judged = fixture.run(&[&ONLY_NATIVE[..], &["--", "--tests", "*.broken", "--tests", "*.healthy"]].concat());
     judged.assert_verdicts(2, &[("jupiter::shop.KindsTest#broken", Broken)]);
     assert_eq!(judged.report.suite_failures, []);
+}
+
+#[test]
+#[ignore = "slow: add `-- --ignored`"]
+fn gradles_choice_of_engines_is_kept() {
+    let Some(fixture) = Fixture::needing(&["gradle"]) else { return };
+    let build = "plugins { id 'java' }\nrepositories { mavenCentral() }
+        dependencies {
+            testImplementation 'org.junit.jupiter:junit-jupiter:6.1.3', 'junit:junit:4.13.2'
+            testRuntimeOnly 'org.junit.platform:junit-platform-launcher', 'org.junit.vintage:junit-vintage-engine'
+        }
+        test { useJUnitPlatform { includeEngines 'junit-jupiter' } }";
+    let tests =
+        "public class BothTest { @org.junit.Test public void old() {} @org.junit.jupiter.api.Test void recent() {} }";
+    let judged = fixture.file("build.gradle", build).file("src/test/java/BothTest.java", tests).run(&IN_ORDER);
+    judged.assert_verdicts(1, &[]);
+    assert_eq!(judged.test("BothTest#recent").verdict, NonFlaky);
 }

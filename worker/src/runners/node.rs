@@ -7,7 +7,7 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use walkdir::{DirEntry, WalkDir};
 
@@ -15,6 +15,8 @@ use super::{BuildContext, Indicator, shell_line};
 use crate::driver::{DriverFiles, Ended, Listener, NativeRun};
 
 const CONFIG_ENDINGS: [&str; 7] = ["js", "ts", "mjs", "mts", "cjs", "cts", "json"];
+const FIND_JEST: &str =
+    "JSON.stringify([path.dirname(require.resolve('jest/package.json')), require('jest/package.json').version])";
 const MOST_NESTED_SCRIPTS: u32 = 4;
 const SCRIPT_RUNNERS: [&str; 7] = ["bun", "npm", "npm-run-all", "pnpm", "run-p", "run-s", "yarn"];
 /// Each with its lock files. Without any, it is npm.
@@ -105,7 +107,23 @@ pub fn launcher_variables(context: &BuildContext, tool: &str, installed: &Path) 
     let node_path = script.split_once("export NODE_PATH=\"").and_then(|(_, rest)| rest.split('"').next());
     variables.extend(node_path.map(|path| ("NODE_PATH".to_owned(), path.to_owned())));
     variables.extend(scripted(tool, &package).unwrap_or_default().variables);
+    if let Some(script) = plug_and_play(context.project) {
+        let loader = Some(script.with_file_name(".pnp.loader.mjs")).filter(|loader| loader.is_file());
+        let loader = loader.map(|loader| format!(" --experimental-loader={}", json!(loader))).unwrap_or_default();
+        let own = variables.remove("NODE_OPTIONS").or(context.variables.get("NODE_OPTIONS")).unwrap_or_default();
+        variables.insert("NODE_OPTIONS".into(), format!("--require={}{loader} {own}", json!(script)));
+    }
     Ok(variables)
+}
+
+/// The script by which Yarn's Plug'n'Play has Node.js find packages, where there is no `node_modules`.
+fn plug_and_play(project: &Path) -> Option<PathBuf> {
+    project.ancestors().map(|folder| folder.join(".pnp.cjs")).find(|script| script.is_file())
+}
+
+/// What a user types before the name of an installed program.
+pub fn program_runner(project: &Path) -> &'static str {
+    if plug_and_play(project).is_some() { "yarn" } else { "npx" }
 }
 
 /// The words that start the project's own tests of a tool: its `test` script, if that runs the tool.
@@ -117,7 +135,7 @@ pub fn own_command(context: &BuildContext, tool: &[&str]) -> Vec<String> {
         has_lock(files) && context.variables.find_program(name, context.project).is_some()
     };
     let start = match MANAGERS.iter().find(is_usable) {
-        _ if scripted(tool[0], &package).is_none() => [&["npx"], tool].concat(),
+        _ if scripted(tool[0], &package).is_none() => [&[program_runner(context.project)], tool].concat(),
         Some(&(name, _)) => vec![name, "run", "test"],
         None => vec!["npm", "test"],
     };
@@ -188,11 +206,12 @@ pub fn inputs(node_modules: &Path) -> Vec<PathBuf> {
     linked.chain(records).chain([node_modules.to_owned()]).collect()
 }
 
-/// A package in the project's `node_modules`.
+/// A package that the project has installed.
 pub struct Installed {
     pub node: PathBuf,
-    /// That `node_modules`.
+    /// Its `node_modules`, or the script of Plug'n'Play.
     pub folder: PathBuf,
+    /// With Plug'n'Play it may be inside an archive.
     pub package: PathBuf,
     pub version: String,
     pub description: String,
@@ -202,16 +221,31 @@ impl Installed {
     pub fn find(context: &BuildContext, name: &str) -> Result<Self> {
         let node = context.tool("node", "Node.js")?;
         let mut folders = context.project.ancestors().map(|folder| folder.join("node_modules"));
-        let folder = folders.find(|folder| folder.join(name).is_dir()).with_context(|| {
-            format!(
-                "{name} is not in the project's node_modules. Install its packages first, with `npm install` or --setup"
-            )
-        })?;
-        let package = fs::canonicalize(folder.join(name))?;
-        let version = package_json(&package)["version"].as_str().unwrap_or_default().to_owned();
+        let (folder, package, version) =
+            match (folders.find(|folder| folder.join(name).is_dir()), plug_and_play(context.project)) {
+                (Some(folder), _) => {
+                    let package = fs::canonicalize(folder.join(name))?;
+                    let version = package_json(&package)["version"].as_str().unwrap_or_default().to_owned();
+                    (fs::canonicalize(folder)?, package, version)
+                }
+                (None, Some(script)) if name == "jest" => {
+                    let answer = context.ask(&node, &["--require", &script.to_string_lossy(), "--print", FIND_JEST])?;
+                    let (package, version) = serde_json::from_str(&answer)
+                        .context("Yarn's Plug'n'Play does not find jest. Run `yarn install` first, or give --setup")?;
+                    (script, package, version)
+                }
+                (None, Some(_)) => bail!(
+                    "flakesift cannot start {name} under Yarn's Plug'n'Play. Set `nodeLinker: node-modules` in \
+                     .yarnrc.yml, or give --test-command 'yarn test' to judge the suite as a whole"
+                ),
+                (None, None) => bail!(
+                    "{name} is not in the project's node_modules. Install its packages first, with `npm install` or \
+                     --setup"
+                ),
+            };
         let description =
             format!("{name} {version} on Node.js {}", context.ask(&node, &["--version"])?.trim_start_matches('v'));
-        Ok(Self { node, folder: fs::canonicalize(folder)?, package, version, description })
+        Ok(Self { node, folder, package, version, description })
     }
 }
 

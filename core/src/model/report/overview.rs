@@ -16,7 +16,7 @@ pub struct Overview {
     pub verdicts: BTreeMap<Verdict, u64>,
     /// Tests that have failed, whether or not they have a row.
     pub failing: u64,
-    /// The first runs of rounds, and any later one that has a test's first failure.
+    /// The first runs of rounds and of the project's own command, and any later one that has a test's first failure.
     pub columns: Vec<Column>,
     /// Tests that have failed come first.
     pub rows: Vec<Row>,

@@ -135,7 +135,8 @@ impl Tool {
             node,
             node_options,
             variables: node::launcher_variables(context, name, &installed)?,
-            typed_variables: variables.into_iter().chain(options).map(typed).collect::<Result<_>>()?,
+            typed_start: variables.into_iter().chain(options).map(typed).collect::<Result<String>>()?
+                + node::program_runner(context.project),
             own_command: node::own_command(context, start),
             installed,
             package,
@@ -196,8 +197,8 @@ struct Node {
     node_options: Vec<String>,
     /// What the package manager and the `test` script set.
     variables: BTreeMap<String, String>,
-    /// Those of the script, to go before a printed command.
-    typed_variables: String,
+    /// What comes before the tool's name in a printed command.
+    typed_start: String,
     own_command: Vec<String>,
     installed: PathBuf,
     package: PathBuf,
@@ -323,7 +324,7 @@ impl Framework for Node {
             let Some(plain) = self.plain_arguments(&tests).filter(|_| assignment.is_in_original_order) else {
                 return Ok(());
             };
-            relay.command(format!("{}npx {} {}", self.typed_variables, self.tool.name(), shell_line(&plain)?));
+            relay.command(format!("{} {} {}", self.typed_start, self.tool.name(), shell_line(&plain)?));
             arguments = plain;
         }
         run_injected(self.command(&arguments, assignment.is_plain), self.tool.name(), &tests, driver_files, relay)

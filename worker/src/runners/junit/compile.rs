@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Module, file_name};
+use super::{Module, Settings, file_name};
 use crate::runners::{BuildContext, context::Build};
 
 macro_rules! java_files {
@@ -16,7 +16,7 @@ macro_rules! java_files {
 }
 
 const COMMON: &[(&str, &str)] =
-    java_files!["Main.java", "Framework.java", "Node.java", "Reporter.java", "Settings.java"];
+    java_files!["Main.java", "Framework.java", "Node.java", "Reporter.java", "Selection.java", "Settings.java"];
 const JUNIT_4: &[(&str, &str)] = java_files!["Junit4.java"];
 const PLATFORM: &[(&str, &str)] = java_files!["Platform.java"];
 
@@ -32,7 +32,15 @@ pub fn add_launcher(context: &BuildContext, modules: &mut [Module], folder: &Pat
     for module in modules.iter_mut() {
         let (jupiter, junit_4) = (version(module, "junit-jupiter-engine"), version(module, "junit"));
         let has_platform = version(module, "junit-platform-launcher").is_some();
-        let runs_junit_4 = junit_4.is_some() && (!has_platform || version(module, "junit-vintage-engine").is_some());
+        let Settings { included_engines: included, excluded_engines: excluded, .. } = &module.settings;
+        let names_vintage = |engines: &[String]| engines.iter().any(|engine| engine == "junit-vintage");
+        let has_vintage = if included.is_empty() {
+            version(module, "junit-vintage-engine").is_some()
+        } else {
+            names_vintage(included)
+        };
+        let runs_junit_4 = junit_4.is_some() && (!has_platform || has_vintage && !names_vintage(excluded));
+        let has_platform = has_platform && !(names_vintage(included) && included.len() == 1);
         ensure!(
             has_platform || junit_4.is_some_and(|version| !version.starts_with('3')),
             "{} has tests, but neither JUnit 4 nor the JUnit Platform runs them. Leave it out with the build tool's \

@@ -32,10 +32,12 @@ struct Task {
     forks_each_class: bool,
     is_parallel: bool,
     classes: Vec<String>,
-    included: Vec<String>,
+    included: Vec<Vec<String>>,
     excluded: Vec<String>,
     included_groups: Vec<String>,
     excluded_groups: Vec<String>,
+    included_engines: Vec<String>,
+    excluded_engines: Vec<String>,
 }
 
 /// The user's arguments, with the usual task if they name none.
@@ -67,7 +69,8 @@ pub fn build(context: &BuildContext, gradle: &Path) -> Result<Vec<Module>> {
 
 fn module(context: &BuildContext, task: Task) -> Module {
     let Task { folder, java, options, working_folder, variables, class_path, classes, included, excluded, .. } = task;
-    let Task { included_groups, excluded_groups, forks_each_class, is_parallel, task: name, .. } = task;
+    let Task { included_groups, excluded_groups, included_engines, excluded_engines, .. } = task;
+    let Task { forks_each_class, is_parallel, task: name, .. } = task;
     let variables = added_variables(context, variables.into_iter());
     Module {
         name: context.relative(&folder) + &if name == "test" { String::new() } else { format!("[{name}]") },
@@ -77,6 +80,13 @@ fn module(context: &BuildContext, task: Task) -> Module {
         is_parallel,
         included,
         excluded,
-        settings: Settings { classes, included_groups, excluded_groups, ..Settings::default() },
+        settings: Settings {
+            classes,
+            included_groups,
+            excluded_groups,
+            included_engines,
+            excluded_engines,
+            ..Settings::default()
+        },
     }
 }

@@ -115,8 +115,8 @@ struct Module {
     forks_each_class: bool,
     /// The build runs its tests in several JVMs or threads at once.
     is_parallel: bool,
-    /// Patterns of Gradle's, over a test's class and method.
-    included: Vec<String>,
+    /// Patterns of Gradle's, over a test's class and method. A test must match in each list that is not empty.
+    included: Vec<Vec<String>>,
     excluded: Vec<String>,
     settings: Settings,
 }
@@ -130,6 +130,11 @@ struct Settings {
     /// Tags or categories.
     included_groups: Vec<String>,
     excluded_groups: Vec<String>,
+    included_engines: Vec<String>,
+    excluded_engines: Vec<String>,
+    /// Surefire's patterns if they name methods, and the jars of the code that reads those.
+    method_patterns: String,
+    surefire_jars: Vec<String>,
     system_properties: BTreeMap<String, String>,
     platform_parameters: BTreeMap<String, String>,
     enables_assertions: bool,
@@ -142,6 +147,10 @@ impl Settings {
             ("classes".to_owned(), self.classes.join("\n")),
             ("includedGroups".to_owned(), self.included_groups.join("\n")),
             ("excludedGroups".to_owned(), self.excluded_groups.join("\n")),
+            ("includedEngines".to_owned(), self.included_engines.join("\n")),
+            ("excludedEngines".to_owned(), self.excluded_engines.join("\n")),
+            ("methodPatterns".to_owned(), self.method_patterns.clone()),
+            ("surefireJars".to_owned(), self.surefire_jars.join("\n")),
             ("enablesAssertions".to_owned(), self.enables_assertions.to_string()),
         ]);
         for (prefix, entries) in [("system", &self.system_properties), ("platform", &self.platform_parameters)] {
@@ -177,7 +186,8 @@ impl Module {
             let name = if pattern.starts_with(char::is_uppercase) { &whole[simple..] } else { &whole };
             ["", ".*", "$*"].iter().any(|rest| WildMatch::new(&format!("{pattern}{rest}")).matches(name))
         };
-        (self.included.is_empty() || self.included.iter().any(matches)) && !self.excluded.iter().any(matches)
+        self.included.iter().all(|list| list.is_empty() || list.iter().any(matches))
+            && !self.excluded.iter().any(matches)
     }
 
     fn command(&self, driver_files: &DriverFiles, provocation: Option<Provocation>) -> Result<Command> {
@@ -284,11 +294,12 @@ mod tests {
     #[test]
     fn gradles_patterns_select_by_package_class_or_method() {
         let selects = |pattern: &str| {
-            Module { included: vec![pattern.into()], ..Module::default() }.selects("com.acme.CartTest$Empty#total[1.5]")
+            Module { included: vec![vec![pattern.into()], vec![], vec!["com.*".into()]], ..Module::default() }
+                .selects("com.acme.CartTest$Empty#total[1.5]")
         };
         assert!(["com.acme", "CartTest", "*Test", "com.*.CartTest$Empty.total", "*.tot*"].into_iter().all(selects));
         assert!(!["com.ac", "Cart", "acme", "*.other"].into_iter().any(selects));
-        let runner = Module { included: vec!["RunTest".into()], ..Module::default() };
+        let runner = Module { included: vec![vec!["RunTest".into()], vec!["acme".into()]], ..Module::default() };
         assert!(!runner.selects("acme.OtherTest/Checkout (v1.2)#pay"));
     }
 

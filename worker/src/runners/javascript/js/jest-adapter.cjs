@@ -21,7 +21,8 @@ const naming = { nameOf: nameProjects(/** @type {import("@jest/test-result").Tes
 /** Package managers need not put it beside Jest. */
 function circus() {
   const steps = ["jest", "jest-cli", "jest-config"];
-  const from = steps.reduce((outer, name) => createRequire(outer.resolve(`${name}/package.json`)), require);
+  const project = createRequire(`${process.cwd()}/package.json`);
+  const from = steps.reduce((outer, name) => createRequire(outer.resolve(`${name}/package.json`)), project);
   const loaded = from("jest-circus/runner");
   return loaded.default ?? loaded;
 }

@@ -30,8 +30,7 @@ import org.junit.runner.notification.RunListener;
 /** JUnit 3 and 4, through their own runners, since the Vintage engine cannot order methods. */
 final class Junit4 implements Framework {
     private final Map<Node, Found> classes = new HashMap<>();
-    private List<String> included;
-    private List<String> excluded;
+    private Selection selection;
 
     /** A class that the build tool would run. */
     private static final class Found {
@@ -42,8 +41,7 @@ final class Junit4 implements Framework {
 
     @Override
     public Node discover(List<Class<?>> candidates, Settings settings, Reporter reporter) {
-        included = settings.list("includedGroups");
-        excluded = settings.list("excludedGroups");
+        selection = new Selection(settings);
         Node root = new Node("JUnit 4");
         for (Class<?> type : candidates) {
             if (isTestClass(type)) {
@@ -99,7 +97,7 @@ final class Junit4 implements Framework {
                 categories.addAll(Arrays.asList(((Category) annotation).value()));
             }
         }
-        node.isTest = description.isTest() && isSelected(categories);
+        node.isTest = description.isTest() && isSelected(description, categories);
         for (Description child : description.getChildren()) {
             if (!found.nodes.containsKey(child)) {
                 describe(child, node.add(nameOf(child, found.type.getName(), node)), found, categories);
@@ -116,10 +114,10 @@ final class Junit4 implements Framework {
         return (isInside ? type : topClass + "/" + type) + "#" + description.getMethodName();
     }
 
-    private boolean isSelected(List<Class<?>> categories) {
+    private boolean isSelected(Description test, List<Class<?>> categories) {
         Set<String> names = new HashSet<>();
         addWithParents(categories, names);
-        return (included.isEmpty() || !Collections.disjoint(included, names)) && Collections.disjoint(excluded, names);
+        return selection.hasCategories(names) && selection.hasMethod(test.getClassName(), test.getMethodName());
     }
 
     private static void addWithParents(List<Class<?>> types, Set<String> names) {

@@ -12,6 +12,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.function.Function;
+import org.junit.platform.engine.Filter;
 import org.junit.platform.engine.FilterResult;
 import org.junit.platform.engine.TestDescriptor;
 import org.junit.platform.engine.TestExecutionResult;
@@ -41,6 +42,7 @@ final class Platform implements Framework {
     private final Launcher launcher = openLauncher();
     private List<Class<?>> classes;
     private Settings settings;
+    private Selection selection;
     /** The project has chosen an order for the methods of every class. */
     private boolean hasDefaultOrder;
 
@@ -65,6 +67,7 @@ final class Platform implements Framework {
     public Node discover(List<Class<?>> candidates, Settings given, Reporter reporter) {
         classes = candidates;
         settings = given;
+        selection = new Selection(given);
         Node root = new Node("JUnit Platform");
         Set<TestDescriptor> engines = new HashSet<>();
         PostDiscoveryFilter describing = descriptor -> {
@@ -92,13 +95,15 @@ final class Platform implements Framework {
         settings.withPrefix("platform.").forEach(request::configurationParameter);
         request.configurationParameter("junit.jupiter.execution.parallel.enabled", "false");
         request.filters(filter, EngineFilter.excludeEngines("junit-vintage"));
-        addTags(request, "includedGroups", TagFilter::includeTags);
-        addTags(request, "excludedGroups", TagFilter::excludeTags);
+        addFilter(request, "includedGroups", TagFilter::includeTags);
+        addFilter(request, "excludedGroups", TagFilter::excludeTags);
+        addFilter(request, "includedEngines", EngineFilter::includeEngines);
+        addFilter(request, "excludedEngines", EngineFilter::excludeEngines);
         return request.build();
     }
 
-    private void addTags(
-            LauncherDiscoveryRequestBuilder request, String name, Function<List<String>, PostDiscoveryFilter> filter) {
+    private void addFilter(
+            LauncherDiscoveryRequestBuilder request, String name, Function<List<String>, Filter<?>> filter) {
         if (!settings.list(name).isEmpty()) {
             request.filters(filter.apply(settings.list(name)));
         }
@@ -116,6 +121,8 @@ final class Platform implements Framework {
         boolean isTemplate = descriptor.getUniqueId().toString().matches(".*class-template:[^/]*");
         node.isTest = !prefix.isEmpty() && (descriptor.isTest() || source instanceof MethodSource || isTemplate);
         if (node.isTest) {
+            MethodSource method = source instanceof MethodSource ? (MethodSource) source : null;
+            node.isTest = method == null || selection.hasMethod(method.getClassName(), method.getMethodName());
             return;
         }
         if (source instanceof ClassSource) {
