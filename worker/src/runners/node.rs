@@ -110,7 +110,8 @@ pub fn launcher_variables(context: &BuildContext, tool: &str, installed: &Path) 
     if let Some(script) = plug_and_play(context.project) {
         let loader = Some(script.with_file_name(".pnp.loader.mjs")).filter(|loader| loader.is_file());
         let loader = loader.map(|loader| format!(" --experimental-loader={}", json!(loader))).unwrap_or_default();
-        let own = variables.remove("NODE_OPTIONS").or(context.variables.get("NODE_OPTIONS")).unwrap_or_default();
+        let of_job = context.variables.get("NODE_OPTIONS").and_then(|options| options.into_string().ok());
+        let own = variables.remove("NODE_OPTIONS").or(of_job).unwrap_or_default();
         variables.insert("NODE_OPTIONS".into(), format!("--require={}{loader} {own}", json!(script)));
     }
     Ok(variables)
