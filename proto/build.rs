@@ -17,11 +17,14 @@ const LEFT_OUT_IF_UNSET: [&str; 4] =
     ["FailureCount.locator", "FailureCount.locator_error", "ImportedTest.locators", "TestRecord.locators"];
 /// The messages that mirror a part of the report, each with the fields whose form differs there. All other fields are
 /// copied by name, so a new one needs only its place in the struct and in the message.
-const MIRRORED: [(&str, &str); 5] = [
+const MIRRORED: [(&str, &str); 8] = [
+    ("Bar", ""),
     ("Cost", "runs_by_mode"),
     ("DeeperJob", ""),
     ("Experiment", "treatment control"),
     ("NativeRuns", ""),
+    ("Race", ""),
+    ("Resource", "kind"),
     (
         "TestResult",
         "verdict basis kind order_effect cause culprits original shuffled isolated native score stop_code stop_message \

@@ -10,6 +10,7 @@ use clap::Args;
 use flakesift_coordinator::replay::Replay;
 use flakesift_core::{
     outcome::{Failure, Status},
+    overlap::Arrangement,
     policy::FIRST_TIMEOUT,
     provocation::Provocation,
     random::Seeds,
@@ -82,15 +83,22 @@ async fn repeat(replay: &Replay, times: u32) -> Result<Exit> {
     let executor = Executor::prepare(replay.execution(env.collect()), None).await.map_err(cause)?;
     let test = clean(&replay.test);
     let condition = replay.condition.map(|condition| format!(", {}", condition.description())).unwrap_or_default();
-    output::say(&format!("Replaying {test} after {}{condition}.", counted(replay.order.len() - 1, "other test")));
-    let (variation, slowdown) =
+    let (mut variation, slowdown) =
         (replay.condition.map(Variation::Provoked), replay.condition.map_or(1, Provocation::slowdown));
+    let (mut launch, mut hints) = (Launch::Fresh, String::new());
+    if let (Some(pairing), Some(partner)) = (replay.pairing, replay.order.first()) {
+        output::say(&format!("Replaying {test} beside {}.", clean(partner)));
+        variation = Some(Variation::Arranged(Arrangement::Together(pairing)));
+        (launch, hints) = (Launch::Native, executor.hints().await.map_err(cause)?);
+    } else {
+        output::say(&format!("Replaying {test} after {}{condition}.", counted(replay.order.len() - 1, "other test")));
+    }
     for run in 1..=times {
         let request = Request {
             tests: (0..).map(TestIx).zip(replay.order.iter().map(String::as_str)).collect(),
             modules: replay.load.as_ref().map(|modules| modules.iter().map(String::as_str).collect()),
             seeds: Seeds { hash: replay.hash_seed, generator: replay.generator_seed },
-            launch: Launch::Fresh,
+            launch,
             variation: variation.as_ref(),
             is_drawn: false,
             wants_snapshots: false,
@@ -101,9 +109,9 @@ async fn repeat(replay: &Replay, times: u32) -> Result<Exit> {
                 .test_timeout_millis
                 .map_or(FIRST_TIMEOUT, Duration::from_millis)
                 .saturating_mul(slowdown),
-            silence: Duration::ZERO,
+            silence: FIRST_TIMEOUT,
             is_whole: false,
-            hints: "",
+            hints: &hints,
             shared_progress: Default::default(),
         };
         let result = executor.run(&request).await.map_err(cause)?;

@@ -1,24 +1,28 @@
-//! The file of `--order`: a list of ids, or a JUnit XML report.
+//! The file of `--order`: a list of ids, a JUnit XML report, or the log of a concurrent run.
 
 use std::{io::Read, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use flakesift_core::suite::MAX_TESTS;
-use flakesift_reports::{Case, junit, text::Text};
+use flakesift_proto::v1::{Overlap, Selection};
+use flakesift_reports::{Case, junit, text::Text, timeline::Timeline};
 
 /// What `pytest -v` prints beside an id.
 const RESULTS: [&str; 6] = ["PASSED", "FAILED", "ERROR", "SKIPPED", "XFAIL", "XPASS"];
 
-pub fn read(path: &Path) -> Result<Vec<String>> {
-    let names = names_in(super::open_text(path)?);
-    let names = names.with_context(|| format!("cannot read the order in {}", path.display()))?;
+/// It fills in the order and the overlaps.
+pub fn read(path: &Path) -> Result<Selection> {
+    let read = names_in(super::open_text(path)?);
+    let (names, timeline) = read.with_context(|| format!("cannot read the order in {}", path.display()))?;
     ensure!(
         !names.is_empty(),
         "{} names no test. Give a list of ids, one to a line, or a JUnit XML report",
         path.display()
     );
     ensure!(names.len() <= MAX_TESTS, "{} names more than {MAX_TESTS} tests", path.display());
-    Ok(names)
+    let overlaps =
+        timeline.iter().flat_map(Timeline::overlaps).map(|(test, beside)| Overlap { test, beside }).collect();
+    Ok(Selection { order: names, overlaps, ..Selection::default() })
 }
 
 fn listed_ids(text: &str) -> Vec<String> {
@@ -37,12 +41,16 @@ fn listed_ids(text: &str) -> Vec<String> {
     text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).map(without_result).collect()
 }
 
-/// A report gives `classname.name` for each test case, in the order of the file.
-fn names_in(mut text: Text<impl Read>) -> Result<Vec<String>> {
-    Ok(match text.is_xml()? {
-        true => junit::parse(text)?.0.iter().map(Case::dotted_name).collect(),
-        false => listed_ids(&text.whole_and_exact(super::MOST_BYTES)?),
-    })
+/// A report gives `classname.name` for each test case, in the order of the file unless tests overlapped.
+fn names_in(mut text: Text<impl Read>) -> Result<(Vec<String>, Option<Timeline>)> {
+    let (names, timeline) = if text.is_xml()? {
+        let (cases, _) = junit::parse(text)?;
+        (cases.iter().map(Case::dotted_name).collect(), Timeline::of_cases(&cases))
+    } else {
+        let text = text.whole_and_exact(super::MOST_BYTES)?;
+        (listed_ids(&text), Timeline::of_log(&text))
+    };
+    Ok((timeline.as_ref().map_or(names, Timeline::order), timeline))
 }
 
 #[cfg(test)]

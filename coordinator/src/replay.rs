@@ -7,6 +7,7 @@ use std::{
 };
 
 use flakesift_core::{
+    overlap::{Arrangement, Pairing},
     provocation::Provocation,
     run::{Load, RunSpec},
     suite::{Suite, TestIx},
@@ -14,7 +15,8 @@ use flakesift_core::{
 use flakesift_proto::v1::{Execution, JobSpec, Sandbox};
 use serde::{Deserialize, Serialize};
 
-const FORMAT: u32 = 1;
+/// Format 2 adds `pairing`. A file without one is written in format 1, so that earlier releases still read it.
+const FORMAT: u32 = 2;
 /// Where in its project a client keeps the replay files of jobs that it submitted.
 pub const DOWNLOADS: &str = ".flakesift/replays";
 
@@ -32,6 +34,9 @@ pub struct Replay {
     pub generator_seed: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub condition: Option<Provocation>,
+    /// For a race: the two tests of the order run at once, in the project's own framework.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pairing: Option<Pairing>,
     pub overlay: bool,
     pub private_network: bool,
     pub test_timeout_millis: Option<u64>,
@@ -59,7 +64,7 @@ pub enum InvalidReplay {
     Malformed(#[from] serde_json::Error),
     #[error("it has format {0}, and this flakesift reads up to {FORMAT}. Upgrade flakesift")]
     Newer(u32),
-    #[error("its order does not hold its test, or holds one twice")]
+    #[error("its order does not hold its test in its place, or holds one twice")]
     Inconsistent,
 }
 
@@ -80,9 +85,11 @@ impl Replay {
             secret_digests,
             ..
         } = job.execution.clone().unwrap_or_default();
+        let pairing = if let Some(Arrangement::Together(pairing)) = run.arrangement() { Some(pairing) } else { None };
         Self {
             kind: Kind::FlakesiftReplay,
-            format: FORMAT,
+            format: if pairing.is_some() { FORMAT } else { 1 },
+            pairing,
             test: suite.id(test).to_owned(),
             module: suite.module_name(suite.module_of(test)).to_owned(),
             order: tests.iter().map(|&test| suite.id(test).to_owned()).collect(),
@@ -116,7 +123,9 @@ impl Replay {
         }
         let replay: Self = serde_json::from_str(text)?;
         let distinct: std::collections::HashSet<&String> = replay.order.iter().collect();
-        if distinct.contains(&replay.test) && distinct.len() == replay.order.len() {
+        let has_its_pair =
+            replay.pairing.is_none() || replay.order.get(1..) == Some(std::slice::from_ref(&replay.test));
+        if distinct.contains(&replay.test) && distinct.len() == replay.order.len() && has_its_pair {
             Ok(replay)
         } else {
             Err(InvalidReplay::Inconsistent)

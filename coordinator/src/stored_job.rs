@@ -245,7 +245,7 @@ impl StoredJob {
         let (program, mut replays) = (if self.snapshot().is_some() { "flakesift" } else { &self.program }, Vec::new());
         let value = build(&mut |test, run| {
             let condition = run.provocation().map(|provocation| format!("-{}", provocation.name())).unwrap_or_default();
-            let path = self.file(store, test, &condition, "json");
+            let path = self.file(store, test, if run.arrangement().is_some() { "-race" } else { &condition }, "json");
             let file = self.for_user(&path);
             replays.push((path, Replay::of(&self.spec, planner.suite(), test, run)));
             (shlex::try_join([program, "replay", &file]).unwrap_or_default(), file)

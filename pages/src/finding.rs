@@ -7,7 +7,7 @@ use flakesift_core::{
 use maud::{Markup, html};
 
 use crate::{
-    locators,
+    charts, locators,
     parts::{command, linked},
     text::{capitalised, of_failure, plain},
 };
@@ -18,6 +18,10 @@ pub type Link<'a> = &'a dyn Fn(&str) -> Option<String>;
 /// In a sentence, for a reader who does not know the abbreviations.
 pub fn meaning(test: &TestReport) -> &'static str {
     match (test.verdict, test.kind) {
+        _ if test.sensitive && !test.partners.is_empty() => {
+            "It passed every ordinary run, and fails beside another test, as it can on a machine with more cores."
+        }
+        _ if !test.partners.is_empty() => "It passes by itself, and fails when another test runs at the same time.",
         _ if test.sensitive => "It passed every ordinary run, and fails when it is provoked.",
         _ if test.is_only_provoked() => "It passes once, and fails when it is repeated in the same process.",
         (Verdict::Od, Some(Kind::Victim)) => "It passes alone, and fails after its polluter.",
@@ -48,6 +52,8 @@ pub fn facts(test: &TestReport, link: Link) -> Markup {
                 dd {
                     @if let Some(culprit) = culprit {
                         @for (at, id) in culprit.iter().enumerate() { div { @if at > 0 { "then " } (linked(id, link(id))) } }
+                    } @else if !test.partners.is_empty() {
+                        @for (at, id) in test.partners.iter().enumerate() { div { @if at > 0 { "or " } (linked(id, link(id))) } }
                     } @else {
                         @for line in lines { div { (line) } }
                     }
@@ -102,6 +108,12 @@ pub fn provoked_failures(test: &TestReport) -> Markup {
 
 pub fn failure(how_often: &str, text: &str) -> Markup {
     html! { div.failure { p.quiet { (how_often) } pre tabindex="0" { @if text.is_empty() { "no message" } @else { (text) } } } }
+}
+
+/// For a race: the lanes of a run in which it failed.
+pub fn lanes(test: &TestReport) -> Option<Markup> {
+    let bars = test.race.as_ref().map(|race| &race.lanes).filter(|bars| !bars.is_empty())?;
+    Some(charts::lanes(test, bars))
 }
 
 /// The failing order beside the passing one.

@@ -6,7 +6,7 @@ use flakesift_core::{
     outcome::{Mode, Status},
     policy::Policy,
     report::counted,
-    run::{InvalidRun, Parallelism, Purpose, RunRecord, RunSpec, Variation},
+    run::{InvalidRun, Launch, Parallelism, Purpose, RunRecord, RunSpec, Variation},
     select::SelectedSuite,
     suite::{Suite, TestIx},
 };
@@ -122,9 +122,11 @@ impl Planner {
         let tests = job.tests(&spec.order);
         let measured = || view.timing.timeout(&tests, spec.mode).max(timing::beyond(job.suite.abilities().own_timeout));
         let timeout = job.policy.test_timeout.unwrap_or_else(measured);
+        let slowdown = spec.variation.as_ref().map_or(1, Variation::slowdown);
+        let silence = || view.timing.native_silence().max(timeout.saturating_mul(2)).saturating_mul(slowdown);
         Some(Dispatch {
-            timeout: timeout.saturating_mul(spec.variation.as_ref().map_or(1, Variation::slowdown)),
-            silence: (spec.mode == Mode::Native).then(|| view.timing.native_silence().max(timeout.saturating_mul(2))),
+            timeout: timeout.saturating_mul(slowdown),
+            silence: (spec.launch == Launch::Native).then(silence),
             expected: view.timing.expected(&tests).filter(|_| spec.variation.is_none() && spec.mode != Mode::Native),
             placement: self.runtime.placement(&spec),
             spec,

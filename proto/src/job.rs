@@ -71,8 +71,9 @@ impl TryFrom<v1::Policy> for Policy {
 }
 
 impl From<v1::Selection> for Selection {
-    fn from(v1::Selection { targets, pins, order, may_be_absent, riskiest }: v1::Selection) -> Self {
-        Self { targets, pins, order, may_be_absent, riskiest }
+    fn from(v1::Selection { targets, pins, order, may_be_absent, riskiest, overlaps }: v1::Selection) -> Self {
+        let overlaps = overlaps.into_iter().map(|overlap| (overlap.test, overlap.beside)).collect();
+        Self { targets, pins, order, may_be_absent, riskiest, overlaps }
     }
 }
 

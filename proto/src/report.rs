@@ -3,8 +3,9 @@
 use flakesift_core::{
     outcome::Tally,
     report::{
-        Basis, Cause, Cost, DeeperJob, Excuse, ExcuseCode, Experiment, JobState, Kind, NativeRuns, Orders, Outcomes,
-        PolicySummary, Report, SCHEMA, Score, StopCode, Stopped, TestReport, UpperByMode, Verdict,
+        Bar, Basis, Cause, Cost, DeeperJob, Excuse, ExcuseCode, Experiment, JobState, Kind, NativeRuns, Orders,
+        Outcomes, PolicySummary, Race, Report, Resource, ResourceKind, SCHEMA, Score, StopCode, Stopped, TestReport,
+        UpperByMode, Verdict,
     },
     score::Prior,
 };
@@ -101,6 +102,9 @@ macro_rules! both_ways {
 
 both_ways!(DeeperJob, |own| {}, |wire| {});
 both_ways!(NativeRuns, |own| {}, |wire| {});
+both_ways!(Race, |own| {}, |wire| {});
+both_ways!(Bar, |own| {}, |wire| {});
+both_ways!(Resource, |own| { kind: word(own.kind) }, |wire| { kind: meaning(wire.kind).unwrap_or(ResourceKind::Other) });
 both_ways!(Cost, |own| {
     runs_by_mode: own.runs_by_mode.into_iter().map(|(mode, runs)| (word(mode), runs)).collect()
 }, |wire| {

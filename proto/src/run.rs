@@ -4,6 +4,7 @@ use flakesift_core::{
     browser::TestSnapshots,
     order::{Draw, Order, Pattern},
     outcome::{Failure, Status},
+    overlap::{Arrangement, Concurrency, Interval, Pairing},
     random::Seeds,
     run::{
         Incident, IncidentKind, Isolation, Launch, Load, NativeResult, NonPass, Parallelism, Purpose, RunResult,
@@ -32,6 +33,9 @@ paired_enums!(encode_incident, decode_incident, "kind of incident", IncidentKind
     Collection => Collection, SharedTeardown => SharedTeardown, EndedEarly => EndedEarly, OutsideTests => OutsideTests,
     ExitStatus => ExitStatus,
 });
+paired_enums!(encode_concurrency, decode_concurrency, "concurrency", Concurrency, worker::Concurrency, {
+    Serial => Unspecified, WithinModules => WithinModules, AcrossModules => AcrossModules,
+});
 
 fn positions(tests: &[TestIx]) -> worker::Positions {
     worker::Positions { positions: tests.iter().map(|test| test.0).collect() }
@@ -58,6 +62,7 @@ impl From<&RunSpec> for worker::RunSpec {
             Purpose::Check { serial } => (worker::Purpose::Check, 0, serial),
             Purpose::Native { number } => (worker::Purpose::Native, 0, number),
             Purpose::Imitation { serial } => (worker::Purpose::Imitation, 0, serial),
+            Purpose::Overlap { number } => (worker::Purpose::Overlap, 0, number),
         };
         let order = match spec.order {
             Order::Drawn { draw: Draw { pattern, number, reversed }, from, to } => {
@@ -104,6 +109,11 @@ impl From<&RunSpec> for worker::RunSpec {
                 Variation::Repaired(all) => run_spec::Twist::Repaired(worker::Repair {
                     replacements: all.into_iter().map(Into::into).collect(),
                 }),
+                Variation::Arranged(Arrangement::Shuffled { is_wide }) => run_spec::Twist::ShuffledWide(is_wide),
+                Variation::Arranged(Arrangement::Together(Pairing { offset_micros, repeats })) => {
+                    run_spec::Twist::Together(worker::Pairing { offset_micros, repeats })
+                }
+                Variation::Arranged(Arrangement::Traced) => run_spec::Twist::Traced(true),
                 Variation::Measured => run_spec::Twist::Measured(true),
                 Variation::Inspected { tests, restore } => run_spec::Twist::Inspected(worker::Inspection {
                     tests,
@@ -130,6 +140,7 @@ impl TryFrom<worker::RunSpec> for RunSpec {
             worker::Purpose::Check => Purpose::Check { serial },
             worker::Purpose::Native => Purpose::Native { number: serial },
             worker::Purpose::Imitation => Purpose::Imitation { serial },
+            worker::Purpose::Overlap => Purpose::Overlap { number: serial },
             worker::Purpose::Unspecified => return Err(InvalidMessage::unknown("purpose")),
         };
         let order = match wire.order.ok_or_else(|| InvalidMessage::unknown("order"))? {
@@ -159,6 +170,13 @@ impl TryFrom<worker::RunSpec> for RunSpec {
             Some(run_spec::Twist::Repaired(repair)) => {
                 Some(Variation::Repaired(repair.replacements.into_iter().map(Into::into).collect()))
             }
+            Some(run_spec::Twist::ShuffledWide(is_wide)) => {
+                Some(Variation::Arranged(Arrangement::Shuffled { is_wide }))
+            }
+            Some(run_spec::Twist::Together(worker::Pairing { offset_micros, repeats })) => {
+                Some(Variation::Arranged(Arrangement::Together(Pairing { offset_micros, repeats })))
+            }
+            Some(run_spec::Twist::Traced(_)) => Some(Variation::Arranged(Arrangement::Traced)),
             Some(run_spec::Twist::Measured(_)) => Some(Variation::Measured),
             Some(run_spec::Twist::Provoked(name)) => Some(Variation::Provoked(provocation(name)?)),
             Some(run_spec::Twist::Placebo(name)) => Some(Variation::Control(provocation(name)?)),
@@ -197,14 +215,29 @@ impl TryFrom<worker::Incident> for Incident {
 }
 
 impl From<NativeResult> for worker::NativeResult {
-    fn from(NativeResult { is_red, timed_out, differs, retried, unlisted }: NativeResult) -> Self {
+    fn from(result: NativeResult) -> Self {
+        let NativeResult { is_red, timed_out, differs, retried, unlisted, concurrency, intervals, shared, advice } =
+            result;
+        let column = |of: fn(Interval) -> u32| intervals.iter().map(|interval| interval.map_or(0, of)).collect();
         let outcome = |(id, status, Failure { error_type, message })| worker::UnlistedOutcome {
             id,
             status: encode_status(status),
             error_type,
             message,
         };
-        Self { is_red, timed_out, differs, retried, unlisted: unlisted.into_iter().map(outcome).collect() }
+        Self {
+            is_red,
+            timed_out,
+            differs,
+            retried,
+            unlisted: unlisted.into_iter().map(outcome).collect(),
+            concurrency: encode_concurrency(concurrency),
+            starts: column(|interval| interval.start),
+            lengths: column(|interval| interval.end.saturating_sub(interval.start)),
+            lanes: column(|interval| interval.lane.saturating_add(1)),
+            shared: shared.into_iter().map(Into::into).collect(),
+            advice,
+        }
     }
 }
 
@@ -212,12 +245,18 @@ impl TryFrom<worker::NativeResult> for NativeResult {
     type Error = InvalidMessage;
 
     fn try_from(wire: worker::NativeResult) -> Result<Self, InvalidMessage> {
-        let worker::NativeResult { is_red, timed_out, differs, retried, unlisted } = wire;
+        let worker::NativeResult { is_red, timed_out, differs, retried, unlisted, advice, .. } = wire;
+        let interval = |((start, length), lane): ((u32, u32), u32)| {
+            Some(Interval { start, end: start.saturating_add(length), lane: lane.checked_sub(1)? })
+        };
+        let intervals = wire.starts.into_iter().zip(wire.lengths).zip(wire.lanes).map(interval).collect();
+        let (concurrency, shared) =
+            (decode_concurrency(wire.concurrency)?, wire.shared.into_iter().map(Into::into).collect());
         let outcome = |worker::UnlistedOutcome { id, status, error_type, message }| {
             Ok((id, decode_status(status)?, Failure { error_type, message }))
         };
         let unlisted = unlisted.into_iter().map(outcome).collect::<Result<_, _>>()?;
-        Ok(Self { is_red, timed_out, differs, retried, unlisted })
+        Ok(Self { is_red, timed_out, differs, retried, unlisted, concurrency, intervals, shared, advice })
     }
 }
 

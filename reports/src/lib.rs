@@ -9,6 +9,7 @@ pub mod matrix;
 pub mod table;
 pub mod tap;
 pub mod text;
+pub mod timeline;
 pub mod trace;
 
 /// One execution of a test, as a report tells it.
@@ -21,6 +22,8 @@ pub struct Case {
     /// The outcome is a failure, and a later attempt passed.
     pub passed_on_retry: bool,
     pub seconds: Option<f64>,
+    /// In seconds since 1970, by its own timestamp or by that of its suite.
+    pub start: Option<f64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -4,6 +4,7 @@ pub mod bisection;
 pub mod cluster;
 pub mod datasets;
 pub mod job;
+pub mod lanes;
 pub mod marking;
 pub mod model;
 pub mod redesigns;

@@ -40,6 +40,7 @@ struct Arguments {
 enum Part {
     Verdicts,
     Victims,
+    Races,
     Orders,
     Shards,
     Bisect,
@@ -62,6 +63,7 @@ fn main() -> Result<()> {
         match part {
             Part::Verdicts => simulation.verdicts()?,
             Part::Victims => simulation.victims()?,
+            Part::Races => simulation.races()?,
             Part::Orders => simulation.orders()?,
             Part::Shards => simulation.shards()?,
             Part::Bisect => simulation.bisect(),
@@ -168,6 +170,37 @@ impl Simulation {
             let times = marks.times_fewer_executions();
             println!("| Test executions against 5,000 rounds, with {suites} | {times:.1} times fewer |");
         }
+        Ok(())
+    }
+
+    fn races(&self) -> Result<()> {
+        let (study, nothing) = (|jobs| self.study(jobs, 30..=3000), |_, _: &mut ChaCha8Rng| Scenario::default());
+        let races = study(4000).run_at_once(nothing, |model, chance| _ = model.plant_race(0.1, chance))?;
+        let od =
+            self.od_study(1000, 30..=3000).run_at_once(|number, chance| self.od_plot(number, chance), |_, _| {})?;
+        let flakes = study(2000)
+            .run_at_once(|_, chance| Scenario::of_flakes(&[0.5 * 0.02_f64.powf(chance.random())], chance), |_, _| {})?;
+        let load = study(1000).run_at_once(|_, chance| Scenario::of_load(chance.random_range(0.1..0.9)), |_, _| {})?;
+        let (healthy, serial) = (study(200).run_at_once(nothing, |_, _| {})?, study(200).run(nothing)?);
+        header(&["What", "Result"]);
+        println!("| Races that fail 10% of native runs, seen | {} |", races.races_seen);
+        println!("| The same, given their true partner | {} |", races.races_explained);
+        for (tests, marks) in [
+            ("Races", races),
+            ("OD tests", od),
+            ("Flakes of 1% to 50%", flakes),
+            ("Tests that fail under any load", load),
+        ] {
+            println!("| {tests} given a wrong partner | {} |", marks.wrong_partners);
+        }
+        println!("| Tests that fail under any load, given the cause `timing` | {} |", load.load_explained);
+        println!("| OD tests labelled `od` with a true culprit | {} |", od.od_explained);
+        println!(
+            "| Healthy tests with any finding | {} |",
+            [races, od, flakes, load, healthy].into_iter().sum::<Marks>().healthy_accused
+        );
+        let times = healthy.executions.value() / serial.executions.value();
+        println!("| Test executions of a healthy suite, against a job without native runs | {times:.2} times |");
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, fmt, iter::Sum};
 
 use flakesift_core::{
-    report::{Kind, Report, TestReport, Verdict},
+    report::{Cause, Kind, Report, TestReport, Verdict},
     suite::TestIx,
 };
 
@@ -48,6 +48,13 @@ pub struct Marks {
     pub healthy_accused: Share,
     pub flakes_called_od: Share,
     pub flakes_called_non_flaky: Share,
+    /// Tests with a race that have failed, or are found to be sensitive to it.
+    pub races_seen: Share,
+    pub races_explained: Share,
+    /// Of the tests that can fail: those with a partner that is not theirs.
+    pub wrong_partners: Share,
+    /// Tests that fail under any load, and have the cause `timing`.
+    pub load_explained: Share,
     /// Of the reference protocol's.
     pub executions: Share,
     pub runs: u64,
@@ -66,8 +73,19 @@ impl Marks {
             ..Self::default()
         };
         for test in &report.tests {
-            match model.rules.get(&indices[&*test.id]).and_then(|rules| rules.first()).map(|rule| &rule.when) {
-                None => marks.healthy_accused.add(test.flaky || test.verdict != Verdict::NonFlaky),
+            let when = model.rules.get(&indices[&*test.id]).and_then(|rules| rules.first()).map(|rule| &rule.when);
+            let is_partner =
+                |id: &String| matches!(when, Some(When::Beside(window)) if window.partner == indices[&**id]);
+            if when.is_some() {
+                marks.wrong_partners.add(!test.partners.iter().all(is_partner));
+            }
+            match when {
+                None => marks.healthy_accused.add(test.is_finding() || test.verdict != Verdict::NonFlaky),
+                Some(When::Beside(_)) => {
+                    marks.races_seen.add(test.is_finding());
+                    marks.races_explained.add(test.partners.first().is_some_and(is_partner));
+                }
+                Some(When::Busy) => marks.load_explained.add(test.cause == Some(Cause::Timing)),
                 Some(When::Always) => {
                     marks.flakes_called_od.add(test.verdict == Verdict::Od);
                     marks.flakes_called_non_flaky.add(test.verdict == Verdict::NonFlaky);
@@ -108,6 +126,10 @@ impl Sum for Marks {
             total.healthy_accused.join(marks.healthy_accused);
             total.flakes_called_od.join(marks.flakes_called_od);
             total.flakes_called_non_flaky.join(marks.flakes_called_non_flaky);
+            total.races_seen.join(marks.races_seen);
+            total.races_explained.join(marks.races_explained);
+            total.wrong_partners.join(marks.wrong_partners);
+            total.load_explained.join(marks.load_explained);
             total.executions.join(marks.executions);
             total.runs += marks.runs;
             total.wall_seconds += marks.wall_seconds;

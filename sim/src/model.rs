@@ -14,6 +14,8 @@ use rand::{RngExt, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use crate::lanes::Window;
+
 const FORK: Duration = Duration::from_millis(10);
 /// A runner that orders by seed finds the seed for any order of this many tests.
 const EXACT_BY_SEED: usize = 6;
@@ -33,6 +35,10 @@ pub enum When {
     Loaded(ModuleIx),
     /// Another run is on the machine.
     BesideOtherRuns,
+    /// A test in another lane is at a certain point.
+    Beside(Window),
+    /// Any test runs in another lane, or the process is starved.
+    Busy,
     /// The process is a fork, or is not.
     Forked(bool),
     Isolated(fn(Isolation) -> bool),
@@ -113,6 +119,8 @@ pub struct Model {
     pub modules: Vec<String>,
     pub pins: Vec<Pin>,
     pub abilities: Abilities,
+    /// How many tests the project's own command runs at once.
+    pub lanes: u32,
     pub durations: Vec<Duration>,
     /// Of a process, and of each module that it loads.
     pub startup: (Duration, Duration),
@@ -146,6 +154,7 @@ impl Model {
             modules: (0..tests.div_ceil(per_module)).map(|number| format!("m{number}")).collect(),
             pins: Vec::new(),
             abilities: Abilities::default(),
+            lanes: 1,
             durations: vec![Duration::from_millis(10); tests as usize],
             startup: (Duration::from_millis(200), Duration::from_millis(5)),
             rules: FxHashMap::default(),
@@ -172,6 +181,22 @@ impl Model {
         had_other_runs: bool,
         chance: &mut ChaCha8Rng,
     ) -> RunResult {
+        match spec.launch {
+            Launch::Native => self.execute_natively(suite, spec, asked, chance),
+            _ => self.execute_beside(suite, spec, asked, had_other_runs, &|_, _| false, chance),
+        }
+    }
+
+    /// `is_met_elsewhere` takes a position, and says whether the tests of other lanes make a rule apply there.
+    pub(crate) fn execute_beside(
+        &self,
+        suite: &Suite,
+        spec: &RunSpec,
+        asked: &[TestIx],
+        had_other_runs: bool,
+        is_met_elsewhere: &dyn Fn(usize, &When) -> bool,
+        chance: &mut ChaCha8Rng,
+    ) -> RunResult {
         let order = self.order_that_runs(asked);
         let loaded = spec.load.modules(suite, &order);
         let forked = spec.launch == Launch::Forked;
@@ -193,7 +218,8 @@ impl Model {
             result.slowest = result.slowest.max(duration);
             result.durations.extend(spec.wants_durations().then_some(duration.as_micros() as u32));
             let mut rules = self.rules.get(&test).into_iter().flatten();
-            let decisive = rules.find(|rule| process.meets(&rule.when) && roll(rule, test, spec.seeds, chance));
+            let applies = |when| process.meets(when) || is_met_elsewhere(position as usize, when);
+            let decisive = rules.find(|rule| applies(&rule.when) && roll(rule, test, spec.seeds, chance));
             if let Some(rule) = decisive.filter(|rule| rule.status != Status::Passed) {
                 let failure = Failure { error_type: rule.error.into(), message: String::new() };
                 result.non_passes.push(NonPass {
@@ -262,6 +288,8 @@ impl Process<'_> {
             When::AfterAny(count) => self.ran_at.len() >= *count,
             When::Loaded(module) => self.loaded.contains(module),
             When::BesideOtherRuns => self.had_other_runs,
+            When::Beside(_) => false,
+            When::Busy => self.meets(&When::Provoked(Provocation::Starved)),
             When::Forked(forked) => (self.spec.launch == Launch::Forked) == *forked,
             When::Isolated(applies) => applies(self.spec.isolation),
             When::Provoked(provocation) => self.spec.variation == Some(Variation::Provoked(*provocation)),

@@ -24,6 +24,8 @@ pub enum Defect {
     Neighbour(Participant),
     /// Its state-setters.
     Brittle(Vec<Participant>),
+    /// It fails at this rate whenever the machine is busy.
+    Load(f64),
     Flake {
         rate: f64,
         randomness: Randomness,
@@ -82,6 +84,10 @@ impl Scenario {
     /// A victim that fails only directly after its polluter.
     pub fn of_neighbours(share_a_module: bool) -> Self {
         Self { modules: vec![0, usize::from(!share_a_module)], defects: [(0, Defect::Neighbour(1))].into() }
+    }
+
+    pub fn of_load(rate: f64) -> Self {
+        Self { modules: vec![0], defects: [(0, Defect::Load(rate))].into() }
     }
 
     pub fn add_test(&mut self, module: usize) -> Participant {
@@ -145,6 +151,7 @@ impl Defect {
             Self::Victim(polluters) => Rule::fails(When::After(polluters.iter().map(chain).collect())),
             &Self::Neighbour(polluter) => Rule::fails(When::DirectlyAfter(places[polluter])),
             Self::Brittle(setters) => Rule::fails(When::Without(placed(setters))),
+            &Self::Load(rate) => Rule { rate, ..Rule::fails(When::Busy) },
             &Self::Flake { rate, randomness } => Rule { randomness, ..Rule::flakes(rate) },
         }
     }

@@ -3,7 +3,10 @@
 use std::{collections::HashSet, ops::RangeInclusive};
 
 use anyhow::Result;
-use flakesift_core::order::{Draw, Pattern};
+use flakesift_core::{
+    order::{Draw, Pattern},
+    provocation::Provocation,
+};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
@@ -31,8 +34,31 @@ pub struct Study {
 
 impl Study {
     pub fn run(&self, scenarios: impl Scenarios) -> Result<Marks> {
+        self.run_adjusted(scenarios, |_, _| {})
+    }
+
+    /// The same for suites whose own command has 2 to 32 lanes. `adjust` may then add to each.
+    pub fn run_at_once(
+        &self,
+        scenarios: impl Scenarios,
+        adjust: impl Fn(&mut Model, &mut ChaCha8Rng) + Sync,
+    ) -> Result<Marks> {
+        self.run_adjusted(scenarios, |model, chance| {
+            model.lanes = 2.0_f64.powf(chance.random_range(1.0..=5.0)).round() as u32;
+            model.abilities.runs_natively = true;
+            model.abilities.provocations.insert(Provocation::Starved);
+            adjust(model, chance);
+        })
+    }
+
+    fn run_adjusted(
+        &self,
+        scenarios: impl Scenarios,
+        adjust: impl Fn(&mut Model, &mut ChaCha8Rng) + Sync,
+    ) -> Result<Marks> {
         let mark = |number| {
-            let (model, seed) = self.model(number, &scenarios);
+            let (mut model, seed) = self.model(number, &scenarios);
+            adjust(&mut model, &mut ChaCha8Rng::seed_from_u64(!seed));
             Ok(Marks::of(&model, &Job { seed, ..self.job.clone() }.run(&model)?.report))
         };
         Ok((0..self.jobs).into_par_iter().map(mark).collect::<Result<Vec<_>>>()?.into_iter().sum())

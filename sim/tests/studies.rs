@@ -69,3 +69,26 @@ fn a_file_of_outcomes_gives_failure_rates() {
     assert_eq!(rates("p,a,1,3\np,b,5,5\n").unwrap(), [0.25, 0.5]);
     assert!(rates("p,never,0,9\n").unwrap_err().to_string().starts_with("never is not flaky"));
 }
+
+#[test]
+fn a_race_gets_its_partner_and_its_look_alikes_get_none() {
+    let study = study(60, 30..=200);
+    let races =
+        study.run_at_once(|_, _| Scenario::default(), |model, chance| _ = model.plant_race(0.1, chance)).unwrap();
+    assert!(races.races_explained.of >= 55 && races.races_explained.value() >= 0.9, "{races:?}");
+    let load = study.run_at_once(|_, _| Scenario::of_load(0.6), |_, _| {}).unwrap();
+    assert!(load.load_explained.value() >= 0.9, "{load:?}");
+    let od = study.run_at_once(|_, chance| Scenario::of_order_dependence(chance), |_, _| {}).unwrap();
+    assert!(od.od_explained.value() >= 0.97, "{od:?}");
+    let flakes = study.run_at_once(|_, chance| Scenario::of_flakes(&[0.02, 0.3], chance), |_, _| {}).unwrap();
+    for marks in [races, load, od, flakes] {
+        assert_eq!((marks.wrong_partners.count, marks.healthy_accused.count), (0, 0), "{marks:?}");
+    }
+}
+
+#[test]
+fn a_healthy_concurrent_suite_costs_at_most_half_as_much_again() {
+    let (study, nothing) = (study(4, 30..=200), |_, _: &mut _| Scenario::default());
+    let (at_once, serial) = (study.run_at_once(nothing, |_, _| {}).unwrap(), study.run(nothing).unwrap());
+    assert!(at_once.executions.value() <= 1.5 * serial.executions.value(), "{at_once:?} against {serial:?}");
+}

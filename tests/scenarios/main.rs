@@ -19,6 +19,7 @@ mod plugins;
 mod prediction;
 mod project;
 mod python;
+mod races;
 mod runners;
 mod safety;
 mod sandbox;

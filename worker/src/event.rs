@@ -6,7 +6,8 @@ use flakesift_core::{
     browser::Snapshot,
     features::Feature,
     outcome::{Failure, Status},
-    report::{Change, Edit},
+    overlap::Concurrency,
+    report::{Change, Edit, Resource},
 };
 use serde::{Deserialize, Serialize};
 
@@ -109,6 +110,22 @@ pub enum Event {
     Outcome {
         id: String,
         ending: Ending,
+    },
+    /// In a native run: when a test ran, in seconds since 1970. `host` is its process, or its file if that is unknown.
+    Ran {
+        id: String,
+        start: f64,
+        end: f64,
+        host: String,
+    },
+    /// In a native run: which tests the command would run at once on a machine with enough cores.
+    Concurrency {
+        concurrency: Concurrency,
+    },
+    /// In a traced run: what both tests have used, and how the framework keeps two tests apart.
+    Shared {
+        shared: Vec<Resource>,
+        advice: String,
     },
     /// In a native run: the command does something that our own runs do not.
     Differs,

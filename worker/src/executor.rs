@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use flakesift_core::{
+    overlap::Arrangement,
     policy::FIRST_TIMEOUT,
     provocation::Provocation,
     random::Seeds,
@@ -204,6 +205,11 @@ impl Executor {
         Ok(listing)
     }
 
+    /// What a listing leaves for the runs, for a run that is made outside any job.
+    pub async fn hints(&self) -> Result<String, TaskError> {
+        Ok(self.list(0, u64::MAX, &[]).await?.hints)
+    }
+
     async fn list_once(&self, slot: u32, spare_run: u64, changed_files: &[String]) -> Result<Listing, TaskError> {
         let Isolation { overlay, private_network } = self.isolation();
         let sandbox_request = SandboxRequest {
@@ -293,6 +299,8 @@ impl Executor {
         let Some(setup) = self.conditions.arrange(request.variation, request.seeds) else {
             return Ok(not_made("this machine cannot bring its condition about".into()));
         };
+        let arrangement = request.variation.and_then(Variation::arrangement);
+        let is_of_a_pair = matches!(arrangement, Some(Arrangement::Together(_) | Arrangement::Traced));
         let mut plan = Plan {
             tests: request.tests.iter().map(|(_, id)| *id).collect(),
             modules: request.modules.clone(),
@@ -305,7 +313,8 @@ impl Executor {
             // A quick test could otherwise be over before the stress begins.
             gated: request.slots.len() > 1 || setup.stress.is_some(),
             hints: request.hints,
-            native_command: self.native_command.as_deref(),
+            // Only the framework's own command can be told which two tests to run.
+            native_command: self.native_command.as_deref().filter(|_| !is_of_a_pair),
             is_whole: request.is_whole,
             test_timeout: request.test_timeout,
         };
@@ -359,13 +368,13 @@ impl Executor {
         plan: &Plan<'_>,
     ) -> anyhow::Result<RunResult> {
         // A command of the user's may run each test much more slowly than we do, as under a race detector.
-        let is_chosen = self.native_command.is_some();
+        let is_chosen = plan.native_command.is_some();
         let for_a_test = if is_chosen { request.silence } else { request.test_timeout.saturating_mul(NATIVE_SLOWDOWN) };
         let timeouts = Some((for_a_test, Some(request.silence)));
         let mut transcript = Transcript::new(0);
         let (termination, wall) = self.execute(sandbox_request, Some(plan), timeouts, None, &mut transcript).await?;
         let result = transcript.into_native_result(&request.tests, request.is_whole, is_chosen, termination);
-        Ok(RunResult { wall, command: self.native_command.clone().or(result.command), ..result })
+        Ok(RunResult { wall, command: plan.native_command.map(str::to_owned).or(result.command), ..result })
     }
 
     async fn run_fresh(

@@ -18,6 +18,7 @@ mod files;
 mod fork_server;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod lanes;
 mod late_reports;
 mod layout;
 mod masking;

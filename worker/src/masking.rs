@@ -54,6 +54,8 @@ pub fn mask_result(result: &mut RunResult, secrets: &Secrets) {
         secrets.conceal(&mut failure.error_type);
         secrets.mask(&mut failure.message);
     }
+    let shared = result.native.iter_mut().flat_map(|native| &mut native.shared);
+    shared.for_each(|resource| secrets.conceal(&mut resource.name));
     let snapshots = result.snapshots.iter_mut().flat_map(|test| &mut test.snapshots);
     snapshots.for_each(|snapshot| mask_snapshot(snapshot, secrets));
     let mask_trace =

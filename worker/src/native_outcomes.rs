@@ -4,11 +4,16 @@ use std::collections::{BTreeSet, HashMap};
 
 use flakesift_core::{
     outcome::{Failure, Status},
+    overlap::Concurrency,
+    report::Resource,
     run::{NativeResult, NonPass, RunResult},
     suite::{MAX_TESTS, TestIx},
 };
 
-use crate::event::Ending;
+use crate::{
+    event::Ending,
+    lanes::{self, Span},
+};
 
 /// Later failures keep only their type.
 const MOST_MESSAGE_BYTES: usize = 32 << 20;
@@ -21,6 +26,8 @@ struct Attempts {
     first_failure: Option<(Status, Failure)>,
     has_passed: bool,
     was_skipped: bool,
+    /// Of its first attempt.
+    span: Option<Span>,
 }
 
 /// Tests may overlap and be retried, so they go by their ids here, and not by positions.
@@ -29,6 +36,9 @@ pub struct NativeOutcomes {
     /// Tests, or files where a framework does not say reliably which test it is in.
     pub running: BTreeSet<String>,
     pub differs: bool,
+    pub concurrency: Concurrency,
+    /// With the advice that goes with it.
+    pub shared: (Vec<Resource>, String),
     tests: HashMap<String, Attempts>,
     message_bytes: usize,
 }
@@ -44,6 +54,10 @@ impl NativeOutcomes {
             self.running.insert(id);
             self.differs |= self.running.len() > 1;
         }
+    }
+
+    pub fn ran(&mut self, id: String, span: Span) {
+        self.attempts_of(id).map(|attempts| attempts.span.get_or_insert(span));
     }
 
     pub fn ended(&mut self, id: String, ending: Ending) {
@@ -79,8 +93,8 @@ impl NativeOutcomes {
         let mut unheard: HashMap<&str, TestIx> = asked.iter().map(|&(test, id)| (id, test)).collect();
         let mut heard: Vec<_> = self.tests.into_iter().collect();
         heard.sort_by_key(|(_, attempts)| attempts.place);
-        let (mut order, mut non_passes) = (Vec::new(), Vec::new());
-        for (id, Attempts { first_failure, has_passed, was_skipped, .. }) in heard {
+        let (mut order, mut non_passes, mut spans) = (Vec::new(), Vec::new(), Vec::new());
+        for (id, Attempts { first_failure, has_passed, was_skipped, span, .. }) in heard {
             let position = order.len() as u32;
             let has_outcome = first_failure.is_some() || has_passed || was_skipped;
             let Some(test) = has_outcome.then(|| unheard.remove(&*id)).flatten() else {
@@ -92,6 +106,7 @@ impl NativeOutcomes {
                 continue;
             };
             order.push(test);
+            spans.push(span.filter(|_| has_passed || first_failure.is_some()));
             native.retried.extend((first_failure.is_some() && has_passed).then_some(position));
             let non_pass = first_failure.or((!has_passed).then(|| (Status::Skipped, Failure::default())));
             non_passes.extend(non_pass.map(|(status, failure)| NonPass {
@@ -101,6 +116,10 @@ impl NativeOutcomes {
                 in_framework: false,
             }));
         }
+        (native.intervals, (native.shared, native.advice)) = (lanes::intervals(&spans), self.shared);
+        let seen = if native.intervals.is_empty() { Concurrency::Serial } else { Concurrency::WithinModules };
+        native.concurrency = self.concurrency.max(seen);
+        native.differs |= seen != Concurrency::Serial;
         let reached = order.len() as u32;
         order.extend(asked.iter().filter(|(_, id)| unheard.contains_key(id)).map(|(test, _)| test));
         let is_as_asked = order.iter().eq(asked.iter().map(|(test, _)| test));

@@ -15,6 +15,7 @@ use crate::{
     attachments::Attachments,
     event::{Anchor, Ending, Event, Reported, shortened},
     exit::Exit,
+    lanes::Span,
     native_outcomes::NativeOutcomes,
     shared_progress::SharedProgress,
     tail::few_last_lines,
@@ -258,6 +259,9 @@ impl Transcript {
                 return true;
             }
             Event::Differs => self.native.differs = true,
+            Event::Concurrency { concurrency } => self.native.concurrency = self.native.concurrency.max(concurrency),
+            Event::Ran { id, start, end, host } => self.native.ran(id, Span { start, end, host }),
+            Event::Shared { shared, advice } => self.native.shared = (shared, advice),
             Event::Began { id } => return self.hear_native(|native| native.began(id)),
             Event::Paused { id } => return self.hear_native(|native| drop(native.running.take(&id))),
             Event::Outcome { id, ending } => return self.hear_native(|native| native.ended(id, ending)),

@@ -42,7 +42,7 @@ pub struct Settings {
     #[serde(deserialize_with = "one_or_many")]
     target: Vec<String>,
 
-    /// Start from the order that failed in CI: a list of ids, or a JUnit XML report
+    /// Start from the run that failed in CI: a list of ids, a JUnit XML report, or the output of go test -json or xdist
     #[arg(long, value_name = "FILE", help_heading = WHAT)]
     order: Option<PathBuf>,
 

@@ -90,9 +90,8 @@ impl Settings {
             ..self.runner_choice()?
         };
         declare_secrets_in_commands(&mut execution);
-        let order = self.order.as_deref().map(input::order::read).transpose()?.unwrap_or_default();
-        let selection =
-            Selection { targets: self.target.clone(), pins: self.pin.clone(), order, ..Selection::default() };
+        let given = self.order.as_deref().map(input::order::read).transpose()?.unwrap_or_default();
+        let selection = Selection { targets: self.target.clone(), pins: self.pin.clone(), ..given };
         let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
         Ok(JobSpec {
             seed,

@@ -10,12 +10,13 @@ pub fn excuse(test: &TestReport, is_changed: impl Fn(&str) -> bool, before: Opti
     if !test.has_failed() {
         return None;
     }
-    let culprit = test.culprits.first().map_or(&[][..], Vec::as_slice);
+    let culprit = test.blamed_tests();
     let has_changed_culprit = culprit.iter().chain(&test.imports).any(|other| is_changed(other));
     let known = before.filter(|before| match (before.condition, test.verdict) {
         (Condition::Broken, _) => !test.flaky,
         (_, Verdict::Broken) => false,
         (Condition::Od, Verdict::Od) => !has_changed_culprit || before.culprit == culprit,
+        (Condition::Nod, _) if !test.partners.is_empty() => !has_changed_culprit || before.culprit == culprit,
         // A test that depends on its order, and now fails whatever the order, has a new fault.
         (Condition::Od, Verdict::Nod) => false,
         (Condition::Od | Condition::Nod | Condition::Flaky, _) => !has_changed_culprit,

@@ -8,6 +8,7 @@ pub mod features;
 pub mod names;
 pub mod order;
 pub mod outcome;
+pub mod overlap;
 pub mod policy;
 pub mod provocation;
 pub mod random;

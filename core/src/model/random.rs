@@ -21,6 +21,7 @@ pub enum Stream {
     Sample = 10,
     ProvokedSeeds = 11,
     FocusSeeds = 12,
+    Overlaps = 13,
 }
 
 pub struct Generator(ChaCha8Rng);

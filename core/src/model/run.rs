@@ -8,9 +8,10 @@ use crate::{
     features::Features,
     order::Order,
     outcome::{Failure, Mode, Status},
+    overlap::{Arrangement, Concurrency, Interval},
     provocation::Provocation,
     random::Seeds,
-    report::{Change, Edit},
+    report::{Change, Edit, Resource},
     suite::{ModuleIx, Suite, TestIx},
 };
 
@@ -52,6 +53,10 @@ pub enum Purpose {
     /// A run of our own that is compared with those, or that looks for the test behind a failure of the suite.
     Imitation {
         serial: u32,
+    },
+    /// A run of the project's own command that lets further pairs of tests overlap.
+    Overlap {
+        number: u32,
     },
 }
 
@@ -140,19 +145,29 @@ pub enum Variation {
     LongerWaits,
     /// The source is edited first.
     Repaired(Vec<Replacement>),
+    /// For [`Launch::Native`].
+    Arranged(Arrangement),
 }
 
 impl Variation {
     pub fn provocation(&self) -> Option<Provocation> {
         match self {
             Self::Provoked(provocation) | Self::Control(provocation) => Some(*provocation),
-            Self::Inspected { .. } | Self::Measured | Self::LongerWaits | Self::Repaired(_) => None,
+            Self::Inspected { .. } | Self::Measured | Self::LongerWaits | Self::Repaired(_) | Self::Arranged(_) => None,
         }
+    }
+
+    pub fn arrangement(&self) -> Option<Arrangement> {
+        if let Self::Arranged(arrangement) = self { Some(*arrangement) } else { None }
     }
 
     /// What a test's timeout is multiplied by.
     pub fn slowdown(&self) -> u32 {
-        if *self == Self::LongerWaits { 6 } else { self.provocation().map_or(1, Provocation::slowdown) }
+        match self {
+            Self::LongerWaits => 6,
+            Self::Arranged(Arrangement::Shuffled { is_wide: true } | Arrangement::Traced) => 4,
+            _ => self.provocation().map_or(1, Provocation::slowdown),
+        }
     }
 }
 
@@ -173,6 +188,10 @@ pub struct RunSpec {
 impl RunSpec {
     pub fn provocation(&self) -> Option<Provocation> {
         self.variation.as_ref()?.provocation()
+    }
+
+    pub fn arrangement(&self) -> Option<Arrangement> {
+        self.variation.as_ref()?.arrangement()
     }
 
     /// Whether the result should give every test's duration. Later runs leave them out to stay small.
@@ -232,6 +251,13 @@ pub struct NativeResult {
     pub retried: Vec<u32>,
     /// The outcomes of tests that the listing lacks. A retried one comes twice.
     pub unlisted: Vec<(String, Status, Failure)>,
+    pub concurrency: Concurrency,
+    /// By position, for the tests that were timed. It is empty unless some overlapped.
+    pub intervals: Vec<Option<Interval>>,
+    /// For [`Arrangement::Traced`], the likeliest to matter first.
+    pub shared: Vec<Resource>,
+    /// For the same: how this framework keeps two tests from running at once.
+    pub advice: String,
 }
 
 /// What a run did. Passes are implied: every position below `reached` without a [`NonPass`] passed.
@@ -342,7 +368,8 @@ impl RunRecord {
                 return Err(InvalidRun("it ran other tests than were asked for"));
             }
         }
-        if *reached as usize > self.spec.order.len() {
+        let timed = self.result.native.as_ref().map_or(0, |native| native.intervals.len());
+        if *reached as usize > self.spec.order.len() || timed > *reached as usize {
             return Err(InvalidRun("it has more outcomes than tests"));
         }
         if !non_passes.is_sorted_by(|a, b| a.position < b.position)

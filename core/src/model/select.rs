@@ -21,6 +21,8 @@ pub struct Selection {
     pub may_be_absent: bool,
     /// Ids, the likeliest to be flaky first. Those that the suite lacks are left out.
     pub riskiest: Vec<String>,
+    /// Tests that failed in a concurrent run elsewhere, each with those that ran beside it. They are named as in `order`.
+    pub overlaps: Vec<(String, Vec<String>)>,
 }
 
 /// A suite with a [`Selection`] applied.
@@ -35,6 +37,8 @@ pub struct SelectedSuite {
     pub order: Vec<TestIx>,
     /// The tests to settle first. May be empty.
     pub riskiest: Vec<TestIx>,
+    /// Tests that failed in a concurrent run elsewhere, each with those that ran beside it.
+    pub overlaps: Vec<(TestIx, Vec<TestIx>)>,
     pub notes: Vec<String>,
 }
 
@@ -94,7 +98,21 @@ impl Selection {
         let by_id: HashMap<&str, TestIx> =
             suite.indices().filter(|_| !self.riskiest.is_empty()).map(|test| (suite.id(test), test)).collect();
         let riskiest = self.riskiest.iter().filter_map(|id| by_id.get(id.as_str()).copied()).collect();
-        Ok(SelectedSuite { suite: suite.with_pins(pins), targets, watched: Vec::new(), order, riskiest, notes })
+        let (overlaps, suite) = (self.resolve_overlaps(&suite), suite.with_pins(pins));
+        Ok(SelectedSuite { suite, targets, watched: Vec::new(), order, riskiest, overlaps, notes })
+    }
+
+    fn resolve_overlaps(&self, suite: &Suite) -> Vec<(TestIx, Vec<TestIx>)> {
+        if self.overlaps.is_empty() {
+            return Vec::new();
+        }
+        let names = self.overlaps.iter().flat_map(|(failed, beside)| [failed].into_iter().chain(beside));
+        let mut tests = tests_named(suite, &names.map(String::as_str).collect::<Vec<_>>()).into_iter();
+        let resolve = |(_, beside): &(String, Vec<String>)| {
+            let (failed, beside) = (tests.next()?, tests.by_ref().take(beside.len()).flatten().collect());
+            Some((failed?, beside))
+        };
+        self.overlaps.iter().filter_map(resolve).collect()
     }
 
     fn resolve_order(&self, suite: &Suite) -> Result<(Vec<TestIx>, Vec<String>), SelectionError> {

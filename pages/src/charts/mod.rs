@@ -2,6 +2,7 @@
 //!
 //! A failure differs from a pass in its shape as well as its colour.
 
+mod lanes;
 mod outcomes;
 mod rates;
 mod shares;
@@ -9,6 +10,7 @@ mod shares;
 use maud::{Markup, PreEscaped, html};
 
 pub use self::{
+    lanes::lanes,
     outcomes::{commits, key, recent, spark, strip, verdicts},
     rates::{interval, narrowing, posterior},
     shares::{magnitude, push},

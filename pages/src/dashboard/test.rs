@@ -78,6 +78,9 @@ impl Page for TestPage {
             @if let Some((test, orders)) = found.and_then(|found| Some((&found.test, found.test.orders.as_ref()?))) {
                 (card("Orders", "One run in which it failed, and one in which it passed.", finding::orders(test, orders, &link)))
             }
+            @if let Some(lanes) = found.and_then(|found| finding::lanes(&found.test)) {
+                (card("Lanes", "The tests around it, in a run in which it failed.", lanes))
+            }
             @if let Some(found) = found.filter(|found| !found.test.conditions.is_empty()) {
                 (card("When provoked", "These failures count in no rate.", finding::provoked_failures(&found.test)))
             }

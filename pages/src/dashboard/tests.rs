@@ -202,7 +202,9 @@ impl TestsPage {
             tr {
                 th scope="row" {
                     (linked(id, Some(self.filter.test(id))))
-                    @if !culprit.is_empty() && !is_grouped {
+                    @if let (Some(Cause::Concurrency), Some(partner)) = (standing.cause, culprit.get(..1)) {
+                        div.aside { "beside " (self.culprit(partner)) }
+                    } @else if !culprit.is_empty() && !is_grouped {
                         div.aside { (if *kind == Some(Kind::Brittle) { "needs " } else { "polluter " }) (self.culprit(culprit)) }
                     } @else if let (Some(cause), false) = (standing.cause.filter(|&cause| cause != Cause::Locator), is_grouped) {
                         div.aside { "caused by " (cause.phrase()) }

@@ -48,6 +48,7 @@ fn details(report: &Report, number: usize, test: &TestReport, link: Link) -> Mar
                 }
             }
             @if let Some(orders) = &test.orders { (finding::orders(test, orders, link)) }
+            @if let Some(lanes) = finding::lanes(test) { h3 { "The lanes of a run in which it failed" } (lanes) }
             (finding::failures(test))
             (finding::provoked_failures(test))
         }

@@ -13,7 +13,7 @@ use crate::text::plain;
 
 type Column = (&'static str, fn(&TestReport) -> String);
 
-const COLUMNS: [Column; 26] = [
+const COLUMNS: [Column; 27] = [
     ("test", |test| test.id.clone()),
     ("verdict", |test| word(test.verdict)),
     ("flaky", |test| test.flaky.to_string()),
@@ -43,6 +43,7 @@ const COLUMNS: [Column; 26] = [
     ("advice", |test| test.advice.clone().unwrap_or_default()),
     ("native_passed", |test| test.outcomes.native.passed.to_string()),
     ("native_failed", |test| test.outcomes.native.failed.to_string()),
+    ("partners", |test| test.partners.join("\n")),
 ];
 
 fn spelled(value: Option<impl Debug>) -> String {

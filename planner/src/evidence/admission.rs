@@ -5,6 +5,7 @@
 
 use flakesift_core::{
     outcome::{Mode, Side, Status},
+    overlap::Arrangement,
     run::{Isolation, Launch, Parallelism, Purpose},
     suite::{Anchor, Suite},
 };
@@ -36,6 +37,8 @@ pub(super) enum RunAdmission {
     Held,
     /// It is of the project's own command, so its outcomes count, but say nothing of an order.
     Native,
+    /// It is of that command, shuffled or made wider. Its failures are leads to races, and count in no score.
+    Rearranged,
     /// Only the experiment that asked for it reads it.
     LeftOut,
 }
@@ -47,7 +50,13 @@ pub(super) fn admit_run(run: &Run, isolation: Isolation) -> RunAdmission {
         Launch::Fresh | Launch::Forked => true,
         // The project's own plugins order a plain run.
         Launch::Plain { .. } => false,
-        Launch::Native => return RunAdmission::Native,
+        Launch::Native => {
+            return match spec.arrangement() {
+                None => RunAdmission::Native,
+                Some(Arrangement::Shuffled { .. }) => RunAdmission::Rearranged,
+                Some(Arrangement::Together(_) | Arrangement::Traced) => RunAdmission::LeftOut,
+            };
+        }
     };
     let is_one_process = match spec.parallelism {
         Parallelism::Any | Parallelism::Solo => true,

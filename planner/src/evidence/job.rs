@@ -1,12 +1,13 @@
 //! The suite, the targets, the policy and the seed of one job.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use flakesift_core::{
     order::{Draw, Order},
     outcome::Mode,
     policy::Policy,
     random::{Generator, Seeds, Stream},
+    run::RunSpec,
     select::SelectedSuite,
     suite::{Anchor, Suite, TestIx},
 };
@@ -24,6 +25,8 @@ pub(crate) struct JobDefinition {
     pub given_order: Vec<TestIx>,
     /// The targets, with those that are predicted to be flaky first. Empty without a prediction.
     pub by_risk: Vec<TestIx>,
+    /// Tests that failed in a concurrent run elsewhere, each with those that ran beside it.
+    pub given_overlaps: BTreeMap<TestIx, Vec<TestIx>>,
     pub policy: Policy,
     pub passes_needed: u32,
     pub seed: u64,
@@ -33,7 +36,8 @@ pub(crate) struct JobDefinition {
 impl JobDefinition {
     /// Narrows the policy to what the suite and the kind of job allow. It also gives notes for the user.
     pub fn new(selected: SelectedSuite, mut policy: Policy, seed: u64) -> (Self, Vec<String>) {
-        let SelectedSuite { suite, mut targets, watched, order: mut given_order, riskiest, mut notes } = selected;
+        let SelectedSuite { suite, mut targets, watched, order: mut given_order, riskiest, overlaps, mut notes } =
+            selected;
         let by_risk = by_risk(riskiest, &targets);
         targets.extend(&watched);
         targets.sort_unstable();
@@ -51,7 +55,11 @@ impl JobDefinition {
             policy.modes.iter_mut().for_each(|mode| *mode = Mode::Original);
         }
         let (passes_needed, draws) = (policy.passes_needed(), Draws::default());
-        (Self { suite, targets, watched, given_order, by_risk, policy, passes_needed, seed, draws }, notes)
+        let given_overlaps = overlaps.into_iter().collect();
+        (
+            Self { suite, targets, watched, given_order, by_risk, given_overlaps, policy, passes_needed, seed, draws },
+            notes,
+        )
     }
 
     pub fn watches_others(&self) -> bool {
@@ -95,7 +103,16 @@ impl JobDefinition {
 
     /// Whether it judges only a part of the suite.
     pub fn is_narrow(&self) -> bool {
-        self.targets.len() - self.watched.len() < self.suite.len()
+        self.judged_tests() < self.suite.len()
+    }
+
+    /// Whether a run of the project's own command has more tests than the job judges, so that those meet the others.
+    pub fn is_wider_than_asked(&self, spec: &RunSpec) -> bool {
+        spec.order.len() > self.judged_tests()
+    }
+
+    fn judged_tests(&self) -> usize {
+        self.targets.len() - self.watched.len()
     }
 
     pub fn has_rounds(&self) -> bool {

@@ -9,6 +9,7 @@ mod draws;
 pub(crate) mod job;
 pub(crate) mod ledger;
 pub(crate) mod native;
+pub(crate) mod overlaps;
 pub(crate) mod pages;
 pub(crate) mod run;
 pub(crate) mod spending;
@@ -22,7 +23,7 @@ use std::{
 
 use flakesift_core::{
     outcome::Failure,
-    run::{Isolation, NonPass, Parallelism, RunRecord, StoppedWrite},
+    run::{Isolation, Launch, NonPass, Parallelism, RunRecord, StoppedWrite},
     suite::{Suite, TestIx},
 };
 
@@ -31,6 +32,7 @@ use self::{
     job::JobDefinition,
     ledger::Ledger,
     native::NativeEvidence,
+    overlaps::OverlapEvidence,
     pages::PageSamples,
     run::{Occurrence, Origin, Run},
     spending::Spending,
@@ -77,6 +79,7 @@ pub(crate) enum Amendment {
 pub(crate) struct Evidence {
     pub ledger: Ledger,
     pub native: NativeEvidence,
+    pub overlaps: OverlapEvidence,
     pub timing: Timing,
     pub spending: Spending,
     pub pages: HashMap<TestIx, PageSamples>,
@@ -91,9 +94,9 @@ pub(crate) struct Evidence {
 
 impl Evidence {
     pub fn new(tests: usize) -> Self {
-        let (native, spending, pages, setup, stopped_write, held, leads, origins) = Default::default();
+        let (native, overlaps, spending, pages, setup, stopped_write, held, leads, origins) = Default::default();
         let (ledger, timing) = (Ledger::new(tests), Timing::new(tests));
-        Self { ledger, native, timing, spending, pages, setup, stopped_write, held, leads, origins }
+        Self { ledger, native, overlaps, timing, spending, pages, setup, stopped_write, held, leads, origins }
     }
 
     /// The record must have passed [`RunRecord::check`].
@@ -111,11 +114,15 @@ impl Evidence {
             self.native.compare_with(&run, result);
         }
         // A build tool's writes to its own folders are of no concern unless a test fails.
-        if !matches!(admission, RunAdmission::Native) {
+        if spec.launch != Launch::Native {
             self.stopped_write = self.stopped_write.take().or_else(|| result.stopped_writes.first().cloned());
         }
         match admission {
-            RunAdmission::Native => self.native.add(&run, result, job, &self.ledger),
+            RunAdmission::Native => {
+                self.native.add(&run, result, job, &self.ledger);
+                self.overlaps.add(&run, result, job);
+            }
+            RunAdmission::Rearranged => self.overlaps.add(&run, result, job),
             RunAdmission::Entered => self.enter(&run, &result.non_passes, &job.suite),
             RunAdmission::Held => drop(self.held.insert(number, result.non_passes.clone())),
             RunAdmission::LeftOut => {}

@@ -26,6 +26,9 @@ const MISSED: f64 = 0.01;
 const WAVE: u32 = 4;
 const ENOUGH_FAILURES: u32 = 3;
 const MOST_SUITE_FAILURES: usize = 50;
+/// Orders are found only by our rounds, so those still give three quarters of a test's passes, and at least so many.
+const CREDIT_DIVISOR: u32 = 4;
+const FEWEST_OWN_OUTCOMES: u32 = 16;
 
 /// The native outcomes of one test, or the times that the suite failed in one way.
 #[derive(Clone, Default)]
@@ -36,6 +39,8 @@ pub(crate) struct Seen {
     pub failures: FailureLog,
     /// The numbers of the runs.
     pub failed_in: BTreeSet<u64>,
+    /// The command of its latest failure.
+    pub command: Option<String>,
 }
 
 impl Seen {
@@ -47,6 +52,7 @@ impl Seen {
         if side == Side::Fail {
             self.failures.record(failure);
             self.failed_in.insert(run.number);
+            self.command.clone_from(&run.command);
         }
     }
 }
@@ -101,7 +107,14 @@ impl NativeEvidence {
     }
 
     pub(super) fn add(&mut self, run: &Rc<Run>, result: &RunResult, job: &JobDefinition, ledger: &Ledger) {
-        let NativeResult { is_red, timed_out, differs, retried, unlisted } = result.native.clone().unwrap_or_default();
+        let no_result = NativeResult::default();
+        let &NativeResult { is_red, timed_out, differs, ref unlisted, .. } =
+            result.native.as_ref().unwrap_or(&no_result);
+        self.add_outcomes(run, result, job, ledger);
+        // What else the whole suite does is not what the job asks.
+        if job.is_wider_than_asked(&run.spec) {
+            return;
+        }
         self.command = result.command.clone().unwrap_or(std::mem::take(&mut self.command));
         self.runs += 1;
         self.kept.extend((self.kept.len() < Overview::FIRST_RUNS).then(|| run.clone()));
@@ -113,27 +126,33 @@ impl NativeEvidence {
         let is_whole = !is_red || result.reached as usize == run.order.len();
         self.differs |=
             differs || (is_whole && *self.first_order.get_or_insert_with(|| run.order.clone()) != run.order);
-
-        self.tests.resize_with(job.suite.len(), Seen::default);
-        let (mut non_passes, no_failure) = (result.non_passes.iter().peekable(), Failure::default());
-        for (position, (test, status)) in (0..).zip(run.outcomes()) {
-            let non_pass = non_passes.next_if(|next| next.position == position);
-            self.tests[test.index()].add(run, status, non_pass.map_or(&no_failure, |own| &own.failure));
-            self.has_failures_of_its_own |= status.is_failure() && !ledger[test].has_failed();
-            self.is_sole_evidence |= status.side().is_some() && ledger[test].was_only_left_out();
-        }
-        for test in retried.iter().filter_map(|&position| run.order.get(position as usize)) {
-            self.tests[test.index()].add(run, Status::Passed, &no_failure);
-        }
         for (id, status, failure) in unlisted {
             if self.unlisted.len() < MAX_TESTS {
-                let seen = self.unlisted.entry(id).or_default();
-                seen.add(run, status, &failure);
+                let seen = self.unlisted.entry(id.clone()).or_default();
+                seen.add(run, *status, failure);
                 // An id that never comes again cannot be judged, however many runs there are.
                 self.is_sole_evidence |= seen.tally.total() > 1;
             }
         }
         result.incidents.iter().for_each(|incident| self.add_incident(run, incident));
+    }
+
+    fn add_outcomes(&mut self, run: &Run, result: &RunResult, job: &JobDefinition, ledger: &Ledger) {
+        self.tests.resize_with(job.suite.len(), Seen::default);
+        let (mut non_passes, no_failure) = (result.non_passes.iter().peekable(), Failure::default());
+        for (position, (test, status)) in (0..).zip(run.outcomes()) {
+            let non_pass = non_passes.next_if(|next| next.position == position);
+            if !job.is_target(test) {
+                continue;
+            }
+            self.tests[test.index()].add(run, status, non_pass.map_or(&no_failure, |own| &own.failure));
+            self.has_failures_of_its_own |= status.is_failure() && !ledger[test].has_failed();
+            self.is_sole_evidence |= status.side().is_some() && ledger[test].was_only_left_out();
+        }
+        let retried = result.native.iter().flat_map(|native| &native.retried);
+        for test in retried.filter_map(|&position| run.order.get(position as usize)) {
+            self.tests[test.index()].add(run, Status::Passed, &no_failure);
+        }
     }
 
     fn add_incident(&mut self, run: &Run, incident: &Incident) {
@@ -185,7 +204,7 @@ impl NativeEvidence {
         if !self.is_usable() {
             return if self.green_runs > 0 { FIRST_RUNS } else { TRIES };
         }
-        let thorough = runs_to_see(2.0 * (1.0 - job.policy.confidence));
+        let thorough = thorough_runs(job);
         let mut wanted = if self.differs || self.has_failures_of_its_own { thorough } else { FIRST_RUNS };
         for (_, kind, seen) in self.suite_failures() {
             let never_loads = kind == IncidentKind::Collection && seen.tally.passed == 0;
@@ -201,6 +220,23 @@ impl NativeEvidence {
     pub fn is_pending(&self, job: &JobDefinition) -> bool {
         self.runs < self.wanted(job)
     }
+
+    /// How many outcomes here stand in for rounds of ours, counting those that are still to come.
+    ///
+    /// A command that differs from the rounds gets so many runs that it would otherwise add two thirds to a job.
+    pub fn credit(&self, test: TestIx, job: &JobDefinition) -> u32 {
+        let outcomes = self.of(test).tally.total();
+        if !self.differs || outcomes == 0 || self.timeouts == self.runs {
+            return 0;
+        }
+        let most = (job.passes_needed / CREDIT_DIVISOR).min(job.passes_needed.saturating_sub(FEWEST_OWN_OUTCOMES));
+        most.min(outcomes + thorough_runs(job).saturating_sub(self.runs))
+    }
+}
+
+/// The runs of a command that differs from the rounds.
+pub(crate) fn thorough_runs(job: &JobDefinition) -> u32 {
+    runs_to_see(2.0 * (1.0 - job.policy.confidence))
 }
 
 /// What a report and the history say of it.

@@ -5,8 +5,9 @@ use std::{cell::OnceCell, rc::Rc, time::Duration};
 use flakesift_core::{
     browser::{Snapshot, TestSnapshots},
     order::Order,
-    outcome::{Failure, Status},
-    report::{Change, Edit},
+    outcome::{Failure, Side, Status},
+    overlap::Interval,
+    report::{Change, Edit, Resource},
     run::{IncidentKind, NonPass, Parallelism, Purpose, RunRecord, RunSpec, StoppedWrite},
     suite::{Suite, TestIx},
 };
@@ -33,6 +34,8 @@ pub(crate) struct Run {
     pub as_asked: bool,
     /// For the positions that were reached.
     pub statuses: Vec<Status>,
+    /// By position. It is empty unless tests overlapped.
+    pub intervals: Vec<Option<Interval>>,
     /// Where the framework itself broke down, if earlier tests may be to blame.
     pub disputed_crash: Option<usize>,
     /// Something failed outside any test, and that was not the loading of a module.
@@ -44,6 +47,9 @@ pub(crate) struct Run {
     pub wall: Duration,
     pub changes: Vec<Change>,
     pub edits: Vec<Edit>,
+    /// For a traced run: what its two tests both use, and how their framework keeps two tests apart.
+    pub shared: Vec<Resource>,
+    pub advice: String,
     stopped_writes: Vec<StoppedWrite>,
     /// Only a run with a variation has these, as the evidence keeps those of the others.
     snapshots: Vec<TestSnapshots>,
@@ -60,7 +66,11 @@ impl Run {
             statuses[non_pass.position as usize] = non_pass.status;
         }
         let disputed_crash = result.non_passes.iter().find(|non_pass| non_pass.in_framework && non_pass.position > 0);
+        let native = result.native.as_ref();
         Self {
+            intervals: native.map(|native| native.intervals.clone()).unwrap_or_default(),
+            shared: native.map(|native| native.shared.clone()).unwrap_or_default(),
+            advice: native.map(|native| native.advice.clone()).unwrap_or_default(),
             number,
             spec: record.spec.clone(),
             order: result.reordered.clone().unwrap_or_else(|| job.tests(&record.spec.order)),
@@ -109,6 +119,19 @@ impl Run {
 
     pub fn status_at(&self, position: usize) -> Status {
         self.statuses.get(position).copied().unwrap_or(Status::NotRun)
+    }
+
+    pub fn side_of(&self, test: TestIx) -> Option<Side> {
+        self.status_at(self.position_of(test)?).side()
+    }
+
+    pub fn interval_of(&self, test: TestIx) -> Option<Interval> {
+        *self.intervals.get(self.position_of(test)?)?
+    }
+
+    /// The tests that were timed.
+    pub fn timed(&self) -> impl Iterator<Item = (TestIx, Interval)> {
+        self.order.iter().zip(&self.intervals).filter_map(|(&test, &interval)| Some((test, interval?)))
     }
 
     pub fn failure_of(&self, test: TestIx) -> Option<&Failure> {

@@ -14,6 +14,7 @@ mod measuring;
 mod native;
 mod order;
 mod parallel;
+mod race;
 pub(crate) mod toolkit;
 mod worker;
 
@@ -40,6 +41,8 @@ const EXPERIMENTS: &[Start] = &[
     Start::ForJob(|handle| Box::pin(measuring::measure(handle))),
     Start::ForJob(|handle| Box::pin(baseline::establish(handle))),
     Start::ForJob(|handle| Box::pin(native::run_as_wanted(handle))),
+    Start::ForJob(|handle| Box::pin(race::let_pairs_meet(handle))),
+    Start::ForJob(|handle| Box::pin(race::find_partners(handle, condition::fails_under_load))),
     Start::ForJob(|handle| Box::pin(condition::screen_suite(handle))),
     Start::ForJob(|handle| Box::pin(leak::examine_culprits(handle))),
     Start::OnLead(crash::on_lead),

@@ -34,10 +34,15 @@ pub(crate) fn need(view: &View, test: TestIx) -> Option<Need> {
         return (outcomes > 0 && job.has_rounds()).then_some(Need { outcomes, mode: Mode::Shuffled });
     }
     let scored = entry.counts().scored();
-    let wanted =
-        (if view.is_concluded(test) { 0 } else { job.passes_needed }).max(outcomes_for_rate_width(job, scored));
+    let wanted = (if view.is_concluded(test) { 0 } else { own_passes_needed(view, test) })
+        .max(outcomes_for_rate_width(job, scored));
     let outcomes = wanted.saturating_sub(scored.total());
     (outcomes > 0 && !is_fruitless(entry, wanted)).then(|| Need { outcomes, mode: best_mode(job, entry) })
+}
+
+/// Runs of the project's own command supply the rest, unless the test has failed in ours.
+pub(crate) fn own_passes_needed(view: &View, test: TestIx) -> u32 {
+    view.job.passes_needed - if view.ledger[test].has_failed() { 0 } else { view.native.credit(test, view.job) }
 }
 
 /// Whether `test` still waits for the one isolated run that every target gets.

@@ -85,6 +85,7 @@ impl Runtime {
             match spec.purpose {
                 Purpose::Screening { .. } => &mut requests.background,
                 Purpose::Native { number } if number >= URGENT_NATIVE_RUNS => &mut requests.last,
+                Purpose::Overlap { .. } => &mut requests.last,
                 _ => &mut requests.urgent,
             }
             .push_back(spec.clone());

@@ -5,6 +5,7 @@
 mod causes;
 mod native;
 mod overview;
+mod races;
 mod recording;
 
 use flakesift_core::{
@@ -22,7 +23,7 @@ use crate::{
     evidence::{ledger::TestLedger, run::Occurrence},
     experiments::toolkit::{conclusion::Conclusion, findings::TestFindings, view::View},
     rounds::{
-        needs::{awaits_isolation, is_mostly_uncollected, need},
+        needs::{awaits_isolation, is_mostly_uncollected, need, own_passes_needed},
         schedule::Schedule,
     },
 };
@@ -179,7 +180,12 @@ impl Verdicts<'_> {
             report.orders = overview::orders(&view.ledger, &job.suite, test, culprit, effect).map(Box::new);
         }
         report.notes.extend(self.mutual_pollution(test));
-        self.describe_native(&mut report);
+        self.describe_native(&mut report, native);
+        if let Some(race) = findings.and_then(|findings| findings.race.as_deref()) {
+            races::describe(&mut report, (test, race), &job.suite, native.command.clone(), &mut |spec| {
+                replay(test, spec)
+            });
+        }
         report
     }
 
@@ -230,11 +236,11 @@ impl Verdicts<'_> {
         if awaits_isolation(view, test) {
             return (Verdict::Undecided, reason.stopped("before it was run alone"));
         }
-        let is_settled = !entry.has_failed() && scored.passed >= job.passes_needed;
+        let is_settled = !entry.has_failed() && scored.passed >= own_passes_needed(view, test);
         if is_settled && *reason != JobEnd::Finished && self.schedule.owes_rounds() {
             (Verdict::Undecided, reason.stopped("before it had met the tests of other shards"))
         } else if is_settled {
-            (Verdict::NonFlaky, Stopped::settled(job.policy.prior, scored))
+            (Verdict::NonFlaky, self.settled(test))
         } else if is_mostly_uncollected(entry) || (entry.absences > 0 && entry.skips == 0) {
             let message = "Its id is missing from other collections of the suite, so it cannot be rerun. \
                            Give it an id that does not change.";
@@ -254,6 +260,16 @@ impl Verdicts<'_> {
         } else {
             undecided(StopCode::Unaddressable, "Every run ended before it was reached.".into())
         }
+    }
+
+    fn settled(&self, test: TestIx) -> Stopped {
+        let view = &self.view;
+        let outcomes = view.ledger[test].counts().scored() + view.native.of(test).tally;
+        let mut stopped = Stopped::settled(view.job.policy.prior, outcomes);
+        if let passes @ 1.. = view.overlaps.of(test).passed {
+            stopped.message += &format!(" It has passed {} in which tests ran at once.", counted(passes, "run"));
+        }
+        stopped
     }
 
     fn describe_conclusion(

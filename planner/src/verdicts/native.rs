@@ -24,7 +24,9 @@ impl Verdicts<'_> {
     pub(super) fn native_runs(&self) -> Option<NativeRuns> {
         let native = &self.view.native;
         let (command, runs, differs) = (native.command.clone(), native.runs, native.differs);
-        native.is_usable().then_some(NativeRuns { command, runs, differs })
+        let overlaps = &self.view.overlaps;
+        let (concurrent_runs, overlap_coverage) = (overlaps.concurrent_runs, overlaps.coverage(&self.view.job.suite));
+        native.is_usable().then_some(NativeRuns { command, runs, differs, concurrent_runs, overlap_coverage })
     }
 
     /// For a command that ran no test.
@@ -47,7 +49,11 @@ impl Verdicts<'_> {
         let has_no_own =
             entry.is_set_aside || job.is_only_native() || entry.was_only_left_out() && seen.tally.total() > 0;
         let nod = |message: &str| (Verdict::Nod, Stopped::new(StopCode::Exhausted, message));
+        let has_race = self.view.findings.of(test).race.is_some() && seen.tally.failed > 0;
         match own.0 {
+            Verdict::NonFlaky | Verdict::Nod | Verdict::Undecided if has_race => {
+                (Verdict::Nod, Stopped::new(StopCode::Confirmed, "Fresh runs show that it fails beside another test."))
+            }
             _ if has_no_own => self.native_verdict(seen, reason),
             // The command does what our runs do, so a failure every time is no matter of chance.
             Verdict::NonFlaky if seen.tally.failed > 0 && seen.tally.passed == 0 && !native.differs => {
@@ -118,7 +124,7 @@ impl Verdicts<'_> {
     }
 
     /// For a report whose verdict rests on native runs, and has no command of its own.
-    pub(super) fn describe_native(&self, report: &mut TestReport) {
+    pub(super) fn describe_native(&self, report: &mut TestReport, seen: &Seen) {
         let Tally { passed, failed } = report.outcomes.native;
         match report.verdict {
             Verdict::Nod if report.reproduce.is_none() => {
@@ -131,9 +137,10 @@ impl Verdicts<'_> {
         }
         let is_finding = report.verdict == Verdict::Nod || report.is_suite_failure();
         if failed > 0 && is_finding && report.reproduce.as_ref().is_none_or(|own| own.failures == 0) {
-            let (command, attempts) = (self.view.native.command.clone(), self.view.native.runs);
-            let (passing_command, replay_file) = (None, None);
-            report.reproduce = Some(Reproduce { command, attempts, failures: failed, passing_command, replay_file });
+            let command = seen.command.clone().unwrap_or_default();
+            let attempts = if command == self.view.native.command { self.view.native.runs } else { passed + failed };
+            let (passing_command, replay_file, failures) = (None, None, failed.min(attempts));
+            report.reproduce = Some(Reproduce { command, attempts, failures, passing_command, replay_file });
         }
     }
 
@@ -141,7 +148,7 @@ impl Verdicts<'_> {
         let tally = |mode| if mode == Mode::Native { seen.tally } else { Tally::default() };
         let measured = Measured::new(self.view.job.policy.prior, tally, seen.trailing_failures, &seen.failures);
         let mut report = TestReport::new(id, verdict, Basis::Confirmed, stopped, measured);
-        self.describe_native(&mut report);
+        self.describe_native(&mut report, seen);
         report
     }
 

@@ -23,8 +23,7 @@ const MOST_NATIVE_ROWS: usize = 20;
 impl Verdicts<'_> {
     pub fn overview(&self, reason: &JobEnd, uncollected: &[Incident], replay: ReplayCommand) -> Overview {
         let view = &self.view;
-        let is_sensitive =
-            |test| view.findings.by_test.get(&test).is_some_and(|findings| !findings.triggers.is_empty());
+        let is_sensitive = |test| !view.findings.of(test).triggers.is_empty() || view.findings.of(test).race.is_some();
         let has_failed = |test| view.ledger[test].has_failed() || view.native.of(test).tally.failed > 0;
         let judged = |test| (test, self.verdict(test, reason).0, has_failed(test) || is_sensitive(test));
         let (mut overview, chosen) = Overview::choose(self.judged().into_iter().map(judged));

@@ -49,7 +49,7 @@ impl<'a> RecordingBuilder<'a> {
             Layer::new(self.began_unix_millis.saturating_add(finished_at.as_millis() as u64), &worker, spec.mode);
         if spec.mode == Mode::Native {
             let order = result.reordered.clone().unwrap_or_else(|| job.tests(&spec.order));
-            return self.add_native(layer, &order, result);
+            return self.add_native(layer, &order, result, job.is_wider_than_asked(&spec));
         }
         let is_original = spec.mode == Mode::Original;
         let Some(had_other_runs) = view.ledger.entered(number).filter(|_| is_original || !result.non_passes.is_empty())
@@ -81,7 +81,8 @@ impl<'a> RecordingBuilder<'a> {
         self.recording.layers.extend(is_original.then_some(layer));
     }
 
-    fn add_native(&mut self, layer: Layer, order: &[TestIx], result: RunResult) {
+    /// Of a run that is wider than the job, only the outcomes of the job's own tests count.
+    fn add_native(&mut self, layer: Layer, order: &[TestIx], result: RunResult, is_wider: bool) {
         let (suite, native) = (&self.verdicts.view.job.suite, result.native.unwrap_or_default());
         let number = |id: &str| self.numbers.get(id).copied();
         let mut outcomes: Vec<_> = order
@@ -95,8 +96,14 @@ impl<'a> RecordingBuilder<'a> {
         }
         let retried = native.retried.iter().filter_map(|&position| order.get(position as usize));
         outcomes.extend(retried.map(|&test| (number(suite.id(test)), Status::Passed, Failure::default())));
-        outcomes.extend(native.unlisted.into_iter().map(|(id, status, failure)| (number(&id), status, failure)));
-        for (subject, kind, _) in self.verdicts.view.native.suite_failures() {
+        outcomes.extend(
+            native
+                .unlisted
+                .into_iter()
+                .filter(|_| !is_wider)
+                .map(|(id, status, failure)| (number(&id), status, failure)),
+        );
+        for (subject, kind, _) in self.verdicts.view.native.suite_failures().filter(|_| !is_wider) {
             let own = number(&suite_failure_id(subject));
             match result.incidents.iter().find(|incident| incident.subject == subject) {
                 Some(incident) => outcomes.push((own, Status::Failed, failure_of(incident))),
@@ -140,7 +147,7 @@ impl<'a> RecordingBuilder<'a> {
             if matches!(report.verdict, Verdict::Od | Verdict::Nod | Verdict::Broken) {
                 let (&TestReport { verdict, kind, cause, .. }, is_deterministic) =
                     (report, report.deterministic == Some(true));
-                let culprit = report.culprits.first().cloned().unwrap_or_default();
+                let culprit = report.blamed_tests().to_vec();
                 self.recording
                     .findings
                     .push((number, Judged { verdict, kind, is_deterministic, cause, culprit, position }));

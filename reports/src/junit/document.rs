@@ -44,6 +44,8 @@ pub(super) struct Suite {
     pub claimed: Option<usize>,
     pub cases: usize,
     pub is_numbered: bool,
+    /// When its next case starts, if those run in turn. It is in seconds since 1970.
+    next_start: Option<f64>,
 }
 
 #[derive(Default)]
@@ -55,6 +57,7 @@ pub(super) struct Case {
     pub(crate) line: Option<u32>,
     pub(crate) status: String,
     pub(crate) seconds: Option<f64>,
+    pub(crate) start: Option<f64>,
     /// The `message` of its first failure or skip, where that is short enough to be a label.
     pub(crate) label: String,
     /// Never none.
@@ -217,6 +220,7 @@ impl Reading {
         let [name, host, tests, timestamp, id] = attributes(tag, ["name", "hostname", "tests", "timestamp", "id"])?;
         let (name, claimed) = (one_line(name), tests.and_then(|tests| tests.parse().ok()));
         let producer = self.producer.of_suite(&name);
+        let next_start = unix_seconds(timestamp.as_deref());
         self.note(timestamp);
         self.document.suites.push(Suite {
             name,
@@ -225,17 +229,21 @@ impl Reading {
             claimed,
             cases: 0,
             is_numbered: id.is_some(),
+            next_start,
         });
         Ok(Open::Suite(self.document.suites.len() - 1))
     }
 
     fn open_case(&mut self, tag: &BytesStart) -> quick_xml::Result<Open> {
-        let [class, name, file, line, status, result, time] =
-            attributes(tag, ["classname", "name", "file", "line", "status", "result", "time"])?;
+        let [class, name, file, line, status, result, time, timestamp] =
+            attributes(tag, ["classname", "name", "file", "line", "status", "result", "time", "timestamp"])?;
         let status = result.filter(|result| result != "completed").or(status);
         let suite = self.suite();
         self.is_junit = true;
-        self.document.suites[suite].cases += 1;
+        let seconds = time.and_then(|time| time.parse().ok()).filter(|seconds: &f64| (0.0..1e9).contains(seconds));
+        let own = &mut self.document.suites[suite];
+        let start = unix_seconds(timestamp.as_deref()).or(own.next_start);
+        (own.cases, own.next_start) = (own.cases + 1, start.map(|start| start + seconds.unwrap_or(0.0)));
         self.document.cases.push(Case {
             suite,
             class: one_line(class),
@@ -243,7 +251,8 @@ impl Reading {
             file: shortened(one_line(file)),
             line: line.and_then(|line| line.parse().ok()),
             status: text(status).to_ascii_lowercase(),
-            seconds: time.and_then(|time| time.parse().ok()).filter(|seconds: &f64| (0.0..1e9).contains(seconds)),
+            seconds,
+            start,
             ..Case::default()
         });
         Ok(Open::Case)
@@ -346,4 +355,8 @@ fn unix_millis(timestamp: &str) -> Option<u64> {
         .or_else(|| jiff::tz::Offset::UTC.to_timestamp(civil()?).ok())
         .or_else(|| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(timestamp).ok())?;
     u64::try_from(moment.as_millisecond()).ok().filter(|&millis| millis >= YEAR_2000)
+}
+
+fn unix_seconds(timestamp: Option<&str>) -> Option<f64> {
+    Some(unix_millis(timestamp?)? as f64 / 1000.0)
 }

@@ -88,7 +88,7 @@ pub fn parse(text: Text<impl Read>) -> Result<(Vec<Case>, Vec<String>), InvalidX
         let failed = case.attempts.iter().position(Outcome::is_failure).unwrap_or(0);
         let passed_on_retry = case.attempts[failed].is_failure() && case.attempts.last() == Some(&Outcome::Passed);
         let outcome = case.attempts.swap_remove(failed);
-        Case { outcome, passed_on_retry, class: case.class, name: case.name, seconds: case.seconds }
+        Case { outcome, passed_on_retry, class: case.class, name: case.name, seconds: case.seconds, start: case.start }
     };
     let mut document = Document::read(text)?;
     let problems = attempts::take_problems(&mut document);

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use self::clock::Moment;
 use crate::toolchain::Variables;
 
-const PRELOADED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
+const PRELOADED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/conditions.so"));
 const ZONES: &str = "/usr/share/zoneinfo";
 
 pub type Settings = &'static [(&'static str, &'static str)];

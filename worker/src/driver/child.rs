@@ -26,7 +26,7 @@ use crate::{event::MAX_LINE_BYTES, exit::Exit, tail::Tail};
 /// More than a pipe holds, so one read takes all that a process has left in it.
 const CHUNK_BYTES: usize = 1 << 20;
 /// Waking for every line would cost more than a quick test does. A process that writes a lot is not kept waiting.
-const PAUSE_MILLIS: u8 = 10;
+pub(super) const PAUSE_MILLIS: u8 = 10;
 const A_LOT_BYTES: usize = 32 << 10;
 
 pub struct Ended {
@@ -70,6 +70,11 @@ impl DriverFiles {
         folder.starts_with(self.scratch.parent()?).then_some(folder)
     }
 
+    /// Whether the path is of a file of the driver's own.
+    pub(super) fn is_ours(&self, path: &Path) -> bool {
+        self.folder.get().is_some_and(|folder| path.starts_with(folder))
+    }
+
     /// A path at which there is nothing.
     pub fn path(&self, name: &str) -> Result<PathBuf> {
         let folder = match self.folder.get() {
@@ -93,12 +98,17 @@ impl DriverFiles {
 
     /// Runs `command`, and gives each line that it prints to `hear`.
     pub fn watch(&self, command: Command, mut hear: impl FnMut(&str)) -> Result<Ended> {
-        watch(command, None, |(Line::Printed(line) | Line::Sent(line))| hear(line))
+        watch(command, None, PAUSE_MILLIS, |(Line::Printed(line) | Line::Sent(line))| hear(line))
     }
 }
 
 /// What the process prints also goes to the worker. It may write further lines to `named_pipe`, which this makes.
-pub(super) fn watch(mut command: Command, named_pipe: Option<&Path>, mut hear: impl FnMut(Line)) -> Result<Ended> {
+pub(super) fn watch(
+    mut command: Command,
+    named_pipe: Option<&Path>,
+    pause_millis: u8,
+    mut hear: impl FnMut(Line),
+) -> Result<Ended> {
     let (printed, output) = io::pipe()?;
     let mut sources = vec![Source::new(printed.into())?];
     let mut _keeps_it_open = None;
@@ -134,7 +144,7 @@ pub(super) fn watch(mut command: Command, named_pipe: Option<&Path>, mut hear: i
             source.split(&chunk, |line| hear(if number == 0 { Line::Printed(line) } else { Line::Sent(line) }));
         }
         if longest < A_LOT_BYTES {
-            poll(&mut [PollFd::new(gone.as_fd(), PollFlags::POLLIN)], PAUSE_MILLIS).ok();
+            poll(&mut [PollFd::new(gone.as_fd(), PollFlags::POLLIN)], pause_millis).ok();
         }
     }
     if !sources[0].partial.is_empty() {

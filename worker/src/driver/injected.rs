@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::{
     DriverFiles, Ended, Relay, RequestedTest,
-    child::{Line, watch},
+    child::{Line, PAUSE_MILLIS, watch},
 };
 use crate::event::Ending;
 
@@ -69,7 +69,7 @@ pub struct Listed {
 fn listen(mut command: Command, driver_files: &DriverFiles, mut hear: impl FnMut(Message)) -> Result<(Ended, bool)> {
     let (pipe, mut is_orderly) = (driver_files.path("events")?, false);
     command.env("FLAKESIFT_EVENTS", &pipe);
-    let ended = watch(command, Some(&pipe), |line| {
+    let ended = watch(command, Some(&pipe), PAUSE_MILLIS, |line| {
         let Line::Sent(line) = line else { return };
         // No outcome can be trusted after one that was lost.
         let message = serde_json::from_str(line).unwrap_or(Message::Start { test: None });

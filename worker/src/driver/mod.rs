@@ -3,10 +3,12 @@
 //! It is this same executable, started again inside the sandbox. It starts the framework's processes one after
 //! another, and turns what they say into events. A runner that uses one implements [`Framework`].
 
+mod accesses;
 mod child;
 mod injected;
 mod lister;
 mod native;
+mod own_command;
 mod relay;
 
 use std::{
@@ -38,10 +40,12 @@ use crate::{
 };
 
 pub use self::{
+    accesses::{Accesses, pair_library},
     child::{DriverFiles, Ended},
     injected::{Listed, list_injected, run_injected, run_traced},
     lister::Lister,
-    native::{Listener, NativeRun, OwnCommand, drive_natively},
+    native::{Listener, NativeRun, PROCESSES_WHEN_WIDE, now},
+    own_command::{OwnCommand, drive_natively},
     relay::{Relay, RequestedTest, by_module},
 };
 

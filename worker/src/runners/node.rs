@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use walkdir::{DirEntry, WalkDir};
 
 use super::{BuildContext, Indicator, shell_line};
-use crate::driver::{DriverFiles, Ended, Listener, NativeRun};
+use crate::driver::{DriverFiles, Ended, Listener, NativeRun, PROCESSES_WHEN_WIDE};
 
 const CONFIG_ENDINGS: [&str; 7] = ["js", "ts", "mjs", "mts", "cjs", "cts", "json"];
 const FIND_JEST: &str =
@@ -145,21 +145,27 @@ pub fn own_command(context: &BuildContext, tool: &[&str]) -> Vec<String> {
 
 /// Runs `start`, and has the preloaded script give the tool `arguments` wherever in that command it is started.
 pub fn run_natively(
-    NativeNode { tool, start, injected, arguments, listening }: NativeNode,
+    NativeNode { tool, start, typed_start, variables, injected, arguments, listening }: NativeNode,
     run: &NativeRun,
     driver_files: &DriverFiles,
     listener: &mut Listener,
 ) -> Result<Ended> {
     let separator = (start[0] == "npm" && !arguments.is_empty()).then(|| "--".to_owned());
-    listener.command(shell_line(&[start, separator.as_slice(), &arguments].concat())?);
+    let typed =
+        [typed_start.map_or_else(|| shell_line(start), Ok)?, shell_line(&[separator.as_slice(), &arguments].concat())?];
+    listener.command(typed.join(" ").trim_end().to_owned());
     let mut usual = Command::new(&start[0]);
     usual.args(&start[1..]);
     let added = [if run.chosen().is_some() { Vec::new() } else { arguments }, listening].concat();
     let preload = format!("--require={}", serde_json::to_string(&injected.join("native-preload.cjs"))?);
-    let options = std::env::var("NODE_OPTIONS").unwrap_or_default();
-    let mut command = run.chosen().unwrap_or(usual);
+    let options = variables.get("NODE_OPTIONS").cloned().or(std::env::var("NODE_OPTIONS").ok()).unwrap_or_default();
+    let (mut command, cores) = (run.chosen().unwrap_or(usual), run.is_wide().then_some(PROCESSES_WHEN_WIDE));
+    command.envs(variables);
     command.env("NODE_OPTIONS", format!("{options} {preload}").trim()).env("FLAKESIFT_ROOT", std::env::current_dir()?);
-    command.env("FLAKESIFT_NATIVE", json!({ "tool": tool, "preload": preload, "added": added }).to_string());
+    command.env(
+        "FLAKESIFT_NATIVE",
+        json!({ "tool": tool, "preload": preload, "added": added, "cores": cores }).to_string(),
+    );
     command.envs(NO_CACHES).env_remove("FLAKESIFT_TESTS");
     listener.watch(command, driver_files, |_, _| {})
 }
@@ -167,6 +173,9 @@ pub fn run_natively(
 pub struct NativeNode<'a> {
     pub tool: &'a str,
     pub start: &'a [String],
+    /// What a user would type in the place of `start`, if that differs.
+    pub typed_start: Option<String>,
+    pub variables: BTreeMap<String, String>,
     pub injected: &'a Path,
     /// The user's, and the files of a part of the suite.
     pub arguments: Vec<String>,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, ElementState, FailureCount, Kind, Locators, Reproduce, TestReport, clean};
+use super::{Cause, ElementState, FailureCount, Kind, Locators, Reproduce, Resource, TestReport, clean};
 use crate::outcome::Tally;
 
 /// A condition that is shown to make a test fail.
@@ -122,6 +122,7 @@ impl Cause {
             Self::Nio => "its own earlier run",
             Self::Import => "importing a module",
             Self::Infrastructure => "the worker",
+            Self::Concurrency => "a test that runs at the same time",
         }
     }
 
@@ -138,6 +139,7 @@ impl Cause {
             Self::Nio => "Have it set up the state that it needs, and undo what it changes.",
             Self::Import => "Move what the module does when it is imported into a fixture.",
             Self::Infrastructure => "Compare that worker's packages and resources with the others'.",
+            Self::Concurrency => super::ResourceKind::Other.remedy(),
         }
     }
 }
@@ -165,6 +167,7 @@ impl TestReport {
         });
         let ruled_out = self.ruled_out.iter().map(|cause| cause.phrase()).collect::<Vec<_>>().join(", ");
         let others = [
+            ("both use", self.race.iter().flat_map(|race| &race.shared).flat_map(Resource::lines).collect()),
             ("undone by", self.cleaners.iter().map(|id| clean(id)).collect()),
             ("fails", self.conditions.iter().map(Sensitivity::rates).collect()),
             ("ruled out", Vec::from_iter((!ruled_out.is_empty()).then_some(ruled_out))),
@@ -187,6 +190,9 @@ impl TestReport {
         let leaked = self.leak.as_ref().filter(|leak| leak.confirmed).and_then(|leak| leak.changes.first());
         let locators = self.locators.as_deref();
         let is_gone = |found: &Locators| found.findings.iter().any(|one| one.element == ElementState::Removed);
+        if let Some(shared) = self.race.as_ref().and_then(|race| race.shared.first()) {
+            return Some(shared.kind.remedy().into());
+        }
         Some(match (self.cause, self.kind, leaked, self.cleaners.first()) {
             _ if locators.and_then(Locators::verified).is_some() => {
                 "Review the repair. `flakesift heal --apply`, with the test's name, makes it.".into()

@@ -7,6 +7,7 @@ mod causes;
 mod failures;
 mod locators;
 mod overview;
+mod races;
 mod words;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ pub use self::{
     failures::FailureCount,
     locators::{Edit, ElementChange, ElementState, Heal, HealState, LocatorFinding, Locators},
     overview::{Column, Overview, Row},
+    races::{Bar, Race, Resource, ResourceKind},
     words::{REFERENCE_ROUNDS, clean, counted, duration, percent, with_commas},
 };
 use crate::{
@@ -56,12 +58,18 @@ pub struct Report {
 pub const SUITE_FAILURE: &str = "(suite)";
 
 /// A job's runs of the project's own command.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NativeRuns {
     pub command: String,
     pub runs: u32,
     /// It runs tests at once, or does something else that the rounds do not.
     pub differs: bool,
+    /// The runs in which tests overlapped. Those that were shuffled or made wider count here, and not in `runs`.
+    #[serde(default)]
+    pub concurrent_runs: u32,
+    /// The share of the pairs of tests that can overlap which did.
+    #[serde(default)]
+    pub overlap_coverage: Option<f64>,
 }
 
 impl Report {
@@ -206,6 +214,8 @@ pub enum Cause {
     Import,
     /// The worker, or its environment.
     Infrastructure,
+    /// Another test that runs at the same time.
+    Concurrency,
 }
 
 /// One test's verdict, and the evidence for it.
@@ -229,6 +239,11 @@ pub struct TestReport {
     pub cause: Option<Cause>,
     /// Each list is enough by itself, run in that order.
     pub culprits: Vec<Vec<String>>,
+    /// Each makes it fail by running at the same time, when the cause is [`Cause::Concurrency`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub partners: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub race: Option<Race>,
     /// The modules whose loading does it, when the cause is [`Cause::Import`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub imports: Vec<String>,
@@ -280,6 +295,11 @@ impl TestReport {
         self.id.starts_with(SUITE_FAILURE)
     }
 
+    /// The other tests that are shown to bring its failure about: its first culprit, or its partners.
+    pub fn blamed_tests(&self) -> &[String] {
+        self.culprits.first().unwrap_or(&self.partners)
+    }
+
     pub fn has_failed(&self) -> bool {
         self.flaky || !self.failures.is_empty() || self.outcomes.total().failed > 0
     }
@@ -297,6 +317,8 @@ impl TestReport {
             reproduced: None,
             cause: None,
             culprits: Vec::new(),
+            partners: Vec::new(),
+            race: None,
             imports: Vec::new(),
             suspects: Vec::new(),
             workers: Vec::new(),

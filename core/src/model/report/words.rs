@@ -71,6 +71,7 @@ impl TestReport {
             () if self.is_suite_failure() && self.flaky => "flaky suite",
             () if self.is_suite_failure() && self.verdict == Verdict::Broken => "broken suite",
             () if self.sensitive => "sensitive",
+            () if !self.partners.is_empty() => "Race",
             () if self.nio && !self.has_failed() => "NIO",
             () => self.verdict.label(self.kind),
         }
@@ -88,6 +89,10 @@ impl TestReport {
                     format!("the worker{} {}", if self.workers.len() == 1 { "" } else { "s" }, self.workers.join(", "));
                 let environment = self.environment.iter().map(|environment| format!("with {environment}"));
                 Some(("cause", [workers].into_iter().chain(environment).map(|line| clean(&line)).collect()))
+            }
+            _ if !self.partners.is_empty() => {
+                let line = |(at, id): (usize, &String)| format!("{}{}", if at > 0 { "or " } else { "" }, clean(id));
+                Some(("beside", self.partners.iter().enumerate().map(line).collect()))
             }
             (_, Some(culprit)) if self.is_suite_failure() => Some(("caused by", in_order(culprit))),
             (_, Some(culprit)) => {
@@ -126,6 +131,12 @@ impl TestReport {
             (self.outcomes.total(), [self.score.failure_rate, self.score.lower, self.score.upper].map(percent));
         let (failures, runs) = (counted(all.failed, "failure"), counted(all.total(), "run"));
         let native = self.outcomes.native;
+        if let Some(command) =
+            self.race.as_ref().and_then(|race| race.command.as_ref()).filter(|_| native.failed == all.failed)
+        {
+            let runs = counted(native.total(), "run");
+            return format!("{} of {runs} of `{}`; never when they run apart", native.failed, clean(command));
+        }
         let of_native = match native.failed > 0 && native != all {
             true => format!("; {} of {} of the project's own command", native.failed, counted(native.total(), "run")),
             false => String::new(),
@@ -200,12 +211,13 @@ impl Report {
 
     /// Which command of the project's own was run, and what that shows of the non-flaky tests.
     pub fn native_bound(&self) -> Option<String> {
-        let NativeRuns { command, runs, differs } = self.native.as_ref()?;
+        let NativeRuns { command, runs, differs, concurrent_runs, overlap_coverage } = self.native.as_ref()?;
         let uppers = self.with_verdict(Verdict::NonFlaky).map(|test| test.score.upper_by_mode.native);
         let shown = match uppers.clone().flatten().reduce(f64::max) {
             Some(upper) if *differs || self.cost.rounds == 0 => {
                 format!(" For the non-flaky tests, those rule out a rate above {}.", percent(upper))
             }
+            Some(_) if *concurrent_runs > 0 => " On this machine it runs one test at a time, as the rounds do.".into(),
             Some(_) => " It runs one test at a time, as the rounds do, so they stand for it.".into(),
             None => String::new(),
         };
@@ -213,7 +225,13 @@ impl Report {
             0 => String::new(),
             tests => format!(" They do not cover {}, which had no outcome there.", counted(tests, "non-flaky test")),
         };
-        Some(format!("The project's own command, `{}`, had {}.{shown}{unheard}", clean(command), counted(*runs, "run")))
+        let pairs = overlap_coverage.map(|share| format!(", and {} of the pairs that can overlap did", percent(share)));
+        let overlapped = match *concurrent_runs {
+            0 => String::new(),
+            runs => format!(" Tests ran at once in {}{}.", counted(runs, "run"), pairs.unwrap_or_default()),
+        };
+        let (command, runs) = (clean(command), counted(*runs, "run"));
+        Some(format!("The project's own command, `{command}`, had {runs}.{shown}{unheard}{overlapped}"))
     }
 
     /// The share that it saved of the test executions of [`REFERENCE_ROUNDS`] rounds of so many tests.

@@ -12,11 +12,17 @@ use std::collections::HashMap;
 
 use flakesift_core::{
     provocation::{Provocation, Provocations},
-    report::Cause,
+    random::Seeds,
+    report::{Cause, FailureCount},
     suite::TestIx,
 };
 
-use crate::experiments::toolkit::{conclusion::Reproduction, handle::Handle, subject::Subject};
+use self::check::Check;
+use crate::experiments::toolkit::{
+    conclusion::{Reproduction, Trigger},
+    handle::Handle,
+    subject::Subject,
+};
 
 pub(super) use self::screening::screen_suite;
 
@@ -47,6 +53,17 @@ pub(super) async fn explain(subject: &Subject) -> (Option<Cause>, Reproduction) 
         diagnose::diagnose(subject).await;
     }
     (cause, failing)
+}
+
+/// Whether the test has one of these failures by itself, on a busy machine.
+pub(super) async fn fails_under_load(subject: &Subject, failures: &[FailureCount]) -> bool {
+    let (handle, test, provocation) = (&subject.handle, subject.test, Provocation::Starved);
+    let is_new = with_tried(handle, test, |tried| !tried.checked.contains(&provocation));
+    if is_new && handle.suite().abilities().provocations.contains(provocation) {
+        Check { handle, provocation, seeds: Seeds::default(), context: &[] }.screen_and_compare(vec![test]).await;
+    }
+    let is_load = |trigger: &Trigger| trigger.provocation == provocation && trigger.resembles(failures);
+    handle.view().findings.of(test).triggers.iter().any(is_load)
 }
 
 #[cfg(test)]

@@ -9,10 +9,10 @@ use flakesift_core::{
     suite::TestIx,
 };
 
-use super::imitation;
 use crate::experiments::toolkit::{
     compare::{Arms, close, sample},
     handle::Handle,
+    imitation::imitation,
     minimise::{Oracle, bisect},
 };
 

@@ -9,10 +9,9 @@ use std::{cell::Cell, collections::HashMap, rc::Rc};
 
 use flakesift_core::{
     comparison::Comparison,
-    order::Order,
-    outcome::{Mode, Side},
-    random::{Generator, Seeds, Stream},
-    run::{Isolation, Launch, Load, Parallelism, Purpose, RunSpec},
+    outcome::Side,
+    random::Seeds,
+    run::{Load, Purpose},
 };
 use futures::{
     FutureExt,
@@ -24,6 +23,7 @@ use crate::{
     experiments::toolkit::{
         compare::{Arms, compare},
         handle::Handle,
+        imitation::{imitation, native},
         subject::Subject,
         view::View,
     },
@@ -37,7 +37,6 @@ struct Pairs {
     native: HashMap<u32, SharedRun>,
     /// By the native run's number, and by how many processes of ours had ended early.
     ours: HashMap<(u32, u32), SharedRun>,
-    imitations: u32,
 }
 
 pub(crate) async fn run_as_wanted(handle: Handle) {
@@ -58,36 +57,9 @@ pub(crate) async fn run_as_wanted(handle: Handle) {
 }
 
 fn native_run(handle: &Handle, number: u32) -> SharedRun {
-    let spec = || RunSpec {
-        mode: Mode::Native,
-        purpose: Purpose::Native { number },
-        order: handle.job.native_order(),
-        load: Load::Suite,
-        seeds: Seeds::default(),
-        launch: Launch::Native,
-        // The worker gives it the machine to itself, so it needs no loopback of its own.
-        parallelism: Parallelism::Any,
-        isolation: Isolation { private_network: false, ..handle.view().isolation() },
-        variation: None,
-    };
+    let spec = || native(handle, Purpose::Native { number }, handle.job.native_order());
     let ask = || handle.run(spec()).boxed_local().shared();
     handle.with_state(|pairs: &mut Pairs| pairs.native.entry(number).or_insert_with(ask).clone())
-}
-
-/// A new probe of ours.
-fn imitation(handle: &Handle, order: Order, load: Load) -> RunSpec {
-    let serial = handle.with_state(|pairs: &mut Pairs| (pairs.imitations += 1, pairs.imitations).1);
-    RunSpec {
-        mode: Mode::Probe,
-        purpose: Purpose::Imitation { serial },
-        order,
-        load,
-        seeds: Generator::new(handle.job.seed, Stream::BaselineSeeds, 1, serial.into()).seeds(),
-        launch: Launch::Fresh,
-        parallelism: Parallelism::Any,
-        isolation: handle.view().isolation(),
-        variation: None,
-    }
 }
 
 /// Sets all of the test's outcomes in our runs aside, if it is shown to fail there and not under the project's own
@@ -151,8 +123,7 @@ impl Arms for SameOrder<'_> {
     }
 
     async fn control(&self, _: Seeds) -> Option<Side> {
-        let run = native_run(&self.subject.handle, self.take_number(1)).await;
-        run.status_at(run.position_of(self.subject.test)?).side()
+        native_run(&self.subject.handle, self.take_number(1)).await.side_of(self.subject.test)
     }
 
     fn descriptions(&self) -> (String, String) {
@@ -169,7 +140,7 @@ impl Arms for SameOrder<'_> {
 mod tests {
     use super::*;
     use crate::experiments::toolkit::fake::{FakeSuite, Turn};
-    use flakesift_core::{policy::Policy, suite::Abilities, suite::TestIx};
+    use flakesift_core::{outcome::Mode, policy::Policy, suite::Abilities, suite::TestIx};
 
     fn is_set_aside(fails: fn(&Turn) -> bool) -> bool {
         let abilities = Abilities { runs_natively: true, ..Abilities::default() };

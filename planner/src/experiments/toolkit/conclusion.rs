@@ -1,17 +1,22 @@
 //! The values that experiments conclude with.
 
+use std::rc::Rc;
+
 use flakesift_core::{
     comparison::Comparison,
     outcome::{Failure, Side, Tally},
     provocation::Provocation,
-    report::{Cause, FailureCount, Kind, OrderEffect, Reproduce},
+    report::{Cause, FailureCount, Kind, OrderEffect, Reproduce, Resource},
     run::RunSpec,
     signature::Signature,
     suite::{ModuleIx, TestIx},
 };
 
 use super::context::Step;
-use crate::evidence::{ledger::TestLedger, run::Origin};
+use crate::evidence::{
+    ledger::TestLedger,
+    run::{Origin, Run},
+};
 
 /// How often a command is tried for an outcome that comes only sometimes.
 pub(super) const MOST_ATTEMPTS: u32 = 16;
@@ -47,6 +52,20 @@ pub(crate) struct Unexplained {
     pub blame: Option<WorkerCause>,
 }
 
+/// Tests that are shown to make another fail by running at the same time.
+pub(crate) struct ConfirmedRace {
+    /// The other fields are of the first.
+    pub partners: Vec<TestIx>,
+    pub comparison: Comparison,
+    pub failure: Option<Failure>,
+    pub failing: Reproduction,
+    pub shared: Vec<Resource>,
+    /// How the framework keeps two tests apart.
+    pub advice: String,
+    /// A run in which they overlapped, and the test failed.
+    pub example: Rc<Run>,
+}
+
 /// Where a test fails.
 pub(crate) struct WorkerCause {
     pub workers: Vec<String>,
@@ -62,7 +81,7 @@ impl Conclusion {
         match self {
             Self::Broken => entry.counts().everywhere().passed > 0,
             Self::NotOrderDependent(nod) => nod.blame.as_ref().is_some_and(|blame| {
-                let is_blamed = |origin: &std::rc::Rc<Origin>| blame.workers.contains(&origin.worker);
+                let is_blamed = |origin: &Rc<Origin>| blame.workers.contains(&origin.worker);
                 blame.is_exclusive && !entry.failed_on().is_some_and(|origins| origins.iter().all(is_blamed))
             }),
             Self::OrderDependent(_) => false,
@@ -84,7 +103,7 @@ impl Reproduction {
     /// `replay` gives the command that repeats a run, and its file.
     pub fn describe(&self, replay: &mut dyn FnMut(&RunSpec) -> (String, String)) -> Reproduce {
         let (command, replay_file) = self.command.is_none().then(|| replay(&self.spec)).unzip();
-        let only_sometimes = self.spec.provocation().is_some() && self.outcomes.passed > 0;
+        let only_sometimes = self.spec.variation.is_some() && self.outcomes.passed > 0;
         let command =
             command.map(|once| if only_sometimes { format!("{once} --repeat {MOST_ATTEMPTS}") } else { once });
         Reproduce {

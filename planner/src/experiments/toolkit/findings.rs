@@ -8,7 +8,7 @@ use flakesift_core::{
     suite::TestIx,
 };
 
-use super::conclusion::{Conclusion, Trigger};
+use super::conclusion::{Conclusion, ConfirmedRace, Trigger};
 
 /// Below this rate, the cause's other conditions are tried for a better command.
 const NEARLY_ALWAYS: f64 = 0.9;
@@ -44,6 +44,7 @@ pub(crate) enum Observation {
     Leak(Option<Leak>),
     Cleaners(Vec<TestIx>),
     Locators(Locators),
+    Race(Box<ConfirmedRace>),
 }
 
 /// The sum of the [`Observation`]s of one test.
@@ -60,6 +61,7 @@ pub(crate) struct TestFindings {
     pub leak: Option<Leak>,
     pub cleaners: Vec<TestIx>,
     pub locators: Option<Locators>,
+    pub race: Option<Box<ConfirmedRace>>,
 }
 
 impl TestFindings {
@@ -118,6 +120,10 @@ impl Findings {
             Observation::Leak(leak) => own.leak = leak,
             Observation::Cleaners(cleaners) => own.cleaners = cleaners,
             Observation::Locators(locators) => own.locators = Some(locators),
+            Observation::Race(race) => {
+                self.events.push(JobEvent::Concluded(test));
+                own.race = Some(race);
+            }
         }
     }
 

@@ -10,6 +10,7 @@ pub(crate) mod context;
 pub(crate) mod fake;
 pub(crate) mod findings;
 pub(crate) mod handle;
+pub(crate) mod imitation;
 pub(crate) mod minimise;
 pub(crate) mod reproduce;
 pub(crate) mod shrink;

@@ -54,7 +54,9 @@ impl View<'_> {
 
     /// A watched test is judged only once it has failed.
     pub fn only_watches(&self, test: TestIx) -> bool {
-        self.job.watched.binary_search(&test).is_ok() && !self.ledger[test].has_failed()
+        self.job.watched.binary_search(&test).is_ok()
+            && !self.ledger[test].has_failed()
+            && self.native.of(test).tally.failed == 0
     }
 
     pub fn can_fork(&self) -> bool {

@@ -15,19 +15,31 @@ use crate::{
 const EVENT_START: &str = r#"{ "type": ""#;
 
 #[derive(Deserialize)]
-struct Event {
+pub struct Event {
     #[serde(rename = "type")]
-    subject: String,
-    event: String,
+    pub subject: String,
+    pub event: String,
     #[serde(default)]
-    name: String,
+    pub name: String,
     #[serde(default)]
     stdout: String,
     #[serde(default)]
     message: String,
 }
 
-fn event(line: &str) -> Option<Event> {
+impl Event {
+    /// Nothing unless a test has ended.
+    pub fn ending(&self) -> Option<Ending> {
+        match (&*self.subject, &*self.event) {
+            ("test", "ok") => Some(Reported::Passed.into()),
+            ("test", "ignored") => Some(Reported::Skipped.into()),
+            ("test", "failed") => Some(failure(&self.stdout, &self.message)),
+            _ => None,
+        }
+    }
+}
+
+pub fn event(line: &str) -> Option<Event> {
     line.match_indices(EVENT_START).find_map(|(at, _)| serde_json::from_str(&line[at..]).ok())
 }
 
@@ -50,22 +62,22 @@ impl<'a> Stream<'a> {
         // While a test runs, any other event is something that it printed.
         let is_own = |event: &Event| self.running.as_ref().is_none_or(|running| *running == event.name);
         let Some(event) = event(line).filter(is_own) else { return };
-        let ending = match (&*event.subject, &*event.event) {
-            ("suite", stage) => return self.is_over = stage != "started",
+        match (&*event.subject, &*event.event) {
+            ("suite", stage) => self.is_over = stage != "started",
             ("test", "started") => {
                 match self.positions.get(&*event.name) {
                     Some(&position) => relay.start(position),
                     None => relay.stray(),
                 }
-                return self.running = Some(event.name);
+                self.running = Some(event.name);
             }
-            ("test", "ok") => Reported::Passed.into(),
-            ("test", "ignored") => Reported::Skipped.into(),
-            ("test", "failed") => failure(&event.stdout, &event.message),
-            _ => return,
-        };
-        self.running = None;
-        relay.end(ending);
+            _ => {
+                if let Some(ending) = event.ending() {
+                    self.running = None;
+                    relay.end(ending);
+                }
+            }
+        }
     }
 }
 

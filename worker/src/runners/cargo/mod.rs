@@ -7,6 +7,7 @@ mod build;
 pub(crate) mod libtest;
 mod naming;
 mod native;
+mod output;
 mod shuffle;
 
 use std::{
@@ -160,12 +161,16 @@ impl Framework for Cargo {
     }
 }
 
+/// Cargo's flags that unlock the harness's. Setting the variable for cargo itself would rebuild dependencies.
+fn unlocking() -> [String; 2] {
+    ["--config".into(), format!("{}=\"env {}={}\"", build::ANY_RUNNER, UNLOCK.0, UNLOCK.1)]
+}
+
 impl Cargo {
-    /// The variable goes through a runner, because setting it for cargo itself would rebuild dependencies.
     fn plain_words(&self, binary: &Binary, unlocked: bool, flags: &[String]) -> Vec<String> {
         let mut words = [&["cargo".into(), "test".into()], &self.arguments.build[..], &binary.selection].concat();
         if unlocked {
-            words.extend(["--config".into(), format!("{}=\"env {}={}\"", build::ANY_RUNNER, UNLOCK.0, UNLOCK.1)]);
+            words.extend(unlocking());
         }
         if binary.has_harness {
             words.extend(["--".to_owned()].into_iter().chain(flags.iter().cloned()));

@@ -92,7 +92,7 @@ pub fn build(context: &BuildContext, folder: &Path) -> Result<Go> {
 
     // `go test` removes each binary once it has run.
     let recorder = Recorder::create(context.scratch().join("record"), folder.join("packages"), r#"cp "$1" "$files/""#)?;
-    let overlay = format!("-overlay={}", write_overlay(context, &context.scratch().join("overlay"))?);
+    let overlay = overlay_flag([WalkDir::new(context.project)], &context.scratch().join("overlay"))?;
     let exec = format!("-exec='{}'", recorder.script.display());
     let ours = ["test", &overlay, &exec, "-vet=off", "-count=1", "-shuffle=off", "-failfast=false", "-timeout=0"];
     let arguments = [&ours.map(String::from)[..], &packages, &selection, &flags].concat();
@@ -123,8 +123,8 @@ pub fn build(context: &BuildContext, folder: &Path) -> Result<Go> {
     Ok(Go { description: version.replace("go1", "Go 1"), flags, packages, native, libraries })
 }
 
-/// Adds the injected file to the external test package of every folder that has tests.
-fn write_overlay(context: &BuildContext, folder: &Path) -> Result<String> {
+/// Adds the injected file to the external test package of every folder of the `walks` that has tests.
+pub fn overlay_flag(walks: impl IntoIterator<Item = WalkDir>, folder: &Path) -> Result<String> {
     let is_seen_by_go = |entry: &DirEntry| {
         let name = entry.file_name().to_string_lossy();
         entry.depth() == 0
@@ -132,7 +132,9 @@ fn write_overlay(context: &BuildContext, folder: &Path) -> Result<String> {
     };
     fs::create_dir_all(folder)?;
     let mut replaced = BTreeMap::new();
-    for file in WalkDir::new(context.project).sort_by_file_name().into_iter().filter_entry(is_seen_by_go).flatten() {
+    for file in
+        walks.into_iter().flat_map(|walk| walk.sort_by_file_name().into_iter().filter_entry(is_seen_by_go)).flatten()
+    {
         let added = file.path().with_file_name(INJECTED_NAME);
         if file.file_name().to_string_lossy().ends_with("_test.go")
             && !replaced.contains_key(&added)
@@ -145,7 +147,7 @@ fn write_overlay(context: &BuildContext, folder: &Path) -> Result<String> {
     }
     let path = folder.join("overlay.json");
     fs::write(&path, serde_json::to_vec(&BTreeMap::from([("Replace", replaced)]))?)?;
-    Ok(path.display().to_string())
+    Ok(format!("-overlay={}", path.display()))
 }
 
 /// The name of the package that a test file is for. Nothing if the file is never built.

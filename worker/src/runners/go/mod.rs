@@ -5,6 +5,7 @@
 
 mod build;
 mod native;
+mod pairs;
 pub(crate) mod stream;
 
 use std::{
@@ -94,6 +95,10 @@ fn split(id: &str) -> (&str, &str) {
 
 fn name(id: &str) -> &str {
     id.rsplit("::").next().unwrap_or(id)
+}
+
+fn as_argument(package: &str) -> String {
+    if package.starts_with('.') { package.to_owned() } else { format!("./{package}") }
 }
 
 impl Framework for Go {
@@ -187,9 +192,14 @@ impl Go {
         driver_files.watch(binary, |line| seed = said(line, "seed ").map(str::to_owned).or(seed.take()))?;
         let Some(seed) = seed else { return Ok(None) };
         let names = tests.iter().map(|test| name(test.id)).collect::<Vec<_>>().join("|");
-        let folder = if package.starts_with('.') { package.to_owned() } else { format!("./{package}") };
-        let mut words =
-            vec!["go".into(), "test".into(), folder, "-count=1".into(), "-run".into(), format!("^({names})$")];
+        let mut words = vec![
+            "go".into(),
+            "test".into(),
+            as_argument(package),
+            "-count=1".into(),
+            "-run".into(),
+            format!("^({names})$"),
+        ];
         words.extend((seed != "off").then(|| format!("-shuffle={seed}")));
         Ok(Some([words, self.flags.clone()].concat()))
     }

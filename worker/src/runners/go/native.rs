@@ -9,14 +9,18 @@ use std::{
 };
 
 use anyhow::Result;
+use flakesift_core::{
+    overlap::{Concurrency, WIDE_CORES},
+    report::Resource,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    GINKGO, Go, ROOT, name, split,
+    GINKGO, Go, ROOT, as_argument, name, split,
     stream::{end_of, is_framing, is_in_stack, is_panic, summary},
 };
 use crate::{
-    driver::{DriverFiles, Ended, Listener, NativeRun, OwnCommand},
+    driver::{DriverFiles, Ended, Listener, NativeRun, OwnCommand, PROCESSES_WHEN_WIDE, now},
     event::{Ending, Reported},
     runners::shell_line,
     tail::few_last_lines,
@@ -51,9 +55,9 @@ impl NativeGo {
     }
 
     /// A `go` that adds our flags to `go test`, for a command that starts that by itself.
-    fn search_path_with_wrapper(&self, driver_files: &DriverFiles) -> Result<std::ffi::OsString> {
+    fn search_path_with_wrapper(&self, flags: &[String], driver_files: &DriverFiles) -> Result<std::ffi::OsString> {
         let (folder, go) = (driver_files.path("bin")?, shell_line(&[self.go.display().to_string()])?);
-        let flags = LISTENING.join(" ");
+        let flags = flags.join(" ");
         fs::create_dir(&folder)?;
         let script =
             format!("#!/bin/sh\n[ \"$1\" != test ] || {{ shift; set -- test {flags} \"$@\"; }}\nexec {go} \"$@\"\n");
@@ -64,21 +68,35 @@ impl NativeGo {
     }
 }
 
+impl NativeGo {
+    fn command(&self, run: &NativeRun, driver_files: &DriverFiles, listener: &mut Listener) -> Result<Command> {
+        let packages = if run.is_whole { self.packages.clone() } else { run.parts(|id| as_argument(split(id).0)) };
+        let arguments = [packages, self.arguments.clone()].concat();
+        listener.command(format!("go test -count=1 {}", shell_line(&arguments)?));
+        // The project's own flags come later, and win.
+        let mut flags = LISTENING.map(String::from).to_vec();
+        flags.extend(run.shuffle_seed().map(|seed| format!("-shuffle={seed}")));
+        let is_free = |flag: &str| !std::env::var("GOFLAGS").is_ok_and(|own| own.contains(&format!("{flag}=")));
+        let widths = [("-p", PROCESSES_WHEN_WIDE), ("-parallel", WIDE_CORES)].into_iter();
+        flags.extend(
+            widths.filter(|(flag, _)| run.is_wide() && is_free(flag)).map(|(flag, width)| format!("{flag}={width}")),
+        );
+        let Some(mut chosen) = run.chosen() else {
+            let mut command = Command::new(&self.go);
+            command.arg("test").args(flags).args(arguments);
+            return Ok(command);
+        };
+        chosen.env("PATH", self.search_path_with_wrapper(&flags, driver_files)?);
+        Ok(chosen)
+    }
+}
+
 impl OwnCommand for Go {
     fn run_natively(&self, run: &NativeRun, driver_files: &DriverFiles, listener: &mut Listener) -> Result<Ended> {
-        let NativeGo { go, packages, arguments, .. } = &self.native;
-        let as_argument = |id| {
-            Some(split(id).0).filter(|own| own.starts_with('.')).map_or(format!("./{}", split(id).0), str::to_owned)
+        let command = match run.pairing() {
+            Some(pairing) => self.pair_command(run, pairing, driver_files, listener)?,
+            None => self.native.command(run, driver_files, listener)?,
         };
-        let arguments =
-            [if run.is_whole { packages.clone() } else { run.parts(as_argument) }, arguments.clone()].concat();
-        listener.command(format!("go test -count=1 {}", shell_line(&arguments)?));
-        let mut command = Command::new(go);
-        command.arg("test").args(LISTENING).args(arguments);
-        if let Some(chosen) = run.chosen() {
-            command = chosen;
-            command.env("PATH", self.native.search_path_with_wrapper(driver_files)?);
-        }
         let mut ids: HashMap<_, Vec<&str>> = HashMap::new();
         run.tests.iter().for_each(|id| ids.entry((split(id).0, name(id))).or_default().push(id));
         let (project, mut packages, mut built) = (std::env::current_dir()?, HashMap::new(), Output::default());
@@ -99,13 +117,35 @@ impl OwnCommand for Go {
         if tested > 1 || self.libraries.iter().any(|library| library == GINKGO) {
             listener.differs();
         }
+        if self.packages.len() > 1 {
+            listener.concurrency(Concurrency::AcrossModules);
+        }
         Ok(ended)
+    }
+
+    fn keeping_apart(&self) -> &'static str {
+        "Or take t.Parallel() out of one of them, as t.Setenv and t.Chdir demand. Packages run in turn with -p 1."
+    }
+
+    fn repeats_pairs(&self) -> bool {
+        true
+    }
+
+    fn shared(
+        &self,
+        pair: &NativeRun,
+        each: &[NativeRun; 2],
+        driver_files: &DriverFiles,
+        _: &mut Listener,
+    ) -> Result<Vec<Resource>> {
+        self.shared_by(pair, each, driver_files)
     }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct Event {
+    time: String,
     action: String,
     package: String,
     test: String,
@@ -135,6 +175,8 @@ struct Test {
     /// Itself and its subtests, as far as the framework has said that they failed.
     failed: Vec<String>,
     is_paused: bool,
+    /// When it started, or went on after t.Parallel, in seconds since 1970.
+    since: f64,
 }
 
 #[derive(Default)]
@@ -159,7 +201,8 @@ impl Package {
     }
 
     fn hear(&mut self, event: Event, ids: &HashMap<(&str, &str), Vec<&str>>, built: &Output, listener: &mut Listener) {
-        let Event { action, test: speaker, output, .. } = event;
+        let Event { time, action, test: speaker, output, .. } = event;
+        let time = || time.parse().map_or_else(|_| now(), |time: jiff::Timestamp| time.as_duration().as_secs_f64());
         let name = speaker.split('/').next().unwrap_or_default();
         if (is_panic(&output) || !self.panic.is_empty()) && self.panic.len() < MOST_LINES * MOST_LINE_BYTES {
             self.panic += &output;
@@ -172,7 +215,7 @@ impl Package {
             }
             return;
         }
-        let Some(id) = self.id(name, ids) else { return };
+        let Some(id) = self.id(name, ids).filter(|_| !name.starts_with("flakesift")) else { return };
         let test = self.unfinished.entry(name.to_owned()).or_default();
         match &*action {
             "output" if output.trim_start().starts_with("--- FAIL") && test.failed.len() < MOST_LINES => {
@@ -182,14 +225,16 @@ impl Package {
             _ if name != speaker => {}
             "run" | "cont" => {
                 // The process has gone on, so what looked like a panic was only printed.
-                (test.is_paused, self.panic) = (false, String::new());
+                (test.is_paused, test.since, self.panic) = (false, time(), String::new());
                 listener.began(&id);
             }
             "pause" => {
                 test.is_paused = true;
+                listener.concurrency(Concurrency::WithinModules);
                 listener.paused(&id);
             }
             "pass" | "skip" => {
+                listener.ran(&id, test.since..time(), &self.folder);
                 self.unfinished.remove(name);
                 listener.outcome(&id, if action == "pass" { Reported::Passed } else { Reported::Skipped }.into());
             }
@@ -200,6 +245,7 @@ impl Package {
                     true => Ending::new(Reported::Failed, "", logged),
                     false => Ending::new(Reported::Panicked, "", summary(&self.panic)),
                 };
+                listener.ran(&id, test.since..time(), &self.folder);
                 self.unfinished.remove(name);
                 self.has_failure = true;
                 listener.outcome(&id, ending);
@@ -216,6 +262,7 @@ impl Package {
             if self.panic.is_empty() { few_last_lines(&self.output.of(|_| true)) } else { summary(&self.panic) };
         for (name, test) in &running {
             let Some(id) = self.id(name, ids) else { continue };
+            listener.ran(&id, test.since..now(), &self.folder);
             if self.panic.is_empty() {
                 message = few_last_lines(&test.output.of(|_| true));
             }

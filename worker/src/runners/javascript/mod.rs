@@ -4,9 +4,10 @@
 //! outside the project.
 
 mod naming;
+mod native;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
     process::Command,
@@ -22,15 +23,12 @@ use serde_json::Value;
 
 use crate::{
     conditions::{ConditionSupport, Settings},
-    driver::{
-        self, Assignment, DriverFiles, Ended, Framework, Listener, Lister, NativeRun, OwnCommand, Profile, Relay,
-        RequestedTest, list_injected, run_injected,
-    },
+    driver::{self, Assignment, DriverFiles, Framework, Lister, Profile, Relay, list_injected, run_injected},
     runner::Runner,
     runners::{
         BuildContext, Indicator, RunnerKind,
         naming::file_of,
-        node::{self, Installed, NativeNode, Scripted, config_option, package_json, scripted, sign, title_pattern},
+        node::{self, Installed, Scripted, config_option, package_json, scripted, sign, title_pattern},
         shell_line,
     },
     toolchain::ToolchainInfo,
@@ -62,7 +60,10 @@ const INJECTED: &[(&str, &str)] = js_files![
     "reporting.cjs",
     "jest-adapter.cjs",
     "jest-listener.cjs",
+    "jest-meeting.cjs",
     "jest-reporter.cjs",
+    "jest-shuffler.cjs",
+    "meeting.cjs",
     "native-preload.cjs",
     "vitest-listener.mjs",
     "jest-sequencer.cjs",
@@ -210,36 +211,6 @@ struct Node {
     given: Vec<String>,
 }
 
-impl OwnCommand for Node {
-    fn run_natively(&self, run: &NativeRun, driver_files: &DriverFiles, listener: &mut Listener) -> Result<Ended> {
-        let option = |name: &str, path: PathBuf| format!("--{name}={}", path.display());
-        let mut listening = match self.tool {
-            Tool::Jest => vec![
-                "--watchman=false".into(),
-                "--reporters=default".into(),
-                option("reporters", self.injected.join("jest-listener.cjs")),
-                option("cacheDirectory", self.cache.clone()),
-            ],
-            Tool::Vitest => {
-                vec![
-                    "--run".into(),
-                    "--reporter=dot".into(),
-                    option("reporter", self.injected.join("vitest-listener.mjs")),
-                ]
-            }
-        };
-        // A part of the suite cannot meet a threshold of coverage.
-        let no_coverage = if self.tool == Tool::Jest { "--coverage=false" } else { "--coverage.enabled=false" };
-        listening.extend((!run.is_whole && run.chosen().is_none()).then(|| no_coverage.into()));
-        let as_filter = |id| {
-            if self.tool == Tool::Jest { node::escaped(file_of(id)).replace(r"\.", ".") } else { file_of(id).into() }
-        };
-        let (start, arguments) = (&self.own_command, [run.parts(as_filter), self.given.clone()].concat());
-        let native = NativeNode { tool: self.tool.name(), start, injected: &self.injected, arguments, listening };
-        node::run_natively(native, run, driver_files, listener)
-    }
-}
-
 impl Node {
     fn command(&self, arguments: &[String], is_plain: bool) -> Command {
         let mut command = Command::new(&self.node);
@@ -263,21 +234,15 @@ impl Node {
         command
     }
 
-    /// Nothing unless the tests are of one file.
-    fn plain_arguments(&self, tests: &[RequestedTest]) -> Option<Vec<String>> {
-        let (file, _) = tests.first()?.id.split_once("::")?;
+    /// The tool's arguments that run these tests, and any namesakes of theirs in their files.
+    fn only(&self, ids: &[&str]) -> Option<Vec<String>> {
         // Vitest 5 joins titles with an arrow.
         let separator = if self.tool == Tool::Jest { " " } else { " (?:> )?" };
-        let pattern = |test: &RequestedTest| {
-            test.id
-                .strip_prefix(file)
-                .filter(|rest| rest.starts_with("::"))
-                .and_then(|rest| title_pattern(rest, separator))
-        };
-        let (titles, file) = (tests.iter().map(pattern).collect::<Option<Vec<_>>>()?.join("|"), file_of(file));
+        let titles = ids.iter().map(|id| title_pattern(id, separator)).collect::<Option<Vec<_>>>()?.join("|");
+        let files: BTreeSet<String> = ids.iter().map(|id| file_of(id).to_owned()).collect();
         let first = if self.tool == Tool::Jest { "--runTestsByPath" } else { "run" };
-        let words = vec![first.into(), file.into(), "-t".into(), format!("^({titles})$")];
-        Some([words, config_option(&self.arguments)].concat())
+        let words = [first.into()].into_iter().chain(files).chain(["-t".into(), format!("^({titles})$")]);
+        Some(words.chain(config_option(&self.arguments)).collect())
     }
 }
 
@@ -321,7 +286,9 @@ impl Framework for Node {
         let (tests, mut arguments) = (assignment.tests(), self.arguments.clone());
         if assignment.is_plain {
             // Their own commands run a file's tests as they are written.
-            let Some(plain) = self.plain_arguments(&tests).filter(|_| assignment.is_in_original_order) else {
+            let ids: Vec<_> = tests.iter().map(|test| test.id).collect();
+            let is_one_module = ids.windows(2).all(|pair| pair[0].split("::").next() == pair[1].split("::").next());
+            let Some(plain) = self.only(&ids).filter(|_| is_one_module && assignment.is_in_original_order) else {
                 return Ok(());
             };
             relay.command(format!("{} {} {}", self.typed_start, self.tool.name(), shell_line(&plain)?));

@@ -19,6 +19,8 @@ const COMMON: &[(&str, &str)] =
     java_files!["Main.java", "Framework.java", "Node.java", "Reporter.java", "Selection.java", "Settings.java"];
 const JUNIT_4: &[(&str, &str)] = java_files!["Junit4.java"];
 const PLATFORM: &[(&str, &str)] = java_files!["Platform.java"];
+const OVERLAPS: &[(&str, &str)] = java_files!["Overlaps.java"];
+const LISTENERS: &str = "META-INF/services/org.junit.platform.launcher.TestExecutionListener";
 
 /// The version in the name of the jar `name`.
 fn version<'a>(module: &'a Module, name: &str) -> Option<&'a str> {
@@ -51,11 +53,7 @@ pub fn add_launcher(context: &BuildContext, modules: &mut [Module], folder: &Pat
 
         let sources =
             [COMMON, if runs_junit_4 { JUNIT_4 } else { &[] }, if has_platform { PLATFORM } else { &[] }].concat();
-        let is_needed = |jar: &&PathBuf| {
-            ["junit", "hamcrest", "opentest4j", "apiguardian"].iter().any(|name| file_name(jar).starts_with(name))
-        };
-        let jars = std::env::join_paths(module.class_path.iter().filter(is_needed))?.to_string_lossy().into_owned();
-        let key = (module.launcher.program.clone(), jars);
+        let key = (module.launcher.program.clone(), junit_jars(module)?);
         if !compiled.contains_key(&key) {
             let classes = folder.join(compiled.len().to_string());
             compile(context, &key.0, &key.1, &sources, &classes)?;
@@ -70,6 +68,25 @@ pub fn add_launcher(context: &BuildContext, modules: &mut [Module], folder: &Pat
     let java = context.ask(&modules.first().context("there is no module")?.launcher.program, &["-version"])?;
     let junit = if versions.is_empty() { "Platform".into() } else { Vec::from_iter(versions).join(" and ") };
     Ok(format!("JUnit {junit} on Java {}", java.split('"').nth(1).unwrap_or_default()))
+}
+
+/// Gives a folder for the class path of the project's own command, if that runs tests of the JUnit Platform at once.
+pub fn overlap_listener(context: &BuildContext, modules: &[Module], folder: &Path) -> Result<Option<PathBuf>> {
+    let is_wanted =
+        |module: &&Module| module.runs_tests_at_once() && version(module, "junit-platform-launcher").is_some();
+    let Some(module) = modules.iter().find(is_wanted) else { return Ok(None) };
+    let (classes, services) = (folder.join("overlaps"), folder.join("overlaps").join(LISTENERS));
+    compile(context, &module.launcher.program, &junit_jars(module)?, OVERLAPS, &classes)?;
+    services.parent().map(fs::create_dir_all).transpose()?;
+    fs::write(services, "flakesift.Overlaps\n")?;
+    Ok(Some(classes))
+}
+
+fn junit_jars(module: &Module) -> Result<String> {
+    let is_needed = |jar: &&PathBuf| {
+        ["junit", "hamcrest", "opentest4j", "apiguardian"].iter().any(|name| file_name(jar).starts_with(name))
+    };
+    Ok(std::env::join_paths(module.class_path.iter().filter(is_needed))?.to_string_lossy().into_owned())
 }
 
 fn compile(context: &BuildContext, java: &Path, jars: &str, sources: &[(&str, &str)], classes: &Path) -> Result<()> {

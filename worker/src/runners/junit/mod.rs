@@ -8,6 +8,7 @@ mod gradle;
 mod maven;
 mod naming;
 mod native;
+mod reports;
 
 use std::{
     collections::BTreeMap,
@@ -76,7 +77,8 @@ fn open(context: &BuildContext) -> Result<Box<dyn Runner>> {
         let notes = maven::integration_tests_note(context.project, &modules).filter(|_| is_maven);
         let notes =
             notes.filter(|_| !context.execution.runner_options.contains_key("native-command")).into_iter().collect();
-        Ok(Junit { description, modules, is_maven, program, arguments, notes })
+        let overlap_listener = compile::overlap_listener(context, &modules, folder)?;
+        Ok(Junit { description, modules, is_maven, program, arguments, overlap_listener, notes })
     };
     driver::runner(context.build_once(KIND.name, build)?)
 }
@@ -101,6 +103,8 @@ struct Junit {
     /// The build tool, and what has it run the tests.
     program: PathBuf,
     arguments: Vec<String>,
+    /// A folder for the class path, with the listener that times tests.
+    overlap_listener: Option<PathBuf>,
     notes: Vec<String>,
 }
 

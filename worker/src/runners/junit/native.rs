@@ -1,49 +1,65 @@
-//! Runs Maven or Gradle as the project has it, and reads the XML reports that they write anyway.
+//! Runs Maven or Gradle as the project has it.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    fs::{self, File},
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{fs::File, path::PathBuf, process::Command};
 
 use anyhow::Result;
-use flakesift_reports::{Case, Outcome, junit, text::Text};
-use walkdir::{DirEntry, WalkDir};
+use flakesift_core::overlap::Concurrency;
 
 use super::{
     Junit, Module, file_name,
-    naming::{parts, split_module},
+    naming::parts,
+    reports::{Times, hear_reports},
 };
 use crate::{
-    driver::{DriverFiles, Ended, Listener, NativeRun, OwnCommand},
-    event::{Ending, Reported},
+    driver::{DriverFiles, Ended, Listener, NativeRun, OwnCommand, PROCESSES_WHEN_WIDE},
     files::Stamp,
     runners::shell_line,
 };
 
 const PARALLEL_JUPITER: &str = "junit.jupiter.execution.parallel.enabled";
-/// The folders in which the two tools keep what they make.
-const BUILD_FOLDERS: [&str; 2] = ["target", "build"];
 
-impl OwnCommand for Junit {
-    fn run_natively(&self, run: &NativeRun, driver_files: &DriverFiles, listener: &mut Listener) -> Result<Ended> {
-        let project = std::env::current_dir()?;
-        let classes = run.parts(|id| parts(id).1.0.split('$').next().unwrap_or_default());
+fn class_and_method(id: &str) -> String {
+    let (class, method) = parts(id).1;
+    format!("{class}#{method}")
+}
+
+impl Junit {
+    /// The build tool's arguments that a user would type, and those that only serve to listen.
+    fn words(&self, run: &NativeRun, driver_files: &DriverFiles) -> Result<(Vec<String>, Vec<String>)> {
+        let wanted = match run.pairing() {
+            Some(_) => run.parts(class_and_method),
+            None => run.parts(|id| parts(id).1.0.split('$').next().unwrap_or_default().to_owned()),
+        };
         let (mut arguments, mut listening) = (self.arguments.clone(), Vec::new());
+        let listener = self.overlap_listener.as_ref().map(|folder| folder.display());
         if self.is_maven {
-            let only = [format!("-Dtest={}", classes.join(",")), "-Dsurefire.failIfNoSpecifiedTests=false".into()];
-            arguments.extend(only.into_iter().filter(|_| !run.is_whole));
+            let only = [format!("-Dtest={}", wanted.join(",")), "-Dsurefire.failIfNoSpecifiedTests=false".into()];
+            arguments.extend(only.into_iter().filter(|_| !wanted.is_empty()));
             listening.extend(["--batch-mode", "--fail-at-end", "-DfailIfNoTests=false"].map(String::from));
+            listening.extend(listener.map(|folder| format!("-Dmaven.test.additionalClasspath={folder}")));
+            let shuffling =
+                |seed| ["-Dsurefire.runOrder=random".into(), format!("-Dsurefire.runOrder.random.seed={seed}")];
+            listening.extend(run.shuffle_seed().into_iter().flat_map(shuffling));
         } else {
             let script = driver_files.file("listen.gradle", [include_str!("listen.gradle")])?;
             listening
                 .extend(["--no-daemon", "--continue", "--no-configuration-cache", "--init-script"].map(String::from));
-            listening.extend([script.display().to_string(), format!("-Dflakesift.classes={}", classes.join(","))]);
+            listening.extend([script.display().to_string(), format!("-Dflakesift.tests={}", wanted.join(","))]);
+            listening.extend(listener.map(|folder| format!("-Dflakesift.listener={folder}")));
         }
+        Ok((arguments, listening))
+    }
+}
+
+impl OwnCommand for Junit {
+    fn run_natively(&self, run: &NativeRun, driver_files: &DriverFiles, listener: &mut Listener) -> Result<Ended> {
+        let (project, (arguments, listening)) = (std::env::current_dir()?, self.words(run, driver_files)?);
         let name = file_name(&self.program);
         let typed = if self.program.starts_with(&project) { format!("./{name}") } else { name.to_owned() };
-        listener.command(shell_line(&[&[typed], &arguments[..]].concat())?);
+        // Gradle's own filter fails in every subproject that has neither test.
+        if self.is_maven || run.pairing().is_none() {
+            listener.command(shell_line(&[&[typed], &arguments[..]].concat())?);
+        }
         let mut usual = Command::new(&self.program);
         usual.args(listening).args(arguments);
 
@@ -55,30 +71,36 @@ impl OwnCommand for Junit {
         let folders = [("java.io.tmpdir", "TMPDIR"), ("user.home", "HOME")].into_iter();
         let folders = folders
             .filter_map(|(property, name)| Some(format!("'-D{property}={}'", driver_files.stand_in(name)?.display())));
-        let folders = Some(folders.collect::<Vec<_>>().join(" ")).filter(|options| !options.is_empty());
-        command.envs(folders.map(|options| ("JAVA_TOOL_OPTIONS", appended("JAVA_TOOL_OPTIONS", options))));
+        let cores = run.is_wide().then(|| format!("-XX:ActiveProcessorCount={PROCESSES_WHEN_WIDE}"));
+        let options = Some(folders.chain(cores).collect::<Vec<_>>().join(" ")).filter(|options| !options.is_empty());
+        command.envs(options.map(|options| ("JAVA_TOOL_OPTIONS", appended("JAVA_TOOL_OPTIONS", options))));
+        let is_concurrent = self.modules.iter().any(Module::runs_tests_at_once);
+        let times = is_concurrent.then(|| driver_files.file("times", [])).transpose()?;
+        command
+            .envs(times.iter().map(|file| ("FLAKESIFT_TIMES", file)))
+            .envs(run.meeting(driver_files, class_and_method)?);
 
         let began = Stamp::at(&driver_files.file("began", [])?);
         let ended = listener.watch(command, driver_files, |_, _| {})?;
-        if self.modules.iter().any(Module::runs_tests_at_once) {
+        if is_concurrent {
             listener.differs();
+            listener.concurrency(Concurrency::AcrossModules);
         }
-        let listed = Listed::of(&run.tests);
-        for file in reports_in(&project, began.as_ref()) {
-            let inside = file.strip_prefix(&project).unwrap_or(&file);
-            let module: PathBuf =
-                inside.iter().take_while(|part| BUILD_FOLDERS.iter().all(|folder| part != folder)).collect();
-            let class = file_name(&file).trim_start_matches("TEST-").trim_end_matches(".xml");
-            // A JVM that was killed leaves half a report, and the exit status tells of that.
-            let Ok((cases, problems)) = junit::parse(Text::new(File::open(&file)?)) else { continue };
-            listed.report(&module.to_string_lossy(), class, &cases, problems, listener);
-        }
+        let times = times.as_deref().map(Times::read).transpose()?.unwrap_or_default();
+        hear_reports(&project, began.as_ref(), &run.tests, times, listener)?;
         Ok(ended)
+    }
+
+    fn keeping_apart(&self) -> &'static str {
+        match self.overlap_listener {
+            Some(_) => "Or give both the same @ResourceLock, if they run in one JVM.",
+            None => "Or put both in one class, and mark that @NotThreadSafe if Surefire runs methods at once.",
+        }
     }
 }
 
 impl Module {
-    fn runs_tests_at_once(&self) -> bool {
+    pub(super) fn runs_tests_at_once(&self) -> bool {
         let in_file = |folder: &PathBuf| {
             java_properties::read(File::open(folder.join("junit-platform.properties")).ok()?)
                 .ok()?
@@ -89,149 +111,5 @@ impl Module {
         self.is_parallel
             || self.launcher.arguments.contains(&format!("-D{PARALLEL_JUPITER}=true"))
             || set.or_else(|| self.class_path.iter().find_map(in_file)).is_some_and(|value| value.trim() == "true")
-    }
-}
-
-/// The reports that were written after `began`, the oldest first. Those of our listener stand for Gradle's own.
-fn reports_in(project: &Path, began: Option<&Stamp>) -> Vec<PathBuf> {
-    let is_searched = |entry: &DirEntry| {
-        let name = file_name(entry.path());
-        entry.depth() == 0
-            || !(name.starts_with('.') || ["classes", "node_modules", "src", "test-classes"].contains(&name))
-    };
-    let is_new = |file: &PathBuf| {
-        let is_report = file_name(file).starts_with("TEST-") && file_name(file).ends_with(".xml");
-        is_report && Stamp::at(file).zip(began).is_some_and(|(stamp, began)| stamp.is_after(began))
-    };
-    let files = WalkDir::new(project).into_iter().filter_entry(is_searched).flatten().map(DirEntry::into_path);
-    let mut files: Vec<_> = files.filter(is_new).collect();
-    let is_ours = |file: &PathBuf| file.iter().any(|part| part == "flakesift-results");
-    if files.iter().any(is_ours) {
-        files.retain(is_ours);
-    }
-    files.sort_by_cached_key(|file| (fs::metadata(file).and_then(|found| found.modified()).ok(), file.clone()));
-    files
-}
-
-/// The ids that were asked for, by module and class, and then by method.
-struct Listed<'a>(HashMap<(&'a str, &'a str), HashMap<&'a str, Vec<&'a str>>>);
-
-/// Without the parameters or the number of an invocation.
-fn bare(name: &str) -> &str {
-    name.split(['(', '[', '{']).next().unwrap_or(name).trim()
-}
-
-/// Without their packages, which a report leaves out.
-fn parameter_types(method: &str) -> Vec<&str> {
-    let types = method.split(['(', ')', '{', '}']).nth(1).unwrap_or_default().split(',');
-    types.filter_map(|name| name.trim().rsplit(['.', '$']).next()).collect()
-}
-
-impl<'a> Listed<'a> {
-    fn of(ids: &'a [String]) -> Self {
-        let mut classes: HashMap<_, HashMap<_, Vec<_>>> = HashMap::new();
-        for id in ids {
-            let (module, (class, method)) = parts(id);
-            classes.entry((module, class)).or_default().entry(method.trim()).or_default().push(&**id);
-        }
-        Self(classes)
-    }
-
-    fn in_class(&self, module: &'a str, class: &'a str) -> impl Iterator<Item = &'a str> {
-        self.0.get(&(module, class)).into_iter().flat_map(HashMap::values).flatten().copied()
-    }
-
-    /// `class` is that of the report, which may be a suite of other classes.
-    fn find(&self, module: &'a str, class: &str, case: &'a Case) -> Option<&'a str> {
-        let methods = self.0.get(&(module, bare(&case.class)))?;
-        let mut namesakes = methods.get(bare(&case.name)).or(methods.get("*"))?.clone();
-        let tells_apart: [&dyn Fn(&str) -> bool; 3] =
-            [&|id| split_module(id).1.starts_with(class), &|id| id.ends_with(&format!("#{}", case.name)), &|id| {
-                parameter_types(id.rsplit('#').next().unwrap_or(id)) == parameter_types(&case.name)
-            }];
-        for fits in tells_apart {
-            if namesakes.iter().any(|id| fits(id)) {
-                namesakes.retain(|id| fits(id));
-            }
-        }
-        if let [only] = namesakes[..] { Some(only) } else { None }
-    }
-
-    /// Takes the report of one class. `problems` are its failures outside any test.
-    fn report(
-        &self,
-        module: &'a str,
-        class: &'a str,
-        cases: &'a [Case],
-        mut problems: Vec<String>,
-        listener: &mut Listener,
-    ) {
-        let start = if module.is_empty() { String::new() } else { format!("{module}::") };
-        let found: HashSet<&str> = cases.iter().filter_map(|case| self.find(module, class, case)).collect();
-        let mut tests: BTreeMap<usize, (String, Vec<&Case>)> = BTreeMap::new();
-        let mut places = HashMap::new();
-        for case in cases {
-            // A report may call a test by its display name, which then cannot be told from that of a further test.
-            let may_be_listed = || {
-                self.in_class(module, bare(&case.class))
-                    .chain(self.in_class(module, class))
-                    .any(|id| !found.contains(id))
-            };
-            let id = match (self.find(module, class, case), &case.outcome) {
-                (Some(id), _) => id.to_owned(),
-                (None, _) if !may_be_listed() && !bare(&case.name).is_empty() => {
-                    format!("{start}{}#{}", case.class, bare(&case.name))
-                }
-                (None, Outcome::Failed { error_type, message }) => {
-                    problems.push(format!("{} {error_type}: {message}", case.name).trim().to_owned());
-                    continue;
-                }
-                (None, _) => continue,
-            };
-            let known = places.len();
-            tests.entry(*places.entry(id.clone()).or_insert(known)).or_insert((id, Vec::new())).1.push(case);
-        }
-        tests.values().for_each(|(id, invocations)| report_test(id, invocations, listener));
-        let Some(problem) = problems.into_iter().next() else { return };
-        // The set-up of a class fails on behalf of its tests.
-        let ran = cases.iter().filter(|case| case.outcome != Outcome::Skipped).count();
-        let kept_from_running: Vec<_> = self.in_class(module, class).filter(|_| ran <= 1 && found.is_empty()).collect();
-        kept_from_running
-            .iter()
-            .for_each(|id| listener.outcome(id, Ending::new(Reported::Failed, "", problem.clone())));
-        if kept_from_running.is_empty() {
-            listener.shared_failure(class, problem);
-        }
-    }
-}
-
-/// A test fails if any of its invocations does, and passes too if retries have saved them all.
-fn report_test(id: &str, invocations: &[&Case], listener: &mut Listener) {
-    let passed = invocations.iter().filter(|case| case.outcome == Outcome::Passed || case.passed_on_retry);
-    let passed: HashSet<&str> = passed.map(|case| &*case.name).collect();
-    let mut has_passed = !passed.is_empty();
-    for case in invocations {
-        if let Outcome::Failed { error_type, message } = &case.outcome {
-            has_passed &= passed.contains(&*case.name);
-            listener.outcome(id, Ending::new(Reported::Failed, error_type, message.clone()));
-        }
-    }
-    listener.outcome(id, if has_passed { Reported::Passed } else { Reported::Skipped }.into());
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn overloads_and_the_members_of_a_suite_are_told_apart() {
-        let ids = ["a.B#c()", "a.B#c(java.lang.String)", "a.B#d", "a.All/a.B#d", "a.B#e[one]", "a.B#e[two]"]
-            .map(String::from);
-        for (report, name, at) in
-            [("a.B", "c", 0), ("a.B", "c(String)[2]", 1), ("a.B", "d", 2), ("a.All", "d", 3), ("a.B", "e[two]", 5)]
-        {
-            let case = Case { class: "a.B".into(), name: name.into(), ..Case::default() };
-            assert_eq!(Listed::of(&ids).find("", report, &case), Some(&*ids[at]));
-        }
     }
 }

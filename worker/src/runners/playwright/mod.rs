@@ -117,11 +117,19 @@ fn open(context: &BuildContext) -> Result<Box<dyn Runner>> {
 
 impl OwnCommand for Playwright {
     fn run_natively(&self, run: &NativeRun, driver_files: &DriverFiles, listener: &mut Listener) -> Result<Ended> {
-        let arguments = [run.parts(|id| naming::file_filter(file_of(id))), self.given.clone()].concat();
+        let ids: Vec<_> = run.tests.iter().map(String::as_str).collect();
+        let pair =
+            run.pairing().and_then(|_| naming::only(&ids)).map(|only| [only, vec!["--workers=2".into()]].concat());
+        let chosen = pair.unwrap_or_else(|| run.parts(|id| naming::file_filter(file_of(id))));
+        let arguments = [chosen, self.given.clone()].concat();
         let listening = vec![format!("--reporter={}", self.injected.join("playwright-listener.cjs").display())];
-        let native =
-            NativeNode { tool: NAME, start: &self.own_command, injected: &self.injected, arguments, listening };
+        let (start, injected, variables) = (&self.own_command, &self.injected, BTreeMap::new());
+        let native = NativeNode { tool: NAME, start, typed_start: None, variables, injected, arguments, listening };
         node::run_natively(native, run, driver_files, listener)
+    }
+
+    fn keeping_apart(&self) -> &'static str {
+        "Or put both in one block with test.describe.configure({ mode: 'default' }), which runs its tests in turn."
     }
 }
 
@@ -222,7 +230,8 @@ impl Framework for Playwright {
         let tests = assignment.tests();
         let mut command = if assignment.is_plain {
             // Its own command runs tests as they are written.
-            let Some(plain) = naming::only(&tests).filter(|_| assignment.is_in_original_order) else { return Ok(()) };
+            let ids: Vec<_> = tests.iter().map(|test| test.id).collect();
+            let Some(plain) = naming::only(&ids).filter(|_| assignment.is_in_original_order) else { return Ok(()) };
             let plain = [plain, config_option(&self.arguments)].concat();
             relay.command(format!("npx playwright test {} --workers=1 --retries=0", shell_line(&plain)?));
             let mut command = self.command(&plain, &[], driver_files)?;

@@ -2,12 +2,9 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use crate::{
-    driver::RequestedTest,
-    runners::{
-        naming::{Naming, Skip, file_of, is_in_changed_file},
-        node::{escaped, title_pattern},
-    },
+use crate::runners::{
+    naming::{Naming, Skip, file_of, is_in_changed_file},
+    node::{escaped, title_pattern},
 };
 
 pub const NAMING: Naming = Naming {
@@ -42,10 +39,10 @@ pub fn file_filter(file: &str) -> String {
 }
 
 /// The arguments that run these tests, and as a rule no others.
-pub fn only(tests: &[RequestedTest]) -> Option<Vec<String>> {
-    let files: BTreeSet<&str> = tests.iter().map(|test| file_of(test.id)).collect();
-    let projects: BTreeSet<&str> = tests.iter().filter_map(|test| project_of(test.id)).collect();
-    let titles = tests.iter().map(|test| title_pattern(test.id, " ")).collect::<Option<Vec<_>>>()?.join("|");
+pub fn only(ids: &[&str]) -> Option<Vec<String>> {
+    let files: BTreeSet<&str> = ids.iter().map(|id| file_of(id)).collect();
+    let projects: BTreeSet<&str> = ids.iter().filter_map(|id| project_of(id)).collect();
+    let titles = ids.iter().map(|id| title_pattern(id, " ")).collect::<Option<Vec<_>>>()?.join("|");
     let filters = files.into_iter().map(file_filter).chain(["-g".into(), format!(" ({titles})( @|$)")]);
     Some(filters.chain(projects.into_iter().map(|project| format!("--project={project}"))).collect())
 }

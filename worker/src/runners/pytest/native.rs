@@ -11,27 +11,37 @@ use serde::{Deserialize, Serialize};
 
 use super::{as_argument, options_in};
 use crate::{
-    driver::{DriverFiles, Ended, Listener, NativeRun, OwnCommand},
-    runners::{naming::file_of, shell_line},
+    driver::{DriverFiles, Ended, Listener, NativeRun, OwnCommand, PROCESSES_WHEN_WIDE},
+    runners::{
+        naming::{file_of, without_serial},
+        shell_line,
+    },
 };
 
 /// The variable that gives the driver the interpreter.
 pub const PYTHON: &str = "FLAKESIFT_PYTHON";
 const PLUGIN: &str = "flakesift_listener";
+const OVERLAPS_PLUGIN: &str = "flakesift_overlaps";
 /// tox gives its commands only the variables that it is told to.
-const THROUGH_TOX: &str = "testenv.pass_env+=FLAKESIFT_*,PYTHONPATH";
+const THROUGH_TOX: &str = "testenv.pass_env+=FLAKESIFT_*,PYTHONPATH,PYTEST_XDIST_AUTO_NUM_WORKERS";
 
-/// The plugin is laid out as an installed one. So pytest finds it under any command, and a command that sets a search
-/// path of its own merely runs without it.
+/// Gives the listener's folder. The other plugin's is beside that, since only it goes to xdist's workers.
 pub fn write_listener(plugin: &Path) -> io::Result<PathBuf> {
-    let folder = plugin.with_file_name("pytest-listener");
-    let metadata = folder.join(format!("{PLUGIN}-0.dist-info"));
-    fs::create_dir_all(&metadata)?;
-    fs::write(metadata.join("METADATA"), format!("Metadata-Version: 2.1\nName: {PLUGIN}\nVersion: 0\n"))?;
-    fs::write(metadata.join("entry_points.txt"), format!("[pytest11]\n{PLUGIN} = {PLUGIN}\n"))?;
-    fs::write(folder.join(format!("{PLUGIN}.py")), include_str!("python/flakesift_listener.py"))?;
+    install(&plugin.with_file_name(OVERLAPS_PLUGIN), OVERLAPS_PLUGIN, include_str!("python/flakesift_overlaps.py"))?;
+    let folder = plugin.with_file_name(PLUGIN);
+    install(&folder, PLUGIN, include_str!("python/flakesift_listener.py"))?;
     std::os::unix::fs::symlink(plugin.join("_flakesift"), folder.join("_flakesift"))?;
     Ok(folder)
+}
+
+/// A plugin is laid out as an installed one. So pytest finds it under any command, and a command that sets a search
+/// path of its own merely runs without it.
+fn install(folder: &Path, name: &str, source: &str) -> io::Result<()> {
+    let metadata = folder.join(format!("{name}-0.dist-info"));
+    fs::create_dir_all(&metadata)?;
+    fs::write(metadata.join("METADATA"), format!("Metadata-Version: 2.1\nName: {name}\nVersion: 0\n"))?;
+    fs::write(metadata.join("entry_points.txt"), format!("[pytest11]\n{name} = {name}\n"))?;
+    fs::write(folder.join(format!("{name}.py")), source)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,8 +53,13 @@ pub struct NativePytest {
 
 impl OwnCommand for NativePytest {
     fn run_natively(&self, run: &NativeRun, driver_files: &DriverFiles, listener: &mut Listener) -> Result<Ended> {
-        let [options, _] = options_in(&run.hints);
-        let arguments = if run.is_whole {
+        let [options, undoing] = options_in(&run.hints);
+        let arguments = if run.pairing().is_some() {
+            // A part of the suite cannot meet a threshold of coverage.
+            let no_coverage = undoing.into_iter().filter(|option| option == "--no-cov").collect();
+            let tests = run.tests.iter().map(|id| as_argument(without_serial(id))).collect();
+            [options, no_coverage, vec!["-n2".into()], tests].concat()
+        } else if run.is_whole {
             self.arguments.clone()
         } else {
             [options, run.parts(|id| as_argument(file_of(id)))].concat()
@@ -52,15 +67,25 @@ impl OwnCommand for NativePytest {
         let start = [&self.typed_python, "-m", "pytest"].map(String::from);
         listener.command(shell_line(&[&start[..], &arguments].concat())?);
         let mut usual = Command::new(std::env::var_os(PYTHON).context("the driver was given no interpreter")?);
-        usual.args(["-m", "pytest", "-p", PLUGIN]).args(arguments);
+        let meeting = run.meeting(driver_files, |id| without_serial(id).to_owned())?;
+        let overlapping = meeting.or(run.shuffle_seed().map(|seed| ("FLAKESIFT_SHUFFLE", seed.to_string().into())));
+        usual.args(["-m", "pytest", "-p", PLUGIN]).args(overlapping.iter().flat_map(|_| ["-p", OVERLAPS_PLUGIN]));
+        usual.args(arguments);
 
         let mut command = run.chosen().unwrap_or(usual);
         let users_path = std::env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
         let search_path = users_path.iter().flat_map(std::env::split_paths).chain([self.listener.clone()]);
+        let search_path = search_path.chain(overlapping.iter().map(|_| self.listener.with_file_name(OVERLAPS_PLUGIN)));
         let overrides = std::env::var("TOX_OVERRIDE").into_iter().chain([THROUGH_TOX.to_owned()]).collect::<Vec<_>>();
         command.env("PYTHONPATH", std::env::join_paths(search_path)?).env_remove(PYTHON);
         command.env("FLAKESIFT_ROOT", std::env::current_dir()?);
         command.envs(run.chosen().map(|_| ("TOX_OVERRIDE", overrides.join(";"))));
+        command.envs(run.is_wide().then(|| ("PYTEST_XDIST_AUTO_NUM_WORKERS", PROCESSES_WHEN_WIDE.to_string())));
+        command.envs(overlapping);
         listener.watch(command, driver_files, |_, _| {})
+    }
+
+    fn keeping_apart(&self) -> &'static str {
+        "Or mark both with @pytest.mark.xdist_group, and run with --dist loadgroup."
     }
 }

@@ -19,6 +19,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 	_ "unsafe" // for go:linkname
 )
 
@@ -47,6 +48,8 @@ func init() {
 	case "run":
 		flakesiftSeedGenerator()
 		flakesiftArrange(flakesiftOrder())
+	case "pair":
+		flakesiftPair(os.Getenv("FLAKESIFT_MEETING"))
 	case "seed":
 		flakesiftFindSeed(flakesiftOrder())
 		os.Exit(0)
@@ -156,28 +159,103 @@ func flakesiftAlsoOurs(pattern string) string {
 // As ever, a test that calls t.Parallel waits for all that do not. But those then go on one at a time, in their order.
 func flakesiftRunInTurn(tests []testing.InternalTest) bool {
 	passed := true
-	var waiting []func()
+	var waiting []func() bool
 	for _, test := range tests {
-		body, hasEnded := test.F, make(chan bool, 1)
-		reached, released, results := make(chan bool, 1), make(chan bool), make(chan bool, 1)
-		// The gate is reached once the test before it has ended or paused. A paused one goes on when the gate returns.
-		pair := []testing.InternalTest{
-			{Name: test.Name, F: func(t *testing.T) { defer func() { hasEnded <- true }(); body(t) }},
-			{Name: "flakesift_gate", F: func(*testing.T) { reached <- true; <-released }},
-		}
-		go func() { results <- testing.RunTests(regexp.MatchString, pair) }()
-		finish := func() {
-			close(released)
-			passed = <-results && passed
-		}
-		if <-reached; len(hasEnded) > 0 {
-			finish()
-		} else {
+		if finish, isPaused := flakesiftStart(test); isPaused {
 			waiting = append(waiting, finish)
+		} else {
+			passed = finish() && passed
 		}
 	}
 	for _, finish := range waiting {
-		finish()
+		passed = finish() && passed
+	}
+	return passed
+}
+
+// Runs a test until it ends or calls t.Parallel. The function lets it go on, and says whether it has passed.
+func flakesiftStart(test testing.InternalTest) (finish func() bool, isPaused bool) {
+	hasEnded := make(chan bool, 1)
+	reached, released, results := make(chan bool, 1), make(chan bool), make(chan bool, 1)
+	// The gate is reached once the test before it has ended or paused. A paused one goes on when the gate returns.
+	pair := []testing.InternalTest{
+		{Name: test.Name, F: func(t *testing.T) { defer func() { hasEnded <- true }(); test.F(t) }},
+		{Name: "flakesift_gate", F: func(*testing.T) { reached <- true; <-released }},
+	}
+	go func() { results <- testing.RunTests(regexp.MatchString, pair) }()
+	<-reached
+	return func() bool { close(released); return <-results }, len(hasEnded) == 0
+}
+
+// Runs this package's tests of a pair, each after its delay. One that does not call t.Parallel still runs by itself.
+func flakesiftPair(folder string) {
+	text, err := ioutil.ReadFile(path.Join(folder, "delays"))
+	if err != nil {
+		panic(err)
+	}
+	here, _ := os.Getwd()
+	lines := strings.Split(strings.TrimSpace(string(text)), "\n")
+	var tests []testing.InternalTest
+	var delays []time.Duration
+	var marks []string
+	for index, line := range lines {
+		words := strings.SplitN(line, " ", 2)
+		micros, _ := strconv.Atoi(words[0])
+		for _, test := range flakesiftTests {
+			if path.Join(here, flakesiftID(test.Name, test.F)) == words[1] {
+				tests, delays = append(tests, test), append(delays, time.Duration(micros)*time.Microsecond)
+				marks = append(marks, path.Join(folder, strconv.Itoa(index)))
+			}
+		}
+	}
+	repeats, _ := strconv.Atoi(os.Getenv("FLAKESIFT_REPEATS"))
+	flakesiftFuzzTargets, flakesiftExamples = nil, nil
+	flakesiftTests = []testing.InternalTest{{Name: "flakesift", F: func(t *testing.T) {
+		flakesiftMeet(folder, marks, len(lines))
+		for ; repeats > 0; repeats-- {
+			if !flakesiftRunAtOnce(tests, delays) {
+				t.Fail()
+			}
+		}
+	}}}
+}
+
+// Waits a few seconds at most for the test of another package.
+func flakesiftMeet(folder string, marks []string, wanted int) {
+	for _, mark := range marks {
+		if err := ioutil.WriteFile(mark, nil, 0600); err != nil {
+			panic(err)
+		}
+	}
+	for begun := time.Now(); time.Since(begun) < 10*time.Second; time.Sleep(100 * time.Microsecond) {
+		if files, _ := ioutil.ReadDir(folder); len(files) > wanted {
+			return
+		}
+	}
+}
+
+func flakesiftRunAtOnce(tests []testing.InternalTest, delays []time.Duration) bool {
+	if len(tests) == 1 {
+		time.Sleep(delays[0])
+		return flakesiftRunInTurn(tests)
+	}
+	results, allStarted := make(chan bool, len(tests)), make(chan bool)
+	for i, test := range tests {
+		finish, _ := flakesiftStart(test)
+		go func(delay time.Duration) {
+			<-allStarted
+			// A sleep can take a millisecond too long, which is more than many tests do.
+			begun := time.Now()
+			for time.Sleep(delay - time.Millisecond); time.Since(begun) < delay; {
+				runtime.Gosched()
+			}
+			results <- finish()
+		}(delays[i])
+	}
+	close(allStarted)
+	passed := true
+	for range tests {
+		passed = <-results && passed
 	}
 	return passed
 }

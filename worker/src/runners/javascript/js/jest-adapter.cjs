@@ -79,6 +79,21 @@ function listener(module, environment) {
 }
 
 /**
+ * Has `handle` hear each event before the environment's own handler does.
+ * @param {Environment} environment
+ * @param {(...given: Parameters<ReturnType<typeof listener>>) => Promise<void> | void} handle
+ */
+function handleEvents(environment, handle) {
+  const own = environment.handleTestEvent?.bind(environment);
+  /** @type {(...given: Parameters<typeof handle>) => unknown} */
+  const handleTestEvent = (event, state) => {
+    const passOn = () => Reflect.apply(own ?? (() => {}), undefined, [event, state]);
+    return handle(event, state)?.then(passOn) ?? passOn();
+  };
+  Object.assign(environment, { handleTestEvent });
+}
+
+/**
  * @param {import("@jest/types").Config.GlobalConfig} globalConfig
  * @param {import("@jest/types").Config.ProjectConfig} config
  * @param {Environment} environment
@@ -88,16 +103,9 @@ function listener(module, environment) {
  */
 function runFile(globalConfig, config, environment, runtime, path, ...rest) {
   seedGenerator(environment.global.Math);
-  const own = environment.handleTestEvent?.bind(environment);
-  const listen = listener(naming.nameOf(path, config), environment);
-  /** @type {(...given: Parameters<typeof listen>) => unknown} */
-  const handleTestEvent = (event, state) => {
-    listen(event, state);
-    return Reflect.apply(own ?? (() => {}), undefined, [event, state]);
-  };
-  Object.assign(environment, { handleTestEvent });
+  handleEvents(environment, listener(naming.nameOf(path, config), environment));
   const settings = isWatching ? globalConfig : { ...globalConfig, randomize: false };
   return circus()(settings, config, environment, runtime, path, ...rest);
 }
 
-module.exports = Object.assign(runFile, { naming, reached });
+module.exports = Object.assign(runFile, { circus, handleEvents, naming, reached });

@@ -1,7 +1,9 @@
 "use strict";
 // Tells the driver how each test of the project's own command ends, and changes nothing.
 
-const { Tree, moduleName, nameProjects, reportOutcome, reportOutsideTests, send } = require("./reporting.cjs");
+const os = require("node:os");
+
+const { Tree, moduleName, nameProjects, reportOutcome, reportOutsideTests, reportTimes, send } = require("./reporting.cjs");
 
 /**
  * @typedef {import("@jest/test-result").Test} File
@@ -23,10 +25,15 @@ module.exports = class Listener {
   #ended = [];
   #running = 0;
 
-  /** @param {{ randomize?: boolean }} settings */
+  /** @param {{ randomize?: boolean, maxWorkers: number }} settings */
   constructor(settings) {
     if (settings.randomize) {
       send("differs");
+    }
+    // Jest leaves one core free, so on two it has one worker unless it is told otherwise.
+    const isToldOne = /(^| )(--runInBand|-i|(--maxWorkers|-w)[= ]1)( |$)/.test(process.argv.join(" "));
+    if (settings.maxWorkers > 1 || (!isToldOne && (os.availableParallelism?.() ?? os.cpus().length) <= 2)) {
+      send("concurrency", { concurrency: "across_modules" });
     }
   }
 
@@ -48,9 +55,9 @@ module.exports = class Listener {
    * @param {File} file
    * @param {Result} result
    */
-  onTestFileResult(file, { testResults, testExecError }) {
+  onTestFileResult(file, { testResults, testExecError, perfStats }) {
     this.#running--;
-    this.#ended.push({ file, result: /** @type {Result} */ ({ testResults, testExecError }) });
+    this.#ended.push({ file, result: /** @type {Result} */ ({ testResults, testExecError, perfStats }) });
     send("paused", { id: labelOf(file) });
   }
 
@@ -76,7 +83,7 @@ module.exports = class Listener {
  * @param {string} module
  * @param {Result} result
  */
-function report(module, { testResults, testExecError }) {
+function report(module, { testResults, testExecError, perfStats }) {
   if (testExecError) {
     const hasLoaded = testResults.length > 0 || /worker/i.test(testExecError.message);
     reportOutsideTests(hasLoaded ? "shared_failure" : "uncollected", module, testExecError);
@@ -91,4 +98,13 @@ function report(module, { testResults, testExecError }) {
     const outcome = status === "passed" || status === "failed" ? status : "skipped";
     reportOutcome(id, outcome, asError(failureMessages[0] ?? ""));
   }
+  // Before version 30 a result has no start, so the tests are taken to have run up to the end of their file.
+  const ran = [...tree.tests].filter(([{ result }]) => ["passed", "failed"].includes(result?.status ?? "")).reverse();
+  let start = perfStats.end;
+  const timed = ran.map(([{ result }, { id }]) => {
+    const duration = result?.duration ?? 0;
+    start = result?.startAt ?? start - duration;
+    return { id, start, duration };
+  });
+  reportTimes(module, perfStats, timed.reverse());
 }

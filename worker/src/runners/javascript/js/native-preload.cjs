@@ -2,6 +2,8 @@
 // Loaded into every Node.js process of the project's own command. In the test tool, it adds our listener.
 
 const { existsSync, realpathSync } = require("node:fs");
+const { syncBuiltinESMExports } = require("node:module");
+const os = require("node:os");
 
 /** @type {Record<string, RegExp>} */
 const PROGRAMS = {
@@ -11,8 +13,8 @@ const PROGRAMS = {
 };
 const WATCHING = /^(--watch(All)?(=true)?|--ui|watch|dev)$/;
 
-/** @type {{ tool: string, preload: string, added: string[] }} */
-const { tool, preload, added } = JSON.parse(process.env.FLAKESIFT_NATIVE ?? "{}");
+/** @type {{ tool: string, preload: string, added: string[], cores?: number }} */
+const { tool, preload, added, cores } = JSON.parse(process.env.FLAKESIFT_NATIVE ?? "{}");
 const [, program = "", first] = process.argv;
 
 if (existsSync(program) && PROGRAMS[tool]?.test(realpathSync(program)) && (tool !== "playwright" || first === "test")) {
@@ -30,4 +32,10 @@ if (existsSync(program) && PROGRAMS[tool]?.test(realpathSync(program)) && (tool 
     word === "--run" || (/^--coverage(=|$)/.test(word) && added.some((ours) => ours.startsWith("--coverage")));
   const own = process.argv.splice(2).filter((word, at) => !isWatching(word, at) && !isReplaced(word));
   process.argv.push(...own, ...added);
+  if (cores) {
+    // Each tool chooses its number of workers by these, unless the project has set one.
+    const [core] = os.cpus();
+    Object.assign(os, { availableParallelism: () => cores, cpus: () => Array(cores).fill(core) });
+    syncBuiltinESMExports();
+  }
 }

@@ -9,7 +9,8 @@ const { describe, done, reportOutsideTests, send } = require("./reporting.cjs");
 /**
  * @typedef {import("./playwright-order.cjs").Entry} Entry
  * @typedef {{ message?: string, stack?: string, value?: string, location?: { file: string } }} TestError
- * @typedef {{ status: string, errors: TestError[], attachments: { name: string, path?: string }[] }} Result
+ * @typedef {{ startTime: Date, duration: number, parallelIndex: number }} Times
+ * @typedef {Times & { status: string, errors: TestError[], attachments: { name: string, path?: string }[] }} Result
  */
 
 const isListing = process.env.FLAKESIFT_TESTS === undefined;

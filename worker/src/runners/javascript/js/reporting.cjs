@@ -8,6 +8,7 @@ const { inspect, stripVTControlCharacters } = require("node:util");
 const { stringify } = JSON;
 
 const MOST_MESSAGE_CHARACTERS = 4000;
+const CLOCK_ERROR_MILLIS = 2;
 
 const root = (process.env.FLAKESIFT_ROOT ??= process.cwd());
 const pipe = openSync(process.env.FLAKESIFT_EVENTS ?? "", "w");
@@ -234,6 +235,23 @@ function reportOutcome(id, status, error) {
   send("outcome", { id, ending: { status, ...(status === "failed" ? describe(error) : {}) } });
 }
 
+/**
+ * For the project's own command. The time between a file's tests goes to their hooks, so it counts as theirs.
+ * @param {string} module
+ * @param {{ start: number, end: number }} file in milliseconds since 1970, as all these times are
+ * @param {{ id: string, start: number, duration: number }[]} tests
+ */
+function reportTimes(module, file, tests) {
+  // The next file may start within the same millisecond.
+  const last = Math.max(file.start, file.end - 0.1);
+  const seconds = (/** @type {number} */ millis) => Math.min(Math.max(millis, file.start), last) / 1000;
+  tests.sort((a, b) => a.start - b.start).forEach(({ id, start, duration }, index) => {
+    const next = tests[index + 1]?.start ?? last;
+    const end = start + duration > next + CLOCK_ERROR_MILLIS ? start + duration : next;
+    send("ran", { id, host: module, start: seconds(index > 0 ? start : 0), end: seconds(end) });
+  });
+}
+
 /** Every failure has been reported by now, so the exit status says nothing. */
 function done() {
   send("done");
@@ -252,5 +270,6 @@ module.exports = {
   nameProjects,
   reportOutcome,
   reportOutsideTests,
+  reportTimes,
   send,
 };

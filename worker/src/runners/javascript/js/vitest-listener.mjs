@@ -1,6 +1,7 @@
 // Tells the driver how each test of the project's own command ends, and changes nothing.
 
-import { Tree, moduleName, reportOutcome, reportOutsideTests, send } from "./reporting.cjs";
+import { meet } from "./meeting.cjs";
+import { Tree, moduleName, reportOutcome, reportOutsideTests, reportTimes, send } from "./reporting.cjs";
 
 /**
  * @typedef {import("vitest/node").TestModule} Module
@@ -21,12 +22,24 @@ const failedBlock = (block) =>
   block.errors().length > 0 ? block : block.type === "suite" ? failedBlock(block.parent) : undefined;
 
 export default class Listener {
+  /** @type {Map<Module, number>} */
+  #starts = new Map();
+
+  /** @param {import("vitest/node").Vitest} vitest */
+  onInit({ config }) {
+    if (Reflect.get(config, "fileParallelism") !== false && config.maxWorkers !== 1) {
+      send("concurrency", { concurrency: "across_modules" });
+    }
+  }
+
   /**
    * A worker reports in batches, and loses the last one when it dies. So only a file is said to be running.
    * @param {Module} module
    */
-  onTestModuleCollected(module) {
+  async onTestModuleCollected(module) {
     send("began", { id: nameOf(module) });
+    await meet(module.moduleId);
+    this.#starts.set(module, Date.now());
   }
 
   /** @param {Test} test */
@@ -60,6 +73,12 @@ export default class Listener {
         reportOutcome(id, state, errors?.[0]);
       }
     }
+    const timed = all.flatMap(({ id, test }) => {
+      const times = test.diagnostic();
+      return times ? { id, start: times.startTime, duration: times.duration } : [];
+    });
+    const start = Math.min(this.#starts.get(module) ?? Date.now(), timed[0]?.start ?? Date.now());
+    reportTimes(name, { start, end: Date.now() }, timed);
     const event = tests.size > 0 ? "shared_failure" : "uncollected";
     unexplained.forEach((block) => reportOutsideTests(event, name, block.errors()[0]));
   }

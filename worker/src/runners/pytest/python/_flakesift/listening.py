@@ -13,7 +13,7 @@ import traceback
 from json import JSONEncoder
 from os import getpid, write
 from pathlib import Path
-from time import sleep
+from time import sleep, time
 from types import CodeType
 
 import pytest
@@ -38,6 +38,8 @@ class Listener:
         self._ids: dict[str, str] = {}
         # How the running tests have done so far, by node id.
         self._statuses: dict[str, str] = {}
+        # When each began and ended so far, and on which of xdist's workers.
+        self._spans: dict[str, tuple[float, float, str]] = {}
         self._shared_fixtures: dict[CodeType, str] = {}
         self._failed_in_shared_teardown: set[str] = set()
         self._config: pytest.Config
@@ -60,6 +62,8 @@ class Listener:
         self._config = session.config
         if any(map(session.config.pluginmanager.has_plugin, ("dsession", "randomly"))):
             self._send("differs")
+        if session.config.pluginmanager.has_plugin("dsession") and len(session.config.option.tx) > 1:
+            self._send("concurrency", concurrency="across_modules")
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         for item, own in zip(session.items, self._names.ids(session.items)):
@@ -91,6 +95,10 @@ class Listener:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         nodeid, is_subtest = report.nodeid, hasattr(report, "context")
+        if hasattr(report, "worker_id"):
+            end = getattr(report, "stop", 0) or time()
+            start, _, _ = self._spans.get(nodeid, (end - report.duration, 0, ""))
+            self._spans[nodeid] = start, end, report.worker_id
         if report.when == "teardown" and nodeid in self._failed_in_shared_teardown:
             return
         if report.failed or report.outcome in RETRIED:
@@ -101,6 +109,9 @@ class Listener:
             self._statuses[nodeid] = "skipped" if report.skipped and not xfailed else "passed"
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        if nodeid in self._spans:
+            start, end, worker = self._spans.pop(nodeid)
+            self._send("ran", id=self._id(nodeid), start=start, end=end, host=worker)
         status = self._statuses.pop(nodeid, "")
         if status in ("passed", "skipped"):
             self._send("outcome", id=self._id(nodeid), ending={"status": status})

@@ -6,34 +6,23 @@
 #![no_std]
 #![expect(clippy::missing_safety_doc, reason = "the contracts are those of the C library")]
 
+#[macro_use]
+mod common;
+
+use common::{NEXT_LIBRARY, Pointer, Routine, dlsym, is_main_thread, starting_late, syscall};
 use core::{
-    ffi::{CStr, c_char, c_int, c_long, c_uint, c_void},
+    ffi::{c_char, c_int, c_long, c_uint, c_void},
     mem::transmute_copy,
     ptr::null_mut,
     sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, Ordering::Relaxed},
 };
 
-type Pointer = *mut c_void;
-type Routine = unsafe extern "C" fn(Pointer) -> Pointer;
-
-#[link(name = "c")]
-#[link(name = "dl")]
 unsafe extern "C" {
-    safe fn abort() -> !;
-    safe fn malloc(bytes: usize) -> Pointer;
-    safe fn usleep(micros: c_uint) -> c_int;
     fn atoll(text: *const c_char) -> i64;
-    fn dlsym(library: Pointer, name: *const c_char) -> Pointer;
-    fn dlvsym(library: Pointer, name: *const c_char, version: *const c_char) -> Pointer;
-    fn free(memory: Pointer);
     fn getenv(name: *const c_char) -> *const c_char;
-    fn getpid() -> c_int;
-    fn syscall(number: c_long, ...) -> c_long;
 }
 
-const NEXT_LIBRARY: Pointer = usize::MAX as Pointer;
 const SYS_CLOCK_GETTIME: c_long = if cfg!(target_arch = "x86_64") { 228 } else { 113 };
-const SYS_GETTID: c_long = if cfg!(target_arch = "x86_64") { 186 } else { 178 };
 const WALL_CLOCKS: [c_int; 2] = [0, 5];
 /// No real clock has this number. Reading it says that a test begins.
 const TEST_BEGINS: c_int = 0x51F7;
@@ -55,11 +44,6 @@ static DELAYS_LEFT: AtomicI64 = AtomicI64::new(0);
 static HASH_SEED: AtomicI64 = AtomicI64::new(0);
 static REAL_CLOCK: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! {
-    abort()
-}
-
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: unsafe extern "C" fn() = on_load;
@@ -79,26 +63,6 @@ unsafe extern "C" fn on_load() {
         }
         REAL_CLOCK.store(dlsym(NEXT_LIBRARY, c"clock_gettime".as_ptr()), Relaxed);
     }
-}
-
-/// The function that would have been called.
-unsafe fn real<Function>(name: &CStr) -> Function {
-    unsafe {
-        // Without a version, some C libraries give the condition variables of before 2003.
-        let found = dlvsym(NEXT_LIBRARY, name.as_ptr(), c"GLIBC_2.3.2".as_ptr());
-        transmute_copy(&if found.is_null() { dlsym(NEXT_LIBRARY, name.as_ptr()) } else { found })
-    }
-}
-
-/// Calls the function of this name and signature in the next library, which is looked up once.
-macro_rules! pass_on {
-    ($name:expr, fn($($argument:expr => $kind:ty),*) -> $result:ty) => {{
-        static FOUND: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-        if FOUND.load(Relaxed).is_null() {
-            FOUND.store(real($name), Relaxed);
-        }
-        transmute_copy::<_, unsafe extern "C" fn($($kind),*) -> $result>(&FOUND.load(Relaxed))($($argument),*)
-    }};
 }
 
 /// A `timespec`, or a `timeval`.
@@ -212,15 +176,6 @@ pub unsafe extern "C" fn getrandom(bytes: *mut u8, length: usize, flags: c_uint)
     length as isize
 }
 
-unsafe extern "C" fn start_late(start: Pointer) -> Pointer {
-    unsafe {
-        let (routine, argument) = start.cast::<(Routine, Pointer)>().read();
-        free(start);
-        usleep(DELAY_MICROS);
-        routine(argument)
-    }
-}
-
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pthread_create(
     thread: Pointer,
@@ -229,14 +184,10 @@ pub unsafe extern "C" fn pthread_create(
     mut argument: Pointer,
 ) -> c_int {
     unsafe {
-        if TESTS_ARE_THREADS.load(Relaxed) != 0 && syscall(SYS_GETTID) == getpid().into() {
+        if TESTS_ARE_THREADS.load(Relaxed) != 0 && is_main_thread() {
             begin_test();
-        } else if DELAYS_LEFT.fetch_sub(1, Relaxed) > 0
-            && let start = malloc(size_of::<(Routine, Pointer)>())
-            && !start.is_null()
-        {
-            start.cast::<(Routine, Pointer)>().write((routine, argument));
-            (routine, argument) = (start_late, start);
+        } else if DELAYS_LEFT.fetch_sub(1, Relaxed) > 0 {
+            (routine, argument) = starting_late(routine, argument, DELAY_MICROS);
         }
         pass_on!(
             c"pthread_create",

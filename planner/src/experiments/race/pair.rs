@@ -1,0 +1,226 @@
+//! Runs a test beside one suspect at a time, in the project's own framework.
+
+use std::{
+    cell::{Cell, RefCell},
+    ops::Range,
+    rc::Rc,
+    time::Duration,
+};
+
+use flakesift_core::{
+    comparison::Comparison,
+    order::Order,
+    outcome::{Side, Tally},
+    overlap::{Arrangement, Pairing},
+    random::Seeds,
+    run::{RunSpec, Variation},
+    suite::TestIx,
+};
+
+use super::suspects::{Suspect, Suspects};
+use crate::{
+    evidence::run::Run,
+    experiments::toolkit::{
+        compare::{Arms, compare},
+        conclusion::Reproduction,
+        context::Step,
+        imitation::native,
+        subject::Subject,
+    },
+};
+
+/// Until an attempt takes this long, the next one repeats the pair four times as often.
+const QUICK: Duration = Duration::from_secs(1);
+const MOST_REPEATS: u32 = 256;
+/// Attempts beyond the fewest go on for this long, or for as long as so many native runs take.
+const SEARCH_TIME: Duration = Duration::from_secs(60);
+const SEARCH_NATIVE_RUNS: f64 = 10.0;
+/// A way to run the pair is tried so often, and so many further offsets are tried if it does not always fail.
+const TRIES: u32 = 3;
+const FURTHER_OFFSETS: u32 = 7;
+/// A command repeats the pair this often, as far as it takes to fail every time.
+const TYPED_REPEATS: [u32; 3] = [1, 20, 400];
+const LONGEST_COMMAND: Duration = Duration::from_secs(120);
+
+/// A partner that a comparison has shown.
+pub(super) struct Proof {
+    pub partner: TestIx,
+    pub comparison: Comparison,
+    /// One of its runs in which the test failed.
+    pub example: Rc<Run>,
+}
+
+/// It learns how often a pair can be repeated in one run, and whether the test needs any other to fail.
+pub(super) struct Pairs<'a> {
+    subject: &'a Subject,
+    repeats: Cell<u32>,
+    /// It is 1 for a test that fails just by being repeated.
+    most_repeats: Cell<u32>,
+    fails_alone: Cell<bool>,
+}
+
+impl<'a> Pairs<'a> {
+    pub fn new(subject: &'a Subject) -> Self {
+        Self { subject, repeats: Cell::new(1), most_repeats: Cell::new(u32::MAX), fails_alone: Cell::new(false) }
+    }
+
+    async fn run(&self, partner: Option<TestIx>, arrangement: Arrangement) -> Rc<Run> {
+        let (subject, handle) = (self.subject, &self.subject.handle);
+        let RunSpec { mode, purpose, seeds, .. } = subject.spec(&[], subject.fresh_seeds());
+        let usual = native(handle, purpose, Order::Listed(partner.into_iter().chain([subject.test]).collect()));
+        handle.run(RunSpec { mode, seeds, variation: Some(Variation::Arranged(arrangement)), ..usual }).await
+    }
+
+    async fn together(&self, partner: Option<TestIx>, pairing: Pairing) -> (Rc<Run>, Option<Side>) {
+        let run = self.run(partner, Arrangement::Together(pairing)).await;
+        let side = run.side_of(self.subject.test);
+        (run, side)
+    }
+
+    /// Makes `attempts.start` attempts, and up to `attempts.end` while there is time.
+    pub async fn search(&self, mut suspects: Suspects, attempts: Range<u32>) -> Option<Proof> {
+        let native_seconds = self.subject.handle.view().timing.native_seconds();
+        let (time, mut spent) = (SEARCH_TIME.as_secs_f64().max(SEARCH_NATIVE_RUNS * native_seconds), 0.0);
+        for made in 0..attempts.end {
+            if self.fails_alone.get() || (made >= attempts.start && spent > time) {
+                break;
+            }
+            let (suspect, attempt) = suspects.next()?;
+            let (partner, repeats) = (suspect.test, self.repeats.get());
+            let pairing = Pairing { offset_micros: suspect.offset(attempt), repeats };
+            let (run, side) = self.together(Some(partner), pairing).await;
+            spent += run.wall.as_secs_f64();
+            if side == Some(Side::Fail) {
+                if let Some(proof) = self.confirm(suspect, pairing).await {
+                    return Some(proof);
+                }
+                // Unless the repeats were at fault, more attempts would only make the same comparison again.
+                if self.repeats.get() >= repeats {
+                    suspects.dismiss(partner);
+                }
+            } else if side.is_some() && run.wall < QUICK {
+                self.repeats.set((4 * repeats).min(MOST_REPEATS).min(self.most_repeats.get()));
+            }
+        }
+        None
+    }
+
+    async fn confirm(&self, suspect: &Suspect, first: Pairing) -> Option<Proof> {
+        // A test that fails after the suspect has a polluter, whatever an overlap adds.
+        let before = [Step::Test(suspect.test)];
+        if self.subject.trial(&before).await == Some(Side::Fail)
+            && self.subject.trial(&before).await == Some(Side::Fail)
+        {
+            return None;
+        }
+        let pairing = self.tune(suspect, first).await;
+        let arms = Beside {
+            pairs: self,
+            partner: suspect.test,
+            pairing,
+            example: RefCell::default(),
+            refuted: Cell::new(false),
+        };
+        let comparison = compare(self.subject, Side::Fail, &arms).await;
+        if arms.refuted.get() {
+            self.fails_alone.set(pairing.repeats == 1);
+            self.forbid_repeats();
+        }
+        Some(Proof { partner: suspect.test, comparison: comparison?, example: arms.example.take()? })
+    }
+
+    fn forbid_repeats(&self) {
+        self.most_repeats.set(1);
+        self.repeats.set(1);
+    }
+
+    /// The way to run the pair that fails most often, starting from one that has failed.
+    async fn tune(&self, suspect: &Suspect, first: Pairing) -> Pairing {
+        let (mut best, mut most_failures) = (first, self.sample(Some(suspect.test), first, TRIES).await.0.failed);
+        let more =
+            |pairing: Pairing| Pairing { repeats: (4 * pairing.repeats).min(self.most_repeats.get()), ..pairing };
+        let offsets = (0..FURTHER_OFFSETS).map(|attempt| suspect.offset(attempt));
+        for offset_micros in offsets.filter(|&offset| offset != first.offset_micros) {
+            if most_failures == TRIES {
+                break;
+            }
+            let pairing = Pairing { offset_micros, ..first };
+            let failures = self.sample(Some(suspect.test), pairing, TRIES).await.0.failed;
+            if failures > most_failures {
+                (best, most_failures) = (pairing, failures);
+            }
+        }
+        if most_failures == TRIES { best } else { more(best) }
+    }
+
+    /// Runs it up to `times`, while the test fails. It also gives the last run.
+    async fn sample(&self, partner: Option<TestIx>, pairing: Pairing, times: u32) -> (Tally, Rc<Run>) {
+        let mut outcomes = Tally::default();
+        loop {
+            let (run, side) = self.together(partner, pairing).await;
+            side.into_iter().for_each(|side| outcomes.record(side));
+            if side != Some(Side::Fail) || outcomes.failed >= times {
+                return (outcomes, run);
+            }
+        }
+    }
+
+    /// Prefers the framework's own command, if some number of repeats makes that fail every time.
+    pub async fn reproduce(&self, proof: &Proof) -> Reproduction {
+        let (mut once, typed) = (Duration::ZERO, |repeats| Pairing { offset_micros: None, repeats });
+        for repeats in TYPED_REPEATS {
+            if repeats > 1 && self.together(None, typed(2)).await.1 == Some(Side::Fail) {
+                self.forbid_repeats();
+            }
+            if repeats > self.most_repeats.get() || once.saturating_mul(repeats) > LONGEST_COMMAND {
+                break;
+            }
+            // A command that fails only now and then would mislead, so a single run must show more.
+            let times = if repeats == 1 { 2 * TRIES } else { TRIES };
+            let (outcomes, run) = self.sample(Some(proof.partner), typed(repeats), times).await;
+            if outcomes.failed == times && run.command.is_some() {
+                return Reproduction { spec: run.spec.clone(), command: run.command.clone(), outcomes };
+            }
+            once = run.wall / repeats;
+        }
+        let command = proof.example.command.clone();
+        Reproduction { spec: proof.example.spec.clone(), command, outcomes: proof.comparison.treatment }
+    }
+
+    pub async fn trace(&self, partner: TestIx) -> Rc<Run> {
+        self.run(Some(partner), Arrangement::Traced).await
+    }
+}
+
+/// The test beside its suspect, against the test by itself in the same command.
+struct Beside<'a> {
+    pairs: &'a Pairs<'a>,
+    partner: TestIx,
+    pairing: Pairing,
+    example: RefCell<Option<Rc<Run>>>,
+    refuted: Cell<bool>,
+}
+
+impl Arms for Beside<'_> {
+    async fn treatment(&self, _: Seeds) -> Option<Side> {
+        let (run, side) = self.pairs.together(Some(self.partner), self.pairing).await;
+        if side == Some(Side::Fail) {
+            self.example.borrow_mut().get_or_insert(run);
+        }
+        side
+    }
+
+    async fn control(&self, _: Seeds) -> Option<Side> {
+        self.pairs.together(None, self.pairing).await.1
+    }
+
+    fn descriptions(&self) -> (String, String) {
+        (format!("beside {}", self.pairs.subject.suite().id(self.partner)), "without it".into())
+    }
+
+    /// A test that fails by itself may do so more often beside any other, which only adds load.
+    fn refuted(&self, so_far: &Comparison) -> bool {
+        self.refuted.set(so_far.control.failed >= 2);
+        self.refuted.get()
+    }
+}
