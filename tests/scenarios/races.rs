@@ -52,10 +52,10 @@ fn go_package(name: &str, tests: &str) -> String {
 #[test]
 fn go_packages_that_only_a_larger_machine_overlaps_are_sensitive() {
     let Some(fixture) = Fixture::needing(&["go"]) else { return };
-    let holds = r#"func TestHolds(t *testing.T) { for i := 0; i < 10; i++ { hold("../draft") } }
+    let holds = r#"func TestHolds(t *testing.T) { for i := 0; i < 5; i++ { hold("../draft") } }
         func TestHoldsInTurn(t *testing.T) { t.Parallel(); hold("own") }
         func TestWatchesInTurn(t *testing.T) { watch(t, "own") }"#;
-    let watches = r#"func TestWatches(t *testing.T) { for i := 0; i < 10; i++ { watch(t, "../draft") } }"#;
+    let watches = r#"func TestWatches(t *testing.T) { for i := 0; i < 5; i++ { watch(t, "../draft") } }"#;
     let fixture = fixture.file("go.mod", "module shop\ngo 1.20").file("a/a_test.go", go_package("a", holds));
     let fixture = fixture.file("b/b_test.go", go_package("b", watches));
     let judged = fixture.run(&[&AT_ONCE[..], &["--env", "GOMAXPROCS=1"]].concat());
@@ -142,7 +142,7 @@ fn cargos_threads_meet_on_a_variable_and_the_race_is_in_every_report() {
     assert!(texts[0].contains("A lane that ran tests/a.rs::holds"));
     let others = [fixture.project.ask(&["explain", "tests/a.rs::watches"]).stdout];
     for text in texts.iter().chain(&others) {
-        assert!(text.contains("beside") || text.contains("concurrency"), "{text}");
+        assert!(text.to_lowercase().contains("beside") || text.contains("concurrency"), "{text}");
     }
 }
 
@@ -226,6 +226,9 @@ fn jupiters_threads_meet_on_a_field_and_a_resource_lock_keeps_two_apart() {
     let fixture = fixture.with("maven").file("jupiter/src/test/java/RaceTest.java", tests);
     let fixture = fixture.file("jupiter/src/test/resources/junit-platform.properties", settings);
     let judged = fixture.run(&[&AT_ONCE[..], &["--", "--projects", "jupiter"]].concat());
-    race(&judged, ["jupiter::RaceTest#watches", "jupiter::RaceTest#holds"], |command| fixture.shell(command));
+    let race =
+        race(&judged, ["jupiter::RaceTest#watches", "jupiter::RaceTest#holds"], |command| fixture.shell(command));
+    // The build's own retry would make its command pass.
+    assert!(race.reproduce.as_ref().unwrap().replay_file.is_some(), "{}", judged.text);
     judged.assert_says("@ResourceLock");
 }

@@ -35,6 +35,8 @@ const FEWEST_OWN_OUTCOMES: u32 = 16;
 pub(crate) struct Seen {
     pub tally: Tally,
     pub skips: u32,
+    /// Of its passes: those on a retry.
+    pub retried: u32,
     pub trailing_failures: u32,
     pub failures: FailureLog,
     /// The numbers of the runs.
@@ -152,6 +154,7 @@ impl NativeEvidence {
         let retried = result.native.iter().flat_map(|native| &native.retried);
         for test in retried.filter_map(|&position| run.order.get(position as usize)) {
             self.tests[test.index()].add(run, Status::Passed, &no_failure);
+            self.tests[test.index()].retried += 1;
         }
     }
 

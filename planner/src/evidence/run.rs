@@ -40,6 +40,8 @@ pub(crate) struct Run {
     pub disputed_crash: Option<usize>,
     /// Something failed outside any test, and that was not the loading of a module.
     pub failed_outside_tests: bool,
+    /// The project's own command failed, which it does not for a test that a retry has saved.
+    pub is_red: bool,
     pub origin: Rc<Origin>,
     pub beside: u32,
     pub forked: bool,
@@ -71,6 +73,7 @@ impl Run {
             intervals: native.map(|native| native.intervals.clone()).unwrap_or_default(),
             shared: native.map(|native| native.shared.clone()).unwrap_or_default(),
             advice: native.map(|native| native.advice.clone()).unwrap_or_default(),
+            is_red: native.is_some_and(|native| native.is_red),
             number,
             spec: record.spec.clone(),
             order: result.reordered.clone().unwrap_or_else(|| job.tests(&record.spec.order)),

@@ -7,16 +7,15 @@ use flakesift_core::{
     suite::{Suite, TestIx},
 };
 
-use crate::experiments::toolkit::conclusion::ConfirmedRace;
+use crate::{evidence::native::Seen, experiments::toolkit::conclusion::ConfirmedRace};
 
 const MOST_BARS: usize = 60;
 
-/// `command` is the project's own, if the test has failed under that.
 pub(super) fn describe(
     report: &mut TestReport,
     (test, race): (TestIx, &ConfirmedRace),
     suite: &Suite,
-    command: Option<String>,
+    native: &Seen,
     replay: &mut dyn FnMut(&RunSpec) -> (String, String),
 ) {
     if matches!(report.verdict, Verdict::Od | Verdict::Broken) {
@@ -35,7 +34,8 @@ pub(super) fn describe(
     let has_port = race.shared.iter().any(|resource| resource.kind == ResourceKind::Port);
     let port = race.failure.as_ref().and_then(|failure| port_in_use(&failure.message)).filter(|_| !has_port);
     let shared = port.into_iter().chain(race.shared.iter().cloned()).collect();
-    report.race = Some(Race { command, shared, lanes: bars(test, race, suite) });
+    let (command, runs) = (native.command.clone(), native.tally.total() - native.retried);
+    report.race = Some(Race { command, runs, shared, lanes: bars(test, race, suite) });
     (report.cause, report.reproduce, report.ruled_out) = (Some(Cause::Concurrency), Some(reproduce), Vec::new());
     report.reproduced = report.reproduced.map(|_| true);
     report.advice = report.fitting_advice().map(|advice| format!("{advice} {}", race.advice).trim_end().to_owned());

@@ -5,7 +5,7 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     io::{BufRead, BufReader, Read},
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use anyhow::Result;
@@ -20,7 +20,7 @@ const MOST_SHARED: usize = 5;
 const MARGIN_SECONDS: f64 = 0.02;
 const SYSTEM_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 /// A path with one of these is a framework's own.
-const FRAMEWORKS_OWN: [&str; 10] = [
+const FRAMEWORKS_OWN: [&str; 11] = [
     "/.coverage",
     "/.pytest_cache",
     "/__pycache__",
@@ -28,6 +28,7 @@ const FRAMEWORKS_OWN: [&str; 10] = [
     "/jest-transform-cache",
     "/node-compile-cache",
     "/node_modules/",
+    "/perf-cache-",
     "/pytest-of-",
     "/surefire",
     "/test-results",
@@ -94,7 +95,12 @@ impl Accesses {
 
     /// It is named from the project's folder, or from the variable of a folder that the sandbox replaces.
     pub fn add_file(&mut self, path: &Path, is_change: bool) {
-        let path: PathBuf = path.components().collect();
+        let path = path.components().fold(PathBuf::new(), |mut path, part| {
+            if part != Component::ParentDir || !path.pop() {
+                path.push(part);
+            }
+            path
+        });
         let is_of_framework = FRAMEWORKS_OWN.iter().any(|part| path.to_string_lossy().contains(part));
         if is_of_framework || SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder)) {
             return;
@@ -134,7 +140,7 @@ mod tests {
             files.iter().for_each(|&(path, is_change)| accesses.add_file(Path::new(path), is_change));
             accesses
         };
-        let first = of(&[("/srv/read", false), ("/srv/./draft", false), ("/srv/own", true), ("/dev/null", true)]);
+        let first = of(&[("/srv/read", false), ("/srv/a/../draft", false), ("/srv/own", true), ("/dev/null", true)]);
         let shared = first.shared_with(&of(&[("/srv/read", false), ("/srv/draft", true), ("/dev/null", true)]));
         assert_eq!(shared, [Resource { kind: ResourceKind::File, name: "/srv/draft".into() }]);
     }

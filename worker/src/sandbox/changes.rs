@@ -64,8 +64,7 @@ impl Inspector {
 
     fn is_litter(&self, path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        // A test that clears the project's folder removes flakesift's store too, which no other test misses.
-        path == self.inspection.scratch
+        self.inspection.ours.iter().any(|ours| ours == path)
             || name == ".flakesift"
             || self.inspection.litter.iter().any(|start| name.starts_with(start))
     }

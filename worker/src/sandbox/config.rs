@@ -87,7 +87,8 @@ pub struct Inspection {
     pub folders: Vec<Layers>,
     /// Folders, inner ones first, and what the paths in them start with in a report.
     pub names: Vec<(PathBuf, PathBuf)>,
-    pub scratch: PathBuf,
+    /// flakesift's own files, which a test that clears the project's folder removes too.
+    pub ours: Vec<PathBuf>,
     /// The starts of names that are not looked at.
     pub litter: Vec<String>,
     pub restore: Vec<String>,

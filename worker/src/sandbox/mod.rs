@@ -71,6 +71,8 @@ pub(crate) struct Sandbox {
     home_folders: Home,
     /// What runs write to as it really is.
     shared: Vec<PathBuf>,
+    /// The job's store and its report files.
+    outputs: Vec<PathBuf>,
     pub sources: Sources,
     before_run: String,
     after_run: String,
@@ -161,6 +163,7 @@ impl Sandbox {
             temporary,
             shared,
             sources,
+            outputs: execution.outputs.iter().map(|path| project.join(path)).collect(),
             before_run: execution.before_run.clone(),
             after_run: execution.after_run.clone(),
             variables: execution.env.clone(),

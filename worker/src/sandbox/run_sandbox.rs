@@ -209,7 +209,7 @@ impl RunSandbox {
     }
 
     fn inspection(&self, restore: &[Change]) -> Inspection {
-        let Sandbox { home, temporary, toolchain, scratch, sources, .. } = &*self.sandbox;
+        let Sandbox { project, outputs, home, temporary, toolchain, scratch, sources, .. } = &*self.sandbox;
         let (own_temporary, root) = (self.visible.join("t"), self.copy.as_ref().map(FileCopy::root));
         let copy = root.clone().map(|root| (root, sources.frozen.iter().cloned().chain(["/".into()]).collect()));
         let folders = copy.into_iter().chain(own_temporary.is_dir().then(|| (own_temporary.clone(), Vec::new())));
@@ -218,11 +218,12 @@ impl RunSandbox {
         names.extend(own_home.into_iter().chain(home.clone()).map(|home| (home, "~".into())));
         names.extend(root.map(|root| (root, "/".into())));
         names.sort_by_key(|(folder, _)| std::cmp::Reverse(folder.iter().count()));
+        let outputs = outputs.iter().filter_map(|path| Some(self.folder.join(path.strip_prefix(project).ok()?)));
         let files = restore.iter().filter(|change| change.kind == StateKind::File);
         Inspection {
             folders: folders.map(|(merged, lowers)| Layers { upper: merged.clone(), merged, lowers }).collect(),
             names,
-            scratch: scratch.root().to_owned(),
+            ours: outputs.chain([scratch.root().to_owned()]).collect(),
             litter: toolchain.litter.iter().chain(&toolchain.cache_folder).map(|&start| start.to_owned()).collect(),
             restore: files.map(|change| change.name.clone()).collect(),
         }

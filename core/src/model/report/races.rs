@@ -8,6 +8,8 @@ use super::clean;
 pub struct Race {
     /// The project's own command, if the test has failed under that.
     pub command: Option<String>,
+    /// The runs of that in which it had an outcome. A retry is no further run.
+    pub runs: u32,
     /// What the test and its first partner both use, and at least one of them changes.
     pub shared: Vec<Resource>,
     /// The tests around it in a run in which it failed.

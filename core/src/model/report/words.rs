@@ -1,6 +1,6 @@
 //! How numbers and findings are put into words, wherever they are shown.
 
-use super::{Cause, Cost, DeeperJob, Kind, NativeRuns, OrderEffect, Report, TestReport, Verdict};
+use super::{Cause, Cost, DeeperJob, Kind, NativeRuns, OrderEffect, Race, Report, TestReport, Verdict};
 
 /// The rounds of the usual protocol for these labels: 2,500 in order and 2,500 shuffled.
 pub const REFERENCE_ROUNDS: u64 = 5000;
@@ -131,10 +131,10 @@ impl TestReport {
             (self.outcomes.total(), [self.score.failure_rate, self.score.lower, self.score.upper].map(percent));
         let (failures, runs) = (counted(all.failed, "failure"), counted(all.total(), "run"));
         let native = self.outcomes.native;
-        if let Some(command) =
-            self.race.as_ref().and_then(|race| race.command.as_ref()).filter(|_| native.failed == all.failed)
+        if let Some(Race { command: Some(command), runs, .. }) =
+            self.race.as_ref().filter(|_| native.failed == all.failed)
         {
-            let runs = counted(native.total(), "run");
+            let runs = counted(*runs, "run");
             return format!("{} of {runs} of `{}`; never when they run apart", native.failed, clean(command));
         }
         let of_native = match native.failed > 0 && native != all {
@@ -225,7 +225,8 @@ impl Report {
             0 => String::new(),
             tests => format!(" They do not cover {}, which had no outcome there.", counted(tests, "non-flaky test")),
         };
-        let pairs = overlap_coverage.map(|share| format!(", and {} of the pairs that can overlap did", percent(share)));
+        let pairs = overlap_coverage.map(|share| if share < 1.0 { percent(share) } else { "all".into() });
+        let pairs = pairs.map(|share| format!(", and {share} of the pairs that can overlap did"));
         let overlapped = match *concurrent_runs {
             0 => String::new(),
             runs => format!(" Tests ran at once in {}{}.", counted(runs, "run"), pairs.unwrap_or_default()),

@@ -29,7 +29,7 @@ use crate::{
     },
 };
 
-/// Until an attempt takes this long, the next one repeats the pair four times as often.
+/// Until an attempt or its tests take this long, the next one repeats the pair four times as often.
 const QUICK: Duration = Duration::from_secs(1);
 const MOST_REPEATS: u32 = 256;
 /// Attempts beyond the fewest go on for this long, or for as long as so many native runs take.
@@ -40,7 +40,7 @@ const TRIES: u32 = 3;
 const FURTHER_OFFSETS: u32 = 7;
 /// A command repeats the pair this often, as far as it takes to fail every time.
 const TYPED_REPEATS: [u32; 3] = [1, 20, 400];
-const LONGEST_COMMAND: Duration = Duration::from_secs(120);
+const LONGEST_COMMAND: Duration = Duration::from_secs(60);
 
 /// A partner that a comparison has shown.
 pub(super) struct Proof {
@@ -86,7 +86,7 @@ impl<'a> Pairs<'a> {
                 break;
             }
             let (suspect, attempt) = suspects.next()?;
-            let (partner, repeats) = (suspect.test, self.repeats.get());
+            let (partner, repeats) = (suspect.test, self.repeats.get().min(fitting_repeats(suspect)));
             let pairing = Pairing { offset_micros: suspect.offset(attempt), repeats };
             let (run, side) = self.together(Some(partner), pairing).await;
             spent += run.wall.as_secs_f64();
@@ -95,11 +95,11 @@ impl<'a> Pairs<'a> {
                     return Some(proof);
                 }
                 // Unless the repeats were at fault, more attempts would only make the same comparison again.
-                if self.repeats.get() >= repeats {
+                if self.most_repeats.get() >= repeats {
                     suspects.dismiss(partner);
                 }
             } else if side.is_some() && run.wall < QUICK {
-                self.repeats.set((4 * repeats).min(MOST_REPEATS).min(self.most_repeats.get()));
+                self.repeats.set((4 * repeats).max(self.repeats.get()).min(self.most_repeats.get()));
             }
         }
         None
@@ -136,6 +136,10 @@ impl<'a> Pairs<'a> {
 
     /// The way to run the pair that fails most often, starting from one that has failed.
     async fn tune(&self, suspect: &Suspect, first: Pairing) -> Pairing {
+        let once = Pairing { repeats: 1, ..first };
+        if first != once && self.sample(Some(suspect.test), once, TRIES).await.0.failed == TRIES {
+            return once;
+        }
         let (mut best, mut most_failures) = (first, self.sample(Some(suspect.test), first, TRIES).await.0.failed);
         let more =
             |pairing: Pairing| Pairing { repeats: (4 * pairing.repeats).min(self.most_repeats.get()), ..pairing };
@@ -169,27 +173,35 @@ impl<'a> Pairs<'a> {
     pub async fn reproduce(&self, proof: &Proof) -> Reproduction {
         let (mut once, typed) = (Duration::ZERO, |repeats| Pairing { offset_micros: None, repeats });
         for repeats in TYPED_REPEATS {
-            if repeats > 1 && self.together(None, typed(2)).await.1 == Some(Side::Fail) {
-                self.forbid_repeats();
-            }
             if repeats > self.most_repeats.get() || once.saturating_mul(repeats) > LONGEST_COMMAND {
+                break;
+            }
+            // A test that fails just by being repeated would fail this command for another reason.
+            if repeats == TYPED_REPEATS[1] && self.together(None, typed(2)).await.1 == Some(Side::Fail) {
                 break;
             }
             // A command that fails only now and then would mislead, so a single run must show more.
             let times = if repeats == 1 { 2 * TRIES } else { TRIES };
             let (outcomes, run) = self.sample(Some(proof.partner), typed(repeats), times).await;
-            if outcomes.failed == times && run.command.is_some() {
+            if outcomes.failed == times && run.command.is_some() && run.is_red {
                 return Reproduction { spec: run.spec.clone(), command: run.command.clone(), outcomes };
+            }
+            if outcomes.failed == times || run.command.is_none() {
+                break;
             }
             once = run.wall / repeats;
         }
-        let command = proof.example.command.clone();
+        let command = proof.example.command.clone().filter(|_| proof.example.is_red);
         Reproduction { spec: proof.example.spec.clone(), command, outcomes: proof.comparison.treatment }
     }
 
     pub async fn trace(&self, partner: TestIx) -> Rc<Run> {
         self.run(Some(partner), Arrangement::Traced).await
     }
+}
+
+fn fitting_repeats(suspect: &Suspect) -> u32 {
+    (QUICK.as_micros() as i64 / suspect.pair_micros().max(1)).clamp(1, MOST_REPEATS.into()) as u32
 }
 
 /// The test beside its suspect, against the test by itself in the same command.

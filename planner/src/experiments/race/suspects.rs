@@ -38,6 +38,11 @@ pub(super) struct Suspect {
 }
 
 impl Suspect {
+    /// How long it and the subject take, one after the other.
+    pub fn pair_micros(&self) -> i64 {
+        self.lengths.0 + self.lengths.1
+    }
+
     /// How long after the suspect the subject starts in this attempt. Nothing leaves that to the framework.
     pub fn offset(&self, attempt: u32) -> Option<i32> {
         let seen = |(own, subject): &(Interval, Interval)| {

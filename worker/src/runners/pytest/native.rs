@@ -55,10 +55,11 @@ impl OwnCommand for NativePytest {
     fn run_natively(&self, run: &NativeRun, driver_files: &DriverFiles, listener: &mut Listener) -> Result<Ended> {
         let [options, undoing] = options_in(&run.hints);
         let arguments = if run.pairing().is_some() {
-            // A part of the suite cannot meet a threshold of coverage.
-            let no_coverage = undoing.into_iter().filter(|option| option == "--no-cov").collect();
+            // A part of the suite cannot meet a threshold of coverage, and a retry would make the command pass.
+            let undoing =
+                undoing.into_iter().filter(|option| ["--no-cov", "--reruns=0"].contains(&&**option)).collect();
             let tests = run.tests.iter().map(|id| as_argument(without_serial(id))).collect();
-            [options, no_coverage, vec!["-n2".into()], tests].concat()
+            [options, undoing, vec!["-n2".into()], tests].concat()
         } else if run.is_whole {
             self.arguments.clone()
         } else {
