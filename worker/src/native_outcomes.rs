@@ -94,10 +94,13 @@ impl NativeOutcomes {
         let mut heard: Vec<_> = self.tests.into_iter().collect();
         heard.sort_by_key(|(_, attempts)| attempts.place);
         let (mut order, mut non_passes, mut spans) = (Vec::new(), Vec::new(), Vec::new());
+        // These were running when their process ended, and may be what made it end.
+        let mut unfinished = HashMap::new();
         for (id, Attempts { first_failure, has_passed, was_skipped, span, .. }) in heard {
             let position = order.len() as u32;
             let has_outcome = first_failure.is_some() || has_passed || was_skipped;
             let Some(test) = has_outcome.then(|| unheard.remove(&*id)).flatten() else {
+                unfinished.extend(unheard.get(&*id).copied().zip(span));
                 let outcomes =
                     first_failure.into_iter().chain(has_passed.then(|| (Status::Passed, Failure::default())));
                 native
@@ -116,12 +119,13 @@ impl NativeOutcomes {
                 in_framework: false,
             }));
         }
+        let reached = order.len() as u32;
+        order.extend(asked.iter().filter(|(_, id)| unheard.contains_key(id)).map(|(test, _)| test));
+        spans.extend(order[spans.len()..].iter().map(|test| unfinished.remove(test)).collect::<Vec<_>>());
         (native.intervals, (native.shared, native.advice)) = (lanes::intervals(&spans), self.shared);
         let seen = if native.intervals.is_empty() { Concurrency::Serial } else { Concurrency::WithinModules };
         native.concurrency = self.concurrency.max(seen);
         native.differs |= seen != Concurrency::Serial;
-        let reached = order.len() as u32;
-        order.extend(asked.iter().filter(|(_, id)| unheard.contains_key(id)).map(|(test, _)| test));
         let is_as_asked = order.iter().eq(asked.iter().map(|(test, _)| test));
         let reordered = (!is_as_asked).then_some(order);
         RunResult { reordered, reached, non_passes, native: Some(native), ..RunResult::default() }
@@ -132,6 +136,18 @@ impl NativeOutcomes {
 mod tests {
     use super::*;
     use crate::event::Reported::*;
+
+    #[test]
+    fn a_test_that_another_took_down_keeps_its_interval() {
+        let mut outcomes = NativeOutcomes::default();
+        ["a", "b"]
+            .map(String::from)
+            .into_iter()
+            .for_each(|id| outcomes.ran(id, Span { start: 1.0, end: 2.0, host: "".into() }));
+        outcomes.ended("b".into(), Panicked.into());
+        let result = outcomes.into_result(&[(TestIx(0), "a"), (TestIx(1), "b")], true, NativeResult::default());
+        assert_eq!((result.reached, result.native.unwrap_or_default().intervals.iter().flatten().count()), (1, 2));
+    }
 
     #[test]
     fn a_retry_is_a_failure_and_a_pass_and_no_test_is_lost() {

@@ -369,7 +369,7 @@ impl RunRecord {
             }
         }
         let timed = self.result.native.as_ref().map_or(0, |native| native.intervals.len());
-        if *reached as usize > self.spec.order.len() || timed > *reached as usize {
+        if timed.max(*reached as usize) > self.spec.order.len() {
             return Err(InvalidRun("it has more outcomes than tests"));
         }
         if !non_passes.is_sorted_by(|a, b| a.position < b.position)

@@ -178,7 +178,8 @@ fn jest_is_found_by_yarns_plug_and_play() {
     let fixture = fixture.file("package.json", package).file("yarn.lock", "").file("a.test.js", tests);
     let install = "npm install --prefix ../yarn @yarnpkg/cli-dist@4 && YARN_NPM_REGISTRY_SERVER=$(npm config get registry) \
         YARN_ENABLE_IMMUTABLE_INSTALLS=0 YARN_GLOBAL_FOLDER=$PWD/.yarn YARN_ENABLE_SCRIPTS=0 ../yarn/node_modules/.bin/yarn";
-    assert_eq!(fixture.shell(install).status, 0);
+    let certificates = std::env::var("NODE_EXTRA_CA_CERTS").unwrap_or_default();
+    assert_eq!(fixture.shell(&format!("export NODE_EXTRA_CA_CERTS='{certificates}'; {install}")).status, 0);
     let own = ["--native-command", "YARN_GLOBAL_FOLDER=$PWD/.yarn ../yarn/node_modules/.bin/yarn test"];
     let judged = fixture.run(&[&own[..], &["--modes", "original,shuffled,native", "--no-leaks"]].concat());
     judged.assert_verdicts(2, &[("a.test.js::needs", Od)]);
@@ -190,8 +191,10 @@ fn jest_is_found_by_yarns_plug_and_play() {
 fn gradles_tests_are_heard_by_their_methods() {
     let Some(fixture) = Fixture::needing(&["gradle"]) else { return };
     let fixture = fixture.with("gradle").with_folder("tests/fixtures/jupiter", "jupiter");
-    let judged = fixture.run(&[&ONLY_NATIVE[..], &["--", "--tests", "*.broken", "--tests", "*.healthy"]].concat());
+    let judged =
+        fixture.run(&[&ONLY_NATIVE[..], &["--", "--tests", "KindsTest.broken", "--tests", "*.healthy"]].concat());
     judged.assert_verdicts(2, &[("jupiter::shop.KindsTest#broken", Broken)]);
+    judged.assert_says("AssertionFailedError: it is broken");
     assert_eq!(judged.report.suite_failures, []);
 }
 

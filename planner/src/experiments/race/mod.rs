@@ -91,14 +91,14 @@ fn next_search(view: &View, stages: &HashMap<TestIx, Stage>, have_pairs_met: boo
         let is_judged = job.is_target(test) && !view.only_watches(test) && !view.ledger[test].is_set_aside;
         let is_explained = matches!(found.conclusion, Some(Conclusion::OrderDependent(_) | Conclusion::Broken));
         let own = view.ledger[test].counts().everywhere();
-        let stage = match stages.get(&test) {
-            _ if !is_judged || is_explained || found.is_open() || !is_worse_at_once(own, concurrent) => return None,
-            None | Some(Stage::Early) if are_all_in && !view.needs_rounds(test) => Stage::Final,
-            None if own.failed == 0 && (is_given || concurrent.failed >= TELLING_FAILURES) => Stage::Early,
-            _ => return None,
-        };
-        // A second search needs new failures to go by.
-        (concurrent.failed > 0 || !stages.contains_key(&test)).then_some((test, stage))
+        match stages.get(&test) {
+            _ if !is_judged || is_explained || found.is_open() || !is_worse_at_once(own, concurrent) => None,
+            None | Some(Stage::Early) if are_all_in && !view.needs_rounds(test) => Some((test, Stage::Final)),
+            None if own.failed == 0 && (is_given || concurrent.failed >= TELLING_FAILURES) => {
+                Some((test, Stage::Early))
+            }
+            _ => None,
+        }
     };
     let due = job.given_overlaps.keys().chain(view.overlaps.failures.keys()).filter_map(stage_of);
     due.min_by_key(|&(test, _)| std::cmp::Reverse(view.overlaps.of(test).failed))

@@ -53,7 +53,8 @@ pub(super) struct Proof {
 /// It learns how often a pair can be repeated in one run, and whether the test needs any other to fail.
 pub(super) struct Pairs<'a> {
     subject: &'a Subject,
-    repeats: Cell<u32>,
+    /// With a set offset, and without. A runner may start those in different ways.
+    repeats: [Cell<u32>; 2],
     /// It is 1 for a test that fails just by being repeated.
     most_repeats: Cell<u32>,
     fails_alone: Cell<bool>,
@@ -61,7 +62,12 @@ pub(super) struct Pairs<'a> {
 
 impl<'a> Pairs<'a> {
     pub fn new(subject: &'a Subject) -> Self {
-        Self { subject, repeats: Cell::new(1), most_repeats: Cell::new(u32::MAX), fails_alone: Cell::new(false) }
+        Self {
+            subject,
+            repeats: [1; 2].map(Cell::new),
+            most_repeats: Cell::new(u32::MAX),
+            fails_alone: Cell::new(false),
+        }
     }
 
     async fn run(&self, partner: Option<TestIx>, arrangement: Arrangement) -> Rc<Run> {
@@ -86,8 +92,10 @@ impl<'a> Pairs<'a> {
                 break;
             }
             let (suspect, attempt) = suspects.next()?;
-            let (partner, repeats) = (suspect.test, self.repeats.get().min(fitting_repeats(suspect)));
-            let pairing = Pairing { offset_micros: suspect.offset(attempt), repeats };
+            let (partner, offset_micros) = (suspect.test, suspect.offset(attempt));
+            let affordable = &self.repeats[usize::from(offset_micros.is_none())];
+            let repeats = affordable.get().min(fitting_repeats(suspect)).min(self.most_repeats.get());
+            let pairing = Pairing { offset_micros, repeats };
             let (run, side) = self.together(Some(partner), pairing).await;
             spent += run.wall.as_secs_f64();
             if side == Some(Side::Fail) {
@@ -99,7 +107,7 @@ impl<'a> Pairs<'a> {
                     suspects.dismiss(partner);
                 }
             } else if side.is_some() && run.wall < QUICK {
-                self.repeats.set((4 * repeats).max(self.repeats.get()).min(self.most_repeats.get()));
+                affordable.set(affordable.get().max(4 * repeats));
             }
         }
         None
@@ -114,6 +122,12 @@ impl<'a> Pairs<'a> {
             return None;
         }
         let pairing = self.tune(suspect, first).await;
+        // What the suspect leaves behind may also add up over the repeats.
+        let in_turn = Pairing { offset_micros: Some(suspect.offset_after()), ..pairing };
+        if first.repeats > 1 && pairing.repeats > 1 && self.sample(Some(suspect.test), in_turn, 2).await.0.failed == 2 {
+            self.most_repeats.set(1);
+            return None;
+        }
         let arms = Beside {
             pairs: self,
             partner: suspect.test,
@@ -124,14 +138,9 @@ impl<'a> Pairs<'a> {
         let comparison = compare(self.subject, Side::Fail, &arms).await;
         if arms.refuted.get() {
             self.fails_alone.set(pairing.repeats == 1);
-            self.forbid_repeats();
+            self.most_repeats.set(1);
         }
         Some(Proof { partner: suspect.test, comparison: comparison?, example: arms.example.take()? })
-    }
-
-    fn forbid_repeats(&self) {
-        self.most_repeats.set(1);
-        self.repeats.set(1);
     }
 
     /// The way to run the pair that fails most often, starting from one that has failed.

@@ -20,6 +20,7 @@ const KNOWN: f64 = 20.0;
 /// What an attempt without a failure leaves of a suspect's weight.
 const AFTER_PASS: f64 = 0.6;
 const MOST_ATTEMPTS: u32 = 10;
+const SLACK_MICROS: i64 = 10_000;
 /// Of a test's length, by attempt. Each new one falls into the widest gap.
 const OFFSET_SHARES: [f64; 7] = [0.5, 0.25, 0.75, 0.125, 0.625, 0.375, 0.875];
 
@@ -41,6 +42,11 @@ impl Suspect {
     /// How long it and the subject take, one after the other.
     pub fn pair_micros(&self) -> i64 {
         self.lengths.0 + self.lengths.1
+    }
+
+    /// An offset at which the suspect has surely ended.
+    pub fn offset_after(&self) -> i32 {
+        (3 * self.lengths.0 + SLACK_MICROS).try_into().unwrap_or(i32::MAX)
     }
 
     /// How long after the suspect the subject starts in this attempt. Nothing leaves that to the framework.

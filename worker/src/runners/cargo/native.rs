@@ -47,7 +47,9 @@ impl Cargo {
         };
         let in_settings = || {
             let settings = manifest(&std::env::current_dir().ok()?.join(".config/nextest.toml"));
-            settings.get("profile")?.get("default")?.get("test-threads")?.as_integer()?.try_into().ok()
+            let threads = |profile: &str| settings.get("profile")?.get(profile)?.get("test-threads");
+            let profile = std::env::var("NEXTEST_PROFILE").unwrap_or_default();
+            threads(&profile).or(threads("default"))?.as_integer()?.try_into().ok()
         };
         match self.uses_nextest {
             true => in_chosen.or(in_variable("NEXTEST_TEST_THREADS")).or_else(in_settings),
@@ -129,10 +131,12 @@ impl OwnCommand for Cargo {
         if run.shuffle_seed().is_some() {
             command.env(THREADS, threads.to_string());
             command.envs(
-                (run.is_wide() && fixed.is_none()).then(|| ("NEXTEST_TEST_THREADS", PROCESSES_WHEN_WIDE.to_string())),
+                (run.is_wide() && fixed.is_none() && run.chosen().is_none())
+                    .then(|| ("NEXTEST_TEST_THREADS", PROCESSES_WHEN_WIDE.to_string())),
             );
         }
         let mut reader = Reader::new(&self.binaries, threads, only);
+        reader.may_be_serial = run.chosen().is_some();
         let ended = listener.watch(command, driver_files, |line, listener| reader.read(line, listener))?;
         reader.end_section(listener);
         Ok(ended)

@@ -36,6 +36,8 @@ pub struct Reader<'a> {
     binaries: &'a [Binary],
     /// The harness's, for each binary.
     threads: usize,
+    /// The command may set one thread where we cannot see it, so only tests that end out of turn show that it has not.
+    pub may_be_serial: bool,
     section: Section<'a>,
     /// When the section's first test started, and when its latest line came.
     began: f64,
@@ -199,10 +201,15 @@ impl<'a> Reader<'a> {
     }
 
     pub fn end_section(&mut self, listener: &mut Listener) {
-        let fresh = Self { latest: self.latest, ..Self::new(self.binaries, self.threads, None) };
+        let fresh = Self {
+            latest: self.latest,
+            may_be_serial: self.may_be_serial,
+            ..Self::new(self.binaries, self.threads, None)
+        };
         let Self { section, has_result, has_failed, failures, output, began, ends, .. } =
             std::mem::replace(self, fresh);
-        if let (Section::Binary(binary), true) = (&section, began > 0.0) {
+        let is_timed = began > 0.0 && !(self.may_be_serial && ends.is_sorted_by_key(|(id, _)| id));
+        if let (Section::Binary(binary), true) = (&section, is_timed) {
             spans(began, self.threads, &ends).for_each(|(id, span)| listener.ran(id, span, &binary.module));
         }
         failures.iter().for_each(|(id, printed)| listener.outcome(id, failure(printed, "")));

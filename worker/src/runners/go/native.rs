@@ -69,25 +69,29 @@ impl NativeGo {
 }
 
 impl NativeGo {
-    fn command(&self, run: &NativeRun, driver_files: &DriverFiles, listener: &mut Listener) -> Result<Command> {
+    fn command(
+        &self,
+        run: &NativeRun,
+        packages_with_tests: usize,
+        driver_files: &DriverFiles,
+        listener: &mut Listener,
+    ) -> Result<Command> {
         let packages = if run.is_whole { self.packages.clone() } else { run.parts(|id| as_argument(split(id).0)) };
         let arguments = [packages, self.arguments.clone()].concat();
         listener.command(format!("go test -count=1 {}", shell_line(&arguments)?));
         // The project's own flags come later, and win.
         let mut flags = LISTENING.map(String::from).to_vec();
         flags.extend(run.shuffle_seed().map(|seed| format!("-shuffle={seed}")));
-        let is_free = |flag: &str| !std::env::var("GOFLAGS").is_ok_and(|own| own.contains(&format!("{flag}=")));
-        let widths = [("-p", PROCESSES_WHEN_WIDE), ("-parallel", WIDE_CORES)].into_iter();
-        flags.extend(
-            widths.filter(|(flag, _)| run.is_wide() && is_free(flag)).map(|(flag, width)| format!("{flag}={width}")),
-        );
-        let Some(mut chosen) = run.chosen() else {
-            let mut command = Command::new(&self.go);
-            command.arg("test").args(flags).args(arguments);
-            return Ok(command);
-        };
-        chosen.env("PATH", self.search_path_with_wrapper(&flags, driver_files)?);
-        Ok(chosen)
+        let mut command = Command::new(&self.go);
+        command.arg("test").args(&flags).args(arguments);
+        if let Some(chosen) = run.chosen() {
+            command = chosen;
+            command.env("PATH", self.search_path_with_wrapper(&flags, driver_files)?);
+        }
+        // It is the default of both -p and -parallel, so whatever the project says of those still holds.
+        let cores = if packages_with_tests > PROCESSES_WHEN_WIDE as usize { PROCESSES_WHEN_WIDE } else { WIDE_CORES };
+        command.envs(run.is_wide().then(|| ("GOMAXPROCS", cores.to_string())));
+        Ok(command)
     }
 }
 
@@ -95,7 +99,7 @@ impl OwnCommand for Go {
     fn run_natively(&self, run: &NativeRun, driver_files: &DriverFiles, listener: &mut Listener) -> Result<Ended> {
         let command = match run.pairing() {
             Some(pairing) => self.pair_command(run, pairing, driver_files, listener)?,
-            None => self.native.command(run, driver_files, listener)?,
+            None => self.native.command(run, self.packages.len(), driver_files, listener)?,
         };
         let mut ids: HashMap<_, Vec<&str>> = HashMap::new();
         run.tests.iter().for_each(|id| ids.entry((split(id).0, name(id))).or_default().push(id));

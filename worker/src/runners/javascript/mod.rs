@@ -59,6 +59,7 @@ const INJECTED: &[(&str, &str)] = js_files![
     "conditions.cjs",
     "reporting.cjs",
     "jest-adapter.cjs",
+    "jest-filler.cjs",
     "jest-listener.cjs",
     "jest-meeting.cjs",
     "jest-reporter.cjs",
@@ -68,6 +69,7 @@ const INJECTED: &[(&str, &str)] = js_files![
     "vitest-listener.mjs",
     "jest-sequencer.cjs",
     "vitest-main.mjs",
+    "vitest-meeting.mjs",
     "vitest-runner.mjs"
 ];
 /// Jest has no way to repeat a test.
@@ -190,6 +192,24 @@ fn fit_for_our_runs(arguments: Vec<String>, has_other_config: bool) -> Vec<Strin
     kept
 }
 
+/// The options among `arguments` that say how tests run, and not which.
+fn without_filters(arguments: &[String]) -> Vec<String> {
+    const FILTERS: [&str; 6] =
+        ["-t", "--changed", "--runTestsByPath", "--shard", "--testNamePattern", "--testPathPattern"];
+    const WITH_PATH: [&str; 6] = ["-c", "-r", "--config", "--dir", "--root", "--rootDir"];
+    let arguments = fit_for_our_runs(arguments.to_vec(), false);
+    let is_kept = |option: &str| !FILTERS.contains(&option.split('=').next().unwrap_or(option).trim_end_matches('s'));
+    let stays = |&(at, word): &(usize, &String)| match at.checked_sub(1).map(|before| &*arguments[before]) {
+        _ if word.starts_with('-') => is_kept(word),
+        // After a switch comes a path of tests, and after any other option its value.
+        Some(option) if option.starts_with('-') && !option.contains('=') && is_kept(option) => {
+            WITH_PATH.contains(&option) || !Path::new(word).exists()
+        }
+        _ => false,
+    };
+    arguments.iter().enumerate().filter(stays).map(|(_, word)| word.clone()).collect()
+}
+
 #[derive(Serialize, Deserialize)]
 struct Node {
     tool: Tool,
@@ -242,7 +262,7 @@ impl Node {
         let files: BTreeSet<String> = ids.iter().map(|id| file_of(id).to_owned()).collect();
         let first = if self.tool == Tool::Jest { "--runTestsByPath" } else { "run" };
         let words = [first.into()].into_iter().chain(files).chain(["-t".into(), format!("^({titles})$")]);
-        Some(words.chain(config_option(&self.arguments)).collect())
+        Some(words.chain(without_filters(&self.arguments)).collect())
     }
 }
 
@@ -305,5 +325,15 @@ impl Framework for Node {
             .unwrap_or_default()
             .trim()
             .to_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_command_for_some_tests_keeps_the_options_that_are_no_filters() {
+        let words =
+            shlex::split("--globals src --environment jsdom -t cart --shard=1/2 -c Cargo.toml --maxWorkers 4 lib");
+        assert_eq!(super::without_filters(&words.unwrap()).join(" "), "--globals --environment jsdom -c Cargo.toml");
     }
 }

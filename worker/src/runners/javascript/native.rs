@@ -33,7 +33,8 @@ impl Node {
         };
         let is_timed = run.delays().is_some();
         if self.tool == Tool::Jest {
-            let is_reordered = is_timed || run.shuffle_seed().is_some();
+            let is_alone = run.pairing().is_some() && run.tests.len() == 1;
+            let is_reordered = is_timed || is_alone || run.shuffle_seed().is_some();
             words.extend(is_reordered.then(|| self.injected_option("testSequencer", "jest-shuffler.cjs")));
             words.extend(is_timed.then(|| self.injected_option("testRunner", "jest-meeting.cjs")));
         } else if let Some(seed) = run.shuffle_seed() {
@@ -56,6 +57,8 @@ impl Node {
         let (project, mut variables) = (std::env::current_dir()?, self.variables.clone());
         let meeting = run.meeting(driver_files, |id| project.join(file_of(id)).display().to_string())?;
         variables.extend(meeting.map(|(name, folder)| (name.into(), folder.to_string_lossy().into())));
+        let subject = run.tests.last().map(|id| project.join(file_of(id)).display().to_string());
+        variables.extend(subject.map(|path| ("FLAKESIFT_SUBJECT".into(), path)));
         let program = self.package.join(if self.tool == Tool::Jest { "bin/jest.js" } else { "vitest.mjs" });
         let [node, program] = [&self.node, &program].map(|path| vec![path.display().to_string()]);
         let (tool, start) = (self.tool.name(), &[node, self.node_options.clone(), program].concat());

@@ -75,6 +75,8 @@ pub fn build(context: &BuildContext, maven: &Path) -> Result<Vec<Module>> {
             let earlier = modules.iter().filter(|known| known.name.split('[').next() == Some(&module.name)).count();
             module.name.extend((earlier > 0).then(|| format!("[{}]", earlier + 1)));
             modules.push(module);
+        } else if let Some(known) = modules.iter_mut().rfind(|known| known.launcher.folder == module.launcher.folder) {
+            known.is_parallel |= module.is_parallel;
         }
     }
     Ok(modules)
@@ -178,7 +180,9 @@ fn module(context: &BuildContext, Record { launcher, files }: Record, java: &Pat
         },
         class_path,
         forks_each_class: !get("forkTestSet").is_empty(),
-        is_parallel: !matches!(get("parallel"), "" | "none") || get("preferTestsFromInStream") == "true",
+        is_parallel: !matches!(get("parallel"), "" | "none")
+            || get("preferTestsFromInStream") == "true"
+            || !matches!(get("forkNumber"), "" | "1"),
         settings,
         ..Module::default()
     }))

@@ -71,6 +71,9 @@ fn open(context: &BuildContext) -> Result<Box<dyn Runner>> {
         let mut modules = if is_maven { maven::build(context, &program)? } else { gradle::build(context, &program)? };
         modules.retain(|module| !module.settings.classes.is_empty());
         ensure!(!modules.is_empty(), "no tests were collected, because {tool} has no test classes to run");
+        if modules.len() > 1 && builds_modules_at_once(context) {
+            modules.iter_mut().for_each(|module| module.is_parallel = true);
+        }
         let description = format!("{}, by {tool}", compile::add_launcher(context, &mut modules, folder)?);
         let given = &context.execution.runner_args;
         let arguments = if is_maven { [&given[..], &["test".into()]].concat() } else { gradle::with_task(given) };
@@ -81,6 +84,17 @@ fn open(context: &BuildContext) -> Result<Box<dyn Runner>> {
         Ok(Junit { description, modules, is_maven, program, arguments, overlap_listener, notes })
     };
     driver::runner(context.build_once(KIND.name, build)?)
+}
+
+fn builds_modules_at_once(context: &BuildContext) -> bool {
+    let settings =
+        [".mvn/maven.config", "gradle.properties"].map(|file| std::fs::read_to_string(context.project.join(file)));
+    let in_settings = settings.iter().flatten().flat_map(|text| text.lines()).filter(|line| !line.starts_with('#'));
+    let mut words =
+        in_settings.flat_map(str::split_whitespace).chain(context.execution.runner_args.iter().map(String::as_str));
+    words.any(|word| {
+        ["-T", "--threads", "--parallel", "org.gradle.parallel=true"].iter().any(|flag| word.starts_with(flag))
+    })
 }
 
 /// The project's own wrapper if it has one.

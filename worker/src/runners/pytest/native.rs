@@ -58,7 +58,8 @@ impl OwnCommand for NativePytest {
             // A part of the suite cannot meet a threshold of coverage, and a retry would make the command pass.
             let undoing =
                 undoing.into_iter().filter(|option| ["--no-cov", "--reruns=0"].contains(&&**option)).collect();
-            let tests = run.tests.iter().map(|id| as_argument(without_serial(id))).collect();
+            // The subject comes first, so that it gets the same worker with its partner as without.
+            let tests = run.tests.iter().rev().map(|id| as_argument(without_serial(id))).collect();
             [options, undoing, vec!["-n2".into()], tests].concat()
         } else if run.is_whole {
             self.arguments.clone()

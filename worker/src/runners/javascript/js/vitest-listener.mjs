@@ -1,6 +1,7 @@
 // Tells the driver how each test of the project's own command ends, and changes nothing.
 
-import { meet } from "./meeting.cjs";
+import { fileURLToPath } from "node:url";
+
 import { Tree, moduleName, reportOutcome, reportOutsideTests, reportTimes, send } from "./reporting.cjs";
 
 /**
@@ -26,7 +27,10 @@ export default class Listener {
   #starts = new Map();
 
   /** @param {import("vitest/node").Vitest} vitest */
-  onInit({ config }) {
+  onInit({ config, projects }) {
+    for (const project of process.env.FLAKESIFT_MEETING ? projects : []) {
+      project.config.setupFiles.push(fileURLToPath(new URL("vitest-meeting.mjs", import.meta.url)));
+    }
     if (Reflect.get(config, "fileParallelism") !== false && config.maxWorkers !== 1) {
       send("concurrency", { concurrency: "across_modules" });
     }
@@ -36,9 +40,8 @@ export default class Listener {
    * A worker reports in batches, and loses the last one when it dies. So only a file is said to be running.
    * @param {Module} module
    */
-  async onTestModuleCollected(module) {
+  onTestModuleCollected(module) {
     send("began", { id: nameOf(module) });
-    await meet(module.moduleId);
     this.#starts.set(module, Date.now());
   }
 

@@ -7,6 +7,7 @@ import random
 import re
 from pathlib import Path
 from time import monotonic, sleep
+from typing import Any
 
 import pytest
 from _pytest.fixtures import FixtureDef
@@ -22,6 +23,12 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(Meeting(Path(folder)) if folder else Shuffle(seed))
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    """A worker's own options do not say how tests are distributed."""
+    node.workerinput["flakesift_dist"] = node.config.getoption("dist")
+
+
 class Shuffle:
     def __init__(self, seed: str) -> None:
         self._seed = seed
@@ -30,7 +37,7 @@ class Shuffle:
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
         """It comes first, so that the project's own plugins still put its declared orders back."""
         # Where xdist keeps a file's tests on one worker, they may rely on their order.
-        depth = 2 if config.getoption("dist") in ("load", "worksteal") else 1
+        depth = 2 if vars(config)["workerinput"]["flakesift_dist"] in ("load", "worksteal") else 1
 
         def place(item: pytest.Item) -> list[float]:
             return [random.Random(self._seed + part).random() for part in item.nodeid.split("::")[:depth]]
