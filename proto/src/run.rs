@@ -216,8 +216,18 @@ impl TryFrom<worker::Incident> for Incident {
 
 impl From<NativeResult> for worker::NativeResult {
     fn from(result: NativeResult) -> Self {
-        let NativeResult { is_red, timed_out, differs, retried, unlisted, concurrency, intervals, shared, advice } =
-            result;
+        let NativeResult {
+            is_red,
+            timed_out,
+            differs,
+            retried,
+            unlisted,
+            repeats,
+            concurrency,
+            intervals,
+            shared,
+            advice,
+        } = result;
         let column = |of: fn(Interval) -> u32| intervals.iter().map(|interval| interval.map_or(0, of)).collect();
         let outcome = |(id, status, Failure { error_type, message })| worker::UnlistedOutcome {
             id,
@@ -231,6 +241,7 @@ impl From<NativeResult> for worker::NativeResult {
             differs,
             retried,
             unlisted: unlisted.into_iter().map(outcome).collect(),
+            repeats,
             concurrency: encode_concurrency(concurrency),
             starts: column(|interval| interval.start),
             lengths: column(|interval| interval.end.saturating_sub(interval.start)),
@@ -245,7 +256,7 @@ impl TryFrom<worker::NativeResult> for NativeResult {
     type Error = InvalidMessage;
 
     fn try_from(wire: worker::NativeResult) -> Result<Self, InvalidMessage> {
-        let worker::NativeResult { is_red, timed_out, differs, retried, unlisted, advice, .. } = wire;
+        let worker::NativeResult { is_red, timed_out, differs, retried, unlisted, repeats, advice, .. } = wire;
         let interval = |((start, length), lane): ((u32, u32), u32)| {
             Some(Interval { start, end: start.saturating_add(length), lane: lane.checked_sub(1)? })
         };
@@ -256,7 +267,7 @@ impl TryFrom<worker::NativeResult> for NativeResult {
             Ok((id, decode_status(status)?, Failure { error_type, message }))
         };
         let unlisted = unlisted.into_iter().map(outcome).collect::<Result<_, _>>()?;
-        Ok(Self { is_red, timed_out, differs, retried, unlisted, concurrency, intervals, shared, advice })
+        Ok(Self { is_red, timed_out, differs, retried, unlisted, repeats, concurrency, intervals, shared, advice })
     }
 }
 

@@ -54,14 +54,14 @@ pub fn is_main_thread() -> bool {
     unsafe { syscall(SYS_GETTID) == getpid().into() }
 }
 
-/// What to give `pthread_create`, so that the thread waits before it calls `routine`.
-pub fn starting_late(routine: Routine, argument: Pointer, micros: c_uint) -> (Routine, Pointer) {
-    type Start = (Routine, Pointer, c_uint);
+/// What to give `pthread_create`, so that the thread calls `wait` with `micros` before it calls `routine`.
+pub fn starting_late(routine: Routine, argument: Pointer, wait: fn(c_uint), micros: c_uint) -> (Routine, Pointer) {
+    type Start = (Routine, Pointer, fn(c_uint), c_uint);
     unsafe extern "C" fn start_late(start: Pointer) -> Pointer {
         unsafe {
-            let (routine, argument, micros) = start.cast::<Start>().read();
+            let (routine, argument, wait, micros) = start.cast::<Start>().read();
             free(start);
-            usleep(micros);
+            wait(micros);
             routine(argument)
         }
     }
@@ -70,6 +70,6 @@ pub fn starting_late(routine: Routine, argument: Pointer, micros: c_uint) -> (Ro
         return (routine, argument);
     }
     // SAFETY: the memory is new, and large enough.
-    unsafe { start.cast::<Start>().write((routine, argument, micros)) };
+    unsafe { start.cast::<Start>().write((routine, argument, wait, micros)) };
     (start_late, start)
 }

@@ -9,7 +9,7 @@
 #[macro_use]
 mod common;
 
-use common::{NEXT_LIBRARY, Pointer, Routine, dlsym, is_main_thread, starting_late, syscall};
+use common::{NEXT_LIBRARY, Pointer, Routine, dlsym, is_main_thread, starting_late, syscall, usleep};
 use core::{
     ffi::{c_char, c_int, c_long, c_uint, c_void},
     mem::transmute_copy,
@@ -187,7 +187,7 @@ pub unsafe extern "C" fn pthread_create(
         if TESTS_ARE_THREADS.load(Relaxed) != 0 && is_main_thread() {
             begin_test();
         } else if DELAYS_LEFT.fetch_sub(1, Relaxed) > 0 {
-            (routine, argument) = starting_late(routine, argument, DELAY_MICROS);
+            (routine, argument) = starting_late(routine, argument, |micros| _ = usleep(micros), DELAY_MICROS);
         }
         pass_on!(
             c"pthread_create",

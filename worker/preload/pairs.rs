@@ -25,6 +25,7 @@ type Text = *const c_char;
 unsafe extern "C" {
     static environ: *const Text;
     safe fn __errno_location() -> *mut c_int;
+    safe fn sched_yield() -> c_int;
     fn atoll(text: Text) -> i64;
     fn close(file: c_int) -> c_int;
     fn getcwd(buffer: *mut c_char, size: usize) -> Text;
@@ -42,9 +43,15 @@ const WRITING: c_int = 0o3;
 const APPENDING: c_long = 0o2002001;
 const INTERNET: [u16; 2] = [2, 10];
 const MOST_BYTES: usize = 1024;
+const PATIENCE_MICROS: i64 = 50_000;
+const SPINNING_MICROS: c_uint = 1000;
 
 static LOG: AtomicPtr<c_char> = AtomicPtr::new(null_mut());
-/// Rust's harness gives each test a thread. This counts down to the one that starts late.
+/// Rust's harness gives each test a thread. These count those that are expected, were made and have started.
+static THREADS: AtomicI64 = AtomicI64::new(0);
+static MADE: AtomicI64 = AtomicI64::new(0);
+static STARTED: AtomicI64 = AtomicI64::new(0);
+/// From 1.
 static LATE_THREAD: AtomicI64 = AtomicI64::new(0);
 static DELAY_MICROS: AtomicU32 = AtomicU32::new(0);
 
@@ -57,12 +64,36 @@ unsafe extern "C" fn on_load(count: c_int, arguments: *const Text) {
     unsafe {
         let number = |name: &CStr| variable(name.as_ptr()).as_ref().map_or(0, |text| atoll(text));
         LOG.store(variable(c"FLAKESIFT_ACCESSES".as_ptr()).cast_mut(), Relaxed);
+        THREADS.store(number(c"FLAKESIFT_THREADS"), Relaxed);
         LATE_THREAD.store(number(c"FLAKESIFT_LATE_THREAD"), Relaxed);
         DELAY_MICROS.store(number(c"FLAKESIFT_DELAY") as u32, Relaxed);
         let late = variable(c"FLAKESIFT_LATE_ARGUMENT".as_ptr());
         if !late.is_null() && (0..count as usize).any(|at| strcmp(*arguments.add(at), late) == 0) {
             usleep(DELAY_MICROS.load(Relaxed));
         }
+    }
+}
+
+fn now_micros() -> i64 {
+    let mut time = [0; 2];
+    // SAFETY: it has the size of a `timeval`.
+    unsafe { gettimeofday(&raw mut time, null_mut()) };
+    time[0] * 1_000_000 + time[1]
+}
+
+/// Waits for the other test's thread, and then for the delay. It spins, since waking takes longer than many tests do.
+fn meet(micros: c_uint) {
+    let begun = now_micros();
+    STARTED.fetch_add(1, Relaxed);
+    while STARTED.load(Relaxed) < THREADS.load(Relaxed) && now_micros() - begun < PATIENCE_MICROS {
+        sched_yield();
+    }
+    let until = now_micros() + i64::from(micros);
+    if micros > SPINNING_MICROS {
+        usleep(micros - SPINNING_MICROS);
+    }
+    while now_micros() < until {
+        sched_yield();
     }
 }
 
@@ -87,15 +118,13 @@ unsafe fn log(letter: u8, name: Text) {
         return;
     }
     unsafe {
-        let (error, mut time) = (*__errno_location(), [0; 2]);
+        let error = *__errno_location();
         let (mut folder, mut line) = ([0; MOST_BYTES], [0; MOST_BYTES]);
         let is_relative = letter.eq_ignore_ascii_case(&b'f') && *name as u8 != b'/';
         let has_folder = is_relative && !getcwd(folder.as_mut_ptr(), MOST_BYTES).is_null();
         let (folder, slash) = if has_folder { (folder.as_ptr(), c"/".as_ptr()) } else { (c"".as_ptr(), c"".as_ptr()) };
-        gettimeofday(&raw mut time, null_mut());
-        let (format, [seconds, micros]) = (c"%lld%06lld %c %s%s%s\n".as_ptr(), time);
-        let length =
-            snprintf(line.as_mut_ptr(), MOST_BYTES, format, seconds, micros, c_int::from(letter), folder, slash, name);
+        let (format, letter) = (c"%lld %c %s%s%s\n".as_ptr(), c_int::from(letter));
+        let length = snprintf(line.as_mut_ptr(), MOST_BYTES, format, now_micros(), letter, folder, slash, name);
         let file = syscall(SYS_OPENAT, c_long::from(AT_FDCWD), path, APPENDING) as c_int;
         if file >= 0 {
             write(file, line.as_ptr(), if (length as usize) < MOST_BYTES { length as usize } else { 0 });
@@ -172,8 +201,10 @@ pub unsafe extern "C" fn pthread_create(
     mut routine: Routine,
     mut argument: Pointer,
 ) -> c_int {
-    if is_main_thread() && LATE_THREAD.fetch_sub(1, Relaxed) == 1 {
-        (routine, argument) = starting_late(routine, argument, DELAY_MICROS.load(Relaxed));
+    let number = if is_main_thread() { MADE.fetch_add(1, Relaxed) + 1 } else { i64::MAX };
+    if number <= THREADS.load(Relaxed) {
+        let micros = if number == LATE_THREAD.load(Relaxed) { DELAY_MICROS.load(Relaxed) } else { 0 };
+        (routine, argument) = starting_late(routine, argument, meet, micros);
     }
     unsafe {
         pass_on!(

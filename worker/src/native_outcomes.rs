@@ -26,7 +26,7 @@ struct Attempts {
     first_failure: Option<(Status, Failure)>,
     has_passed: bool,
     was_skipped: bool,
-    /// Of its first attempt.
+    /// Of its first failure, or else of its latest attempt.
     span: Option<Span>,
 }
 
@@ -41,6 +41,7 @@ pub struct NativeOutcomes {
     pub shared: (Vec<Resource>, String),
     tests: HashMap<String, Attempts>,
     message_bytes: usize,
+    repeats: u64,
 }
 
 impl NativeOutcomes {
@@ -57,7 +58,10 @@ impl NativeOutcomes {
     }
 
     pub fn ran(&mut self, id: String, span: Span) {
-        self.attempts_of(id).map(|attempts| attempts.span.get_or_insert(span));
+        let is_wanted = |attempts: &&mut Attempts| attempts.first_failure.is_none() || attempts.span.is_none();
+        if let Some(attempts) = self.attempts_of(id).filter(is_wanted) {
+            attempts.span = Some(span);
+        }
     }
 
     pub fn ended(&mut self, id: String, ending: Ending) {
@@ -72,11 +76,13 @@ impl NativeOutcomes {
             failure.message = String::new();
         }
         let Some(attempts) = self.attempts_of(id) else { return };
+        let is_repeat = attempts.has_passed && status.side().is_some();
         attempts.has_passed |= status == Status::Passed;
         attempts.was_skipped |= status == Status::Skipped;
         if status.is_failure() {
             attempts.first_failure.get_or_insert((status, failure));
         }
+        self.repeats += u64::from(is_repeat);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -125,6 +131,7 @@ impl NativeOutcomes {
         (native.intervals, (native.shared, native.advice)) = (lanes::intervals(&spans), self.shared);
         let seen = if native.intervals.is_empty() { Concurrency::Serial } else { Concurrency::WithinModules };
         native.concurrency = self.concurrency.max(seen);
+        native.repeats = self.repeats;
         native.differs |= seen != Concurrency::Serial;
         let is_as_asked = order.iter().eq(asked.iter().map(|(test, _)| test));
         let reordered = (!is_as_asked).then_some(order);

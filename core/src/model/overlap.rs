@@ -72,6 +72,15 @@ pub struct Pairing {
     pub repeats: u32,
 }
 
+impl Pairing {
+    /// No offset is exact to the microseconds that a brief race needs, so the repeats try those around it.
+    pub fn at_repeat(self, repeat: u32) -> Self {
+        const STEPS: u32 = 32;
+        let (step, sign) = ((repeat / 2 % STEPS) as i32, if repeat.is_multiple_of(2) { 1 } else { -1 });
+        Self { offset_micros: self.offset_micros.map(|micros| micros.saturating_add(sign * step * step / 2)), ..self }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

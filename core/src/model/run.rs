@@ -251,6 +251,8 @@ pub struct NativeResult {
     pub retried: Vec<u32>,
     /// The outcomes of tests that the listing lacks. A retried one comes twice.
     pub unlisted: Vec<(String, Status, Failure)>,
+    /// The executions of tests that had already passed in this run.
+    pub repeats: u64,
     pub concurrency: Concurrency,
     /// By position, for the tests that were timed. It is empty unless some overlapped.
     pub intervals: Vec<Option<Interval>>,

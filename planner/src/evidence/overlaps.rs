@@ -9,7 +9,7 @@ use std::{
 };
 
 use flakesift_core::{
-    outcome::{Side, Tally},
+    outcome::Tally,
     overlap::{Concurrency, each_overlap},
     random::{Generator, Stream},
     report::{FailureLog, Overview},
@@ -65,7 +65,8 @@ impl OverlapEvidence {
             status.side().into_iter().for_each(|side| self.tests[test.index()].outcomes.record(side));
         }
         let failed_before = self.failures.len();
-        for own in result.non_passes.iter().filter(|own| own.status.side() == Some(Side::Fail)) {
+        let is_timed = |position: u32| run.intervals.get(position as usize).is_some_and(Option::is_some);
+        for own in result.non_passes.iter().filter(|own| own.status.is_failure() && is_timed(own.position)) {
             self.failures.entry(run.order[own.position as usize]).or_default().record(&own.failure);
         }
         let room = Overview::FIRST_RUNS * if self.failures.len() > failed_before { 2 } else { 1 };

@@ -40,6 +40,8 @@ impl Spending {
         *self.runs_by_mode.entry(spec.mode).or_default() += processes;
         self.forked_runs += u64::from(result.forked);
         self.test_executions += (u64::from(result.reached) - absent) * processes;
+        self.test_executions =
+            self.test_executions.saturating_add(result.native.as_ref().map_or(0, |native| native.repeats));
         self.wall_seconds = self.wall_seconds.max(record.finished_at.as_secs_f64());
         self.process_seconds += result.wall.as_secs_f64();
         if spec.provocation().is_some() {

@@ -28,6 +28,7 @@ use crate::{
 pub const PROCESSES_WHEN_WIDE: u32 = 8;
 /// Some frameworks' tests are timed by when their lines come.
 const PAUSE_MILLIS: u8 = 1;
+const RESHUFFLING_SECONDS: f64 = 1.5;
 
 /// In seconds since 1970.
 pub fn now() -> f64 {
@@ -73,6 +74,22 @@ impl NativeRun {
     pub fn parts<'a, T: Ord>(&'a self, part_of: impl Fn(&'a str) -> T) -> Vec<T> {
         let parts = self.tests.iter().filter(|_| !self.is_whole || self.pairing().is_some()).map(|id| part_of(id));
         parts.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// For a shuffled run: the words that go before each of `binaries`, so that a quick one gets many orders.
+    ///
+    /// Tests of a few microseconds seldom overlap, and one start of such a binary costs far less than its build tool's.
+    /// A seed is added to `seed_flag`.
+    pub fn reshuffling(
+        &self,
+        seed_flag: &str,
+        binaries: usize,
+        driver_files: &DriverFiles,
+    ) -> Result<Option<Vec<String>>> {
+        let Some(seed) = self.shuffle_seed() else { return Ok(None) };
+        let script = driver_files.file("reshuffle.sh", [include_str!("reshuffle.sh")])?.display().to_string();
+        let seconds = format!("{:.3}", RESHUFFLING_SECONDS / binaries.max(1) as f64);
+        Ok(Some(vec!["/bin/sh".into(), script, seconds, seed.to_string(), seed_flag.into()]))
     }
 
     /// The seed by which the tests are to be shuffled.

@@ -54,11 +54,12 @@ pub fn drive_natively<C: OwnCommand>(instructions: &str, channel: &mut Channel) 
     }
     listener.runs = run.pairing().filter(|_| !own.repeats_pairs()).map_or(1, |pairing| pairing.repeats);
     let mut ended = own.run_natively(&run, &driver_files, &mut listener)?;
-    for _ in 1..listener.runs {
+    for repeat in 1..listener.runs {
         if listener.last_test_has_failed {
             break;
         }
-        ended = own.run_natively(&run, &driver_files, &mut listener)?;
+        let arrangement = run.pairing().map(|pairing| Arrangement::Together(pairing.at_repeat(repeat)));
+        ended = own.run_natively(&NativeRun { arrangement, ..run.clone() }, &driver_files, &mut listener)?;
     }
     listener.send(&Event::Died { exit: ended.exit });
     Ok(())

@@ -42,8 +42,7 @@ pub(crate) async fn let_pairs_meet(handle: Handle) {
         let count = job.passes_needed.div_ceil(PASSES_PER_SHUFFLE);
         let is_serial_here = handle.view().overlaps.concurrent_runs == 0;
         // Where this machine runs one test at a time, only wide runs can show anything.
-        let shuffled =
-            |serial| Some(Arrangement::Shuffled { is_wide: is_serial_here || u32::is_multiple_of(serial, 2) });
+        let shuffled = |serial| Some(Arrangement::Shuffled { is_wide: is_serial_here || serial % 3 != 2 });
         runs.make(if is_serial_here { 2 * count } else { count }, shuffled).await;
     }
     handle.with_state(|IsOver(is_over)| *is_over = true);

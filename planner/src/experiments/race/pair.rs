@@ -29,7 +29,7 @@ use crate::{
     },
 };
 
-/// Until an attempt or its tests take this long, the next one repeats the pair four times as often.
+/// Until an attempt or its tests take this long, the next one repeats the pair eight times as often.
 const QUICK: Duration = Duration::from_secs(1);
 const MOST_REPEATS: u32 = 256;
 /// Attempts beyond the fewest go on for this long, or for as long as so many native runs take.
@@ -107,7 +107,7 @@ impl<'a> Pairs<'a> {
                     suspects.dismiss(partner);
                 }
             } else if side.is_some() && run.wall < QUICK {
-                affordable.set(affordable.get().max(4 * repeats));
+                affordable.set(affordable.get().max(8 * repeats));
             }
         }
         None

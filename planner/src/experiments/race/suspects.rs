@@ -20,6 +20,7 @@ const KNOWN: f64 = 20.0;
 /// What an attempt without a failure leaves of a suspect's weight.
 const AFTER_PASS: f64 = 0.6;
 const MOST_ATTEMPTS: u32 = 10;
+const BRIEF_MICROS: i64 = 500;
 const SLACK_MICROS: i64 = 10_000;
 /// Of a test's length, by attempt. Each new one falls into the widest gap.
 const OFFSET_SHARES: [f64; 7] = [0.5, 0.25, 0.75, 0.125, 0.625, 0.375, 0.875];
@@ -60,6 +61,8 @@ impl Suspect {
         };
         let micros = match attempt {
             1 => return None,
+            // The intervals of such quick tests say only that they met.
+            _ if own.min(subject) < BRIEF_MICROS && own.max(subject) < 4 * BRIEF_MICROS && attempt % 3 != 1 => 0,
             0 => self.meetings.first().map_or(0, seen),
             2 if !self.meetings.is_empty() => 0,
             4 | 6 if self.meetings.len() >= attempt as usize / 2 => seen(&self.meetings[attempt as usize / 2 - 1]),

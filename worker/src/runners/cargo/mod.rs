@@ -162,15 +162,20 @@ impl Framework for Cargo {
 }
 
 /// Cargo's flags that unlock the harness's. Setting the variable for cargo itself would rebuild dependencies.
-fn unlocking() -> [String; 2] {
-    ["--config".into(), format!("{}=\"env {}={}\"", build::ANY_RUNNER, UNLOCK.0, UNLOCK.1)]
+///
+/// `through` starts each test binary.
+fn unlocking(through: Vec<String>) -> [String; 2] {
+    let words = [vec!["env".into(), format!("{}={}", UNLOCK.0, UNLOCK.1)], through].concat();
+    let runner =
+        if words.iter().any(|word| word.contains(' ')) { toml::Value::from(words) } else { words.join(" ").into() };
+    ["--config".into(), format!("{}={runner}", build::ANY_RUNNER)]
 }
 
 impl Cargo {
     fn plain_words(&self, binary: &Binary, unlocked: bool, flags: &[String]) -> Vec<String> {
         let mut words = [&["cargo".into(), "test".into()], &self.arguments.build[..], &binary.selection].concat();
         if unlocked {
-            words.extend(unlocking());
+            words.extend(unlocking(Vec::new()));
         }
         if binary.has_harness {
             words.extend(["--".to_owned()].into_iter().chain(flags.iter().cloned()));

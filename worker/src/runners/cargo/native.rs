@@ -10,7 +10,7 @@ use flakesift_core::{
     report::{Resource, ResourceKind},
 };
 
-use super::{AS_JSON, Binary, Cargo, UNLOCK, UNSTABLE, build::manifest, output::Reader, shuffle, unlocking};
+use super::{AS_JSON, Binary, Cargo, UNLOCK, UNSTABLE, build::manifest, output::Reader, shuffle::SEED_FLAG, unlocking};
 use crate::{
     driver::{Accesses, DriverFiles, Ended, Listener, NativeRun, OwnCommand, PROCESSES_WHEN_WIDE, pair_library},
     runners::shell_line,
@@ -58,7 +58,7 @@ impl Cargo {
     }
 
     /// All that follows `cargo`.
-    fn words(&self, run: &NativeRun) -> Vec<String> {
+    fn words(&self, run: &NativeRun, driver_files: &DriverFiles) -> Result<Vec<String>> {
         let mut selections: Vec<_> = self.binaries_of(run).iter().map(|binary| binary.selection.clone()).collect();
         selections.sort();
         selections.dedup();
@@ -76,13 +76,15 @@ impl Cargo {
             harness = ["--exact".into()].into_iter().chain(names).chain(self.arguments.ignored()).collect();
             own.clear();
             if self.uses_nextest { &mut own } else { &mut harness }.push("--test-threads=2".into());
-        } else if let Some(seed) = run.shuffle_seed().filter(|_| !self.uses_nextest) {
+        } else if let Some(reshuffling) =
+            run.reshuffling(SEED_FLAG, self.binaries.len(), driver_files)?.filter(|_| !self.uses_nextest)
+        {
             // rustdoc would refuse the harness's flags.
-            own.extend(targets.is_empty().then(|| "--tests".into()).into_iter().chain(unlocking()));
-            harness.extend(shuffle::flags(seed.into()).into_iter().chain([AS_JSON.into()]));
+            own.extend(targets.is_empty().then(|| "--tests".into()).into_iter().chain(unlocking(reshuffling)));
+            harness.extend([UNSTABLE, AS_JSON].map(String::from));
         }
         words.extend(own.into_iter().chain((!harness.is_empty()).then(|| "--".into())).chain(harness));
-        words
+        Ok(words)
     }
 
     /// Makes one test of a pair start late. Under nextest it has a process, and otherwise a thread.
@@ -94,6 +96,7 @@ impl Cargo {
         match self.uses_nextest {
             true => command.env("FLAKESIFT_LATE_ARGUMENT", name(late)),
             false => command
+                .env("FLAKESIFT_THREADS", run.tests.len().to_string())
                 .env("FLAKESIFT_LATE_THREAD", run.tests.iter().filter(|id| id.as_str() <= late).count().to_string()),
         };
         Ok(())
@@ -102,7 +105,7 @@ impl Cargo {
 
 impl OwnCommand for Cargo {
     fn run_natively(&self, run: &NativeRun, driver_files: &DriverFiles, listener: &mut Listener) -> Result<Ended> {
-        let (words, fixed) = (self.words(run), self.fixed_threads(run));
+        let (words, fixed) = (self.words(run, driver_files)?, self.fixed_threads(run));
         listener.command(format!("cargo {}", shell_line(&words)?));
         listener.concurrency(match fixed {
             Some(1) => Concurrency::Serial,

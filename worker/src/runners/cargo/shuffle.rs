@@ -14,8 +14,10 @@ const MOST_SWAPS: usize = 2_000_000;
 /// Where the model of the harness is wrong, so that each seed takes a process.
 const MOST_DRY_RUNS: usize = 100;
 
+pub const SEED_FLAG: &str = "--shuffle-seed=";
+
 pub fn flags(seed: u64) -> [String; 2] {
-    [UNSTABLE.to_owned(), format!("--shuffle-seed={seed}")]
+    [UNSTABLE.to_owned(), format!("{SEED_FLAG}{seed}")]
 }
 
 /// Nothing for the harness's own order. The same tests in the same order always give the same seed.

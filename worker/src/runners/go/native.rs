@@ -57,7 +57,7 @@ impl NativeGo {
     /// A `go` that adds our flags to `go test`, for a command that starts that by itself.
     fn search_path_with_wrapper(&self, flags: &[String], driver_files: &DriverFiles) -> Result<std::ffi::OsString> {
         let (folder, go) = (driver_files.path("bin")?, shell_line(&[self.go.display().to_string()])?);
-        let flags = flags.join(" ");
+        let flags = shell_line(flags)?;
         fs::create_dir(&folder)?;
         let script =
             format!("#!/bin/sh\n[ \"$1\" != test ] || {{ shift; set -- test {flags} \"$@\"; }}\nexec {go} \"$@\"\n");
@@ -81,7 +81,8 @@ impl NativeGo {
         listener.command(format!("go test -count=1 {}", shell_line(&arguments)?));
         // The project's own flags come later, and win.
         let mut flags = LISTENING.map(String::from).to_vec();
-        flags.extend(run.shuffle_seed().map(|seed| format!("-shuffle={seed}")));
+        let reshuffling = run.reshuffling("-test.shuffle=", packages_with_tests, driver_files)?;
+        flags.extend(reshuffling.map(|words| format!("-exec='{}'", words.join("' '"))));
         let mut command = Command::new(&self.go);
         command.arg("test").args(&flags).args(arguments);
         if let Some(chosen) = run.chosen() {

@@ -209,11 +209,17 @@ func flakesiftPair(folder string) {
 		}
 	}
 	repeats, _ := strconv.Atoi(os.Getenv("FLAKESIFT_REPEATS"))
+	if len(tests) == 0 {
+		repeats = 0
+	}
 	flakesiftFuzzTargets, flakesiftExamples = nil, nil
 	flakesiftTests = []testing.InternalTest{{Name: "flakesift", F: func(t *testing.T) {
 		flakesiftMeet(folder, marks, len(lines))
-		for ; repeats > 0; repeats-- {
-			if !flakesiftRunAtOnce(tests, delays) {
+		for repeat := 0; repeat < repeats; repeat++ {
+			// No offset is exact to the microseconds that a brief race needs, so the repeats try those around it.
+			late, step := append([]time.Duration(nil), delays...), time.Duration(repeat/2%32)
+			late[repeat%len(late)] += step * step * time.Microsecond / 8
+			if !flakesiftRunAtOnce(tests, late) {
 				t.Fail()
 			}
 		}
