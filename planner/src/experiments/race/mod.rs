@@ -43,7 +43,7 @@ const TELLING_FAILURES: u32 = 3;
 /// A test is not searched for a partner unless it fails this many times more often in concurrent runs than in ours.
 const LEAST_RISE: f64 = 4.0;
 /// A search makes at least the first number of attempts, and up to the second while they are quick.
-const ATTEMPTS: (u32, u32) = (24, 200);
+const ATTEMPTS: (u32, u32) = (24, 400);
 const MOST_PARTNERS: usize = 3;
 /// Each search has the machine to itself, so a job's searches are limited.
 const MOST_FRUITLESS: u32 = 5;

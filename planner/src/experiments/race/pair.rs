@@ -12,8 +12,10 @@ use flakesift_core::{
     order::Order,
     outcome::{Side, Tally},
     overlap::{Arrangement, Pairing},
+    provocation::Provocation,
     random::Seeds,
     run::{RunSpec, Variation},
+    signature::Signature,
     suite::TestIx,
 };
 
@@ -33,11 +35,14 @@ use crate::{
 const QUICK: Duration = Duration::from_secs(1);
 const MOST_REPEATS: u32 = 256;
 /// Attempts beyond the fewest go on for this long, or for as long as so many native runs take.
-const SEARCH_TIME: Duration = Duration::from_secs(60);
-const SEARCH_NATIVE_RUNS: f64 = 10.0;
+const SEARCH_TIME: Duration = Duration::from_secs(300);
+const SEARCH_NATIVE_RUNS: f64 = 20.0;
 /// A way to run the pair is tried so often, and so many further offsets are tried if it does not always fail.
 const TRIES: u32 = 3;
 const FURTHER_OFFSETS: u32 = 7;
+/// Its repeats are not raised further once a run takes this long.
+const LONGEST_TRIAL: Duration = Duration::from_secs(5);
+const STARVED_RUNS: u32 = 40;
 /// A command repeats the pair this often, as far as it takes to fail every time.
 const TYPED_REPEATS: [u32; 3] = [1, 20, 400];
 const LONGEST_COMMAND: Duration = Duration::from_secs(60);
@@ -140,7 +145,10 @@ impl<'a> Pairs<'a> {
             self.fails_alone.set(pairing.repeats == 1);
             self.most_repeats.set(1);
         }
-        Some(Proof { partner: suspect.test, comparison: comparison?, example: arms.example.take()? })
+        let proof = Proof { partner: suspect.test, comparison: comparison?, example: arms.example.take()? };
+        let is_certain = pairing.repeats == 1 && proof.comparison.is_deterministic();
+        self.fails_alone.set(!is_certain && self.fails_starved(&proof.example).await);
+        (!self.fails_alone.get()).then_some(proof)
     }
 
     /// The way to run the pair that fails most often, starting from one that has failed.
@@ -150,8 +158,6 @@ impl<'a> Pairs<'a> {
             return once;
         }
         let (mut best, mut most_failures) = (first, self.sample(Some(suspect.test), first, TRIES).await.0.failed);
-        let more =
-            |pairing: Pairing| Pairing { repeats: (4 * pairing.repeats).min(self.most_repeats.get()), ..pairing };
         let offsets = (0..FURTHER_OFFSETS).map(|attempt| suspect.offset(attempt));
         for offset_micros in offsets.filter(|&offset| offset != first.offset_micros) {
             if most_failures == TRIES {
@@ -163,7 +169,31 @@ impl<'a> Pairs<'a> {
                 (best, most_failures) = (pairing, failures);
             }
         }
-        if most_failures == TRIES { best } else { more(best) }
+        // No comparison could show a failure that stays rare.
+        while most_failures < TRIES && best.repeats < self.most_repeats.get().min(MOST_REPEATS * 4) {
+            best.repeats *= 4;
+            let (outcomes, last) = self.sample(Some(suspect.test), best, TRIES).await;
+            most_failures = if last.wall < LONGEST_TRIAL { outcomes.failed } else { TRIES };
+        }
+        best
+    }
+
+    /// Whether the test has the failure of `example` by itself, on a busy machine. Repeats beside a suspect give load
+    /// many more chances than the check before the search did.
+    async fn fails_starved(&self, example: &Run) -> bool {
+        let (handle, test) = (&self.subject.handle, self.subject.test);
+        let variation = Some(Variation::Provoked(Provocation::Starved));
+        let signature = |run: &Run| run.failure_of(test).map(Signature::of);
+        let is_alike =
+            |run: &Run| signature(run).zip(signature(example)).is_some_and(|(own, other)| own.resembles(&other));
+        for _ in (0..STARVED_RUNS).filter(|_| handle.suite().abilities().provocations.contains(Provocation::Starved)) {
+            let spec = RunSpec { variation: variation.clone(), ..self.subject.spec(&[], self.subject.fresh_seeds()) };
+            if is_alike(&*handle.run(spec).await) {
+                self.subject.note("It has also failed alone on a busy machine, so no other test is blamed.".into());
+                return true;
+            }
+        }
+        false
     }
 
     /// Runs it up to `times`, while the test fails. It also gives the last run.

@@ -12,14 +12,14 @@ use statrs::function::beta::ln_beta;
 use crate::{evidence::run::Run, experiments::toolkit::view::View};
 
 /// The share of failures that a true partner is not seen to overlap, since clocks are coarse and other causes exist.
-const UNSEEN: f64 = 0.1;
+const UNSEEN: f64 = 0.02;
 /// Tests of one module share the most.
 const SAME_MODULE: f64 = 4.0;
 /// A test that is in one race is likely to be in another.
 const KNOWN: f64 = 20.0;
 /// What an attempt without a failure leaves of a suspect's weight.
-const AFTER_PASS: f64 = 0.6;
-const MOST_ATTEMPTS: u32 = 10;
+const AFTER_PASS: f64 = 0.5;
+const MOST_ATTEMPTS: u32 = 20;
 const BRIEF_MICROS: i64 = 500;
 const SLACK_MICROS: i64 = 10_000;
 /// Of a test's length, by attempt. Each new one falls into the widest gap.
@@ -63,10 +63,13 @@ impl Suspect {
             1 => return None,
             // The intervals of such quick tests say only that they met.
             _ if own.min(subject) < BRIEF_MICROS && own.max(subject) < 4 * BRIEF_MICROS && attempt % 3 != 1 => 0,
-            0 => self.meetings.first().map_or(0, seen),
-            2 if !self.meetings.is_empty() => 0,
-            4 | 6 if self.meetings.len() >= attempt as usize / 2 => seen(&self.meetings[attempt as usize / 2 - 1]),
-            _ => spread(attempt.saturating_sub(3)),
+            // An offset that has failed is the best guess, so every other attempt has one.
+            _ if attempt.is_multiple_of(2) && !self.meetings.is_empty() => {
+                seen(&self.meetings[attempt as usize / 2 % self.meetings.len()])
+            }
+            0 | 3 => 0,
+            _ if self.meetings.is_empty() => spread(attempt - 2),
+            _ => spread(attempt / 2 - 2),
         };
         Some(micros.clamp(i32::MIN.into(), i32::MAX.into()) as i32)
     }
