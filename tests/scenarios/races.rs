@@ -38,6 +38,11 @@ fn assert_shared(race: &TestReport, kind: ResourceKind, name: &str) {
 }
 
 const GO_HELPERS: &str = r#"
+    // With more than one core, the other package is sure to come.
+    func goesOn(turn int) bool {
+        _, err := os.Stat("../watched")
+        return turn < 3 || (os.Getenv("GOMAXPROCS") != "1" && err != nil && turn < 600)
+    }
     func hold(path string) { os.WriteFile(path, nil, 0600); time.Sleep(100 * time.Millisecond); os.Remove(path) }
     func watch(t *testing.T, path string) {
         for begun := time.Now(); time.Since(begun) < 100*time.Millisecond; time.Sleep(time.Millisecond) {
@@ -52,16 +57,19 @@ fn go_package(name: &str, tests: &str) -> String {
 #[test]
 fn go_packages_that_only_a_larger_machine_overlaps_are_sensitive() {
     let Some(fixture) = Fixture::needing(&["go"]) else { return };
-    let holds = r#"func TestHolds(t *testing.T) { for i := 0; i < 5; i++ { hold("../draft") } }
+    let holds = r#"func TestHolds(t *testing.T) { for i := 0; goesOn(i); i++ { hold("../draft") } }
         func TestHoldsInTurn(t *testing.T) { t.Parallel(); hold("own") }
         func TestWatchesInTurn(t *testing.T) { watch(t, "own") }"#;
-    let watches = r#"func TestWatches(t *testing.T) { for i := 0; i < 5; i++ { watch(t, "../draft") } }"#;
+    let watches = r#"func TestWatches(t *testing.T) {
+        defer os.WriteFile("../watched", nil, 0600)
+        for i := 0; goesOn(i); i++ { watch(t, "../draft") }
+    }"#;
     let fixture = fixture.file("go.mod", "module shop\ngo 1.20").file("a/a_test.go", go_package("a", holds));
     let fixture = fixture.file("b/b_test.go", go_package("b", watches));
     let judged = fixture.run(&[&AT_ONCE[..], &["--env", "GOMAXPROCS=1"]].concat());
     let race = race(&judged, ["b/b_test.go::TestWatches", "a/a_test.go::TestHolds"], |command| fixture.shell(command));
     assert_eq!((race.verdict, race.sensitive, judged.status), (Verdict::NonFlaky, true, 0));
-    assert_shared(race, ResourceKind::File, "draft");
+    assert!(race.race.as_ref().unwrap().shared.contains(&Resource { kind: ResourceKind::File, name: "draft".into() }));
 }
 
 #[test]

@@ -28,14 +28,17 @@ use crate::{
         context::Step,
         imitation::native,
         subject::Subject,
+        view::View,
     },
 };
 
 /// Until an attempt or its tests take this long, the next one repeats the pair eight times as often.
 const QUICK: Duration = Duration::from_secs(1);
 const MOST_REPEATS: u32 = 256;
-/// Attempts beyond the fewest go on for this long, or for as long as so many native runs take.
+/// Attempts beyond the fewest go on for this long, or for as long as so many native runs take. A failure that only our
+/// own arrangements have brought about is worth less.
 const SEARCH_TIME: Duration = Duration::from_secs(300);
+const SHORTER_SEARCH_TIME: Duration = Duration::from_secs(45);
 const SEARCH_NATIVE_RUNS: f64 = 20.0;
 /// A way to run the pair is tried so often, and so many further offsets are tried if it does not always fail.
 const TRIES: u32 = 3;
@@ -90,8 +93,7 @@ impl<'a> Pairs<'a> {
 
     /// Makes `attempts.start` attempts, and up to `attempts.end` while there is time.
     pub async fn search(&self, mut suspects: Suspects, attempts: Range<u32>) -> Option<Proof> {
-        let native_seconds = self.subject.handle.view().timing.native_seconds();
-        let (time, mut spent) = (SEARCH_TIME.as_secs_f64().max(SEARCH_NATIVE_RUNS * native_seconds), 0.0);
+        let (time, mut spent) = (search_seconds(&self.subject.handle.view(), self.subject.test), 0.0);
         for made in 0..attempts.end {
             if self.fails_alone.get() || (made >= attempts.start && spent > time) {
                 break;
@@ -237,6 +239,12 @@ impl<'a> Pairs<'a> {
     pub async fn trace(&self, partner: TestIx) -> Rc<Run> {
         self.run(Some(partner), Arrangement::Traced).await
     }
+}
+
+fn search_seconds(view: &View, test: TestIx) -> f64 {
+    let is_real = view.native.of(test).tally.failed > 0 || view.job.given_overlaps.contains_key(&test);
+    let time = if is_real { SEARCH_TIME } else { SHORTER_SEARCH_TIME };
+    time.as_secs_f64().max(SEARCH_NATIVE_RUNS * view.timing.native_seconds())
 }
 
 fn fitting_repeats(suspect: &Suspect) -> u32 {
