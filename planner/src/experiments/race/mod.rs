@@ -28,7 +28,7 @@ use crate::{
     experiments::toolkit::{
         conclusion::{Conclusion, ConfirmedRace},
         context::{self, Step},
-        findings::Observation,
+        findings::{JobEvent, Observation},
         handle::Handle,
         imitation::imitation,
         subject::Subject,
@@ -64,7 +64,7 @@ pub(super) async fn find_partners(handle: Handle, fails_under_load: impl AsyncFn
     while handle.job.runs_natively() {
         let (test, stage) = handle.until(|view| next_search(view, &stages, meeting::is_over(&handle))).await;
         if fruitless >= MOST_FRUITLESS || races.len() >= MOST_CONFIRMED {
-            return handle.tell(crate::JobEvent::Note(LIMIT_NOTE.into()));
+            return handle.tell(JobEvent::Note(LIMIT_NOTE.into()));
         }
         let subject = Subject::new(&handle, test);
         let failures =

@@ -3,7 +3,9 @@
 
 const os = require("node:os");
 
-const { Tree, moduleName, nameProjects, reportOutcome, reportOutsideTests, reportTimes, send } = require("./reporting.cjs");
+const reporting = require("./reporting.cjs");
+
+const { Tree, moduleName, nameProjects, reportOutcome, reportOutsideTests, reportTimes, send } = reporting;
 
 /**
  * @typedef {import("@jest/test-result").Test} File
