@@ -102,12 +102,12 @@ fn a_newer_store_or_replay_file_is_refused_untouched() {
     let project = project!("bare")
         .file("store/format", "3\n")
         .file("store/store.redb", "future")
-        .file("r.json", r#"{"kind": "flakesift-replay", "format": 2}"#);
+        .file("r.json", r#"{"kind": "flakesift-replay", "format": 3}"#);
     for command in ["run", "jobs", "report"] {
         assert_refused(project.ask(&[command, "--store", "store"]), &["format 3", "Upgrade flakesift"]);
     }
     assert_eq!(fs::read_dir(project.path().join("store")).unwrap().count(), 2);
     assert_eq!(fs::read(project.path().join("store/store.redb")).unwrap(), b"future");
-    assert_refused(project.ask(&["replay", "r.json"]), &["format 2", "Upgrade flakesift"]);
+    assert_refused(project.ask(&["replay", "r.json"]), &["format 3", "Upgrade flakesift"]);
     assert_refused(project.file("store/format", "1\n").ask(&["jobs", "--store", "store"]), &["is damaged"]);
 }

@@ -26,7 +26,7 @@ struct Attempts {
     first_failure: Option<(Status, Failure)>,
     has_passed: bool,
     was_skipped: bool,
-    /// Of its first failure, or else of its latest attempt.
+    /// Of its first failure, or else of an attempt during another test's failure, or else of its latest one.
     span: Option<Span>,
 }
 
@@ -40,6 +40,8 @@ pub struct NativeOutcomes {
     /// With the advice that goes with it.
     pub shared: (Vec<Resource>, String),
     tests: HashMap<String, Attempts>,
+    /// The start and end of the latest test to fail.
+    failure_time: Option<(f64, f64)>,
     message_bytes: usize,
     repeats: u64,
 }
@@ -58,8 +60,10 @@ impl NativeOutcomes {
     }
 
     pub fn ran(&mut self, id: String, span: Span) {
-        let is_wanted = |attempts: &&mut Attempts| attempts.first_failure.is_none() || attempts.span.is_none();
-        if let Some(attempts) = self.attempts_of(id).filter(is_wanted) {
+        let failure_time = self.failure_time;
+        let Some(attempts) = self.attempts_of(id) else { return };
+        let meets_failure = |own: &Span| failure_time.is_some_and(|(start, end)| own.start <= end && start <= own.end);
+        if !attempts.span.as_ref().is_some_and(|own| attempts.first_failure.is_some() || meets_failure(own)) {
             attempts.span = Some(span);
         }
     }
@@ -81,6 +85,7 @@ impl NativeOutcomes {
         attempts.was_skipped |= status == Status::Skipped;
         if status.is_failure() {
             attempts.first_failure.get_or_insert((status, failure));
+            self.failure_time = attempts.span.as_ref().map(|span| (span.start, span.end));
         }
         self.repeats += u64::from(is_repeat);
     }
@@ -154,6 +159,17 @@ mod tests {
         outcomes.ended("b".into(), Panicked.into());
         let result = outcomes.into_result(&[(TestIx(0), "a"), (TestIx(1), "b")], true, NativeResult::default());
         assert_eq!((result.reached, result.native.unwrap_or_default().intervals.iter().flatten().count()), (1, 2));
+    }
+
+    #[test]
+    fn a_repeated_test_keeps_the_attempt_that_overlapped_a_failure() {
+        let mut outcomes = NativeOutcomes::default();
+        for (id, start, status) in [("a", 0.0, Passed), ("b", 2.5, Failed), ("a", 2.0, Passed), ("a", 4.0, Passed)] {
+            outcomes.ran(id.into(), Span { start, end: start + 1.0, host: id.into() });
+            outcomes.ended(id.into(), status.into());
+        }
+        let result = outcomes.into_result(&[(TestIx(0), "a"), (TestIx(1), "b")], true, NativeResult::default());
+        assert!(matches!(result.native.unwrap_or_default().intervals[..], [Some(a), Some(b)] if a.overlaps(b)));
     }
 
     #[test]

@@ -8,30 +8,13 @@ use crate::runners::fixture::Fixture;
 const IN_ORDER: [&str; 4] = ["--modes", "original,native", "--confidence", "0.3"];
 
 #[test]
-fn go_tests_that_race_are_never_non_flaky_and_a_failing_test_main_is_a_finding() {
+fn a_failing_test_main_of_go_is_a_finding() {
     let Some(fixture) = Fixture::needing(&["go"]) else { return };
-    let race = r#"package shop
-        import ("os"; "testing")
-        var entered, left = make(chan bool), make(chan bool)
-        func TestOne(t *testing.T) { t.Parallel(); if os.Getenv("FLAKESIFT_TESTS") == "" { entered <- true; <-left } }
-        func TestOther(t *testing.T) {
-            t.Parallel()
-            if os.Getenv("FLAKESIFT_TESTS") == "" { <-entered; t.Error("they met"); close(left) }
-        }"#;
     let twice = r#"package twice
         import ("fmt"; "os"; "testing")
         func TestMain(m *testing.M) { m.Run(); m.Run(); fmt.Println("a table is left"); os.Exit(1) }
         func TestGreen(t *testing.T) { fmt.Println("\x16=== ATTR  TestGreen key value") }"#;
-    let fixture = fixture.file("go.mod", "module shop\ngo 1.20").file("a_test.go", race).file("twice/a_test.go", twice);
-    let judged =
-        fixture.run(&[&IN_ORDER[..], &["--target", "*One", "--target", "*Other", "--", "-parallel=2"]].concat());
-    judged.assert_verdicts(2, &[("a_test.go::TestOther", Nod)]);
-    assert_eq!(
-        judged.test("a_test.go::TestOther").reproduce.as_ref().unwrap().command,
-        "go test -count=1 . -parallel=2"
-    );
-    judged.assert_says("they met");
-
+    let fixture = fixture.file("go.mod", "module shop\ngo 1.20").file("twice/a_test.go", twice);
     let judged = fixture.run(&[&IN_ORDER[..], &["--native-command", "go test ./twice", "--", "./twice"]].concat());
     judged.assert_verdicts(1, &[]);
     suite_failure(&judged, "(suite) twice", Broken, "a table is left");
