@@ -37,6 +37,18 @@ fn our_go_runs_leave_no_goroutine_for_a_leak_check_to_find() {
 }
 
 #[test]
+fn parallel_go_tests_differ_from_the_rounds_although_none_was_seen_to_overlap() {
+    let Some(fixture) = Fixture::needing(&["go"]) else { return };
+    let tests = r#"package shop
+        import "testing"
+        func TestOne(t *testing.T) { t.Parallel() }
+        func TestOther(t *testing.T) { t.Parallel() }"#;
+    let fixture = fixture.file("go.mod", "module shop\ngo 1.20").file("a_test.go", tests);
+    let native = fixture.run(&[&IN_ORDER[..], &["--", "-parallel=1"]].concat()).report.native.unwrap();
+    assert_eq!((native.differs, native.concurrent_runs), (true, 0));
+}
+
+#[test]
 fn cargos_doctests_and_failures_are_heard() {
     let Some(fixture) = Fixture::needing(&["cargo"]) else { return };
     let library = "/// ```\n/// assert!(true);\n/// ```\npub fn a() {}

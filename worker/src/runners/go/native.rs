@@ -189,6 +189,7 @@ struct Package {
     folder: String,
     has_begun: bool,
     has_failure: bool,
+    has_parallel_test: bool,
     unfinished: BTreeMap<String, Test>,
     output: Output,
     /// From the start of a panic's report on.
@@ -237,6 +238,10 @@ impl Package {
                 test.is_paused = true;
                 listener.concurrency(Concurrency::WithinModules);
                 listener.paused(&id);
+                // They go on at once, although quick ones are seldom seen to overlap.
+                if std::mem::replace(&mut self.has_parallel_test, true) {
+                    listener.differs();
+                }
             }
             "pass" | "skip" => {
                 listener.ran(&id, test.since..time(), &self.folder);
