@@ -48,6 +48,7 @@ fn names_in(mut text: Text<impl Read>) -> Result<(Vec<String>, Option<Timeline>)
         (cases.iter().map(Case::dotted_name).collect(), Timeline::of_cases(&cases))
     } else {
         let text = text.whole_and_exact(super::MOST_BYTES)?;
+        let text = console::strip_ansi_codes(&text);
         (listed_ids(&text), Timeline::of_log(&text))
     };
     Ok((timeline.as_ref().map_or(names, Timeline::order), timeline))
@@ -55,6 +56,14 @@ fn names_in(mut text: Text<impl Read>) -> Result<(Vec<String>, Option<Timeline>)
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_log_may_be_in_colour() {
+        let log = "[gw0]\x1b[36m [ 50%] \x1b[0m\x1b[32mPASSED\x1b[0m a::b \n[gw1]\x1b[36m [100%] \x1b[0m\x1b[31mFAILED\x1b[0m a::c\n";
+        let (names, timeline) = super::names_in(super::Text::new(log.as_bytes())).unwrap();
+        assert_eq!(names, ["a::b", "a::c"]);
+        assert_eq!(timeline.unwrap().overlaps(), [("a::c".into(), vec!["a::b".into()])]);
+    }
+
     #[test]
     fn only_a_result_after_the_id_is_taken_off() {
         let listed = "a::b PASSED [ 50%]\na::c[x FAILED (y)] SKIPPED (slow)\na::d ERROR\na.js::shows ERROR banner\n";

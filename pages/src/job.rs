@@ -97,7 +97,8 @@ pub fn matrix(overview: &Overview, link: Link) -> Markup {
 }
 
 pub fn narrowing(report: &Report, overview: &Overview) -> Markup {
-    let measured = overview.rows.iter().filter(|row| row.marks.contains(['P', 'F']));
+    let is_measured = |row: &&Row| row.marks.contains(['P', 'F']) && row.test.scored() == row.test.outcomes.total();
+    let measured = overview.rows.iter().filter(is_measured);
     let (failing, quiet): (Vec<&Row>, Vec<&Row>) = measured.partition(|row| row.test.has_failed());
     let rows: Vec<&Row> = failing.into_iter().take(MOST_NARROWINGS - 1).chain(quiet.into_iter().take(1)).collect();
     let lead = format!(

@@ -134,6 +134,7 @@ fn cargos_threads_meet_on_a_variable_and_the_race_is_in_every_report() {
     let race = race(&judged, ["tests/a.rs::watches", "tests/a.rs::holds"], |command| fixture.shell(command));
     assert_eq!((race.verdict, judged.status), (Verdict::Nod, 1));
     assert_shared(race, ResourceKind::Variable, "MODE");
+    assert_eq!(Some(race.score.upper), race.score.upper_by_mode.native, "serial runs have thinned its rate");
     let words =
         ["Race  tests/a.rs::watches", "runs of `cargo test --no-fail-fast`; never when they run apart", "#[serial]"];
     words.into_iter().for_each(|words| judged.assert_says(words));

@@ -44,7 +44,7 @@ fn details(report: &Report, number: usize, test: &TestReport, link: Link) -> Mar
             div.pair.uneven {
                 (finding::facts(test, link))
                 @if test.outcomes.total().failed > 0 {
-                    figure { (charts::posterior(report.policy.prior, test.outcomes.total())) figcaption.quiet { "Failure rate " (test.rate()) } }
+                    figure { (charts::posterior(report.policy.prior, test.scored())) figcaption.quiet { "Failure rate " (test.rate()) } }
                 }
             }
             @if let Some(orders) = &test.orders { (finding::orders(test, orders, link)) }

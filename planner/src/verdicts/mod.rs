@@ -182,7 +182,7 @@ impl Verdicts<'_> {
         report.notes.extend(self.mutual_pollution(test));
         self.describe_native(&mut report, native);
         if let Some(race) = findings.and_then(|findings| findings.race.as_deref()) {
-            races::describe(&mut report, (test, race), &job.suite, native, &mut |spec| replay(test, spec));
+            races::describe(&mut report, (test, race), job, native, &mut |spec| replay(test, spec));
         }
         report
     }

@@ -7,21 +7,24 @@ use flakesift_core::{
     suite::{Suite, TestIx},
 };
 
-use crate::{evidence::native::Seen, experiments::toolkit::conclusion::ConfirmedRace};
+use crate::{
+    evidence::{job::JobDefinition, native::Seen},
+    experiments::toolkit::conclusion::ConfirmedRace,
+};
 
 const MOST_BARS: usize = 60;
 
 pub(super) fn describe(
     report: &mut TestReport,
     (test, race): (TestIx, &ConfirmedRace),
-    suite: &Suite,
+    job: &JobDefinition,
     native: &Seen,
     replay: &mut dyn FnMut(&RunSpec) -> (String, String),
 ) {
     if matches!(report.verdict, Verdict::Od | Verdict::Broken) {
         return;
     }
-    let reproduce = race.failing.describe(replay);
+    let (suite, reproduce) = (&job.suite, race.failing.describe(replay));
     report.partners = race.partners.iter().map(|&partner| suite.id(partner).to_owned()).collect();
     if !report.has_failed() {
         let (with, without) = (race.comparison.treatment, race.comparison.control);
@@ -35,7 +38,7 @@ pub(super) fn describe(
     let port = race.failure.as_ref().and_then(|failure| port_in_use(&failure.message)).filter(|_| !has_port);
     let shared = port.into_iter().chain(race.shared.iter().cloned()).collect();
     let (command, runs) = (native.command.clone(), native.tally.total() - native.retried);
-    report.race = Some(Race { command, runs, shared, lanes: bars(test, race, suite) });
+    report.set_race(Race { command, runs, shared, lanes: bars(test, race, suite) }, job.policy.prior);
     (report.cause, report.reproduce, report.ruled_out) = (Some(Cause::Concurrency), Some(reproduce), Vec::new());
     report.reproduced = report.reproduced.map(|_| true);
     report.advice = report.fitting_advice().map(|advice| format!("{advice} {}", race.advice).trim_end().to_owned());

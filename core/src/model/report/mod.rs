@@ -356,19 +356,10 @@ impl Measured {
     pub fn new(prior: Prior, tally: impl Fn(Mode) -> Tally, trailing: u32, failures: &FailureLog) -> Self {
         let [original, shuffled, isolated, native] = Mode::SCORED.map(tally);
         let outcomes = Outcomes { original, shuffled, isolated, native };
-        let posterior = prior.posterior(outcomes.total());
         let upper =
             |mode| Some(outcomes.of(mode)).filter(|tally| tally.total() > 0).map(|tally| prior.posterior(tally).upper);
         let [original, shuffled, isolated, native] = Mode::SCORED.map(upper);
-        let score = Score {
-            failure_rate: posterior.mean,
-            variance: posterior.variance,
-            lower: posterior.lower,
-            upper: posterior.upper,
-            confidence: posterior.confidence(),
-            consecutive_failures: trailing,
-            upper_by_mode: UpperByMode { original, shuffled, isolated, native },
-        };
+        let score = Score::new(prior, outcomes.total(), trailing, UpperByMode { original, shuffled, isolated, native });
         Self { outcomes, score, failures: failures.most_common_first() }
     }
 }
@@ -421,6 +412,21 @@ pub struct Score {
     pub confidence: f64,
     pub consecutive_failures: u32,
     pub upper_by_mode: UpperByMode,
+}
+
+impl Score {
+    fn new(prior: Prior, tally: Tally, consecutive_failures: u32, upper_by_mode: UpperByMode) -> Self {
+        let posterior = prior.posterior(tally);
+        Self {
+            failure_rate: posterior.mean,
+            variance: posterior.variance,
+            lower: posterior.lower,
+            upper: posterior.upper,
+            confidence: posterior.confidence(),
+            consecutive_failures,
+            upper_by_mode,
+        }
+    }
 }
 
 /// The rate that each mode's outcomes rule out by themselves.

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::clean;
+use super::{Score, TestReport, clean};
+use crate::{outcome::Tally, score::Prior};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Race {
@@ -44,6 +45,19 @@ pub struct Bar {
     /// From the start of the run's first test.
     pub start_micros: u64,
     pub end_micros: u64,
+}
+
+impl TestReport {
+    /// The outcomes that its score rests on. Runs of one test at a time say nothing of how often a race happens.
+    pub fn scored(&self) -> Tally {
+        let (all, native) = (self.outcomes.total(), self.outcomes.native);
+        if self.race.is_some() && native.failed > 0 && native.failed == all.failed { native } else { all }
+    }
+
+    pub fn set_race(&mut self, race: Race, prior: Prior) {
+        self.race = Some(race);
+        self.score = Score::new(prior, self.scored(), self.score.consecutive_failures, self.score.upper_by_mode);
+    }
 }
 
 impl Resource {
