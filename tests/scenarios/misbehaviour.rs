@@ -33,6 +33,19 @@ def test_after(): pass
 }
 
 #[test]
+fn an_object_that_only_claims_to_be_a_module_is_left_alone() {
+    let source = "
+import sys, types
+class Library:
+    __slots__ = ()
+    __class__ = types.ModuleType
+sys.modules['library'] = Library()
+def test_a(): pass
+";
+    project!("bare").file("test_a.py", source).run(&["--modes", "original"]).assert_verdicts(1, &[]);
+}
+
+#[test]
 fn a_victim_may_crash_instead_of_failing() {
     let source = crate::project::POLLUTED.replace("assert 'dirty' not in state", "state and __import__('os').abort()");
     let project = project!("bare").file("test_a.py", source);

@@ -50,8 +50,9 @@ def _imports() -> list[str]:
     """The search path and the loaded packages, as far as they are not the interpreter's own or installed."""
     paths: list[object] = [*sys.path]
     for name, module in list(sys.modules.items()):
-        # Asking a lazy module for an attribute would load it.
-        file = object.__getattribute__(module, "__dict__").get("__file__") if isinstance(module, ModuleType) else None
+        # Asking a lazy module for an attribute would load it, and cffi's libraries only claim to be modules.
+        is_module = issubclass(type(module), ModuleType)
+        file = object.__getattribute__(module, "__dict__").get("__file__") if is_module else None
         if "." not in name and isinstance(file, str):
             paths.append(os.path.dirname(file) if file.endswith("__init__.py") else file)
     installed = os.path.realpath(os.path.dirname(os.__file__))
