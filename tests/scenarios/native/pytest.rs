@@ -100,12 +100,12 @@ def test_last(server): pass
 fn a_module_that_only_sometimes_imports_is_listed_and_is_a_finding() {
     let module = "
 import os
-with open('../shared/imports', 'a') as count: count.write('.')
-assert os.path.getsize('../shared/imports') not in (1, 3), 'too early'
+with open('../counted/imports', 'a') as count: count.write('.')
+assert os.path.getsize('../counted/imports') not in (1, 3), 'too early'
 def test_a(): pass
 ";
-    let project = project!("bare").file("test_a.py", module).file("../shared/imports", "");
-    let judged = project.run(&[&ONLY_NATIVE[..], &["--share", "../shared"]].concat());
+    let project = project!("bare").file("test_a.py", module).file("../counted/imports", "");
+    let judged = project.run(&[&ONLY_NATIVE[..], &["--share", "../counted"]].concat());
     assert_eq!((judged.report.tests.len(), judged.report.errors.len()), (1, 0), "{}", judged.text);
     suite_failure(&judged, "(suite) test_a.py", Nod, "too early");
 }
