@@ -85,7 +85,7 @@ impl Replay {
             secret_digests,
             ..
         } = job.execution.clone().unwrap_or_default();
-        let pairing = if let Some(Arrangement::Together(pairing)) = run.arrangement() { Some(pairing) } else { None };
+        let pairing = run.arrangement().and_then(Arrangement::pairing);
         Self {
             kind: Kind::FlakesiftReplay,
             format: if pairing.is_some() { FORMAT } else { 1 },

@@ -373,7 +373,7 @@ impl Executor {
         let timeouts = Some((for_a_test, Some(request.silence)));
         let mut transcript = Transcript::new(0);
         let (termination, wall) = self.execute(sandbox_request, Some(plan), timeouts, None, &mut transcript).await?;
-        let is_pair = matches!(plan.variation.and_then(Variation::arrangement), Some(Arrangement::Together(_)));
+        let is_pair = plan.variation.and_then(Variation::arrangement).and_then(Arrangement::pairing).is_some();
         let result = transcript.into_native_result(&request.tests, request.is_whole || is_pair, is_chosen, termination);
         // A filter by name may also match a namesake, which would then be the one to blame.
         if is_pair && result.native.as_ref().is_some_and(|native| !native.unlisted.is_empty()) {

@@ -61,6 +61,12 @@ pub enum Arrangement {
     Traced,
 }
 
+impl Arrangement {
+    pub fn pairing(self) -> Option<Pairing> {
+        if let Self::Together(pairing) = self { Some(pairing) } else { None }
+    }
+}
+
 pub const WIDE_CORES: u32 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -104,7 +104,7 @@ impl NativeRun {
 
     /// With this, just the one or two tests are to run, and at once.
     pub fn pairing(&self) -> Option<Pairing> {
-        if let Some(Arrangement::Together(pairing)) = self.arrangement { Some(pairing) } else { None }
+        self.arrangement?.pairing()
     }
 
     /// Each test of a pair with the microseconds that it is to start late, if their starts are to be set.

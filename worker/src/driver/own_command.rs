@@ -27,6 +27,11 @@ pub trait OwnCommand: Serialize + DeserializeOwned {
         false
     }
 
+    /// Whether two tests that run at once are threads of one process.
+    fn has_one_process(&self) -> bool {
+        false
+    }
+
     /// What the two tests of the run both use. `each` has a run of each by itself.
     fn shared(
         &self,
@@ -36,8 +41,10 @@ pub trait OwnCommand: Serialize + DeserializeOwned {
         listener: &mut Listener,
     ) -> Result<Vec<Resource>> {
         let mut shared = Accesses::traced_in_both(self, each, driver_files, listener)?;
-        // Tests in different processes have their own variables and working folders.
-        shared.retain(|resource| matches!(resource.kind, ResourceKind::File | ResourceKind::Port));
+        if !self.has_one_process() {
+            // Tests in different processes have their own variables and working folders.
+            shared.retain(|resource| matches!(resource.kind, ResourceKind::File | ResourceKind::Port));
+        }
         Ok(shared)
     }
 }

@@ -5,14 +5,11 @@
 use std::process::Command;
 
 use anyhow::Result;
-use flakesift_core::{
-    overlap::{Concurrency, WIDE_CORES},
-    report::{Resource, ResourceKind},
-};
+use flakesift_core::overlap::{Concurrency, WIDE_CORES};
 
 use super::{AS_JSON, Binary, Cargo, UNLOCK, UNSTABLE, build::manifest, output::Reader, shuffle::SEED_FLAG, unlocking};
 use crate::{
-    driver::{Accesses, DriverFiles, Ended, Listener, NativeRun, OwnCommand, PROCESSES_WHEN_WIDE, pair_library},
+    driver::{DriverFiles, Ended, Listener, NativeRun, OwnCommand, PROCESSES_WHEN_WIDE, pair_library},
     runners::shell_line,
 };
 
@@ -152,16 +149,7 @@ impl OwnCommand for Cargo {
         }
     }
 
-    fn shared(
-        &self,
-        _: &NativeRun,
-        each: &[NativeRun; 2],
-        driver_files: &DriverFiles,
-        listener: &mut Listener,
-    ) -> Result<Vec<Resource>> {
-        let mut shared = Accesses::traced_in_both(self, each, driver_files, listener)?;
-        shared
-            .retain(|resource| !self.uses_nextest || matches!(resource.kind, ResourceKind::File | ResourceKind::Port));
-        Ok(shared)
+    fn has_one_process(&self) -> bool {
+        !self.uses_nextest
     }
 }
