@@ -81,17 +81,17 @@ fn the_json_has_its_documented_names() {
 
 #[test]
 fn an_order_from_ci_leads_straight_to_the_polluter() {
-    let project = project!("bare").file("tests/test_a.py", POLLUTED);
-    let order = "tests/test_a.py::test_polluter tests/test_a.py::test_bystander tests/test_a.py::test_victim";
+    let project = project!("bare").file("test_a.py", POLLUTED);
+    let order = "test_a.py::test_polluter test_a.py::test_bystander test_a.py::test_victim";
     assert_eq!(project.shell(&format!("{} -m pytest --junitxml=ci.xml {order}", project.python.display())).status, 1);
     let as_powershell_saves: Vec<u8> = format!("\u{feff}# CI\r\n{} FAILED [100%]\r\n\r\n", order.replace(' ', "\r\n"))
         .encode_utf16()
         .flat_map(u16::to_le_bytes)
         .collect();
-    let project = project.file("order.txt", as_powershell_saves);
+    let project = project.file("order.txt", as_powershell_saves).without_pytest();
     for file in ["ci.xml", "order.txt"] {
         let judged = project.run(&["--target", "*victim", "--order", file, "-j", "1", "--confidence", "0.99"]);
-        judged.assert_verdicts(1, &[("tests/test_a.py::test_victim", Od)]);
+        judged.assert_verdicts(1, &[("test_a.py::test_victim", Od)]);
         assert_eq!((judged.report.cost.rounds, &judged.report.notes), (0, &vec![]));
     }
 }

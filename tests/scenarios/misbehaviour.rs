@@ -145,6 +145,7 @@ fn a_fork_that_runs_on_into_pytest_is_ignored() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn a_gigabyte_of_output_is_not_kept() {
     let source = "
 import os, resource

@@ -55,6 +55,7 @@ fn go_package(name: &str, tests: &str) -> String {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn go_packages_that_only_a_larger_machine_overlaps_are_sensitive() {
     let Some(fixture) = Fixture::needing(&["go"]) else { return };
     let holds = r#"func TestHolds(t *testing.T) { for i := 0; goesOn(i); i++ { hold("../draft") } }

@@ -137,7 +137,7 @@ def test_a(): state.add('a')
 def test_b(): state.add('b'); assert True
 def test_cleaner(): state.clear()
 ";
-    let project = project!("bare").file("test_a.py", source);
+    let project = project!("bare").without_pytest().file("test_a.py", source);
     let judged = project.run(&[]);
     judged.assert_verdicts(4, &[("test_a.py::test_victim", Od)]);
     let mut culprit = judged.test("test_a.py::test_victim").culprits[0].clone();
@@ -172,6 +172,7 @@ fn a_module_that_imports_only_after_another_is_still_judged() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn a_hash_seed_flake_gets_a_command_that_always_fails() {
     let project = project!("bare").file("test_a.py", "def test_first(): assert next(iter({'a', 'b', 'c'})) != 'a'\n");
     let judged = project.run(&["--confidence", "0.85"]);

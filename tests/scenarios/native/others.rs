@@ -86,6 +86,21 @@ fn jest_gets_its_scripts_environment_and_keeps_unnamed_projects_and_workspaces_w
 }
 
 #[test]
+fn jest_gets_the_settings_that_a_wrapper_gives_it_in_code() {
+    let Some(fixture) = Fixture::needing(&["node", "npm"]) else { return };
+    let wrapper = "process.env.STAGE = 'wrapped';
+        const config = { rootDir: process.cwd(), testMatch: ['**/*.check.js'], transform: {} };
+        require('jest').run(['--config', JSON.stringify(config), '--watch']);";
+    let fixture = fixture.with_node_modules().file("package.json", r#"{"scripts": {"test": "node start.js"}}"#);
+    let fixture = fixture.file("start.js", wrapper);
+    let fixture = fixture.file("a.check.js", "test('sees', () => expect(process.env.STAGE).toBe('wrapped'));");
+    let judged = fixture.run(&[&IN_ORDER[..], &["--sandbox", "off"]].concat());
+    judged.assert_verdicts(1, &[]);
+    let outcomes = judged.test("a.check.js::sees").outcomes;
+    assert!(outcomes.original.passed > 0 && outcomes.native.passed > 0, "{}", judged.text);
+}
+
+#[test]
 fn vitests_unhandled_rejection_is_a_finding_and_its_retry_hides_nothing() {
     let Some(fixture) = Fixture::needing(&["node", "npm"]) else { return };
     let tests = "import { test } from 'vitest';

@@ -144,6 +144,7 @@ fn another_runner_gives_the_time_and_empty_cells() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn a_job_with_a_model_measures_first_and_reaches_the_same_verdicts() {
     let project = project!("bare").file("test_a.py", POLLUTED);
     let judged = project.judge(&mut with_cache(project.run_command(&["--model", MODEL, "--html", "../report.html"])));

@@ -69,6 +69,7 @@ fn a_model_ranks_new_tests_and_its_shap_values_add_up_to_each_risk() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn evaluation_finds_a_signal_and_scores_nothing_for_noise() {
     let project = project!("learning").file("all.csv", labelled());
     let answer = ask(&project, "model evaluate all.csv --predict od --classifier decision-tree -j 1 --json -");

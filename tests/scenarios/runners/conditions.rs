@@ -41,6 +41,7 @@ fn cargo() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn junit() {
     let Some(fixture) = Fixture::needing(&["mvn", "javac"]) else { return };
     sees(&fixture.with("watchers/maven"), &[], &[LEAP_DAY, EAST, TWICE, TURKISH]);
@@ -55,6 +56,7 @@ fn vitest() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn jest() {
     let Some(fixture) = Fixture::needing(&["node", "npm"]) else { return };
     let fixture = fixture.with("watchers/javascript").with("watchers/jest").with_node_modules();

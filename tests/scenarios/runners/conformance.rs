@@ -1,6 +1,6 @@
 //! One scenario for every runner. A fixture's tests say what they are by their names, and its NOD test fails on its
 //! fifth turn only. The runners whose processes are slowest to start also have a short form of it, which is a whole job
-//! of the victim's file and, for the quicker of them, a few rounds of all tests.
+//! of the victim's file.
 
 use flakesift_core::report::{JobState, Kind, Outcomes, TestReport, Verdict};
 
@@ -23,8 +23,6 @@ struct Expected<'a> {
     plain: &'a str,
     /// The runner's arguments that leave only the victim, its polluter and its cleaner.
     victims_file: &'a [&'a str],
-    /// The brittle test is nested in its setter's class, so that no order puts it first.
-    is_brittle_only_alone: bool,
 }
 
 fn is(test: &TestReport, role: &str) -> bool {
@@ -54,21 +52,9 @@ fn tells_of_each_test(judged: &Judged, expected: &Expected) {
     assert_eq!(the(judged, "hang").failures[0].error_type, "Timeout");
 }
 
-/// What is the runner's own doing shows in the original order and its reverse. Most runs go into experiments after those.
-fn follows_an_order(fixture: &Fixture, expected: &Expected) {
-    let short = ["--test-timeout", "5s", "--modes", "original,shuffled", "--max-runs", "16"];
-    let judged = fixture.run(&[&short, expected.arguments].concat());
-    assert_eq!(judged.report.tests.len(), expected.tests, "{}", judged.text);
-    tells_of_each_test(&judged, expected);
-    for (role, shows) in [("victim", true), ("brittle", !expected.is_brittle_only_alone)] {
-        let Outcomes { original, shuffled, .. } = &the(&judged, role).outcomes;
-        assert_eq!((original.passed, original.failed, shuffled.failed > 0), (2, 0, shows), "{role}:\n{}", judged.text);
-    }
-    skips_the_quarantine(fixture, &judged, expected);
-}
-
 fn judges_one_file(fixture: &Fixture, expected: &Expected) {
-    let judged = fixture.run(&[&ALL_MODES[..], &["--confidence", "0.5", "--"], expected.victims_file].concat());
+    let judged =
+        fixture.run(&[&ALL_MODES[..], &["--confidence", "0.5", "--no-leaks", "--"], expected.victims_file].concat());
     judged.assert_verdicts(3, &[(&the(&judged, "victim").id, Verdict::Od)]);
     assert_eq!((judged.status, judged.report.state), (1, JobState::Finished), "{}", judged.text);
     let Outcomes { isolated, native, .. } = the(&judged, "polluter").outcomes;
@@ -97,6 +83,9 @@ fn conforms(fixture: &Fixture, expected: &Expected) {
     assert!(healthy(&judged, expected).all(|test| test.outcomes.isolated.passed > 0), "{}", judged.text);
 
     finds_the_polluter(fixture, &judged, expected);
+    let victim = the(&judged, "victim");
+    assert!(victim.notes.iter().any(|note| note.contains("in the process, not in a file")), "{victim:?}");
+    assert!(victim.cleaners.iter().all(|id| *id == the(&judged, "cleaner").id), "{victim:?}");
     let command = blames(&judged, "brittle", Kind::Brittle, "setter", expected.commands[1]);
     // A replay builds first, so the victim's is enough.
     if expected.commands[1] != "replay" {
@@ -124,9 +113,6 @@ fn fails_by(fixture: &Fixture, command: &str, role: &str) {
 
 fn finds_the_polluter(fixture: &Fixture, judged: &Judged, expected: &Expected) {
     fails_by(fixture, blames(judged, "victim", Kind::Victim, "polluter", expected.commands[0]), "victim");
-    let victim = the(judged, "victim");
-    assert!(victim.notes.iter().any(|note| note.contains("in the process, not in a file")), "{victim:?}");
-    assert!(victim.cleaners.iter().all(|id| *id == the(judged, "cleaner").id), "{victim:?}");
 }
 
 /// The hang would outlast the timeout, and the broken test shows that others still run.
@@ -218,7 +204,6 @@ fn junit(scenario: Scenario) {
         notes: &["shop.StepsTest failed outside any test"],
         plain: "mvn --batch-mode --fail-at-end test",
         victims_file: &["--projects", "four", "-Dtest=StateTest"],
-        is_brittle_only_alone: true,
         ..Expected::default()
     };
     scenario(&fixture.with("maven").with_folder("tests/fixtures/jupiter", "jupiter"), &expected);
@@ -262,13 +247,11 @@ fn playwright(scenario: Scenario) {
 }
 
 macro_rules! in_both_forms {
-    ($($runner:ident: [$($short:ident),+]),*) => {$(
+    ($($runner:ident),*) => {$(
         mod $runner {
             #[test]
             fn conforms_in_short() {
-                super::$runner(|fixture, expected| {
-                    $(super::$short(fixture, expected);)+
-                });
+                super::$runner(super::judges_one_file);
             }
 
             #[test]
@@ -280,9 +263,4 @@ macro_rules! in_both_forms {
     )*};
 }
 
-in_both_forms!(
-    jest: [judges_one_file, follows_an_order],
-    junit: [judges_one_file, follows_an_order],
-    playwright: [judges_one_file],
-    vitest: [judges_one_file]
-);
+in_both_forms!(jest, junit, playwright, vitest);

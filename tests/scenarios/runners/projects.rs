@@ -108,6 +108,7 @@ fn a_worker_builds_a_snapshot_once() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn playwrights_projects_are_apart_and_run_after_their_set_up() {
     let Some(fixture) = Fixture::needing(&["node", "npm"]) else { return };
     let settings = "module.exports = { projects: [

@@ -127,8 +127,8 @@ pub fn program_runner(project: &Path) -> &'static str {
     if plug_and_play(project).is_some() { "yarn" } else { "npx" }
 }
 
-/// The words that start the project's own tests of a tool: its `test` script, if that runs the tool.
-pub fn own_command(context: &BuildContext, tool: &[&str]) -> Vec<String> {
+/// The words that start the project's own tests of a tool: its `test` script, if that runs the tool or a wrapper of it.
+pub fn own_command(context: &BuildContext, tool: &[&str], is_wrapped: bool) -> Vec<String> {
     let package = package_json(context.project);
     let has_lock =
         |files: &[&str]| context.project.ancestors().any(|folder| files.iter().any(|file| folder.join(file).exists()));
@@ -136,7 +136,9 @@ pub fn own_command(context: &BuildContext, tool: &[&str]) -> Vec<String> {
         has_lock(files) && context.variables.find_program(name, context.project).is_some()
     };
     let start = match MANAGERS.iter().find(is_usable) {
-        _ if scripted(tool[0], &package).is_none() => [&[program_runner(context.project)], tool].concat(),
+        _ if !is_wrapped && scripted(tool[0], &package).is_none() => {
+            [&[program_runner(context.project)], tool].concat()
+        }
         Some(&(name, _)) => vec![name, "run", "test"],
         None => vec!["npm", "test"],
     };
@@ -145,7 +147,7 @@ pub fn own_command(context: &BuildContext, tool: &[&str]) -> Vec<String> {
 
 /// Runs `start`, and has the preloaded script give the tool `arguments` wherever in that command it is started.
 pub fn run_natively(
-    NativeNode { tool, start, typed_start, variables, injected, arguments, listening }: NativeNode,
+    NativeNode { tool, is_wrapped, start, typed_start, variables, injected, arguments, listening }: NativeNode,
     run: &NativeRun,
     driver_files: &DriverFiles,
     listener: &mut Listener,
@@ -157,21 +159,27 @@ pub fn run_natively(
     let mut usual = Command::new(&start[0]);
     usual.args(&start[1..]);
     let added = [if run.chosen().is_some() { Vec::new() } else { arguments }, listening].concat();
-    let preload = format!("--require={}", serde_json::to_string(&injected.join("native-preload.cjs"))?);
-    let options = variables.get("NODE_OPTIONS").cloned().or(std::env::var("NODE_OPTIONS").ok()).unwrap_or_default();
     let (mut command, cores) = (run.chosen().unwrap_or(usual), run.is_wide().then_some(PROCESSES_WHEN_WIDE));
-    command.envs(variables);
-    command.env("NODE_OPTIONS", format!("{options} {preload}").trim()).env("FLAKESIFT_ROOT", std::env::current_dir()?);
-    command.env(
-        "FLAKESIFT_NATIVE",
-        json!({ "tool": tool, "preload": preload, "added": added, "cores": cores }).to_string(),
-    );
-    command.envs(NO_CACHES).env_remove("FLAKESIFT_TESTS");
+    command.envs(variables).env("FLAKESIFT_ROOT", std::env::current_dir()?).env_remove("FLAKESIFT_TESTS");
+    preload(&mut command, injected, json!({ "tool": tool, "isWrapped": is_wrapped, "added": added, "cores": cores }))?;
     listener.watch(command, driver_files, |_, _| {})
+}
+
+/// Has each Node.js process of the command load `native-preload.cjs`, which reads `settings`.
+pub fn preload(command: &mut Command, injected: &Path, mut settings: Value) -> Result<()> {
+    let option = format!("--require={}", serde_json::to_string(&injected.join("native-preload.cjs"))?);
+    let own = command.get_envs().find(|(name, _)| *name == "NODE_OPTIONS").and_then(|(_, value)| value);
+    let others = own.map(ToOwned::to_owned).or(std::env::var_os("NODE_OPTIONS")).unwrap_or_default();
+    command.env("NODE_OPTIONS", format!("{} {option}", others.display()).trim()).envs(NO_CACHES);
+    settings["preload"] = option.into();
+    command.env("FLAKESIFT_NATIVE", settings.to_string());
+    Ok(())
 }
 
 pub struct NativeNode<'a> {
     pub tool: &'a str,
+    /// Another program starts the tool, perhaps as a library.
+    pub is_wrapped: bool,
     pub start: &'a [String],
     /// What a user would type in the place of `start`, if that differs.
     pub typed_start: Option<String>,

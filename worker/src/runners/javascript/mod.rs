@@ -5,6 +5,7 @@
 
 mod naming;
 mod native;
+mod wrapper;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -101,6 +102,11 @@ impl Tool {
         scripted(self.name(), package)
     }
 
+    fn is_wrapped(self, project: &Path) -> bool {
+        let is_installed = project.ancestors().any(|folder| folder.join("node_modules").join(self.name()).is_dir());
+        is_installed && self.scripted(&package_json(project)).is_none() && wrapper::is_wrapped(self.name(), project)
+    }
+
     fn recognises(self, project: &Path) -> Option<Indicator> {
         let (package, name) = (package_json(project), self.name());
         let other = if self == Self::Jest { Self::Vitest } else { Self::Jest };
@@ -108,7 +114,9 @@ impl Tool {
         if !is_scripted && other.scripted(&package).is_some() {
             return None;
         }
-        sign(project, name, name).or(is_scripted.then(|| Indicator::File("package.json".into())))
+        // A wrapper may know both tools, and then the project names the one that it uses.
+        let is_wrapped = || sign(project, other.name(), other.name()).is_none() && self.is_wrapped(project);
+        sign(project, name, name).or((is_scripted || is_wrapped()).then(|| Indicator::File("package.json".into())))
     }
 
     fn open(self, context: &BuildContext) -> Result<Box<dyn Runner>> {
@@ -132,15 +140,17 @@ impl Tool {
         let options = (!node_options.is_empty()).then(|| ("NODE_OPTIONS".to_owned(), node_options.join(" ")));
         let typed = |(name, value): (String, String)| anyhow::Ok(format!("{name}={} ", shell_line(&[value])?));
         let start = if self == Self::Jest { &[name][..] } else { &[name, "run"] };
+        let is_wrapped = self.is_wrapped(context.project);
         driver::runner(Node {
             tool: self,
+            is_wrapped,
             description,
             node,
             node_options,
             variables: node::launcher_variables(context, name, &installed)?,
             typed_start: variables.into_iter().chain(options).map(typed).collect::<Result<String>>()?
                 + node::program_runner(context.project),
-            own_command: node::own_command(context, start),
+            own_command: node::own_command(context, start, is_wrapped),
             installed,
             package,
             injected,
@@ -210,9 +220,10 @@ fn without_filters(arguments: &[String]) -> Vec<String> {
     arguments.iter().enumerate().filter(stays).map(|(_, word)| word.clone()).collect()
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Node {
     tool: Tool,
+    is_wrapped: bool,
     description: String,
     node: PathBuf,
     node_options: Vec<String>,
@@ -293,7 +304,8 @@ impl Framework for Node {
     }
 
     fn list(&self, driver_files: &DriverFiles, lister: &mut Lister) -> Result<()> {
-        let listed = match list_injected(self.command(&self.arguments, false), driver_files)? {
+        let node = self.as_wrapped(driver_files)?;
+        let listed = match list_injected(node.command(&node.arguments, false), driver_files)? {
             Ok(listed) => listed,
             Err(_) => bail!("{} ended before it had listed the tests", self.tool.name()),
         };
@@ -303,18 +315,19 @@ impl Framework for Node {
     }
 
     fn run(&self, assignment: &Assignment, driver_files: &DriverFiles, relay: &mut Relay) -> Result<()> {
-        let (tests, mut arguments) = (assignment.tests(), self.arguments.clone());
+        let node = self.as_wrapped(driver_files)?;
+        let (tests, mut arguments) = (assignment.tests(), node.arguments.clone());
         if assignment.is_plain {
             // Their own commands run a file's tests as they are written.
             let ids: Vec<_> = tests.iter().map(|test| test.id).collect();
             let is_one_module = ids.windows(2).all(|pair| pair[0].split("::").next() == pair[1].split("::").next());
-            let Some(plain) = self.only(&ids).filter(|_| is_one_module && assignment.is_in_original_order) else {
-                return Ok(());
-            };
+            // Without its wrapper, the tool would lack its settings.
+            let can_be_typed = is_one_module && assignment.is_in_original_order && !self.is_wrapped;
+            let Some(plain) = self.only(&ids).filter(|_| can_be_typed) else { return Ok(()) };
             relay.command(format!("{} {} {}", self.typed_start, self.tool.name(), shell_line(&plain)?));
             arguments = plain;
         }
-        run_injected(self.command(&arguments, assignment.is_plain), self.tool.name(), &tests, driver_files, relay)
+        run_injected(node.command(&arguments, assignment.is_plain), self.tool.name(), &tests, driver_files, relay)
             .map(drop)
     }
 

@@ -61,9 +61,15 @@ impl Node {
         variables.extend(subject.map(|path| ("FLAKESIFT_SUBJECT".into(), path)));
         let program = self.package.join(if self.tool == Tool::Jest { "bin/jest.js" } else { "vitest.mjs" });
         let [node, program] = [&self.node, &program].map(|path| vec![path.display().to_string()]);
-        let (tool, start) = (self.tool.name(), &[node, self.node_options.clone(), program].concat());
-        let (typed_start, listening) = (Some(format!("{} {tool}", self.typed_start)), self.listening(run));
-        let native = NativeNode { tool, start, typed_start, variables, injected: &self.injected, arguments, listening };
+        let (tool, is_wrapped, injected) = (self.tool.name(), self.is_wrapped, &*self.injected);
+        let (start, typed_start) = match is_wrapped {
+            true => (&self.own_command, None),
+            false => {
+                (&[node, self.node_options.clone(), program].concat(), Some(format!("{} {tool}", self.typed_start)))
+            }
+        };
+        let listening = self.listening(run);
+        let native = NativeNode { tool, is_wrapped, start, typed_start, variables, injected, arguments, listening };
         node::run_natively(native, run, driver_files, listener)
     }
 }
@@ -80,6 +86,7 @@ impl OwnCommand for Node {
         };
         let native = NativeNode {
             tool: self.tool.name(),
+            is_wrapped: self.is_wrapped,
             start: &self.own_command,
             typed_start: None,
             variables: BTreeMap::from_iter(

@@ -99,7 +99,7 @@ fn open(context: &BuildContext) -> Result<Box<dyn Runner>> {
         context.execution.shared_paths.iter().flat_map(|path| fs::canonicalize(context.project.join(path))).collect();
     let (variables, given) =
         (node::launcher_variables(context, NAME, &installed)?, context.execution.runner_args.clone());
-    let own_command = node::own_command(context, &[NAME, "test"]);
+    let own_command = node::own_command(context, &[NAME, "test"], false);
     driver::runner(Playwright {
         description,
         node,
@@ -124,7 +124,16 @@ impl OwnCommand for Playwright {
         let arguments = [chosen, self.given.clone()].concat();
         let listening = vec![format!("--reporter={}", self.injected.join("playwright-listener.cjs").display())];
         let (start, injected, variables) = (&self.own_command, &self.injected, BTreeMap::new());
-        let native = NativeNode { tool: NAME, start, typed_start: None, variables, injected, arguments, listening };
+        let native = NativeNode {
+            tool: NAME,
+            is_wrapped: false,
+            start,
+            typed_start: None,
+            variables,
+            injected,
+            arguments,
+            listening,
+        };
         node::run_natively(native, run, driver_files, listener)
     }
 

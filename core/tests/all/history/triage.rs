@@ -9,7 +9,7 @@ use flakesift_core::{
     outcome::Mode,
 };
 
-use crate::{entry, history, run_info, swept};
+use super::{entry, history, run_info, swept};
 
 const LATER: u64 = 1 << 40;
 

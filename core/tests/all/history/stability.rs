@@ -8,7 +8,7 @@ use flakesift_core::{
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::{HOUR, entry, history, run_info};
+use super::{HOUR, entry, history, run_info};
 
 fn of(history: &History) -> Stability {
     Stability::of(history, Criteria::default()).unwrap()

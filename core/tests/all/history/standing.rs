@@ -16,7 +16,7 @@ use flakesift_core::{
 };
 use jiff::civil::date;
 
-use crate::{entry, history, run_info, swept};
+use super::{entry, history, run_info, swept};
 
 fn of(history: &History) -> Standing {
     Standing::of(history, Criteria::default())

@@ -1,7 +1,5 @@
 //! The scheduler on a model cluster.
 
-#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
-
 use std::{collections::HashSet, time::Duration};
 
 use flakesift_core::{

@@ -9,7 +9,7 @@ use flakesift_core::history::{
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::{history, swept};
+use super::{history, swept};
 
 fn dependence(runs: &str, healthy_tests: usize) -> Dependence {
     let (own, healthy, mut totals) = (history(runs), history("."), Totals::default());

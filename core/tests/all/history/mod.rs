@@ -1,7 +1,5 @@
 //! What is told from a history that is written as a word for each commit, and a letter for each run.
 
-#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
-
 mod stability;
 mod standing;
 mod sweep;

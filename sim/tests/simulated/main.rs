@@ -1,0 +1,12 @@
+//! The planner, the scheduler and the searches that ship, against models whose truth is known.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod bisection;
+mod causes;
+mod cluster;
+mod economy;
+mod gate;
+mod planner;
+mod prediction;
+mod studies;
