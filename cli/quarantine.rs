@@ -9,7 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use flakesift_core::{history::quarantine::Entry, report::Verdict};
+use flakesift_core::{
+    history::quarantine::{Entry, covering},
+    report::Verdict,
+};
 use flakesift_proto::word;
 use jiff::{Timestamp, civil::Date, tz::Offset};
 use serde::Deserialize;
@@ -120,8 +123,8 @@ impl QuarantineFile {
         *item = Item::ArrayOfTables(tables);
     }
 
-    pub fn get(&self, id: &str) -> Option<&Entry> {
-        self.entries.iter().find(|entry| entry.id == id)
+    pub fn entry_of(&self, id: &str) -> Option<&Entry> {
+        covering(&self.entries, &[id])[0]
     }
 
     /// In place of any entry of its id.

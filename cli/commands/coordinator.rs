@@ -15,14 +15,13 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tonic::transport::{Certificate, Identity, ServerTlsConfig};
 
-use crate::flags::values::address;
 use crate::session::listen;
 use crate::{
     exit::Exit,
     flags::{
         Logs,
         remote::{read_identity, read_pem, read_tokens},
-        values::Span,
+        values::{Span, address, age},
     },
     signals::interruption,
 };
@@ -106,16 +105,6 @@ pub struct Arguments {
     /// The most connections, of clients and workers together
     #[arg(long, value_name = "N", help_heading = LIMITS, default_value_t = Config::MOST_CONNECTIONS as u32, value_parser = clap::value_parser!(u32).range(1..))]
     max_connections: u32,
-}
-
-/// Days or months that are taken for seconds or minutes would remove nearly every job.
-fn age(text: &str) -> Result<Span, &'static str> {
-    let unit = text.trim().trim_start_matches(|letter: char| !letter.is_alphabetic());
-    if ["", "m"].contains(&unit) {
-        Err("give a unit that leaves no doubt, as in 90d, 6months or 30min")
-    } else {
-        text.parse()
-    }
 }
 
 impl Arguments {

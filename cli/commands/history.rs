@@ -23,10 +23,10 @@ const COMMITS_IN_TEXT: u32 = 20;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The test's id, or a part of it. Without one, the unstable tests are listed
+    /// The test's id, or a part of it. Without one, those that are flaky, unstable or broken are listed
     test: Option<String>,
 
-    /// List every test with a failure in its window, unstable or not
+    /// Also list every other test with a failure in its stability window
     #[arg(long, conflicts_with = "test")]
     all: bool,
 
@@ -76,7 +76,7 @@ pub fn history(Arguments { test, all, commits, criteria, json, reading }: Argume
             let pages: Vec<_> = client.list_unstable_tests(request).await?.try_collect().await?;
             let project = pages.first().and_then(|page| page.project.clone()).unwrap_or_default();
             let tests: Vec<_> = pages.into_iter().flat_map(|page| page.tests).collect();
-            destination.deliver(&record::unstable(&project, &tests), &[], &WithTests { head: head(&project), tests })
+            destination.deliver(&record::list(&project, &tests), &[], &WithTests { head: head(&project), tests })
         }
     }))?;
     Ok(Exit::Success)

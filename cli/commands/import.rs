@@ -61,16 +61,17 @@ pub fn import(Arguments { files, json, location, provenance_flags, time, worker 
         all_tests,
         chunks: Vec::new(),
     };
-    let v1::ImportResponse { files, tests } = runtime()?.block_on(backend.with_client(None, async |client| {
-        let rest = reports.chunks().map(|chunks| v1::ImportRequest { chunks, ..v1::ImportRequest::default() });
-        let mut imported = client.import(tokio_stream::once(first).chain(rest)).await?;
-        traces.import(client, &provenance.project, &reports, &mut imported.tests).await.map(|()| imported)
-    }))?;
+    let v1::ImportResponse { files, tests, import } =
+        runtime()?.block_on(backend.with_client(None, async |client| {
+            let rest = reports.chunks().map(|chunks| v1::ImportRequest { chunks, ..v1::ImportRequest::default() });
+            let mut imported = client.import(tokio_stream::once(first).chain(rest)).await?;
+            traces.import(client, &provenance.project, &reports, &mut imported.tests).await.map(|()| imported)
+        }))?;
     let files = reports.account(files)?;
     let errors = errors_of(&files, "import");
-    let summary = output::history::import::summary(&provenance, &files, &tests);
+    let summary = output::history::import::summary(&provenance, &files, &tests, import);
     let v1::Provenance { project, revision, .. } = provenance;
-    let head = json!({"schema": SCHEMA, "project": project, "revision": revision, "errors": errors, "files": files});
+    let head = json!({"schema": SCHEMA, "project": project, "revision": revision, "errors": errors, "files": files, "import": (import > 0).then_some(import)});
     destination.deliver(&summary, &errors, &output::WithTests { head, tests })?;
     Ok(if errors.is_empty() { Exit::Success } else { Exit::CouldNotRun })
 }

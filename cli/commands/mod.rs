@@ -12,6 +12,7 @@ mod drain;
 mod explain;
 mod export;
 mod features;
+mod forget;
 mod heal;
 pub mod help;
 mod history;
@@ -73,7 +74,7 @@ pub enum Command {
     Explain(explain::Arguments),
     /// Repeat the run in a replay file
     #[command(after_help = "Exit status: 1 the test failed; 0 it passed; 2 it could not be run; 130 interrupted.")]
-    Replay(replay::Arguments),
+    Replay(Box<replay::Arguments>),
     /// Find, verify and show a replacement for a browser test's unstable locator
     #[command(after_help = "Exit status: 130 interrupted; 2 could not run; 3 there is no verified repair; 0.")]
     Heal(Box<heal::Arguments>),
@@ -88,11 +89,11 @@ pub enum Command {
     /// Add JUnit XML reports to the project's history
     #[command(after_help = "Exit status: 2 a file could not be imported, though the others were; 0.")]
     Import(Box<import::Arguments>),
-    /// Show a test's results along the commits, or list the unstable tests
+    /// Show where a test stands and its results along the commits, or list the flaky and broken tests
     History(Box<history::Arguments>),
     /// Tell whether each failure of a CI run is a known flake or a regression
     #[command(after_help = "Exit status, the first that applies: 130 interrupted; 2 a report could not be read, or \
-    something failed outside any test; 1 a regression; 3 an unknown failure; 0 every failure is a known flake or quarantined.")]
+    something failed outside any test; 1 a regression; 3 an unknown failure, or the run stopped early; 0 every failure is a known flake or quarantined.")]
     Triage(Box<triage::Arguments>),
     /// Repeat the suite at each commit of a range, and say where tests changed
     #[command(after_help = "Exit status, the first that applies: 130 interrupted; 2 could not run; 1 a flaky or \
@@ -103,6 +104,8 @@ pub enum Command {
     Bisect(Box<bisect::Arguments>),
     /// Write the history as CSV or JSON Lines
     Export(Box<export::Arguments>),
+    /// Take an import or a job back, or prune old results
+    Forget(Box<forget::Arguments>),
     /// List the projects that have a history, or change one's settings
     Project(Box<project::Arguments>),
     /// Measure the 16 features of each test, in one run
@@ -159,6 +162,7 @@ impl Command {
             Self::Sweep(arguments) => sweep::sweep(*arguments),
             Self::Bisect(arguments) => bisect::bisect(*arguments),
             Self::Export(arguments) => export::export(&arguments),
+            Self::Forget(arguments) => forget::forget(*arguments),
             Self::Project(arguments) => project::project(&arguments),
             Self::Heal(arguments) => heal::heal(*arguments),
             Self::Features(arguments) => features::features(*arguments),

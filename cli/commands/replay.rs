@@ -5,9 +5,9 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use flakesift_coordinator::replay::Replay;
+use flakesift_coordinator::replay::{DOWNLOADS, Replay};
 use flakesift_core::{
     outcome::{Failure, Status},
     overlap::Arrangement,
@@ -22,16 +22,19 @@ use flakesift_worker::{Executor, Request, TaskError};
 
 use crate::{
     exit::Exit,
-    flags::settings::{is_command_name, text_of},
+    flags::{
+        remote::Remote,
+        settings::{is_command_name, text_of},
+    },
     input,
     output::{self, text::clean},
-    session::runtime,
+    session::{backend::located, runtime},
     signals::interruption,
 };
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The replay file that a report's `reproduce` command names
+    /// The replay file that a report's `reproduce` command names. One that is missing is fetched from the coordinator
     pub file: PathBuf,
 
     /// Run it up to this many times, until the test fails
@@ -41,10 +44,28 @@ pub struct Arguments {
     /// The interpreter, if not the one that the job used
     #[arg(long, value_name = "PATH")]
     pub python: Option<PathBuf>,
+
+    #[command(flatten)]
+    remote: Remote,
+}
+
+/// The file of a job that this machine has not watched is still on its coordinator.
+fn text_of_file(Arguments { file, remote, .. }: &Arguments) -> Result<String> {
+    let name = file.strip_prefix(DOWNLOADS).ok().and_then(Path::to_str).filter(|_| !file.exists());
+    let Some((name, (job, _))) = name.zip(name.and_then(|name| name.split_once('-'))) else {
+        return input::read_text(file);
+    };
+    let remote = located(remote)?;
+    ensure!(
+        remote.coordinator.is_some(),
+        "there is no file {}. If job {job} ran on a coordinator, give that with --coordinator",
+        file.display()
+    );
+    runtime()?.block_on(async { Ok(remote.client().await?.replay(job, name).await?) })
 }
 
 pub fn replay(arguments: &Arguments) -> Result<Exit> {
-    let mut replay = Replay::parse(&input::read_text(&arguments.file)?)
+    let mut replay = Replay::parse(&text_of_file(arguments)?)
         .with_context(|| format!("cannot replay {}", arguments.file.display()))?;
     // The file may have come from CI, or from another checkout.
     let here = std::env::current_dir()?;

@@ -47,6 +47,10 @@ pub struct Arguments {
     #[arg(long)]
     rerun: bool,
 
+    /// The reports are meant to have only some of the suite, so do not look for tests that are missing
+    #[arg(long)]
+    partial: bool,
+
     #[command(flatten)]
     quarantine_flag: QuarantineFlag,
 
@@ -76,7 +80,7 @@ struct Rerun {
 }
 
 pub fn triage(
-    Arguments { files, rerun, quarantine_flag, provenance_flags, base, rerunning }: Arguments,
+    Arguments { files, rerun, partial, quarantine_flag, provenance_flags, base, rerunning }: Arguments,
 ) -> Result<Exit> {
     let reports = Reports::named(&files)?;
     output::files::spare(rerunning.settings.json.as_deref().map(|json| ("JSON", json)), &files)?;
@@ -91,7 +95,8 @@ pub fn triage(
         let CurrentProject { backend, repository, provenance, .. } =
             CurrentProject::find(&location, &provenance_flags.project, IfMissing::Create)?;
         let head = provenance_flags.revision(repository.as_ref())?;
-        let triage = Triage::new(reports, provenance, base_of(repository.as_ref(), &head, base)?, head, &quarantine);
+        let triage =
+            Triage::new(reports, provenance, base_of(repository.as_ref(), &head, base)?, head, &quarantine, partial);
         let answer = runtime()?.block_on(backend.with_client(None, async |client| triage.ask(client).await))?;
         return triage.deliver(answer, &destination, false);
     }
@@ -102,7 +107,7 @@ pub fn triage(
     let base = base_of(Some(repository), &head, base)?.or_else(|| repository.revision(&before).ok());
     let present = repository.present()?;
     let in_work_tree = (&present.commit, &present.uncommitted) == (&head.commit, &head.uncommitted);
-    let mut triage = Triage::new(reports, plan.provenance.clone(), base, head, &quarantine);
+    let mut triage = Triage::new(reports, plan.provenance.clone(), base, head, &quarantine, partial);
     plan.carry_out(backend, async |tester| {
         let answer = triage.settle(tester, in_work_tree).await?;
         triage.deliver(answer, &destination, true)
@@ -134,13 +139,14 @@ impl Triage {
         base: Option<v1::Revision>,
         head: v1::Revision,
         quarantine: &[Entry],
+        partial: bool,
     ) -> Self {
         let quarantined =
             quarantine.iter().filter(|entry| entry.holds(today())).map(|entry| entry.id.clone()).collect();
         let provenance = Some(v1::Provenance { revision: Some(head), ..provenance });
         Self {
             reports,
-            request: v1::TriageRequest { provenance, base, quarantined, ..v1::TriageRequest::default() },
+            request: v1::TriageRequest { provenance, base, quarantined, partial, ..v1::TriageRequest::default() },
             notes: expiry_note(quarantine, today()).into_iter().collect(),
         }
     }
@@ -219,12 +225,8 @@ impl Triage {
         Ok(Some(Rerun { ids, is_whole: tested.errors.is_empty() }))
     }
 
-    fn deliver(
-        &self,
-        v1::TriageResponse { files, failures }: v1::TriageResponse,
-        destination: &Destination,
-        has_rerun: bool,
-    ) -> Result<Exit> {
+    fn deliver(&self, answer: v1::TriageResponse, destination: &Destination, has_rerun: bool) -> Result<Exit> {
+        let v1::TriageResponse { files, failures, missing_tests, usual_tests } = answer;
         let mut errors = errors_of(&files, "read");
         errors.extend(
             files.iter().flat_map(|file| file.problems.iter().map(|problem| format!("{}: {problem}", file.name))),
@@ -237,15 +239,24 @@ impl Triage {
         let exit = match () {
             () if !errors.is_empty() => Exit::CouldNotRun,
             () if has(Judgement::Regression) => Exit::Found,
+            () if missing_tests > 0 => Exit::Undecided,
             () if triage::counting(&failures).all(|failure| failure.judgement() == Judgement::KnownFlake) => {
                 Exit::Success
             }
             () => Exit::Undecided,
         };
-        let text = triage::summary(&self.head(), tests, &failures, &self.notes, has_rerun);
+        let mut notes = self.notes.clone();
+        notes.extend((missing_tests > 0).then(|| {
+            format!(
+                "{missing_tests} of the {usual_tests} usual tests did not run, so the run may have stopped at a failure. \
+                 Run the rest, or give --partial if it was meant to have only these."
+            )
+        }));
+        let text = triage::summary(&self.head(), tests, &failures, &notes, has_rerun);
         let project = self.request.provenance.as_ref().map(|provenance| &provenance.project);
         let head = json!({
-            "schema": SCHEMA, "project": project, "revision": self.head(), "base": self.request.base, "errors": errors, "notes": self.notes,
+            "schema": SCHEMA, "project": project, "revision": self.head(), "base": self.request.base, "errors": errors, "notes": notes,
+            "missing_tests": missing_tests,
         });
         destination.deliver(&text, &errors, &WithTests { head, tests: failures })?;
         Ok(exit)

@@ -103,3 +103,13 @@ pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let resolved = std::net::ToSocketAddrs::to_socket_addrs(text).ok().and_then(|mut found| found.next());
     resolved.ok_or("give a host and a port, such as 127.0.0.1:7433 or 0.0.0.0:7433")
 }
+
+/// Days or months that are taken for seconds or minutes would remove nearly everything.
+pub fn age(text: &str) -> Result<Span, &'static str> {
+    let unit = text.trim().trim_start_matches(|letter: char| !letter.is_alphabetic());
+    if ["", "m"].contains(&unit) {
+        Err("give a unit that leaves no doubt, as in 90d, 6months or 30min")
+    } else {
+        text.parse()
+    }
+}

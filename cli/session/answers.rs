@@ -16,7 +16,8 @@ pub async fn report(client: &Client, job: &str) -> Result<Report> {
 }
 
 pub async fn overview(client: &Client, job: &str) -> Result<Overview> {
-    client.overview(job).await?.try_into().map_err(unreadable)
+    let overview = client.overview(job).await?.try_into().map_err(unreadable)?;
+    Ok(Overview { origin: client.job(job).await?.origin(), ..overview })
 }
 
 fn unreadable(cause: InvalidMessage) -> anyhow::Error {

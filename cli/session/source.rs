@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use flakesift_client::Client;
 use flakesift_coordinator::{
     overview_of, report_of,
-    store::{JobId, Store, StoreError},
+    store::{JobId, Store},
 };
 use flakesift_core::report::{Overview, Report};
 use flakesift_proto::v1::Job;
@@ -44,16 +44,6 @@ impl Source {
                 Self::Coordinator(runtime, client.into())
             }
         })
-    }
-
-    /// Nothing if there is no store yet.
-    pub fn if_any(location: &StoreLocation) -> Result<Option<Self>> {
-        match Self::find(location) {
-            Err(error) if location.store.is_none() && matches!(error.downcast_ref(), Some(StoreError::Missing(_))) => {
-                Ok(None)
-            }
-            found => found.map(Some),
-        }
     }
 
     pub fn job(&self, job: JobId) -> Result<Job> {

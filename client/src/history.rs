@@ -40,6 +40,7 @@ impl Client {
         let join = async |mut whole: v1::ImportResponse, page: v1::ImportResponse| {
             whole.files.extend(page.files);
             whole.tests.extend(page.tests);
+            whole.import = whole.import.max(page.import);
             Ok(whole)
         };
         self.opened(self.history_service().import(requests).await)?.try_fold(Default::default(), join).await
@@ -53,6 +54,8 @@ impl Client {
         let join = async |mut whole: v1::TriageResponse, page: v1::TriageResponse| {
             whole.files.extend(page.files);
             whole.failures.extend(page.failures);
+            whole.missing_tests = whole.missing_tests.max(page.missing_tests);
+            whole.usual_tests = whole.usual_tests.max(page.usual_tests);
             Ok(whole)
         };
         self.opened(self.history_service().triage(requests).await)?.try_fold(Default::default(), join).await
@@ -60,6 +63,7 @@ impl Client {
 
     questions! {
         get_history: GetHistoryRequest => GetHistoryResponse,
+        get_standings: GetStandingsRequest => GetStandingsResponse,
         list_unstable_tests: ListUnstableTestsRequest => ListUnstableTestsResponse,
         compare_commits: CompareCommitsRequest => CompareCommitsResponse,
         export_results: ExportResultsRequest => ExportResultsResponse,
@@ -76,6 +80,12 @@ impl Client {
 
     pub async fn bisect(&self, request: v1::BisectRequest) -> Result<v1::BisectResponse, Error> {
         self.call(|| async { self.history_service().bisect(request.clone()).await }).await
+    }
+
+    /// A second try would find nothing to take back, so this call is not repeated.
+    pub async fn forget(&self, request: v1::ForgetRequest) -> Result<v1::ForgetResponse, Error> {
+        let answer = self.history_service().forget(request).await;
+        Ok(answer.map_err(|status| self.connection.explain(&status))?.into_inner())
     }
 
     pub async fn projects(&self) -> Result<Vec<v1::Project>, Error> {

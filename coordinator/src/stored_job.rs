@@ -11,7 +11,7 @@ use flakesift_core::{
     policy::Policy,
     report::{JobState, Overview, Report, TestReport, with_commas},
     run::Incident,
-    select::Selection,
+    select::{KnownOrder, Selection},
     suite::{MAX_TESTS, TestIx},
 };
 use flakesift_planner::{JobEnd, Planner, RecordingBuilder, ReplayCommand, scheduler::SlotShare};
@@ -61,7 +61,7 @@ pub fn report_of(store: &Store, id: JobId, program: &str) -> Result<Report, Erro
 
 /// The overview that a job ended with, or that of its runs so far.
 pub fn overview_of(store: &Store, id: JobId, program: &str) -> Result<Overview, Error> {
-    Ok(status_of(store, id, program)?.overview)
+    Ok(Overview { origin: store.job(id)?.origin(), ..status_of(store, id, program)?.overview })
 }
 
 pub fn features_of(store: &Store, id: JobId) -> Result<Vec<TestFeatures>, Error> {
@@ -142,6 +142,11 @@ impl StoredJob {
             self.changed = changed.iter().map(|&test| selected.suite.id(test).to_owned()).collect();
             selected.narrow_to(&changed);
         }
+        selected.known_orders.extend(listing.known_orders.iter().map(|known| KnownOrder {
+            test: TestIx(known.test),
+            before: known.before.iter().copied().map(TestIx).collect(),
+            replays: known.replays,
+        }));
         selected.notes.extend(listing.notes.iter().cloned());
         self.description.clone_from(&listing.description);
         // Workers draw the same orders only if they know of the user's pins.

@@ -2,7 +2,8 @@
 
 use flakesift_core::{
     outcome::Mode,
-    report::{Cause, Kind, Orders, Sketch, TestReport, Verdict, clean, counted, with_commas},
+    report::{Cause, FailureCount, Kind, Orders, Sketch, TestReport, Verdict, clean, counted, with_commas},
+    signature::Signature,
 };
 use maud::{Markup, html};
 
@@ -93,8 +94,22 @@ pub fn facts(test: &TestReport, link: Link) -> Markup {
     }
 }
 
+/// Of those that have one signature, the most common stands for all.
 pub fn failures(test: &TestReport) -> Markup {
-    html! { @for seen in &test.failures { (failure(&format!("Seen {}", counted(seen.count, "time")), &of_failure(seen))) } }
+    let mut groups = Vec::<(Signature, &FailureCount, u32, usize)>::new();
+    for seen in &test.failures {
+        let signature = Signature::of_counted(seen);
+        match groups.iter_mut().find(|(known, ..)| *known == signature) {
+            Some((.., times, messages)) => (*times, *messages) = (times.saturating_add(seen.count), *messages + 1),
+            None => groups.push((signature, seen, seen.count, 1)),
+        }
+    }
+    html! {
+        @for (_, seen, times, messages) in groups {
+            @let others = if messages > 1 { format!(", with {messages} messages that differ in numbers, addresses or the like") } else { String::new() };
+            (failure(&format!("Seen {}{others}", counted(times, "time")), &of_failure(seen)))
+        }
+    }
 }
 
 pub fn provoked_failures(test: &TestReport) -> Markup {

@@ -5,7 +5,9 @@ use flakesift_core::{
         AtCommit, Entry, History, Level, Source,
         changes::{self, Change, ChangeKind},
         fisher::Method,
+        recovery::{CountedRuns, Recovery},
         stability::{Criteria, Grade, Pattern, Stability},
+        standing::{Condition, Standing},
         sweep::{Dependence, Totals, Variability},
         timeline::Revision,
         triage::{Judgement, Triage},
@@ -14,7 +16,7 @@ use flakesift_core::{
     report::FailureCount,
 };
 
-use crate::{encode_mode, encode_status, encode_verdict, paired_enums, v1};
+use crate::{encode_cause, encode_kind, encode_mode, encode_status, encode_verdict, paired_enums, v1};
 
 // These keep one test's message under the 4 MiB that clients take by default.
 const MOST_FAILURES: usize = 8;
@@ -28,6 +30,43 @@ const COMMITS_WITH_FAILURES: usize = 50;
 paired_enums!(encode_level, decode_level, "level", Level, v1::Level, {
     Outcome => Outcome, Type => Type, Signature => Signature, Message => Message,
 });
+
+paired_enums!(encode_condition, decode_condition, "state", Condition, v1::TestState, {
+    Od => Od, Nod => Nod, Flaky => Flaky, Unstable => Unstable, Broken => Broken, Recovered => Recovered,
+    Healthy => Healthy, Gone => Gone,
+});
+
+impl From<Standing> for v1::Standing {
+    fn from(Standing { condition, since, reason, needs, recovery, kind, cause, culprit, harm, .. }: Standing) -> Self {
+        let (state, since, recovery) =
+            (encode_condition(condition), since.as_ref().map(Into::into), recovery.map(Into::into));
+        let (kind, cause) = (kind.map_or(0, encode_kind), encode_cause(cause));
+        Self { state, since, reason, needs, recovery, kind, cause, culprit, harm }
+    }
+}
+
+impl From<Recovery> for v1::Recovery {
+    fn from(Recovery { counted_runs, passes, passes_needed, old_rate, replayed }: Recovery) -> Self {
+        let counted_runs = match counted_runs {
+            CountedRuns::Ordinary => v1::CountedRuns::Ordinary,
+            CountedRuns::Native => v1::CountedRuns::Native,
+            CountedRuns::Reordered => v1::CountedRuns::Reordered,
+            CountedRuns::All => v1::CountedRuns::All,
+        };
+        Self { counted_runs: counted_runs.into(), passes, passes_needed, old_rate, replayed }
+    }
+}
+
+impl v1::Standing {
+    pub fn is_flaky(&self) -> bool {
+        decode_condition(self.state).is_ok_and(Condition::is_flaky)
+    }
+
+    /// Its reason, and what it needs.
+    pub fn sentences(&self) -> String {
+        format!("{} {}", self.reason, self.needs).trim_end().to_owned()
+    }
+}
 
 impl From<&Revision> for v1::Revision {
     fn from(revision: &Revision) -> Self {
@@ -148,7 +187,7 @@ fn changes(found: &[Change], commits: &[AtCommit]) -> Vec<v1::BehaviourChange> {
 
 impl v1::TestRecord {
     /// With its latest commits, or as many as it may have for 0.
-    pub fn of(history: &History, criteria: Criteria, latest_commits: u32) -> Self {
+    pub fn of(history: &History, standing: &Standing, criteria: Criteria, latest_commits: u32) -> Self {
         let (all, tested): (Vec<_>, _) = (history.commits().collect(), history.tested_commits());
         let searched = latest(&tested, MOST_COMMITS);
         let shown =
@@ -159,14 +198,15 @@ impl v1::TestRecord {
         Self {
             id: history.id.clone(),
             reported_as: history.reported_as.clone(),
-            flaky: tested.iter().any(|commit| commit.tally().is_mixed()),
+            flaky: standing.condition.is_flaky(),
             stability: Stability::of(history, criteria).map(Into::into),
             ordinary: Some(tested.iter().map(|commit| commit.tally()).sum::<Tally>().into()),
             total_commits: all.len() as u32,
             commits: shown.iter().enumerate().map(results).collect(),
             signatures: signatures(history),
             changes: changes(&changes::changes(&changes::table(searched), 1), searched),
-            locators: None,
+            locators: standing.locators.clone().map(|found| (*found).into()),
+            standing: Some(standing.clone().into()),
         }
     }
 }
@@ -254,7 +294,8 @@ impl v1::TriagedFailure {
             judgement: judgement.into(),
             flake_probability: triage.flake_probability,
             reason: triage.reason,
-            since: triage.since.map(Into::into),
+            since: triage.since.as_ref().map(Into::into),
+            standing: Some(triage.standing.into()),
             r#type: triage.fault.raw.error_type.clone(),
             message: triage.fault.raw.message.clone(),
             signature: triage.fault.signature().pattern.clone(),

@@ -82,6 +82,15 @@ impl v1::Job {
         if self.project.is_empty() { &self.project_dir } else { &self.project }
     }
 
+    /// "shop at 3f9a1c7e02 on main, 2026-05-01 12:00 UTC".
+    pub fn origin(&self) -> String {
+        let revision = self.revision.clone().unwrap_or_default();
+        let at = if revision.commit.is_empty() { String::new() } else { format!(" at {}", revision.name()) };
+        let on = if revision.branch.is_empty() { String::new() } else { format!(" on {}", revision.branch) };
+        let time = jiff::Timestamp::from_millisecond(self.create_unix_millis as i64).unwrap_or_default();
+        format!("{}{at}{on}, {}", self.project_name(), time.strftime("%Y-%m-%d %H:%M UTC"))
+    }
+
     /// Its tests, those that are flaky, broken and undecided, and its runs, as far as they are known.
     pub fn numbers(&self) -> [Option<u64>; 5] {
         let progress = self.progress.as_ref().filter(|progress| progress.tests > 0);

@@ -25,7 +25,7 @@ impl TryFrom<v1::Sketch> for Sketch {
 }
 
 impl From<Overview> for v1::Overview {
-    fn from(Overview { verdicts, failing, columns, rows }: Overview) -> Self {
+    fn from(Overview { verdicts, failing, columns, rows, .. }: Overview) -> Self {
         let column = |Column { run, mode }| v1::OverviewColumn { run, mode: encode_mode(mode) };
         Self {
             verdicts: verdicts.into_iter().map(|(verdict, tests)| (word(verdict), tests)).collect(),
@@ -46,6 +46,7 @@ impl TryFrom<v1::Overview> for Overview {
         let column = |v1::OverviewColumn { run, mode }| Ok(Column { run, mode: decode_mode(mode)? });
         let row = |v1::OverviewRow { test, marks }| Ok(Row { test: test.unwrap_or_default().try_into()?, marks });
         Ok(Self {
+            origin: String::new(),
             verdicts: verdicts.into_iter().filter_map(|(verdict, tests)| Some((meaning(verdict)?, tests))).collect(),
             failing,
             columns: columns.into_iter().map(column).collect::<Result<_, _>>()?,

@@ -3,6 +3,7 @@
 pub mod bisection;
 pub mod cluster;
 pub mod datasets;
+pub mod histories;
 pub mod job;
 pub mod lanes;
 pub mod marking;

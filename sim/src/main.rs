@@ -10,7 +10,14 @@ use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use flakesift_core::order::Pattern;
 use flakesift_sim::{
-    bisection::Range, datasets, job::Job, marking::Marks, redesigns, scenario::Scenario, study::Study,
+    bisection::Range,
+    datasets,
+    histories::{Excuses, KINDS, RULES},
+    job::Job,
+    marking::Marks,
+    redesigns,
+    scenario::Scenario,
+    study::Study,
 };
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
@@ -44,6 +51,7 @@ enum Part {
     Orders,
     Shards,
     Bisect,
+    Triage,
     Locators,
 }
 
@@ -67,6 +75,7 @@ fn main() -> Result<()> {
             Part::Orders => simulation.orders()?,
             Part::Shards => simulation.shards()?,
             Part::Bisect => simulation.bisect(),
+            Part::Triage => simulation.triage(),
             Part::Locators => simulation.locators()?,
         }
         println!();
@@ -99,6 +108,19 @@ impl Simulation {
             println!("| {name} | {right} | {wrong} | {} |", all.cases - right - wrong);
         }
         Ok(())
+    }
+
+    fn triage(&self) {
+        let excuses = Excuses::of((20_000.0 * self.arguments.scale).ceil() as u64, self.arguments.seed);
+        header(&[&["Excused", "Of"][..], &RULES].concat());
+        let row = |name: &str, judged: u64, shares: [f64; RULES.len()]| {
+            println!("| {name} | {judged} | {} |", shares.map(|share| format!("{:.2}%", 100.0 * share)).join(" | "));
+        };
+        for (name, (judged, excused)) in KINDS.iter().zip(excuses.0) {
+            row(name, judged, excused.map(|excused| excused as f64 / judged.max(1) as f64));
+        }
+        let regressions = excuses.0[1..].iter().map(|(judged, _)| judged).sum();
+        row("All regressions", regressions, std::array::from_fn(|rule| excuses.shares(rule)[1]));
     }
 
     fn bisect(&self) {

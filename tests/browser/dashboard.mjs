@@ -121,6 +121,12 @@ async function victim(page) {
   assert.match(await page.evaluate(() => navigator.clipboard.readText()), /pytest.*test_polluter.*\[<script>\]/);
 }
 
+async function polluter(page) {
+  await follow(page, "test_a.py::test_polluter");
+  await shows(page, "It pollutes 2 tests");
+  await follow(page, VICTIM);
+}
+
 async function endedJob(page) {
   await follow(page, "Job 1");
   await shows(page, "Work saved");
@@ -149,6 +155,7 @@ async function liveJob(page, reader) {
   await inspect(page, "workers");
   await follow(page, "Jobs");
   await inspect(page, "jobs");
+  assert.doesNotMatch(await page.getByRole("row").filter({ hasText: "Job 2" }).innerText(), /–/);
   await follow(page, "Job 2");
   await shows(page, "Outcome matrix");
   await inspect(page, "job-live");
@@ -184,6 +191,7 @@ async function full() {
   }
   await flakyTests(page);
   await victim(page);
+  await polluter(page);
   await endedJob(page);
   await settings(page, reader);
   await liveJob(page, reader);

@@ -44,6 +44,7 @@ fn a_finding_is_reported_quarantined_skipped_and_released_once_it_is_fixed() {
         let again = project.ask(&["report", flag, "-"]);
         assert!(again.stdout == read(&project, file) && again.stdout.contains("test_polluter"), "{}", again.stdout);
     }
+    assert!(read(&project, "../r.html").contains("<bdi>project, 20"), "the page lacks its project and date");
     let (_, imported) = ask(&project, &["import", "../r.xml", "--store", "../other"]);
     assert_eq!(each(&imported["tests"], "/flaky"), [true, false, false]);
     assert_refused(&project.ask(&["report", "--csv", "-", "--json", "-"]), "CSV and JSON would both go to -");
@@ -56,7 +57,7 @@ fn a_finding_is_reported_quarantined_skipped_and_released_once_it_is_fixed() {
     assert!(read(&project, "../summary").starts_with("Earlier\n## flakesift: 1 flaky test\n"));
 
     let proposal = project.ask(&["quarantine", "propose"]).stdout;
-    assert!(proposal.contains("polluter: test_a.py::test_polluter") && !project.path().join(QUARANTINE).exists());
+    assert!(proposal.contains("fails after test_a.py::test_polluter") && !project.path().join(QUARANTINE).exists());
     project.ask(&["quarantine", "propose", "--apply"]);
     assert_eq!(each(&ask(&project, &["quarantine", "list"]).1["tests"], "/id"), [VICTIM]);
     let excused = project.run(&[]);
@@ -67,11 +68,11 @@ fn a_finding_is_reported_quarantined_skipped_and_released_once_it_is_fixed() {
     assert!(ran.stdout.contains("2 passed, 1 deselected"), "{}", ran.stdout);
 
     let release = |project: &Project| project.ask(&["quarantine", "release"]).stdout;
-    assert!(release(&project).contains("it failed in job 2"));
+    assert!(release(&project).contains("Job 2 found that it fails after"));
     let project = project.file("test_a.py", POLLUTED.replace("state['dirty'] = True", "pass"));
-    project.run(&[]);
-    assert!(release(&project).contains("too few passes"));
-    project.run(&["--confidence", "0.95"]).assert_says("finds 1 quarantined test healthy");
+    project.run(&["--modes", "original"]);
+    assert!(release(&project).contains("when a job on later code sees its failing order pass"));
+    project.run(&[]).assert_says("1 quarantined test did not fail");
     assert!(release(&project).starts_with("released") && !read(&project, QUARANTINE).contains(VICTIM));
 }
 

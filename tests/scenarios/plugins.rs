@@ -53,6 +53,7 @@ def test_decorated(): calls.append('d'); assert calls.count('d') > 1
     let project = project!("plugins").file("pytest.ini", settings("--strict-markers", &["rerunfailures", "flaky"]));
     let judged = project.file("test_a.py", source).run(&[]);
     judged.assert_verdicts(2, &[("test_a.py::test_marked", Broken), ("test_a.py::test_decorated", Broken)]);
+    assert!(judged.report.tests.iter().all(|test| test.failures[0].error_type == "AssertionError"), "{}", judged.text);
 }
 
 #[test]

@@ -72,9 +72,14 @@ fn a_history_a_replay_file_and_a_quarantine_of_format_1_open_whole() {
     for name in ["suite", "trace.zip", "replay.json", "flakesift-quarantine.toml"] {
         project = project.file(name, kept(name));
     }
-    for (command, answer) in [(["report", "1"], "report.json"), (["history", "*"], "history.json")] {
-        assert_holds(&ask(&project, &command).1, &serde_json::from_slice(&kept(answer)).unwrap(), answer);
-    }
+    let [report, mut history] =
+        ["report.json", "history.json"].map(|name| serde_json::from_slice::<Value>(&kept(name)).unwrap());
+    assert_holds(&ask(&project, &["report", "1"]).1, &report, "report");
+    // That release went by ordinary runs alone, and a job's finding now counts too.
+    let is_victim =
+        |test: &&mut Value| test["commits"].as_array().unwrap().iter().any(|commit| commit["verdict"] == "od");
+    history["tests"].as_array_mut().unwrap().iter_mut().find(is_victim).unwrap()["flaky"] = true.into();
+    assert_holds(&ask(&project, &["history", "*"]).1, &history, "history");
     let (now, then) = (project.ask(&["export"]).stdout, String::from_utf8(kept("export.csv")).unwrap());
     assert!(
         now.lines().count() == then.lines().count()

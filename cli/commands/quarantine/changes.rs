@@ -1,94 +1,115 @@
-//! How tests get into the quarantine, and out of it.
+//! How tests get into the quarantine, and out of it. Their standing in the history decides both.
 
-use std::{collections::HashMap, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use flakesift_coordinator::store::JobId;
+use flakesift_client::Client;
+use flakesift_coordinator::store::{JobId, StoreError};
 use flakesift_core::{
-    history::quarantine::{Entry, Health},
-    report::{TestReport, clean, counted},
-    select::{named, too_many},
+    history::quarantine::{Entry, covering},
+    outcome::Tally,
+    report::{SUITE_FAILURE, Verdict, clean, counted},
+    score::Prior,
+    select::{matching, named, too_many},
 };
-use jiff::{Timestamp, civil::Date};
+use flakesift_proto::v1::{self, CountedRuns, TestState};
+use futures::TryStreamExt;
+use jiff::{civil::Date, tz::Offset};
 
+use super::Asking;
 use crate::{
-    flags::StoreLocation,
     output,
-    quarantine::{FILE_NAME, QuarantineFile, day_of, text_of, today},
-    session::source::Source,
+    quarantine::{FILE_NAME, QuarantineFile, text_of, today},
+    session::{backend::IfMissing, history::CurrentProject, runtime, source::Source},
 };
 
-const SEARCHED_JOBS: usize = 20;
 /// More is likelier a slip than a plan.
 const MOST_AT_ONCE: usize = 100;
 
-fn reason_from(test: &TestReport, job: JobId) -> String {
-    format!("{}, found by job {job}", test.finding())
+impl Asking {
+    /// Puts a question about the project's history, or about what one job has added to it.
+    fn ask<T>(&self, job: Option<JobId>, question: impl AsyncFnOnce(&Client, v1::Scope) -> Result<T>) -> Result<T> {
+        let CurrentProject { backend, provenance, .. } =
+            CurrentProject::find(&self.location, &self.project, IfMissing::Refuse)?;
+        runtime()?.block_on(backend.with_client(None, async |client| {
+            let mut scope = v1::Scope { project: provenance.project, ..v1::Scope::default() };
+            if let Some(job) = job.map(|job| job.to_string()) {
+                (scope.project, scope.jobs) = (client.job(&job).await?.project, vec![job]);
+            }
+            question(client, scope).await
+        }))
+    }
+
+    fn standings(&self, job: Option<JobId>, request: v1::GetStandingsRequest) -> Result<Vec<v1::NamedStanding>> {
+        self.ask(job, async |client, scope| {
+            let pages = client.get_standings(v1::GetStandingsRequest { scope: Some(scope), ..request }).await?;
+            Ok(pages.map_ok(|page| page.tests).try_concat().await?)
+        })
+    }
+
+    /// What the latest job found of a test that fails only when it is provoked, which no history has.
+    fn provoked_finding(&self, id: &str) -> Option<String> {
+        let source = Source::find(&self.location).ok()?;
+        let job = *source.own_jobs().ok()?.first()?;
+        let test = source.report(job).ok()?.tests.into_iter().find(|test| test.id == id && test.is_finding())?;
+        Some(format!("{}, found by job {job}", test.finding()))
+    }
 }
 
-/// The tests that `pattern` names in the latest job that has any.
-fn judged(pattern: &str, location: &StoreLocation) -> Result<Option<(JobId, Vec<TestReport>)>> {
-    let Some(source) = Source::if_any(location)? else { return Ok(None) };
-    for job in source.own_jobs()?.into_iter().take(SEARCHED_JOBS) {
-        let tests = source.report(job)?.into_entries();
-        let found = named(tests.iter().map(|test| &*test.id), pattern);
-        if !found.is_empty() {
-            check_breadth(pattern, &found.iter().map(|&at| &*tests[at].id).collect::<Vec<_>>())?;
-            return Ok(Some((job, found.into_iter().map(|at| tests[at].clone()).collect())));
-        }
-    }
-    Ok(None)
+fn entry_of(id: &str, standing: &v1::Standing, expires: Date) -> Entry {
+    let verdict = match standing.state() {
+        TestState::Od => Some(Verdict::Od),
+        TestState::Nod => Some(Verdict::Nod),
+        TestState::Broken => Some(Verdict::Broken),
+        _ => None,
+    };
+    let min_rate = standing.recovery.map(|recovery| (recovery.old_rate * 1000.0).floor() / 1000.0);
+    Entry { id: id.to_owned(), reason: standing.reason.clone(), added: today(), expires, verdict, min_rate }
 }
 
 /// Several tests must have been asked for as such, and not just share a part of their names.
 fn check_breadth(pattern: &str, ids: &[&str]) -> Result<()> {
-    let is_meant = ids.len() == 1 || flakesift_core::select::matching(ids.iter().copied(), pattern).len() == ids.len();
+    let is_meant = ids.len() <= 1 || matching(ids.iter().copied(), pattern).len() == ids.len();
     ensure!(is_meant && ids.len() <= MOST_AT_ONCE, too_many(pattern, ids.len(), ids[0]));
     Ok(())
 }
 
-pub fn add(
-    project: &Path,
-    pattern: &str,
-    reason: Option<String>,
-    expires: Date,
-    location: &StoreLocation,
-) -> Result<()> {
+pub fn add(project: &Path, pattern: &str, reason: Option<String>, expires: Date, asking: &Asking) -> Result<()> {
     ensure!(!pattern.trim().is_empty(), "the test's id is empty");
-    let (reason, found) = (reason.filter(|reason| !reason.trim().is_empty()), judged(pattern, location)?);
-    let tests: Vec<(&str, Option<(&TestReport, JobId)>)> = match &found {
-        Some((job, tests)) => {
-            tests.iter().map(|test| (&*test.id, Some((test, *job)).filter(|_| test.is_finding()))).collect()
-        }
-        None => vec![(pattern, None)],
-    };
-    QuarantineFile::edit(project, |file| {
-        for &(id, finding) in &tests {
-            let known = file.get(id);
-            let reason = reason
-                .clone()
-                .or(known.map(|known| known.reason.clone()))
-                .or(finding.map(|(test, job)| reason_from(test, job)));
-            let reason = reason
-                .with_context(|| format!("no job has seen {id:?} fail. Say why it is quarantined with --reason"))?;
-            let mut entry = Entry::new(
-                id,
-                reason,
-                known.map_or(today(), |known| known.added),
-                expires,
-                finding.map(|(test, _)| test),
-            );
-            if let Some(known) = known.filter(|_| finding.is_none()) {
-                (entry.verdict, entry.min_rate) = (known.verdict, known.min_rate);
+    let mut tests =
+        match asking.standings(None, v1::GetStandingsRequest { pattern: pattern.into(), ..Default::default() }) {
+            Err(error)
+                if asking.location.store.is_none() && matches!(error.downcast_ref(), Some(StoreError::Missing(_))) =>
+            {
+                Vec::new()
             }
-            file.put(entry);
+            found => found?,
+        };
+    check_breadth(pattern, &tests.iter().map(|test| &*test.id).collect::<Vec<_>>())?;
+    let (reason, is_unknown) = (reason.filter(|reason| !reason.trim().is_empty()), tests.is_empty());
+    tests.extend(is_unknown.then(|| v1::NamedStanding { id: pattern.into(), ..Default::default() }));
+    QuarantineFile::edit(project, |file| {
+        for v1::NamedStanding { id, standing, has_failed, .. } in &tests {
+            let known = file.entry_of(id).cloned();
+            let found = entry_of(id, &standing.clone().unwrap_or_default(), expires);
+            let reason = (reason.clone().or(known.as_ref().map(|known| known.reason.clone())))
+                .or(has_failed.then(|| found.reason.clone()))
+                .or_else(|| asking.provoked_finding(id))
+                .with_context(|| format!("nothing has seen {id:?} fail. Say why it is quarantined with --reason"))?;
+            file.put(match known {
+                Some(known) => {
+                    let (verdict, min_rate) = (found.verdict.or(known.verdict), found.min_rate.or(known.min_rate));
+                    Entry { reason, expires, verdict, min_rate, ..known }
+                }
+                None => Entry { reason, ..found },
+            });
         }
         Ok(())
     })?;
-    if found.is_none() {
-        output::remark("No recent job has this test, so its id is taken as it is written. It must be the whole id.");
+    if is_unknown {
+        output::remark("The history lacks this test, so its id is taken as it is written. It must be the whole id.");
     }
-    tests.iter().for_each(|(id, _)| output::say(&format!("Quarantined until {expires}: {}", clean(id))));
+    tests.iter().for_each(|test| output::say(&format!("Quarantined until {expires}: {}", clean(&test.id))));
     output::say(&format!("Commit {FILE_NAME} for it to hold in CI."));
     Ok(())
 }
@@ -96,7 +117,8 @@ pub fn add(
 pub fn remove(project: &Path, pattern: &str) -> Result<()> {
     let removed = QuarantineFile::edit(project, |file| {
         let ids = file.entries.iter().map(|entry| &*entry.id);
-        let found: Vec<&str> = named(ids, pattern).into_iter().map(|at| &*file.entries[at].id).collect();
+        let mut found: Vec<&str> = named(ids, pattern).into_iter().map(|at| &*file.entries[at].id).collect();
+        found.extend(file.entry_of(pattern).filter(|_| found.is_empty()).map(|entry| &*entry.id));
         ensure!(!found.is_empty(), "no quarantined test matches {pattern:?}. `flakesift quarantine list` shows them");
         check_breadth(pattern, &found)?;
         let found: Vec<String> = found.into_iter().map(str::to_owned).collect();
@@ -107,83 +129,88 @@ pub fn remove(project: &Path, pattern: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn propose(project: &Path, job: Option<JobId>, apply: bool, expires: Date, location: &StoreLocation) -> Result<()> {
-    let source = Source::find(location)?;
-    let job = source.own_newest_first(job)?[0];
-    let report = source.report(job)?;
-    let proposals = QuarantineFile::edit(project, |file| {
-        let new = report.entries().filter(|test| test.flaky && file.get(&test.id).is_none());
-        let proposals: Vec<Entry> =
-            new.map(|test| Entry::new(&test.id, reason_from(test, job), today(), expires, Some(test))).collect();
+pub fn propose(project: &Path, job: Option<JobId>, apply: bool, expires: Date, asking: &Asking) -> Result<()> {
+    let listed: Vec<v1::UnstableTest> = asking.ask(job, async |client, scope| {
+        let pages =
+            client.list_unstable_tests(v1::ListUnstableTestsRequest { scope: Some(scope), ..Default::default() });
+        Ok(pages.await?.map_ok(|page| page.tests).try_concat().await?)
+    })?;
+    let flaky =
+        listed.iter().filter_map(|test| Some((&*test.id, test.standing.as_ref().filter(|own| own.is_flaky())?)));
+    let mut proposals: Vec<Entry> = flaky.map(|(id, standing)| entry_of(id, standing, expires)).collect();
+    QuarantineFile::edit(project, |file| {
+        let mut known =
+            covering(&file.entries, &proposals.iter().map(|entry| &*entry.id).collect::<Vec<_>>()).into_iter();
+        proposals.retain(|_| known.next().flatten().is_none());
         proposals.iter().filter(|_| apply).for_each(|entry| file.put(entry.clone()));
-        Ok(proposals)
+        Ok(())
     })?;
     let text = proposals.iter().map(text_of).collect::<Vec<_>>().join("\n");
     output::print(&text.lines().map(|line| clean(line) + "\n").collect::<String>())?;
+    let source = job.map_or("the history".into(), |job| format!("job {job}"));
     output::say(&match (proposals.len(), apply) {
-        (0, _) => format!("Job {job} has no flaky test that lacks an entry."),
+        (0, _) => format!("No flaky test of {source} lacks an entry."),
         (tests, true) => format!("\nAdded {} to {FILE_NAME}.", counted(tests, "test")),
         (tests, false) => {
-            format!("\nThat is {} of job {job}. --apply adds them to {FILE_NAME}.", counted(tests, "flaky test"))
+            format!("\nThat is {} of {source}. --apply adds them to {FILE_NAME}.", counted(tests, "flaky test"))
         }
     });
     Ok(())
 }
 
-/// For each entry that a job has judged: the latest such job, and what it shows.
-fn examine(
-    entries: &[Entry],
-    only: Option<JobId>,
-    location: &StoreLocation,
-) -> Result<HashMap<String, (JobId, Health)>> {
-    let (source, mut found) = (Source::find(location)?, HashMap::new());
-    let mut open: HashMap<&str, &Entry> = entries.iter().map(|entry| (&*entry.id, entry)).collect();
-    for job in source.own_newest_first(only)?.into_iter().take(SEARCHED_JOBS) {
-        if open.is_empty() {
-            break;
-        }
-        let day = day_of(Timestamp::from_millisecond(source.job(job)?.create_unix_millis.try_into()?)?);
-        for test in source.report(job)?.into_entries() {
-            found.extend(open.remove(&*test.id).map(|entry| (entry.id.clone(), (job, entry.health(&test, day)))));
-        }
+/// A job that would show the test to be healthy, if it is.
+fn command_for(id: &str, standing: Option<&v1::Standing>) -> String {
+    let mut words = vec!["flakesift".to_owned(), "run".to_owned()];
+    let is_of_suite = id.starts_with(SUITE_FAILURE);
+    words.extend((!is_of_suite).then(|| format!("--target={id}")));
+    if let Some(recovery) = standing.filter(|own| own.state() != TestState::Od).and_then(|own| own.recovery) {
+        let modes = match recovery.counted_runs() {
+            counted if is_of_suite || counted == CountedRuns::Native => Some("native"),
+            CountedRuns::Ordinary => Some("original"),
+            CountedRuns::Reordered => Some("shuffled"),
+            _ => None,
+        };
+        let passed = recovery.passes_needed.saturating_sub(recovery.passes).max(2);
+        let confidence = Prior::UNIFORM.posterior(Tally { passed, failed: 0 }).confidence();
+        words.extend(modes.map(|modes| format!("--modes={modes}")));
+        words.push(format!("--confidence={}", (confidence * 1e4).ceil() / 1e4));
     }
-    Ok(found)
+    shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
 }
 
-pub fn release(project: &Path, job: Option<JobId>, is_dry_run: bool, location: &StoreLocation) -> Result<()> {
+pub fn release(project: &Path, job: Option<JobId>, is_dry_run: bool, asking: &Asking) -> Result<()> {
     let text = QuarantineFile::edit(project, |file| {
         let (entries, mut text) = (file.entries.clone(), String::new());
         if entries.is_empty() {
             return Ok("No test is quarantined.\n".into());
         }
-        let examined = examine(&entries, job, location)?;
-        for entry in &entries {
-            let (id, found) = (clean(&entry.id), examined.get(&entry.id));
-            let obstacle = match found {
-                Some((job, Health::Shown)) => {
-                    text += &format!(
-                        "{}  {id}\n  job {job} shows it to be healthy\n",
-                        if is_dry_run { "would release" } else { "released" }
-                    );
-                    if !is_dry_run {
-                        file.remove(&entry.id);
-                    }
-                    continue;
+        let claim = |entry: &Entry| v1::QuarantinedTest {
+            id: entry.id.clone(),
+            unix_millis: Offset::UTC
+                .to_timestamp(entry.added.into())
+                .map_or(0, |day| day.as_millisecond().max(0) as u64),
+            depends_on_order: entry.verdict == Some(Verdict::Od),
+            min_rate: entry.min_rate,
+        };
+        let request =
+            v1::GetStandingsRequest { quarantined: entries.iter().map(claim).collect(), ..Default::default() };
+        let found = asking.standings(job, request)?;
+        for Entry { id, .. } in &entries {
+            let standing = found.iter().find(|test| test.quarantined_as == *id).and_then(|test| test.standing.as_ref());
+            let reason = clean(&standing.map_or("The history has no result of it.".into(), v1::Standing::sentences));
+            if standing.is_some_and(|own| matches!(own.state(), TestState::Recovered | TestState::Healthy)) {
+                text +=
+                    &format!("{}  {}\n  {reason}\n", if is_dry_run { "would release" } else { "released" }, clean(id));
+                if !is_dry_run {
+                    file.remove(id);
                 }
-                Some((job, Health::StillFails)) => format!("it failed in job {job}"),
-                Some((job, Health::Outdated)) => format!("job {job} is older than its quarantine"),
-                Some((job, Health::NeedsShuffles)) => {
-                    format!("it depended on its order, and job {job} tried too few others")
-                }
-                Some((job, Health::NeedsMorePasses)) => {
-                    format!("job {job} has too few passes to rule out its former rate")
-                }
-                None => "no recent job has judged it".into(),
-            };
-            let (target, confidence) = (format!("--target={}", entry.id), entry.confidence_needed().to_string());
-            let command =
-                shlex::try_join(["flakesift", "run", &target, "--confidence", &confidence]).unwrap_or_default();
-            text += &format!("kept  {id}\n  {obstacle}. Once it is fixed: {}\n", clean(&command));
+            } else {
+                text += &format!(
+                    "kept  {}\n  {reason}\n  Once it is fixed: {}\n",
+                    clean(id),
+                    clean(&command_for(id, standing))
+                );
+            }
         }
         Ok(text)
     })?;

@@ -22,7 +22,7 @@ use crate::quarantine::day_of;
 use crate::quarantine::today;
 use crate::{
     exit::Exit,
-    flags::{StoreLocation, values::Span},
+    flags::{StoreLocation, provenance::ProjectFlag, values::Span},
     output::{self, Destination, WithTests, tables::table},
     quarantine::QuarantineFile,
     session::backend::project_folder,
@@ -32,10 +32,10 @@ use crate::{
 pub enum Command {
     /// Quarantine a test, or renew its quarantine
     Add {
-        /// Its id or, once a job has judged it, a part of that, a file, a class or a glob
+        /// Its id or, once the history has it, a part of that, a file, a class or a glob
         test: String,
 
-        /// Why, for whoever reviews the file [default: what the latest job found]
+        /// Why, for whoever reviews the file [default: what the history says of it]
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
 
@@ -43,7 +43,7 @@ pub enum Command {
         term: ExpiryFlag,
 
         #[command(flatten)]
-        location: StoreLocation,
+        asking: Asking,
     },
     /// List the quarantined tests
     List {
@@ -56,9 +56,9 @@ pub enum Command {
         /// Its id, a part of that, a file, a class or a glob
         test: String,
     },
-    /// Show an entry for each flaky test of a job that has none
+    /// Show an entry for each flaky test that has none
     Propose {
-        /// The job's number [default: the latest]
+        /// Go by this job alone [default: the whole history]
         job: Option<JobId>,
 
         /// Add the entries
@@ -69,11 +69,11 @@ pub enum Command {
         term: ExpiryFlag,
 
         #[command(flatten)]
-        location: StoreLocation,
+        asking: Asking,
     },
-    /// Take out the tests that a job has since shown to be healthy
+    /// Take out the tests that have since been shown to be healthy
     Release {
-        /// The job's number [default: for each test, the latest that judged it]
+        /// Go by this job alone [default: the whole history]
         job: Option<JobId>,
 
         /// Only say what would be released
@@ -81,7 +81,7 @@ pub enum Command {
         dry_run: bool,
 
         #[command(flatten)]
-        location: StoreLocation,
+        asking: Asking,
     },
     /// Print the arguments that make the test framework skip them
     #[command(after_help = "They are quoted for a shell: eval \"pytest $(flakesift quarantine skip-args)\"")]
@@ -90,6 +90,16 @@ pub enum Command {
         #[arg(long, value_name = "NAME", value_parser = clap::builder::PossibleValuesParser::new(flakesift_worker::runner_names()))]
         runner: Option<String>,
     },
+}
+
+/// Whose history is asked.
+#[derive(Args)]
+pub struct Asking {
+    #[command(flatten)]
+    location: StoreLocation,
+
+    #[command(flatten)]
+    project: ProjectFlag,
 }
 
 #[derive(Args)]
@@ -113,13 +123,11 @@ fn last_day(text: &str) -> Result<Date> {
 pub fn quarantine(command: Command) -> Result<Exit> {
     let project = project_folder()?;
     match command {
-        Command::Add { test, reason, term, location } => changes::add(&project, &test, reason, term.expires, &location),
+        Command::Add { test, reason, term, asking } => changes::add(&project, &test, reason, term.expires, &asking),
         Command::List { json } => list(&project, json),
         Command::Remove { test } => changes::remove(&project, &test),
-        Command::Propose { job, apply, term, location } => {
-            changes::propose(&project, job, apply, term.expires, &location)
-        }
-        Command::Release { job, dry_run, location } => changes::release(&project, job, dry_run, &location),
+        Command::Propose { job, apply, term, asking } => changes::propose(&project, job, apply, term.expires, &asking),
+        Command::Release { job, dry_run, asking } => changes::release(&project, job, dry_run, &asking),
         Command::SkipArgs { runner } => skipping::print_arguments(&project, runner),
     }?;
     Ok(Exit::Success)

@@ -31,6 +31,14 @@ pub fn print_arguments(project: &Path, runner: Option<String>) -> Result<()> {
     let mut execution = Settings::of_project(project)?.runner_choice()?;
     execution.runner = runner.unwrap_or(execution.runner);
     let naming = naming_of(project, &execution)?;
+    let own_id = |&id: &&str| {
+        (naming.own_id)(project, id).unwrap_or_else(|| {
+            output::remark(&format!("No file of the project has {id}, so the framework may not skip it."));
+            id.to_owned()
+        })
+    };
+    let own_ids: Vec<String> = ids.iter().map(own_id).collect();
+    let ids: Vec<&str> = own_ids.iter().map(String::as_str).collect();
     let Skip { mut arguments, file, impossible } = (naming.skip)(project, &ids);
     if let Some((name, text)) = file {
         let mut file = tempfile::Builder::new().prefix("flakesift-").suffix(&format!("-{name}")).tempfile()?;

@@ -9,7 +9,12 @@ use crate::output::text::{clean, locators, note};
 
 const MOST_LISTED: usize = 20;
 
-pub fn summary(provenance: &v1::Provenance, files: &[v1::ImportedFile], tests: &[v1::ImportedTest]) -> String {
+pub fn summary(
+    provenance: &v1::Provenance,
+    files: &[v1::ImportedFile],
+    tests: &[v1::ImportedTest],
+    import: u64,
+) -> String {
     let read = || files.iter().filter(|file| file.error.is_empty());
     if read().next().is_none() {
         return String::new();
@@ -52,5 +57,6 @@ pub fn summary(provenance: &v1::Provenance, files: &[v1::ImportedFile], tests: &
             )
         }
     });
+    lines.extend((import > 0).then(|| format!("To take it back: flakesift forget --import {import}")));
     lines.join("\n") + "\n"
 }

@@ -3,14 +3,15 @@
 //! The history service's answers go in, and text or rows come out. Nothing here judges a test.
 
 pub mod bisect;
+pub mod forget;
 pub mod import;
 pub mod record;
 pub mod rows;
 pub mod sweep;
 pub mod triage;
 
-use flakesift_core::report::{counted, with_commas};
-use flakesift_proto::{v1, word};
+use flakesift_core::report::{Verdict, counted, with_commas};
+use flakesift_proto::{decode_kind, v1, word};
 
 use crate::output::text::{clean, failure};
 
@@ -25,6 +26,14 @@ fn short(commit: &str) -> String {
 /// "flakiness introduced".
 fn words(value: impl std::fmt::Debug) -> String {
     word(value).replace('-', " ")
+}
+
+fn state(standing: &v1::Standing) -> String {
+    match standing.state() {
+        v1::TestState::Od => Verdict::Od.label(decode_kind(standing.kind).ok()).into(),
+        v1::TestState::Nod => Verdict::Nod.label(None).into(),
+        state => word(state),
+    }
 }
 
 /// "3 of 30 runs".

@@ -4,7 +4,7 @@ use console::style;
 use flakesift_core::report::counted;
 use flakesift_proto::v1;
 
-use super::{change, failed_of, labelled, listed, name_of, signature, words};
+use super::{change, failed_of, labelled, listed, name_of, signature, state, words};
 use crate::output::{
     tables::{date, table},
     text::clean,
@@ -19,11 +19,15 @@ pub fn of(test: &v1::TestRecord, commits: usize) -> String {
     if !test.reported_as.is_empty() {
         text += &labelled("in reports", &clean(&test.reported_as));
     }
+    if let Some(standing) = &test.standing {
+        let has_began = standing.since.is_some() && standing.state() != v1::TestState::Gone;
+        let since = if has_began { format!(" since {}", name_of(&standing.since)) } else { String::new() };
+        text += &labelled("standing", &format!("{}{since}\n{}", state(standing), clean(&standing.sentences())));
+    }
     text += &match &test.stability {
         Some(stability) => {
-            let unstable = if stability.unstable { ", unstable" } else { "" };
             let score = format!(
-                "{:.2}: {}{unstable} (last runs: {})",
+                "{:.2}: {} (last runs: {})",
                 stability.score,
                 words(stability.grade()),
                 clean(&stability.recent)
@@ -32,11 +36,7 @@ pub fn of(test: &v1::TestRecord, commits: usize) -> String {
         }
         None => labelled("stability", "unknown, as no ordinary run has passed or failed"),
     };
-    let flaky = if test.flaky { ", and has passed and failed at the same commit" } else { "" };
-    text += &labelled(
-        "failed",
-        &format!("{} at {}{flaky}", failed_of(test.ordinary), counted(test.total_commits, "commit")),
-    );
+    text += &labelled("failed", &format!("{} at {}", failed_of(test.ordinary), counted(test.total_commits, "commit")));
     text.extend(test.locators.clone().map(|found| crate::output::text::locators(&found.into())));
     text += &listed("changes", test.changes[test.changes.len().saturating_sub(MOST_CHANGES)..].iter().map(change));
     text += &listed("failures", test.signatures.iter().take(MOST_SIGNATURES).map(signature));
@@ -91,29 +91,20 @@ fn cells(results: &v1::CommitResults) -> [String; 7] {
     ]
 }
 
-pub fn unstable(project: &v1::Project, tests: &[v1::UnstableTest]) -> String {
+pub fn list(project: &v1::Project, tests: &[v1::UnstableTest]) -> String {
     let cells = |test: &v1::UnstableTest| {
-        let stability = test.stability.clone().unwrap_or_default();
-        [
-            format!("{:.2}", stability.score),
-            words(stability.grade()),
-            clean(&stability.recent),
-            clean(&test.id),
-            clean(&stability.sentence),
-        ]
+        let (standing, stability) = (test.standing.clone().unwrap_or_default(), test.stability.as_ref());
+        let stability = stability.map_or("-".into(), |own| format!("{:.2} {}", own.score, clean(&own.recent)));
+        [state(&standing), clean(&test.id), stability, clean(&standing.reason)]
     };
     let rows = if tests.is_empty() {
         String::new()
     } else {
-        table(["STABILITY", "GRADE", "LAST RUNS", "TEST", "PATTERN"], tests.iter().map(cells))
+        table(["STATE", "TEST", "STABILITY", "WHY"], tests.iter().map(cells))
     };
-    let unstable =
-        tests.iter().filter(|test| test.stability.as_ref().is_some_and(|stability| stability.unstable)).count();
-    format!(
-        "{rows}{} has {}: below {} in the last {}.\n",
-        clean(&project.name),
-        counted(unstable, "unstable test"),
-        project.stability_threshold,
-        counted(project.stability_window, "ordinary run")
-    )
+    let standings = || tests.iter().filter_map(|test| test.standing.as_ref());
+    let [unstable, broken] = [v1::TestState::Unstable, v1::TestState::Broken]
+        .map(|state| standings().filter(|own| own.state() == state).count());
+    let flaky = counted(standings().filter(|own| own.is_flaky()).count(), "flaky test");
+    format!("{rows}{} has {flaky}, {unstable} unstable and {broken} broken.\n", clean(&project.name))
 }

@@ -16,7 +16,7 @@ use super::Engine;
 use crate::{
     config::Workers,
     error::{Error, invalid},
-    history::{change, provenance_of},
+    history::{change, known_orders, provenance_of},
     job::Job,
     secrets::{self, SecretValues},
     store::{Claim, JobId},
@@ -127,6 +127,7 @@ impl Engine {
     pub(super) fn take_listing(&mut self, id: JobId, mut listing: Listing) {
         let Some(Job { stored, .. }) = self.jobs.get_mut(&id) else { return };
         let planned = change::add_new_tests(&self.store, &stored.spec, &mut listing).and_then(|()| {
+            listing.known_orders = known_orders::of(&self.store, &stored.spec, &listing)?;
             let planner = stored.plan(listing, self.config.most_tests)?;
             self.store.set_listing(id, &stored.listing)?;
             Ok(planner)

@@ -46,7 +46,9 @@ pub fn import(
         let duplicates = store.import(&mut import, reports)?;
         positions.into_iter().zip(duplicates).for_each(|(at, duplicate)| files.described[at].duplicate = duplicate);
     }
-    Pager::new(&mut |files| v1::ImportResponse { files, tests: Vec::new() }, send).send_all(files.described)?;
+    let number = import.batch.unwrap_or(0);
+    Pager::new(&mut |files| v1::ImportResponse { files, tests: Vec::new(), import: number }, send)
+        .send_all(files.described)?;
 
     let (mut reader, own) =
         (store.history(&import.provenance.project)?, import.provenance.revision.unwrap_or_default());
@@ -56,7 +58,7 @@ pub fn import(
         import.recordings.contains(&recorded.id) || (recorded.job.is_none() && is_same_code && !own.commit.is_empty())
     });
     let tests: Vec<u32> = (0..).zip(import.tests).filter(|(_, is_in)| *is_in).map(|(test, _)| test).collect();
-    let page = &mut |tests| v1::ImportResponse { files: Vec::new(), tests };
+    let page = &mut |tests| v1::ImportResponse { tests, ..v1::ImportResponse::default() };
     let mut pages = Pager::new(page, send);
     reader.each(&tests, (!all_tests).then_some(u32::MAX), |_, history| {
         v1::ImportedTest::of(&history).map_or(Ok(()), |test| pages.add(test))

@@ -4,11 +4,15 @@
 
 pub mod change;
 pub mod files;
+pub mod forget;
 pub mod import;
+pub mod known_orders;
 pub mod questions;
+mod shortfall;
 pub mod standings;
 pub mod triage;
 
+use flakesift_core::history::stability::Criteria;
 use flakesift_proto::v1;
 use prost::Message;
 
@@ -20,8 +24,6 @@ use crate::{
 
 const DEFAULT_PROJECT: &str = "default";
 const MOST_NAMED_PROJECTS: usize = 10;
-/// A test that has run at none of this many latest commits is taken to be gone.
-const LIVE_COMMITS: usize = 100;
 
 /// Takes each message of an answer. It fails once the caller has gone.
 pub type Sink<'a, T> = &'a mut dyn FnMut(T) -> Result<(), Error>;
@@ -83,6 +85,12 @@ pub fn provenance_of(job: &v1::JobSpec) -> Result<v1::Provenance, Error> {
 
 pub fn project_name(given: &str) -> &str {
     if given.is_empty() { DEFAULT_PROJECT } else { given }
+}
+
+fn criteria(reader: &Reader, asked: Option<v1::StabilityCriteria>) -> Result<(Criteria, Option<v1::Project>), Error> {
+    let (v1::StabilityCriteria { window, threshold }, project) = (asked.unwrap_or_default(), reader.project.as_ref());
+    let criteria = reader.criteria().with(window, threshold).map_err(invalid)?;
+    Ok((criteria, project.map(|project| project.describe(criteria))))
 }
 
 /// The part of a project's history that a question is about. It is empty if the project has none.

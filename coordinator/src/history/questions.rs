@@ -7,7 +7,6 @@ use flakesift_core::{
         History, Level,
         bisect::{BisectStep, Bisection, CERTAINTY, CommitResult},
         sample::{MOST_HISTORIES, SampleRequest, Sampler},
-        stability::{Criteria, Stability},
         sweep::{RunsByCommit, Totals},
     },
     outcome::Tally,
@@ -15,7 +14,7 @@ use flakesift_core::{
 };
 use flakesift_proto::{decode_level, v1};
 
-use super::{LIVE_COMMITS, Pager, Sink, existing, scoped, standings::standing};
+use super::{Pager, Sink, criteria, existing, scoped, standings::details};
 use crate::{
     error::{Error, invalid},
     store::{Reader, Store},
@@ -24,12 +23,6 @@ use crate::{
 const MOST_MATCHES: usize = 10;
 const MOST_BISECTED: usize = 100_000;
 const LEAST_PROBABILITY: f64 = 1e-4;
-
-fn criteria(reader: &Reader, asked: Option<v1::StabilityCriteria>) -> Result<(Criteria, Option<v1::Project>), Error> {
-    let (v1::StabilityCriteria { window, threshold }, project) = (asked.unwrap_or_default(), reader.project.as_ref());
-    let criteria = reader.criteria().with(window, threshold).map_err(invalid)?;
-    Ok((criteria, project.map(|project| project.describe(criteria))))
-}
 
 fn too_many(reader: &Reader, pattern: &str, found: &[u32]) -> Error {
     invalid(flakesift_core::select::too_many(pattern, found.len(), reader.names.get(found[0]).shown()))
@@ -53,38 +46,11 @@ pub fn history(
             request.test
         ))),
         1..=MOST_MATCHES => reader.each(&found, None, |number, history| {
-            let has_locators = reader.locators(number)?.is_some();
-            let locators = if has_locators {
-                standing(&reader, number, &history)?.locators.map(|found| (*found).into())
-            } else {
-                None
-            };
-            let test =
-                Some(v1::TestRecord { locators, ..v1::TestRecord::of(&history, criteria, request.latest_commits) });
+            let test = Some(details(&reader, number, history, criteria, request.latest_commits)?.record);
             send(v1::GetHistoryResponse { project: project.clone(), test })
         }),
         _ => Err(too_many(&reader, &request.test, &found)),
     }
-}
-
-pub fn unstable(
-    store: &Store,
-    request: &v1::ListUnstableTestsRequest,
-    send: Sink<v1::ListUnstableTestsResponse>,
-) -> Result<(), Error> {
-    let reader = existing(store, &request.scope)?;
-    let ((criteria, mut project), mut tests) = (criteria(&reader, request.criteria)?, Vec::new());
-    let oldest_live = reader.start_of_latest(LIVE_COMMITS);
-    reader.each(&reader.all_tests(), Some(criteria.window), |_, history| {
-        let is_live = history.entries.last().is_some_and(|last| last.run_info.rank >= oldest_live);
-        let stability = Stability::of(&history, criteria)
-            .filter(|stability| (stability.is_unstable && is_live) || request.all_failing);
-        tests.extend(stability.map(|stability| (stability, history.id)));
-        Ok::<_, Error>(())
-    })?;
-    tests.sort_by(|a, b| a.0.score.total_cmp(&b.0.score).then_with(|| a.1.cmp(&b.1)));
-    let tests = tests.into_iter().map(|(stability, id)| v1::UnstableTest { id, stability: Some(stability.into()) });
-    Pager::new(&mut |tests| v1::ListUnstableTestsResponse { project: project.take(), tests }, send).send_all(tests)
 }
 
 pub fn compare(
@@ -241,7 +207,7 @@ pub fn flaky(
     let (_, mut project) = criteria(&reader, None)?;
     let page = &mut |tests| v1::ListFlakyTestsResponse { project: project.take(), tests };
     let mut pages = Pager::new(page, send);
-    reader.each(&reader.all_tests(), None, |_, history| {
+    reader.each_that_failed(|_, history| {
         let Some((revision, category)) = history.flakiness() else { return Ok(()) };
         pages.add(v1::FlakyTest { id: history.id.clone(), revision: Some(revision.into()), category: category.into() })
     })?;

@@ -5,22 +5,26 @@ use std::collections::BTreeSet;
 use flakesift_core::{
     history::{
         History, Source,
+        evidence::TELLING_COMMITS,
+        presence::LIVE_COMMITS,
         ranking::Search,
-        standing::{Condition, Standing},
+        stability::{Criteria, Stability},
+        standing::{Claim, Condition, Standing},
     },
+    outcome::Side,
     report::Cause,
+    select::too_many,
 };
 use flakesift_proto::v1;
 
-use super::{LIVE_COMMITS, scoped};
+use super::{Pager, Sink, criteria, existing, scoped};
 use crate::{
-    error::Error,
+    error::{Error, invalid},
     store::{JobId, Reader, Store},
 };
 
-/// Older imports say nothing of today. A job's finding stands until it is overturned.
-const TELLING_COMMITS: usize = 500;
 const MOST_BRANCHES: usize = 100;
+const MOST_MATCHES: usize = 100;
 
 /// The tests that are not healthy.
 pub struct Standings {
@@ -31,17 +35,18 @@ pub struct Standings {
     pub branches: BTreeSet<String>,
 }
 
+/// Leaves out the imports that are too old for any standing, which saves reading them.
 fn keep_what_tells(reader: &mut Reader) {
-    let start = reader.start_of_latest(TELLING_COMMITS);
+    let start = reader.start_of_latest((TELLING_COMMITS + LIVE_COMMITS) as usize + 1);
     reader.recordings.retain(|recorded| recorded.rank >= start || recorded.job.is_some());
 }
 
 /// With the finding on its locators, if it needs attention.
-pub fn standing(reader: &Reader, test: u32, history: &History) -> Result<Standing, Error> {
+pub fn standing(reader: &Reader, test: u32, history: &mut History, criteria: Criteria) -> Result<Standing, Error> {
+    reader.add_later(history)?;
     let (standing, has_just_failed) =
-        (Standing::of(history, reader.criteria()), history.entries.last().is_some_and(|last| last.status.is_failure()));
-    let locators =
-        if standing.condition < Condition::Recovered || has_just_failed { reader.locators(test)? } else { None };
+        (Standing::of(history, criteria), history.entries.last().is_some_and(|last| last.status.is_failure()));
+    let locators = if standing.condition.needs_attention() || has_just_failed { reader.locators(test)? } else { None };
     let is_flagged = locators.as_ref().is_some_and(|found| found.unstable);
     let cause = standing.cause.or((is_flagged && standing.found_by.is_none()).then_some(Cause::Locator));
     Ok(Standing { locators: locators.map(Box::new), cause, ..standing })
@@ -51,8 +56,9 @@ pub fn standing(reader: &Reader, test: u32, history: &History) -> Result<Standin
 pub fn flagged(store: &Store, project: &str) -> Result<Vec<String>, Error> {
     let (mut reader, mut ids) = (store.history(project)?, Vec::new());
     keep_what_tells(&mut reader);
-    reader.each(&reader.with_locators()?, None, |test, history| {
-        ids.extend(standing(&reader, test, &history)?.locators.filter(|found| found.unstable).map(|_| history.id));
+    reader.each(&reader.with_locators()?, None, |test, mut history| {
+        let locators = standing(&reader, test, &mut history, reader.criteria())?.locators;
+        ids.extend(locators.filter(|found| found.unstable).map(|_| history.id));
         Ok::<_, Error>(())
     })?;
     Ok(ids)
@@ -61,18 +67,82 @@ pub fn flagged(store: &Store, project: &str) -> Result<Vec<String>, Error> {
 pub fn of_project(store: &Store, v1::Scope { project, branch, .. }: &v1::Scope) -> Result<Standings, Error> {
     let (mut reader, mut branches, mut tests) = (store.history(project)?, BTreeSet::new(), Vec::new());
     for recorded in reader.recordings.iter().rev().filter(|recorded| !recorded.revision.branch.is_empty()) {
-        branches.extend((branches.len() < MOST_BRANCHES).then(|| recorded.revision.branch.clone()));
+        let is_kept = branches.len() < MOST_BRANCHES || recorded.revision.branch == *branch;
+        branches.extend(is_kept.then(|| recorded.revision.branch.clone()));
     }
     reader.recordings.retain(|recorded| branch.is_empty() || recorded.revision.branch == *branch);
     keep_what_tells(&mut reader);
-    let oldest_live = reader.start_of_latest(LIVE_COMMITS);
-    reader.each_that_failed(|test, history| {
-        if history.entries.last().is_some_and(|last| last.run_info.rank >= oldest_live) {
-            tests.extend(Some(standing(&reader, test, &history)?).filter(|test| test.condition != Condition::Healthy));
-        }
+    reader.each_that_failed(|test, mut history| {
+        let standing = standing(&reader, test, &mut history, reader.criteria())?;
+        tests.extend((standing.condition != Condition::Healthy).then_some(standing));
         Ok::<_, Error>(())
     })?;
-    Ok(Standings { tests, all_tests: reader.names.count(), branches })
+    Ok(Standings { tests, all_tests: reader.names.shown().count() as u32, branches })
+}
+
+pub fn needing_attention(
+    store: &Store,
+    request: &v1::ListUnstableTestsRequest,
+    send: Sink<v1::ListUnstableTestsResponse>,
+) -> Result<(), Error> {
+    let mut reader = existing(store, &request.scope)?;
+    let ((criteria, mut project), mut tests) = (criteria(&reader, request.criteria)?, Vec::new());
+    keep_what_tells(&mut reader);
+    reader.each_that_failed(|test, mut history| {
+        let (standing, stability) =
+            (standing(&reader, test, &mut history, criteria)?, Stability::of(&history, criteria));
+        let has_failed = stability.as_ref().is_some_and(|own| own.recent.contains(&Side::Fail));
+        tests.extend(
+            (standing.condition.needs_attention() || (request.all_failing && has_failed))
+                .then_some((standing, stability)),
+        );
+        Ok::<_, Error>(())
+    })?;
+    tests.sort_by(|(a, _), (b, _)| {
+        b.harm.total_cmp(&a.harm).then(a.condition.cmp(&b.condition)).then_with(|| a.id.cmp(&b.id))
+    });
+    let listed = |(standing, stability): (Standing, Option<Stability>)| v1::UnstableTest {
+        id: standing.id.clone(),
+        stability: stability.map(Into::into),
+        standing: Some(standing.into()),
+    };
+    Pager::new(&mut |tests| v1::ListUnstableTestsResponse { project: project.take(), tests }, send)
+        .send_all(tests.into_iter().map(listed))
+}
+
+pub fn of_named(
+    store: &Store,
+    request: &v1::GetStandingsRequest,
+    send: Sink<v1::GetStandingsResponse>,
+) -> Result<(), Error> {
+    let mut reader = scoped(store, &request.scope, "")?;
+    keep_what_tells(&mut reader);
+    let matched = reader.names.find(&request.pattern);
+    if matched.len() > MOST_MATCHES {
+        return Err(invalid(too_many(&request.pattern, matched.len(), reader.names.get(matched[0]).shown())));
+    }
+    let ids: Vec<&str> = request.quarantined.iter().map(|test| &*test.id).collect();
+    let quarantined = reader.names.known_as(&ids).into_iter().map(|(test, at)| (test, Some(&request.quarantined[at])));
+    let mut wanted: Vec<_> = matched.into_iter().map(|test| (test, None)).chain(quarantined).collect();
+    wanted.sort_by_key(|(test, _)| *test);
+    let page = &mut |tests| v1::GetStandingsResponse { tests };
+    let (mut pages, mut entries) = (Pager::new(page, send), wanted.iter().map(|(_, entry)| entry));
+    reader.each(&wanted.iter().map(|(test, _)| *test).collect::<Vec<_>>(), None, |test, mut history| {
+        let entry = entries.next().copied().flatten();
+        history.claim = entry.map(|own| Claim {
+            unix_millis: own.unix_millis,
+            depends_on_order: own.depends_on_order,
+            min_rate: own.min_rate,
+        });
+        let standing = standing(&reader, test, &mut history, reader.criteria())?;
+        pages.add(v1::NamedStanding {
+            id: history.id,
+            quarantined_as: entry.map(|own| own.id.clone()).unwrap_or_default(),
+            has_failed: standing.last_failed_unix_millis.is_some(),
+            standing: Some(standing.into()),
+        })
+    })?;
+    pages.flush()
 }
 
 pub struct TestDetails {
@@ -81,34 +151,43 @@ pub struct TestDetails {
     pub last_job: Option<JobId>,
 }
 
+pub fn details(
+    reader: &Reader,
+    test: u32,
+    mut history: History,
+    criteria: Criteria,
+    commits: u32,
+) -> Result<TestDetails, Error> {
+    let last_job = history.entries.iter().rev().find_map(|entry| match entry.run_info.source {
+        Source::Job(job) => Some(JobId(job)),
+        Source::Import { .. } => None,
+    });
+    let standing = standing(reader, test, &mut history, criteria)?;
+    Ok(TestDetails { record: v1::TestRecord::of(&history, &standing, criteria, commits), standing, last_job })
+}
+
 /// With its latest commits. Nothing if no test has that very id.
 pub fn of_test(store: &Store, scope: &v1::Scope, id: &str, commits: u32) -> Result<Option<TestDetails>, Error> {
-    let mut reader = scoped(store, &Some(scope.clone()), id)?;
+    let (mut reader, mut found) = (scoped(store, &Some(scope.clone()), id)?, None);
     keep_what_tells(&mut reader);
-    let (criteria, mut found) = (reader.criteria(), None);
     reader.each(&reader.names.exactly(id), None, |test, history| {
-        let last_job = history.entries.iter().rev().find_map(|entry| match entry.run_info.source {
-            Source::Job(job) => Some(JobId(job)),
-            _ => None,
-        });
-        let (standing, record) = (standing(&reader, test, &history)?, v1::TestRecord::of(&history, criteria, commits));
-        let record = v1::TestRecord { locators: standing.locators.clone().map(|found| (*found).into()), ..record };
-        found = Some(TestDetails { standing, record, last_job });
+        found = Some(details(&reader, test, history, reader.criteria(), commits)?);
         Ok::<_, Error>(())
     })?;
     Ok(found)
 }
 
-/// The first ids that `search` finds, of those that are not `listed`.
+/// The first ids that `search` finds, of those that are not `listed`, and how many there are.
 pub fn others(
     store: &Store,
     project: &str,
     search: &str,
     listed: &[Standing],
     most: usize,
-) -> Result<Vec<String>, Error> {
+) -> Result<(Vec<String>, usize), Error> {
     let (reader, search) = (store.history(project)?, Search::new(search));
     let listed: foldhash::HashSet<&str> = listed.iter().map(|test| &*test.id).collect();
-    let ids = (0..reader.names.count()).map(|number| reader.names.get(number).shown());
-    Ok(ids.filter(|&id| search.finds([id].into_iter()) && !listed.contains(id)).take(most).map(str::to_owned).collect())
+    let ids: Vec<_> =
+        reader.names.shown().filter(|&id| search.finds([id].into_iter()) && !listed.contains(id)).collect();
+    Ok((ids.iter().take(most).map(|&id| id.to_owned()).collect(), ids.len()))
 }

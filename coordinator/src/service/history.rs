@@ -12,7 +12,7 @@ use super::{Answer, Answers, without_silences};
 use crate::{
     error::{Error, check_name, invalid},
     handle::Coordinator,
-    history::{Sink, import::import, project_name, questions, triage::triage},
+    history::{Sink, forget::forget, import::import, project_name, questions, standings, triage::triage},
     store::Store,
 };
 
@@ -74,6 +74,7 @@ impl HistoryService for Coordinator {
     type ImportStream = Answers<v1::ImportResponse>;
     type TriageStream = Answers<v1::TriageResponse>;
     type GetHistoryStream = Answers<v1::GetHistoryResponse>;
+    type GetStandingsStream = Answers<v1::GetStandingsResponse>;
     type ListUnstableTestsStream = Answers<v1::ListUnstableTestsResponse>;
     type CompareCommitsStream = Answers<v1::CompareCommitsResponse>;
     type ExportResultsStream = Answers<v1::ExportResultsResponse>;
@@ -107,11 +108,19 @@ impl HistoryService for Coordinator {
         self.stream(move |store, send| questions::history(store, request.get_ref(), send)).await
     }
 
+    async fn get_standings(&self, request: Request<v1::GetStandingsRequest>) -> Answer<Self::GetStandingsStream> {
+        self.stream(move |store, send| standings::of_named(store, request.get_ref(), send)).await
+    }
+
+    async fn forget(&self, request: Request<v1::ForgetRequest>) -> Answer<v1::ForgetResponse> {
+        Ok(Response::new(self.with_history_turn(move |store| forget(store, request.into_inner())).await?))
+    }
+
     async fn list_unstable_tests(
         &self,
         request: Request<v1::ListUnstableTestsRequest>,
     ) -> Answer<Self::ListUnstableTestsStream> {
-        self.stream(move |store, send| questions::unstable(store, request.get_ref(), send)).await
+        self.stream(move |store, send| standings::needing_attention(store, request.get_ref(), send)).await
     }
 
     async fn compare_commits(&self, request: Request<v1::CompareCommitsRequest>) -> Answer<Self::CompareCommitsStream> {

@@ -6,7 +6,10 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use redb::{ConcurrencyMode, DatabaseError, ReadTransaction, ReadableDatabase, StorageError, WriteTransaction};
+use redb::{
+    CompactionError, CompactionMode, ConcurrencyMode, DatabaseError, ReadTransaction, ReadableDatabase, StorageError,
+    WriteTransaction,
+};
 
 use super::{Fallible, StoreError, folder::Folder};
 
@@ -41,6 +44,20 @@ impl Database {
             self.lock().take();
             self.folder.unusable(&error)
         })
+    }
+
+    /// Gives free pages back to the disk, unless a transaction is open. Others wait meanwhile.
+    pub fn compact(&self) -> Result<bool, StoreError> {
+        self.opened()?;
+        let mut kept = self.lock();
+        match kept.as_mut().and_then(Arc::get_mut).map(|database| database.compact(CompactionMode::default())) {
+            None | Some(Err(CompactionError::TransactionInProgress)) => Ok(false),
+            Some(Ok(_)) => Ok(true),
+            Some(Err(error)) => {
+                kept.take();
+                Err(self.folder.unusable(&error))
+            }
+        }
     }
 
     /// Reads while no other process has the file open, so that `look` may replace it.

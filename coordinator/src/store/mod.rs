@@ -35,7 +35,7 @@ pub use flakesift_planner::scheduler::JobId;
 
 pub use self::folder::Claim;
 pub(crate) use self::{
-    history::{Import, Name, Reader, ReportKey},
+    history::{Import, Name, Reader, Recorded, ReportKey},
     records::now_unix_millis,
 };
 
@@ -251,7 +251,9 @@ impl Store {
     ) -> Result<(), StoreError> {
         self.database.write(|write| {
             write.open_table(OVERVIEWS)?.insert(id.0, &*flakesift_proto::compress(&v1::Overview::from(overview))?)?;
-            job_recording.iter().try_for_each(|job_recording| history::record_job(write, id, job_recording, report))?;
+            job_recording
+                .into_iter()
+                .try_for_each(|job_recording| history::record_job(write, id, job_recording, report))?;
             write.open_table(SUMMARIES)?.insert(id.0, &*v1::Summary::from(report).encode_to_vec())?;
             let mut pages = write.open_table(RESULTS)?;
             pages.retain_in(parts(id), |_, _| false)?;

@@ -1,48 +1,61 @@
-//! Removing old jobs, and backing a store up.
+//! Removing jobs and results, and backing a store up.
 
-use std::{fs, io, path::Path, time::Duration};
+use std::{collections::HashSet, fs, io, path::Path, time::Duration};
 
 use flakesift_proto::millis;
+use prost::Message;
 use redb::{Key, ReadTransaction, ReadableTable, TableDefinition, WriteTransaction};
 
-use super::{BY_JOB, BY_PART, Fallible, JobId, NUMBERS, Store, StoreError, parts, records};
+use super::{
+    BY_JOB, BY_PART, Fallible, JOBS, JobId, NUMBERS, Store, StoreError, parts,
+    records::{self, JobRecord},
+};
+
+const JOBS_AT_ONCE: usize = 100;
 
 impl Store {
     /// By when they ended. Says how many there were.
     pub(crate) fn remove_jobs_older_than(&self, age: Duration) -> Result<usize, StoreError> {
-        let limit = records::now_unix_millis().saturating_sub(millis(age));
-        let old = self.records(|record| record.ended_unix_millis.is_some_and(|ended| ended < limit))?;
-        if old.is_empty() {
-            return Ok(0);
-        }
-        self.database.write(|write| {
-            for (id, record) in &old {
-                BY_JOB
-                    .into_iter()
-                    .try_for_each(|table| -> Fallible<()> { Ok(write.open_table(table)?.remove(id.0).map(drop)?) })?;
-                BY_PART.into_iter().try_for_each(|table| -> Fallible<()> {
-                    Ok(write.open_table(table)?.retain_in(parts(*id), |_, _| false)?)
-                })?;
-                if let Some(key) = records::hashed(&record.idempotency_key) {
-                    write.open_table(NUMBERS)?.remove(key)?;
-                }
-            }
-            Ok(())
-        })?;
-        let is_old = |file: &fs::DirEntry| {
-            let job = file.file_name().to_string_lossy().split('-').next().and_then(|job| job.parse::<JobId>().ok());
-            job.is_some_and(|job| old.binary_search_by_key(&job, |(id, _)| *id).is_ok())
-        };
-        for folder in [self.replay_folder(), self.folder.locks()] {
-            // What is left over takes little room, and nothing refers to it.
-            fs::read_dir(folder)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .filter(is_old)
-                .for_each(|file| drop(fs::remove_file(file.path())));
+        let old = self.jobs_ended_before(records::now_unix_millis().saturating_sub(millis(age)), None)?;
+        if !old.is_empty() {
+            self.database.write(|write| remove_jobs(write, &old))?;
+            self.remove_files_of(&old);
         }
         Ok(old.len())
+    }
+
+    /// They rise.
+    pub(crate) fn jobs_ended_before(&self, unix_millis: u64, project: Option<&str>) -> Result<Vec<JobId>, StoreError> {
+        let is_own =
+            |record: &JobRecord| project.is_none_or(|name| record.job.as_ref().is_some_and(|job| job.project == name));
+        let old =
+            self.records(|record| record.ended_unix_millis.is_some_and(|ended| ended < unix_millis) && is_own(record))?;
+        Ok(old.into_iter().map(|(id, _)| id).collect())
+    }
+
+    /// Removes recordings of a project and whole jobs, which rise. Says whether the file could be compacted after that.
+    pub(crate) fn forget(&self, project: &str, recordings: &HashSet<u64>, jobs: &[JobId]) -> Result<bool, StoreError> {
+        // A job may be resumed at any time, so each is held while it goes. There may be too many to hold at once.
+        for some in jobs.chunks(JOBS_AT_ONCE) {
+            let _claims = some.iter().map(|&job| self.claim(job)).collect::<Result<Vec<_>, _>>()?;
+            self.database.write(|write| remove_jobs(write, some))?;
+            some.iter().try_for_each(|&job| self.forget_secrets(job))?;
+        }
+        self.remove_files_of(jobs);
+        if !recordings.is_empty() {
+            self.database.write(|write| super::history::remove_recordings(write, project, recordings))?;
+        }
+        self.database.compact()
+    }
+
+    fn remove_files_of(&self, jobs: &[JobId]) {
+        let is_theirs = |file: &fs::DirEntry| {
+            let job = file.file_name().to_string_lossy().split('-').next().and_then(|job| job.parse::<JobId>().ok());
+            job.is_some_and(|job| jobs.binary_search(&job).is_ok())
+        };
+        let files = [self.replay_folder(), self.folder.locks()].into_iter().flat_map(fs::read_dir).flatten().flatten();
+        // What is left over takes little room, and nothing refers to it.
+        files.filter(is_theirs).for_each(|file| drop(fs::remove_file(file.path())));
     }
 
     /// Copies the store as it is at one moment, while it is in use. The copy gets its name only once it is whole.
@@ -67,6 +80,22 @@ impl Store {
         copy_files(&self.replay_folder(), &copy.replay_folder())?;
         Ok(copy_files(&self.blob_folder(), &copy.blob_folder())?)
     }
+}
+
+fn remove_jobs(write: &WriteTransaction, jobs: &[JobId]) -> Fallible<()> {
+    for &id in jobs {
+        let record = write.open_table(JOBS)?.get(id.0)?.map(|bytes| JobRecord::decode(bytes.value())).transpose()?;
+        if let Some(key) = record.and_then(|record| records::hashed(&record.idempotency_key)) {
+            write.open_table(NUMBERS)?.remove(key)?;
+        }
+        for table in BY_JOB {
+            write.open_table(table)?.remove(id.0)?;
+        }
+        for table in BY_PART {
+            write.open_table(table)?.retain_in(parts(id), |_, _| false)?;
+        }
+    }
+    Ok(())
 }
 
 /// `change` may edit each value on its way.

@@ -5,11 +5,17 @@
 
 pub mod bisect;
 pub mod changes;
+mod episodes;
+pub mod evidence;
 pub mod fisher;
 pub mod gate;
+mod known;
+pub mod presence;
 pub mod quarantine;
 pub mod ranking;
+mod reasons;
 pub mod recording;
+pub mod recovery;
 pub mod sample;
 pub mod stability;
 pub mod standing;
@@ -24,11 +30,11 @@ use std::{
     rc::Rc,
 };
 
-use self::{recording::Judged, timeline::Revision};
+use self::{evidence::Evidence, presence::Later, recording::Judged, standing::Claim, timeline::Revision};
 use crate::{
     outcome::{Failure, Mode, Side, Status, Tally},
     report::{Kind, Verdict},
-    signature::{self, Signature},
+    signature::{self, Signature, Slot},
 };
 
 /// Where results came from.
@@ -40,6 +46,12 @@ pub enum Source {
         recording: u64,
         report: u32,
     },
+}
+
+impl Source {
+    pub fn is_job(self) -> bool {
+        matches!(self, Self::Job(_))
+    }
 }
 
 /// A run, or a job's runs of one mode other than the original.
@@ -54,6 +66,8 @@ pub struct RunInfo {
     pub worker: String,
     /// An imported run counts as one in the original order.
     pub mode: Mode,
+    /// Nearly every test failed in it, so its failures say nothing of any one of them.
+    pub is_outage: bool,
 }
 
 /// A failure that several results may share.
@@ -61,15 +75,20 @@ pub struct RunInfo {
 pub struct Fault {
     pub raw: Failure,
     signature: OnceCell<Signature>,
+    numbers: OnceCell<Vec<Slot>>,
 }
 
 impl Fault {
     pub fn new(raw: Failure) -> Rc<Self> {
-        Rc::new(Self { raw, signature: OnceCell::new() })
+        Rc::new(Self { raw, signature: OnceCell::new(), numbers: OnceCell::new() })
     }
 
     pub fn signature(&self) -> &Signature {
         self.signature.get_or_init(|| Signature::of(&self.raw))
+    }
+
+    pub(crate) fn numbers(&self) -> &[Slot] {
+        self.numbers.get_or_init(|| signature::numbers(&self.raw))
     }
 
     /// Some reports tell of a failed attempt, and not how it failed.
@@ -93,6 +112,14 @@ impl Entry {
     pub(crate) fn ordinary_side(&self) -> Option<Side> {
         self.status.side().filter(|_| self.run_info.mode.is_ordinary())
     }
+
+    pub(crate) fn tally(&self) -> Tally {
+        match self.status.side() {
+            Some(Side::Pass) => Tally { passed: self.count, failed: 0 },
+            Some(Side::Fail) => Tally { passed: 0, failed: self.count },
+            None => Tally::default(),
+        }
+    }
 }
 
 /// All that is recorded of one test in one project. Every judgement in this folder is a function of it.
@@ -105,6 +132,11 @@ pub struct History {
     pub entries: Vec<Entry>,
     /// What jobs found of it, other than that it is healthy, in the same order.
     pub findings: Vec<(Rc<RunInfo>, Judged)>,
+    /// How often later jobs saw its failing order pass. That is 0 for a job whose suite lacked its culprit.
+    pub rechecks: Vec<(Rc<RunInfo>, u32)>,
+    /// It is left empty by a caller who knows that the test is there.
+    pub later: Later,
+    pub claim: Option<Claim>,
 }
 
 impl History {
@@ -152,7 +184,10 @@ impl History {
             (Verdict::Nod, _) => Some("NOD"),
             _ => None,
         };
-        let mixed = self.commits().filter(|commit| commit.tally().is_mixed()).map(|commit| (commit.revision(), "UD"));
+        let episodes = Evidence::of(self).episodes;
+        let are_flakes = episodes.interleave();
+        let failures = episodes.short().filter(|_| are_flakes).flat_map(|episode| episodes.failures(episode));
+        let mixed = failures.map(|&entry| (&*entry.run_info.revision, "UD"));
         let found = self.findings.iter().filter_map(|(at, judged)| Some((&*at.revision, category(judged)?)));
         mixed.chain(found).max_by_key(|(revision, _)| revision.uncommitted.is_empty())
     }
@@ -224,12 +259,7 @@ impl<'a> AtCommit<'a> {
     }
 
     pub fn tally_in(self, mode: Mode) -> Tally {
-        let tally = |entry: &Entry| match entry.status.side() {
-            Some(Side::Pass) => Tally { passed: entry.count, failed: 0 },
-            Some(Side::Fail) => Tally { passed: 0, failed: entry.count },
-            None => Tally::default(),
-        };
-        self.0.iter().filter(|entry| entry.run_info.mode == mode).map(tally).sum()
+        self.0.iter().filter(|entry| entry.run_info.mode == mode).map(Entry::tally).sum()
     }
 
     /// One ordinary entry for each distinct result, with how many there are like it. A failure that says nothing is

@@ -1,12 +1,10 @@
-//! Tests whose findings do not count for now, and when they may be let out.
-
-use std::collections::HashMap;
+//! Tests whose findings do not count for now. Their standing says when they may be let out.
 
 use jiff::civil::Date;
 
 use crate::{
-    history::standing::{confidence_of_recovery, shows_recovery},
-    report::{Excuse, ExcuseCode, Report, TestReport, Verdict, counted},
+    report::{Excuse, ExcuseCode, Report, Verdict, counted},
+    select::positions,
 };
 
 const MOST_NAMED: usize = 5;
@@ -18,75 +16,44 @@ pub struct Entry {
     pub added: Date,
     /// The last day on which it holds.
     pub expires: Date,
-    /// What a job had found, with the low end of the interval of its failure rate.
+    /// What a job had found, and the failure rate that a recovery must rule out.
     pub verdict: Option<Verdict>,
     pub min_rate: Option<f64>,
 }
 
-/// Whether a job shows a quarantined test to be healthy again.
-#[derive(Debug, PartialEq)]
-pub enum Health {
-    Shown,
-    StillFails,
-    /// The job is from before the quarantine.
-    Outdated,
-    /// Passes in the original order say nothing of an OD test.
-    NeedsShuffles,
-    NeedsMorePasses,
-}
-
 impl Entry {
-    pub fn new(id: &str, reason: String, added: Date, expires: Date, found: Option<&TestReport>) -> Self {
-        let found = found.filter(|test| test.has_failed());
-        let min_rate = found.map(|test| (test.score.lower * 1000.0).floor() / 1000.0);
-        Self { id: id.to_owned(), reason, added, expires, verdict: found.map(|test| test.verdict), min_rate }
-    }
-
     pub fn holds(&self, today: Date) -> bool {
         today <= self.expires
     }
+}
 
-    /// The `--confidence` of a job that can show it to be healthy.
-    pub fn confidence_needed(&self) -> f64 {
-        confidence_of_recovery(self.min_rate.unwrap_or(1.0))
+/// The entry of each id. It may have the name that reports give the test.
+pub fn covering<'a>(entries: &'a [Entry], ids: &[&str]) -> Vec<Option<&'a Entry>> {
+    let (mut found, names) = (vec![None; ids.len()], Vec::from_iter(entries.iter().map(|entry| &*entry.id)));
+    for (at, entry) in positions(ids, &names).into_iter().zip(entries) {
+        at.into_iter().for_each(|at| found[at] = Some(entry));
     }
-
-    /// `test` is from a job that began on `day`.
-    pub fn health(&self, test: &TestReport, day: Date) -> Health {
-        let passed = test.outcomes.total().passed;
-        match () {
-            () if test.is_finding() => Health::StillFails,
-            () if day < self.added => Health::Outdated,
-            () if test.verdict != Verdict::NonFlaky || !shows_recovery(self.min_rate.unwrap_or(1.0), passed) => {
-                Health::NeedsMorePasses
-            }
-            () if self.verdict == Some(Verdict::Od) && test.outcomes.shuffled.passed < passed / 2 => {
-                Health::NeedsShuffles
-            }
-            () => Health::Shown,
-        }
-    }
+    found
 }
 
 /// Excuses the findings of quarantined tests, and notes the entries that call for attention.
 pub fn apply(entries: &[Entry], today: Date, report: &mut Report) {
-    let by_id: HashMap<&str, &Entry> = entries.iter().map(|entry| (&*entry.id, entry)).collect();
-    let mut healthy = 0;
-    for test in report.tests.iter_mut().chain(&mut report.suite_failures) {
-        let Some(entry) = by_id.get(&*test.id) else { continue };
-        if entry.health(test, today) == Health::Shown {
-            healthy += 1;
-        } else if entry.holds(today) && (test.is_finding() || test.verdict == Verdict::Undecided) {
+    let ids: Vec<&str> = report.entries().map(|test| &*test.id).collect();
+    let covering = covering(entries, &ids);
+    let mut passing = 0;
+    for (test, entry) in report.tests.iter_mut().chain(&mut report.suite_failures).zip(covering) {
+        let Some(entry) = entry else { continue };
+        if !test.is_finding() && test.verdict != Verdict::Undecided {
+            passing += usize::from(test.verdict == Verdict::NonFlaky);
+        } else if entry.holds(today) {
             let message = format!("Quarantined until {}: {}", entry.expires, entry.reason);
             test.excuse = Some(Excuse { code: ExcuseCode::Quarantined, message });
         }
     }
     report.notes.extend(expiry_note(entries, today));
-    report.notes.extend((healthy > 0).then(|| {
-        format!(
-            "This job finds {} healthy. `flakesift quarantine release` acts on that, if the job is newer than the entry.",
-            counted(healthy, "quarantined test")
-        )
+    report.notes.extend((passing > 0).then(|| {
+        let tests = counted(passing, "quarantined test");
+        format!("{tests} did not fail in this job. `flakesift quarantine release` says whether that is enough.")
     }));
 }
 

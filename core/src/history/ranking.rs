@@ -30,7 +30,7 @@ pub enum Sort {
 pub struct Query<'a> {
     /// Words that must all be in the id or the culprit, in any case.
     pub search: &'a str,
-    /// Without, all but the recovered.
+    /// Without, those that need attention, or all that a search finds.
     pub condition: Option<Condition>,
     /// Puts the worst first, unless it is reversed.
     pub sort: Sort,
@@ -113,7 +113,11 @@ pub fn rank(tests: &[Standing], query: Query) -> Ranking {
         .iter()
         .filter(|test| search.finds([&test.id].into_iter().chain(&test.culprit).map(String::as_str)))
         .inspect(|test| *states.entry(test.condition).or_default() += 1)
-        .filter(|test| query.condition.map_or(test.condition < Condition::Recovered, |only| test.condition == only))
+        .filter(|test| {
+            query
+                .condition
+                .map_or(test.condition.needs_attention() || !search.0.is_empty(), |only| test.condition == only)
+        })
         .collect();
     let directed = |order: Ordering| if query.reversed { order.reverse() } else { order };
     found.sort_by(|a, b| directed(query.sort.compare(a, b)));

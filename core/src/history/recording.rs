@@ -64,6 +64,10 @@ pub struct Recording {
     /// For one test, earlier outcomes come first.
     pub layers: Vec<Layer>,
     pub findings: Vec<(u32, Judged)>,
+    /// For tests that were known to be OD: how often their failing order passed.
+    pub rechecks: Vec<(u32, u32)>,
+    /// When each of a job's native runs of the whole suite ended, if it had no suite failure.
+    pub runs_without_suite_failures: Vec<u64>,
     pub failures: Failures,
     /// For a job: the ids of what its listing lacks. Their numbers follow those of the suite.
     pub further_ids: Vec<String>,

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Entry, History, counted};
+use super::{Entry, History};
 use crate::{
     comparison::exact_p_value,
     outcome::{Side, Tally},
@@ -87,7 +87,8 @@ impl Stability {
     /// Nothing for a test without an ordinary pass or failure.
     pub fn of(history: &History, Criteria { window, threshold }: Criteria) -> Option<Self> {
         let ordinary = history.entries.iter().rev().filter(|entry| entry.ordinary_side().is_some());
-        let all: Vec<&Entry> = ordinary.collect();
+        let mut all = Vec::with_capacity(history.entries.len());
+        all.extend(ordinary);
         let newest_first = &all[..all.len().min(PATTERN_RUNS)];
         let mut recent: Vec<Side> =
             newest_first.iter().take(window as usize).filter_map(|entry| entry.ordinary_side()).collect();
@@ -132,7 +133,11 @@ fn streak(runs: &[&Entry]) -> Option<(Pattern, String)> {
     Some((Pattern::Streak, format!("It has failed {length} runs in a row, since {since}.")))
 }
 
-/// The tally inside and the p-value, if nearly all failures are inside, and there was a pass outside after the first.
+fn is_nearly_all(failures: usize, of: usize) -> bool {
+    failures * 10 >= of * 9
+}
+
+/// The tally inside and the p-value, if there was a pass outside after the first failure inside.
 /// Otherwise a test that broke would seem to depend on whatever came with its later runs.
 fn concentration(runs: &[&Entry], is_inside: impl Fn(&Entry) -> bool) -> Option<(Tally, f64)> {
     let tally = |inside| -> Tally {
@@ -141,14 +146,18 @@ fn concentration(runs: &[&Entry], is_inside: impl Fn(&Entry) -> bool) -> Option<
     let (inside, outside) = (tally(true), tally(false));
     let first = runs.iter().rposition(|entry| has_failed(entry) && is_inside(entry))?;
     let has_recovered = runs[..first].iter().any(|entry| !has_failed(entry) && !is_inside(entry));
-    (has_recovered && inside.failed >= 9 * outside.failed).then(|| (inside, exact_p_value(inside, outside)))
+    has_recovered.then(|| (inside, exact_p_value(inside, outside)))
 }
 
 fn one_worker(runs: &[&Entry]) -> Option<(Pattern, String)> {
-    let placed: Vec<&Entry> = runs.iter().copied().filter(|entry| !entry.run_info.worker.is_empty()).collect();
-    let failures = placed.iter().copied().filter(|entry| has_failed(entry));
-    let (worst, _) = counted(failures, |entry| &entry.run_info.worker).into_iter().max_by_key(|(_, count)| *count)?;
-    let worker = &worst.run_info.worker;
+    let placed = runs.iter().copied().filter(|entry| !entry.run_info.worker.is_empty());
+    let failed_on: Vec<&String> =
+        placed.clone().filter(|own| has_failed(own)).map(|own| &own.run_info.worker).collect();
+    // A worker that has nine in ten of the failures has one of any few of them.
+    let has_nearly_all =
+        |worker: &&String| is_nearly_all(failed_on.iter().filter(|own| *own == worker).count(), failed_on.len());
+    let worker = failed_on.iter().copied().take(failed_on.len() / 10 + 1).find(has_nearly_all)?;
+    let placed: Vec<&Entry> = placed.collect();
     let (inside, p) = concentration(&placed, |entry| entry.run_info.worker == *worker)?;
     let workers = placed.iter().map(|entry| &entry.run_info.worker).collect::<HashSet<_>>().len();
     // Retries share their machine, and their failures.
@@ -167,9 +176,13 @@ fn one_worker(runs: &[&Entry]) -> Option<(Pattern, String)> {
 fn time_of_day(runs: &[&Entry]) -> Option<(Pattern, String)> {
     let hours_after = |start: u64, entry: &Entry| (entry.run_info.unix_millis / HOUR_MILLIS + 24 - start) % 24;
     let failures = || runs.iter().filter(|entry| has_failed(entry));
-    let starts: HashSet<u64> = failures().map(|entry| hours_after(0, entry)).collect();
+    let mut by_hour = [0; 24];
+    failures().for_each(|entry| by_hour[hours_after(0, entry) as usize] += 1);
+    let (all, within) =
+        (by_hour.iter().sum(), |start: u64| (start..start + SPAN_HOURS).map(|hour| by_hour[hour as usize % 24]).sum());
     let span = |start| Some((start, concentration(runs, |entry| hours_after(start, entry) < SPAN_HOURS)?));
-    let spans = (0..24).filter(|start| starts.contains(start)).filter_map(span);
+    let spans =
+        (0..24).filter(|&start| by_hour[start as usize] > 0 && is_nearly_all(within(start), all)).filter_map(span);
     let (start, (inside, p)) = spans.min_by(|(_, (_, a)), (_, (_, b))| a.total_cmp(b))?;
     let days: HashSet<u64> =
         failures().map(|entry| (entry.run_info.unix_millis / HOUR_MILLIS + 24 - start) / 24).collect();

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 const SHORT_COMMIT: usize = 10;
 
 /// The code that tests ran on.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Revision {
     /// Empty if it is not known.
     pub commit: String,
@@ -46,7 +46,8 @@ enum Code<'a> {
 
 /// A rank for each, from 0, which is equal for the same code. `times` are in the order that they were recorded.
 ///
-/// A commit whose own time is not known stands where it was first tested.
+/// A commit whose own time is not known stands where it was first tested. Of one commit's revisions, the latest is the
+/// one that was tested last, since an edit may have been discarded.
 pub fn ranks(times: &[RevisionTime]) -> Vec<u32> {
     let code = |at: usize| match &*times[at].revision.commit {
         "" => Code::Batch(times[at].batch),
@@ -61,11 +62,12 @@ pub fn ranks(times: &[RevisionTime]) -> Vec<u32> {
             at,
         );
         commits.entry(code(at)).and_modify(|best| *best = own.min(*best)).or_insert(own);
-        revisions.entry((code(at), &revision.uncommitted)).or_insert(at);
+        let last = revisions.entry((code(at), &revision.uncommitted)).or_insert((unix_millis, at));
+        *last = (unix_millis, at).max(*last);
     }
     let key = |at: usize| {
         let ((_, time, depth, first), uncommitted) = (commits[&code(at)], &times[at].revision.uncommitted);
-        (time, depth, first, !uncommitted.is_empty(), revisions[&(code(at), uncommitted)])
+        (time, depth, first, revisions[&(code(at), uncommitted)])
     };
     let keys: Vec<_> = (0..times.len()).map(key).collect();
     let mut ranked = keys.clone();
@@ -100,6 +102,6 @@ mod tests {
             .zip(&revisions)
             .map(|(number, revision)| RevisionTime { revision, unix_millis: number, batch: number })
             .collect();
-        assert_eq!(ranks(&times), [3, 2, 1, 1, 0, 4, 5]);
+        assert_eq!(ranks(&times), [2, 3, 1, 1, 0, 4, 5]);
     }
 }

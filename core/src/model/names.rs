@@ -83,6 +83,13 @@ impl Best {
     }
 }
 
+/// Go's reporters have a case for each subtest, as in `example.com/shop.TestPay/twice`. Any other name stays as it is.
+pub fn without_subtest(name: &str) -> &str {
+    let test = [".Test", ".Fuzz"].iter().filter_map(|start| name.find(start)).min();
+    let slash = test.and_then(|test| Some(test + name[test..].find(['/', '[', ' ', ':'])?));
+    slash.filter(|&at| name[at..].starts_with('/')).map_or(name, |at| &name[..at])
+}
+
 /// The place, which may be empty, and the title.
 fn split(id: &str) -> (&str, &str) {
     id.split_once("::").filter(|(place, _)| !place.contains('#')).unwrap_or(("", id))

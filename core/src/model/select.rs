@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use wildmatch::WildMatch;
 
 use crate::{
-    names::{Reported, pairs},
+    names::{Reported, pairs, without_subtest},
     report::counted,
     suite::{Anchor, Pin, Suite, TestIx},
 };
@@ -39,7 +39,19 @@ pub struct SelectedSuite {
     pub riskiest: Vec<TestIx>,
     /// Tests that failed in a concurrent run elsewhere, each with those that ran beside it.
     pub overlaps: Vec<(TestIx, Vec<TestIx>)>,
+    /// The orders in which tests are known to have failed.
+    pub known_orders: Vec<KnownOrder>,
     pub notes: Vec<String>,
+}
+
+/// What made an OD test fail in an earlier job. It has recovered if that now passes.
+#[derive(Clone, Debug)]
+pub struct KnownOrder {
+    pub test: TestIx,
+    /// Its polluters, or none for a brittle test.
+    pub before: Vec<TestIx>,
+    /// How often it must pass. It is 0 if this job's arguments leave a polluter out.
+    pub replays: u32,
 }
 
 impl SelectedSuite {
@@ -70,11 +82,8 @@ pub enum SelectionError {
 impl Selection {
     pub fn apply(&self, suite: Suite) -> Result<SelectedSuite, SelectionError> {
         let find = |role, pattern: &String| {
-            let mut found = matching(suite.tests().iter().map(|test| test.id.as_str()), pattern);
-            if found.is_empty() && self.may_be_absent {
-                // History may know the test only by the name that reports give it.
-                found.extend(tests_named(&suite, &[pattern])[0].map(TestIx::index));
-            } else if found.is_empty() {
+            let found = matching(suite.tests().iter().map(|test| test.id.as_str()), pattern);
+            if found.is_empty() && !self.may_be_absent {
                 return Err(SelectionError::NoMatch {
                     role,
                     pattern: pattern.clone(),
@@ -99,7 +108,16 @@ impl Selection {
             suite.indices().filter(|_| !self.riskiest.is_empty()).map(|test| (suite.id(test), test)).collect();
         let riskiest = self.riskiest.iter().filter_map(|id| by_id.get(id.as_str()).copied()).collect();
         let (overlaps, suite) = (self.resolve_overlaps(&suite), suite.with_pins(pins));
-        Ok(SelectedSuite { suite, targets, watched: Vec::new(), order, riskiest, overlaps, notes })
+        Ok(SelectedSuite {
+            suite,
+            targets,
+            watched: Vec::new(),
+            order,
+            riskiest,
+            overlaps,
+            known_orders: Vec::new(),
+            notes,
+        })
     }
 
     fn resolve_overlaps(&self, suite: &Suite) -> Vec<(TestIx, Vec<TestIx>)> {
@@ -136,8 +154,18 @@ impl Selection {
     }
 }
 
-/// The positions of the ids that `pattern` names: an id, a file, folder or class that holds some, or a glob.
+/// The positions of the ids that `pattern` names: an id, a file, folder or class that holds some, a glob, or the name
+/// that a report has for a test.
 pub fn matching<'a>(ids: impl Iterator<Item = &'a str> + Clone, pattern: &str) -> Vec<usize> {
+    let found = matching_as_written(ids.clone(), pattern);
+    if found.is_empty() {
+        positions(&ids.collect::<Vec<_>>(), &[pattern]).into_iter().flatten().collect()
+    } else {
+        found
+    }
+}
+
+fn matching_as_written<'a>(ids: impl Iterator<Item = &'a str> + Clone, pattern: &str) -> Vec<usize> {
     let pattern = pattern.strip_prefix("./").unwrap_or(pattern);
     let container = pattern.trim_end_matches('/');
     let glob = WildMatch::new(pattern);
@@ -155,12 +183,17 @@ pub fn matching<'a>(ids: impl Iterator<Item = &'a str> + Clone, pattern: &str) -
     rules.into_iter().map(found).find(|found| !found.is_empty()).unwrap_or_default()
 }
 
-/// As [`matching`], or else the ids that end in that name, or else those that have that part.
+/// As [`matching`], but before a report's name it tries the ids that end in `pattern`, and those that have it as a part.
 pub fn named<'a>(ids: impl Iterator<Item = &'a str> + Clone, pattern: &str) -> Vec<usize> {
     let endings = [':', '.', '#'].map(|separator| format!("*{separator}{pattern}"));
     let ways: [&[String]; 3] = [&[pattern.to_owned()], &endings, &[format!("*{pattern}*")]];
-    let found = |way: &[String]| way.iter().flat_map(|pattern| matching(ids.clone(), pattern)).collect::<BTreeSet<_>>();
-    ways.into_iter().map(found).find(|found| !found.is_empty()).unwrap_or_default().into_iter().collect()
+    let found = |way: &[String]| {
+        way.iter().flat_map(|pattern| matching_as_written(ids.clone(), pattern)).collect::<BTreeSet<_>>()
+    };
+    ways.into_iter()
+        .map(found)
+        .find(|found| !found.is_empty())
+        .map_or_else(|| matching(ids.clone(), pattern), Vec::from_iter)
 }
 
 /// For a pattern that should have named fewer tests.
@@ -176,14 +209,19 @@ fn closest(suite: &Suite, pattern: &str) -> String {
     ids.max_by_key(|id| (id.contains(name), shared_start(id))).unwrap_or_default().to_owned()
 }
 
-/// Finds the test of each name, which is an id or what another tool's report calls a test.
-fn tests_named(suite: &Suite, names: &[&str]) -> Vec<Option<TestIx>> {
-    let ids: Vec<&str> = suite.tests().iter().map(|test| &*test.id).collect();
-    let mut found: HashMap<&str, TestIx> = ids.iter().copied().zip(suite.indices()).collect();
-    let others: BTreeSet<&str> = names.iter().copied().filter(|name| !found.contains_key(name)).collect();
+/// Finds the test of each name, which is an id or what another tool's report calls a test or a subtest of Go.
+pub fn positions(ids: &[&str], names: &[&str]) -> Vec<Option<usize>> {
+    let mut found: HashMap<&str, usize> = ids.iter().copied().zip(0..).collect();
+    let others = names.iter().filter(|name| !found.contains_key(**name));
+    let others: BTreeSet<&str> = others.flat_map(|name| [*name, without_subtest(name)]).collect();
     if !others.is_empty() {
         let others: Vec<_> = others.into_iter().map(|id| Reported { id, file: "" }).collect();
-        found.extend(pairs(&ids, &others).into_iter().map(|(test, name)| (others[name].id, TestIx(test as u32))));
+        found.extend(pairs(ids, &others).into_iter().map(|(test, name)| (others[name].id, test)));
     }
-    names.iter().map(|name| found.get(name).copied()).collect()
+    names.iter().map(|name| found.get(name).or(found.get(without_subtest(name))).copied()).collect()
+}
+
+fn tests_named(suite: &Suite, names: &[&str]) -> Vec<Option<TestIx>> {
+    let ids: Vec<&str> = suite.tests().iter().map(|test| &*test.id).collect();
+    positions(&ids, names).into_iter().map(|at| Some(TestIx(at? as u32))).collect()
 }

@@ -1,6 +1,6 @@
 //! What is left of a failure without the parts that differ from one run to the next.
 
-use std::sync::LazyLock;
+use std::{borrow::Cow, sync::LazyLock};
 
 use regex::{Captures, Regex};
 
@@ -26,7 +26,7 @@ const VARYING: [&str; 8] = [
     // Dates and times.
     r"\b\d{4}-\d\d-\d\d(?:[T ][\d:.]+(?:Z|[+-]\d\d:?\d\d)?)?",
     // Numbers, with their units of time.
-    r"(?:\B-)?\b\d+(?:\.\d+)*(?:[eE][+-]?\d+)?(?:(?: ?(?:[num]?s|(?u:µ)s|[mh]|(?:milli)?seconds?|minutes?)\d*(?:\.\d+)?)+\b|\b)",
+    r"(?<number>(?:\B-)?\b\d+(?:\.\d+)*(?:[eE][+-]?\d+)?(?:(?: ?(?:[num]?s|(?u:µ)s|[mh]|(?:milli)?seconds?|minutes?)\d*(?:\.\d+)?)+\b|\b))",
     r"(?<word>[A-Za-z0-9]*\d[A-Za-z0-9]*)",
 ];
 
@@ -61,13 +61,56 @@ impl Signature {
         Self::of(&Failure { error_type: error_type.clone(), message: message.clone() })
     }
 
-    pub fn of(Failure { error_type, message }: &Failure) -> Self {
-        let error_type = simple_type(error_type);
-        let mut lines = message.lines().filter(|line| !line.trim().is_empty()).take_while(|line| !is_frame(line));
-        let first = lines.next().filter(|line| simple_type(line) != error_type || line.contains(' '));
-        let lines = first.into_iter().chain(lines.filter(|line| !is_detail(line))).take(MOST_LINES);
-        Self { error_type: error_type.to_owned(), pattern: lines.map(masked).collect::<Vec<_>>().join("\n") }
+    /// Whether they are equal, but for a type that one road to it has lost.
+    pub fn matches(&self, other: &Self) -> bool {
+        let lacks_type = !self.pattern.is_empty() && (self.error_type.is_empty() || other.error_type.is_empty());
+        self.pattern == other.pattern && (self.error_type == other.error_type || lacks_type)
     }
+
+    pub fn of(failure: &Failure) -> Self {
+        let failure = &with_type(failure);
+        let pattern = telling_lines(failure).map(masked).collect::<Vec<_>>().join("\n");
+        Self { error_type: simple_type(&failure.error_type).to_owned(), pattern }
+    }
+}
+
+/// A part that a signature masks: its text if it is a number, and nothing for any other.
+pub type Slot = Option<String>;
+
+/// The parts that the failure's signature masks. The number of a line is left out, since any edit moves it.
+pub fn numbers(failure: &Failure) -> Vec<Slot> {
+    let of_line = |line: &str| -> Vec<Slot> {
+        let line = tidy(line);
+        let is_of_source = |before: &str| {
+            before.ends_with("line ")
+                || (before.ends_with(':') && before.rsplit(' ').take(1).any(|word| word.contains('.')))
+        };
+        let slot = |found: Captures| {
+            Some(found.name("number").filter(|own| !is_of_source(&line[..own.start()]))?.as_str().to_owned())
+        };
+        PATTERNS.varying.captures_iter(&line).map(slot).collect()
+    };
+    telling_lines(&with_type(failure)).flat_map(of_line).collect()
+}
+
+/// Some roads leave the type at the start of the message, after any word of where the test failed.
+fn with_type(failure: &Failure) -> Cow<'_, Failure> {
+    let phase =
+        ["in setup: ", "in teardown: "].into_iter().find(|phase| failure.message.starts_with(phase)).unwrap_or("");
+    let is_type = |(name, _): &(&str, &str)| {
+        simple_type(name).starts_with(char::is_uppercase)
+            && name.chars().all(|letter| letter.is_alphanumeric() || "._$".contains(letter))
+    };
+    match failure.message[phase.len()..].split_once(": ").filter(|_| failure.error_type.is_empty()).filter(is_type) {
+        Some((name, rest)) => Cow::Owned(Failure { error_type: name.into(), message: format!("{phase}{rest}") }),
+        None => Cow::Borrowed(failure),
+    }
+}
+
+fn telling_lines(Failure { error_type, message }: &Failure) -> impl Iterator<Item = &str> {
+    let mut lines = message.lines().filter(|line| !line.trim().is_empty()).take_while(|line| !is_frame(line));
+    let first = lines.next().filter(|line| simple_type(line) != simple_type(error_type) || line.contains(' '));
+    first.into_iter().chain(lines.filter(|line| !is_detail(line))).take(MOST_LINES)
 }
 
 pub fn simple_type(error_type: &str) -> &str {
@@ -89,8 +132,12 @@ fn is_detail(line: &str) -> bool {
     line.starts_with([' ', '\t', '+', '-', '?']) && !is_labelled
 }
 
+fn tidy(line: &str) -> String {
+    line[..line.floor_char_boundary(MOST_LINE_BYTES)].split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
 fn masked(line: &str) -> String {
-    let line = line[..line.floor_char_boundary(MOST_LINE_BYTES)].split_whitespace().collect::<Vec<_>>().join(" ");
+    let line = tidy(line);
     let mask = |found: &Captures| match (found.name("file"), found.name("word")) {
         (Some(file), _) => format!("{MASK}/{}", masked(file.as_str())),
         (_, Some(word)) => masked_word(word.as_str()),
@@ -142,7 +189,15 @@ mod tests {
             assert_eq!(of("a.b.Oops", first), of("Oops", second));
         }
         assert_eq!(of("Oops", "Oops"), of("Oops", ""));
+        assert_eq!(of("", "in setup: shop.Oops: no db"), of("Oops", "in setup: no db"));
+        assert!(of("", "assert 1 == 2").matches(&of("AssertionError", "assert 1 == 2")));
         assert_eq!(of("E", "größe 12 of user3").pattern, "größe <*> of user<*>");
+    }
+
+    #[test]
+    fn a_failures_numbers_leave_out_its_line_and_its_addresses() {
+        let message = "pay_test.go:12: got 503 from <A at 0x7f3a2c> on line 7".into();
+        assert_eq!(numbers(&Failure { error_type: String::new(), message }), [None, Some("503".into()), None, None]);
     }
 
     #[test]

@@ -26,8 +26,7 @@ pub struct JobsPage {
 
 impl Page for JobsPage {
     fn frame(&self) -> Frame<'_> {
-        let is_live = self.jobs.iter().any(|job| job.state() == v1::JobState::Running);
-        Frame { title: "Jobs".into(), section: "/jobs", project: &self.project, is_live }
+        Frame { title: "Jobs".into(), section: "/jobs", project: &self.project, is_live: true }
     }
 
     fn content(&self, viewer: &Viewer) -> Markup {

@@ -16,6 +16,9 @@ pub struct SettingsPage {
     pub project: String,
     #[serde(skip)]
     pub was_saved: bool,
+    /// The shown project has the values of a form that was sent after its sign-in had expired.
+    #[serde(skip)]
+    pub is_unsaved: bool,
 }
 
 impl SettingsPage {
@@ -41,6 +44,7 @@ impl Page for SettingsPage {
                 }
             }
             @if self.was_saved { p.notice.green role="status" { "Saved." } }
+            @if self.is_unsaved { p.notice.blue role="status" { "Your edits are below, and are not saved yet." } }
             @match self.projects.iter().find(|project| project.name == self.project) {
                 Some(project) => (card("Stability and healing", "A test's stability is its share of passes in its last ordinary runs, and less if its failures form a pattern.", form(project, viewer))),
                 None => (empty("No projects yet", html! { p { "A project gets its settings with its first results:" } (command(viewer.job_command())) })),

@@ -1,7 +1,7 @@
 //! One test: its present finding, and its history.
 
 use flakesift_core::{
-    history::{ranking::Ranked, standing::Condition},
+    history::ranking::Ranked,
     outcome::Tally,
     report::{TestReport, clean, counted, percent},
     score::Prior,
@@ -30,6 +30,9 @@ pub struct TestPage {
     pub standing: Option<Ranked>,
     pub history: Option<v1::TestRecord>,
     pub finding: Option<Finding>,
+    /// The first of the tests that it pollutes, and how many there are.
+    pub victims: Vec<String>,
+    pub total_victims: usize,
 }
 
 #[derive(Serialize)]
@@ -47,6 +50,12 @@ fn tally(wire: Option<v1::Tally>) -> Tally {
 
 fn name_of(revision: &Option<v1::Revision>) -> String {
     clean(&revision.clone().unwrap_or_default().name())
+}
+
+fn day(unix_millis: u64) -> String {
+    jiff::Timestamp::from_millisecond(unix_millis as i64)
+        .map(|time| time.strftime("%Y-%m-%d").to_string())
+        .unwrap_or_default()
 }
 
 fn failed_of(tally: Tally) -> String {
@@ -70,7 +79,13 @@ impl Page for TestPage {
         let scope = [&self.address.project, &self.address.branch].into_iter().filter(|name| !name.is_empty());
         html! {
             (heading(html! { (parts::name(&self.address.id)) " " (badge) }, scope.map(|name| clean(name)).collect::<Vec<_>>().join(", on "), html! {}))
+            @if let Some(Ranked { standing, .. }) = &self.standing { p.standing { (clean(&standing.reason)) " " (clean(&standing.needs)) } }
             (self.figures(viewer))
+            @if !self.victims.is_empty() {
+                (card("Victims", format!("It pollutes {}.", counted(self.total_victims, "test")), html! {
+                    ul.plain { @for id in &self.victims { li { (parts::linked(id, link(id))) } } }
+                }))
+            }
             div.pair.uneven { (self.finding(viewer, &link)) (self.posterior()) }
             @if let Some(own) = self.standing.as_ref().and_then(|ranked| ranked.standing.locators.as_deref()).filter(|&own| found.is_none_or(|found| found.test.locators.as_deref() != Some(own))) {
                 (card("Locators", "Its failing pages, against that of its last stable run.", html! { dl.facts { (locators::facts(own)) (locators::repair(own, &self.address.id)) } }))
@@ -81,8 +96,8 @@ impl Page for TestPage {
             @if let Some(lanes) = found.and_then(|found| finding::lanes(&found.test)) {
                 (card("Lanes", "The tests around it, in a run in which it failed.", lanes))
             }
-            @if let Some(found) = found.filter(|found| !found.test.conditions.is_empty()) {
-                (card("When provoked", "These failures count in no rate.", finding::provoked_failures(&found.test)))
+            @if let Some(failures) = found.map(|found| finding::provoked_failures(&found.test)).filter(|own| !own.0.is_empty()) {
+                (card("When provoked", "These failures count in no rate.", failures))
             }
             @match (&self.history, found) {
                 (Some(history), _) => { (commits(history, viewer)) (signatures(history)) }
@@ -122,14 +137,8 @@ impl TestPage {
             let lead = html! { a href={ "/jobs/" (job) } { "Job " (job) } ": " b { (test.label()) } ". " (finding::meaning(test)) };
             return card("Finding", lead, finding::facts(test, link));
         }
-        let lead = match self.standing.as_ref().map(|ranked| ranked.standing.condition) {
-            Some(Condition::Od | Condition::Nod) => "The job that judged it has been removed.",
-            Some(Condition::Flaky) => "It has both passed and failed at one commit, and no job has said why.",
-            Some(Condition::Unstable) => "It fails often in its last runs, and no job has said why.",
-            Some(Condition::Broken) => "It has been failing every time.",
-            Some(Condition::Recovered) => "It was flaky, and has passed often enough since to be called healthy.",
-            _ => "Nothing shows it to be flaky.",
-        };
+        let is_removed = self.standing.as_ref().is_some_and(|ranked| ranked.standing.found_by.is_some());
+        let lead = if is_removed { "The job that judged it has been removed." } else { "No job's finding stands." };
         let quoted = crate::text::quoted(&self.address.id);
         card(
             "Finding",
@@ -163,11 +172,13 @@ fn commits(history: &v1::TestRecord, viewer: &Viewer) -> Markup {
     let table = |commits: &[v1::CommitResults]| {
         html! {
             table.commits {
-                thead { tr { th { "Commit" } th { "Branch" } th { "Last run" } th { "Failed in ordinary runs" } th { "Failed shuffled or alone" } th { "A job found" } } }
+                thead { tr { th { "Commit" } th { "Date" } th { "Branch" } th { "Last run" } th { "Failed in ordinary runs" } th { "Failed shuffled or alone" } th { "A job found" } } }
                 tbody {
                     @for commit in commits.iter().rev() {
                         tr {
                             th scope="row" { bdi.name { (name_of(&commit.revision)) } }
+                            // A commit that git does not know has only the time of its runs.
+                            td data-label="Date" { (day(commit.revision.as_ref().and_then(|own| own.commit_unix_millis).unwrap_or(commit.unix_millis))) }
                             td data-label="Branch" { (commit.revision.as_ref().map(|revision| clean(&revision.branch)).unwrap_or_default()) }
                             td data-label="Last run" { (viewer.ago(commit.unix_millis)) }
                             @for (label, tally) in [("Failed in ordinary runs", tally(commit.ordinary)), ("Failed shuffled or alone", reordered(commit))] {

@@ -39,8 +39,12 @@ pub struct TestsPage {
     pub all_tests: u32,
     #[serde(flatten)]
     pub ranking: Ranking,
-    /// The first healthy tests that the search finds.
+    /// The first healthy tests that the search finds, and how many it finds.
     pub others: Vec<String>,
+    pub total_others: usize,
+    /// A branch that was asked for, and that the project lacks.
+    #[serde(skip)]
+    pub dropped_branch: Option<String>,
     /// Newer results are being worked in.
     #[serde(skip)]
     pub is_stale: bool,
@@ -55,6 +59,7 @@ pub(super) fn state(condition: Condition, kind: Option<Kind>) -> Markup {
         Condition::Broken => (Tone::Violet, "broken"),
         Condition::Recovered => (Tone::Green, "recovered"),
         Condition::Healthy => (Tone::Green, "healthy"),
+        Condition::Gone => (Tone::Grey, "gone"),
     };
     badge(tone, label)
 }
@@ -95,10 +100,13 @@ impl Page for TestsPage {
             @if self.all_tests > 0 || self.projects.len() > 1 { (self.search()) }
             div {
                 @if self.is_stale { p.notice.blue role="status" { "Newer results are being worked in." } }
+                @if let Some(branch) = &self.dropped_branch {
+                    p.notice.blue role="status" { "This project has no results on " bdi { (clean(branch)) } ", so all its branches are shown." }
+                }
                 @if !ranking.states.is_empty() { (self.chips()) }
                 @if ranking.total > 0 { (self.table(viewer)) (self.pages()) } @else if self.others.is_empty() { (self.nothing(viewer)) }
                 @if !self.others.is_empty() {
-                    (parts::card("Healthy tests that match", "", html! {
+                    (parts::card("Other tests that match", self.about_others(), html! {
                         ul.plain { @for id in &self.others { li { (linked(id, Some(filter.test(id)))) } } }
                     }))
                 }
@@ -108,6 +116,15 @@ impl Page for TestsPage {
 }
 
 impl TestsPage {
+    fn about_others(&self) -> String {
+        match (self.others.len(), with_commas(self.total_others as u64)) {
+            (shown, all) if shown < self.total_others => {
+                format!("These are the first {shown} of {all}. More words narrow the search.")
+            }
+            _ => String::new(),
+        }
+    }
+
     fn search(&self) -> Markup {
         let filter = &self.filter;
         let options = |names: &mut dyn Iterator<Item = &String>, chosen: &str| {
@@ -129,6 +146,7 @@ impl TestsPage {
                     select name="sort" { @for (sort, name) in COLUMNS { option value=(word(sort)) selected[sort == filter.sort] { (name) } } }
                 }
                 @if let Some(state) = filter.state { input type="hidden" name="state" value=(word(state)); }
+                @if filter.reverse { input type="hidden" name="reverse" value="true"; }
                 button.primary { "Apply" }
             }
         }
@@ -136,7 +154,9 @@ impl TestsPage {
 
     fn chips(&self) -> Markup {
         let counts = &self.ranking.states;
-        let open: usize = counts.range(..Condition::Recovered).map(|(_, count)| count).sum();
+        let is_search = !self.filter.q.trim().is_empty();
+        let open: usize =
+            counts.iter().filter(|(own, _)| is_search || own.needs_attention()).map(|(_, count)| count).sum();
         let chip = |only: Option<Condition>, name: Markup, count: usize| {
             html! {
                 a href=(self.filter.changed(|filter| filter.state = only)) aria-current=[(only == self.filter.state).then_some("true")] {
@@ -146,7 +166,7 @@ impl TestsPage {
         };
         html! {
             nav.chips aria-label="States" {
-                (chip(None, html! { "Needs attention" }, open))
+                (chip(None, html! { @if is_search { "All that match" } @else { "Needs attention" } }, open))
                 @for (&condition, &count) in counts { (chip(Some(condition), state(condition, None), count)) }
             }
         }
@@ -208,6 +228,8 @@ impl TestsPage {
                         div.aside { (if *kind == Some(Kind::Brittle) { "needs " } else { "polluter " }) (self.culprit(culprit)) }
                     } @else if let (Some(cause), false) = (standing.cause.filter(|&cause| cause != Cause::Locator), is_grouped) {
                         div.aside { "caused by " (cause.phrase()) }
+                    } @else if !is_grouped {
+                        div.aside { (clean(&standing.reason)) }
                     }
                     (crate::locators::line(standing.locators.as_deref()))
                 }

@@ -23,7 +23,7 @@ pub fn of(report: &Report, overview: &Overview, prediction: Option<&Prediction>)
     let anchors: HashMap<&str, usize> = shown.iter().map(|test| &*test.id).zip(1..).collect();
     let link = |id: &str| Some(format!("#finding-{}", anchors.get(id)?));
     let content = html! {
-        header.heading { div { h1 { (capitalised(&headline(report))) " " (job::state(report.state)) } p.quiet { (report.source()) } } }
+        header.heading { div { h1 { (capitalised(&headline(report))) " " (job::state(report.state)) } p.quiet { @if !overview.origin.is_empty() { bdi { (plain(&overview.origin)) } ". " } (report.source()) } } }
         (job::errors(report))
         (job::figures(report, overview, None))
         (job::matrix(overview, &link))

@@ -8,7 +8,7 @@ use flakesift_core::{
     policy::Policy,
     random::{Generator, Seeds, Stream},
     run::RunSpec,
-    select::SelectedSuite,
+    select::{KnownOrder, SelectedSuite},
     suite::{Anchor, Suite, TestIx},
 };
 
@@ -27,6 +27,7 @@ pub(crate) struct JobDefinition {
     pub by_risk: Vec<TestIx>,
     /// Tests that failed in a concurrent run elsewhere, each with those that ran beside it.
     pub given_overlaps: BTreeMap<TestIx, Vec<TestIx>>,
+    pub known_orders: Vec<KnownOrder>,
     pub policy: Policy,
     pub passes_needed: u32,
     pub seed: u64,
@@ -36,8 +37,16 @@ pub(crate) struct JobDefinition {
 impl JobDefinition {
     /// Narrows the policy to what the suite and the kind of job allow. It also gives notes for the user.
     pub fn new(selected: SelectedSuite, mut policy: Policy, seed: u64) -> (Self, Vec<String>) {
-        let SelectedSuite { suite, mut targets, watched, order: mut given_order, riskiest, overlaps, mut notes } =
-            selected;
+        let SelectedSuite {
+            suite,
+            mut targets,
+            watched,
+            order: mut given_order,
+            riskiest,
+            overlaps,
+            known_orders,
+            mut notes,
+        } = selected;
         let by_risk = by_risk(riskiest, &targets);
         targets.extend(&watched);
         targets.sort_unstable();
@@ -57,7 +66,19 @@ impl JobDefinition {
         let (passes_needed, draws) = (policy.passes_needed(), Draws::default());
         let given_overlaps = overlaps.into_iter().collect();
         (
-            Self { suite, targets, watched, given_order, by_risk, given_overlaps, policy, passes_needed, seed, draws },
+            Self {
+                suite,
+                targets,
+                watched,
+                given_order,
+                by_risk,
+                given_overlaps,
+                known_orders,
+                policy,
+                passes_needed,
+                seed,
+                draws,
+            },
             notes,
         )
     }

@@ -15,6 +15,7 @@ mod native;
 mod order;
 mod parallel;
 mod race;
+mod recheck;
 pub(crate) mod toolkit;
 mod worker;
 
@@ -45,6 +46,7 @@ const EXPERIMENTS: &[Start] = &[
     Start::ForJob(|handle| Box::pin(race::find_partners(handle, condition::fails_under_load))),
     Start::ForJob(|handle| Box::pin(condition::screen_suite(handle))),
     Start::ForJob(|handle| Box::pin(leak::examine_culprits(handle))),
+    Start::ForJob(|handle| Box::pin(recheck::replay_known_orders(handle))),
     Start::OnLead(crash::on_lead),
     Start::OnLead(investigation::on_lead),
     Start::OnLead(locator::on_lead),

@@ -84,6 +84,9 @@ impl<'a> RecordingBuilder<'a> {
     /// Of a run that is wider than the job, only the outcomes of the job's own tests count.
     fn add_native(&mut self, layer: Layer, order: &[TestIx], result: RunResult, is_wider: bool) {
         let (suite, native) = (&self.verdicts.view.job.suite, result.native.unwrap_or_default());
+        if result.incidents.is_empty() && !native.is_red && result.reached > 0 && !self.verdicts.view.job.is_narrow() {
+            self.recording.runs_without_suite_failures.push(layer.unix_millis);
+        }
         let number = |id: &str| self.numbers.get(id).copied();
         let mut outcomes: Vec<_> = order
             .iter()
@@ -152,6 +155,10 @@ impl<'a> RecordingBuilder<'a> {
                     .findings
                     .push((number, Judged { verdict, kind, is_deterministic, cause, culprit, position }));
             }
+        }
+        for known in view.job.known_orders.iter().filter(|known| !view.ledger[known.test].has_failed()) {
+            let passes = view.findings.of(known.test).passes_of_known_order;
+            self.recording.rechecks.extend((passes > 0 || known.replays == 0).then_some((known.test.0, passes)));
         }
         let mut failures: Vec<_> = self.failures.into_iter().collect();
         failures.sort_unstable_by_key(|&((mode, test, _, failure), _)| (mode, test, failure));

@@ -7,6 +7,7 @@ mod causes;
 mod cluster;
 mod economy;
 mod gate;
+mod histories;
 mod planner;
 mod prediction;
 mod studies;

@@ -75,7 +75,7 @@ fn a_coordinator_does_not_start_open_to_the_network_or_with_weak_tokens() {
 }
 
 /// Writes `NAME-ca.pem`, and `NAME.pem` and `NAME.key` for a certificate that it signed.
-fn with_certificates(project: Project, name: &str) -> Project {
+pub fn with_certificates(project: Project, name: &str) -> Project {
     let mut authority = CertificateParams::new([]).unwrap();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.distinguished_name.push(rcgen::DnType::CommonName, name);

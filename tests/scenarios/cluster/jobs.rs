@@ -77,6 +77,11 @@ fn a_failure_that_follows_a_worker_names_it_and_its_replay_file_comes_home() {
         [0, 1]
     );
     assert!(cluster.ask(&["explain", "test_a"]).stdout.contains("failed 7 of 7 runs on odd"));
+
+    // Whoever submitted the job with --detach has never had the file.
+    fs::remove_dir_all(cluster.project.path().join(".flakesift/replays")).unwrap();
+    assert_refused(&cluster.project.shell(&command), "give that with --coordinator");
+    assert_eq!(cluster.project.shell(&format!("WORKER=odd {command} --coordinator {}", cluster.url())).status, 1);
 }
 
 #[test]

@@ -62,6 +62,35 @@ fn each_role_gets_only_its_part_of_the_dashboard() {
 }
 
 #[test]
+fn a_form_keeps_its_edits_through_an_expired_sign_in() {
+    let mut cluster = Cluster::start(with_tokens(bare()), &TOKEN_FLAGS);
+    import(&cluster, "c1", &[("pay", None)], &["--token-file", "submit"]);
+    let sign_in = |site, next: &str| request(site, "POST /sign-in", &[], &format!("token={}&next={next}", TOKENS[0]));
+    let expired = sign_in(cluster.http, "/").cookie();
+    cluster.restart(Signal::SIGTERM);
+    // A cookie is named for its port, which a restart here changes.
+    let expired = format!("Cookie: flakesift-{}={}", cluster.http.port(), expired.rsplit('=').next().unwrap());
+    let refused = request(cluster.http, "POST /settings", &[&expired], "stability_window=9");
+    let next = refused.body.split_once("name=\"next\" value=\"").unwrap().1.split('"').next().unwrap();
+    let signed_in = sign_in(cluster.http, next);
+    let get = |path: &str| request(cluster.http, &format!("GET {path}"), &[&signed_in.cookie()], "");
+    let form = get(signed_in.header("location")).body;
+    assert!(refused.status == 401 && form.contains("value=\"9\"") && form.contains("not saved yet"), "{form}");
+    assert_eq!(get("/api/v1/settings").json(200)["projects"][0]["stability_window"], 5);
+}
+
+#[test]
+fn the_list_drops_a_branch_that_the_project_lacks_keeps_its_order_and_counts_what_it_leaves_out() {
+    let (cluster, names) = (Cluster::bare(&[]), Vec::from_iter((0..25).map(|test| format!("sum{test}"))));
+    let cases = names.iter().map(|name| (&**name, None)).chain([("pay", Some("no")), ("pay", None)]);
+    import(&cluster, "c1", &Vec::from_iter(cases), &["--branch", "main"]);
+    let page = request(cluster.http, "GET /tests?branch=other&reverse=true&q=c.", &[], "").body;
+    for words in ["It failed 1 of 2 runs", "has no results on", r#"name="reverse" value="true""#, "first 20 of 25"] {
+        assert!(page.contains(words), "{words}: {page}");
+    }
+}
+
+#[test]
 fn the_json_has_what_the_pages_have_and_bad_requests_are_explained() {
     let cluster = Cluster::bare(&[]);
     let ask = |line: &str, body: &str| request(cluster.http, line, &[], body);

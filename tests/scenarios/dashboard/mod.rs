@@ -2,6 +2,7 @@
 
 mod browser;
 mod http;
+mod tls;
 
 use std::{
     io::Write,

@@ -232,7 +232,7 @@ fn pytests_jobs_and_reports_meet_and_a_checkout_imports_its_own_code() {
         json!([commits[1], "", "main"])
     );
     assert_ne!(run["revision"]["uncommitted"], "");
-    assert_eq!(json!([victim["flaky"], victim["stability"]["score"], run["verdict"]]), json!([false, 1.0, "od"]));
+    assert_eq!(json!([victim["flaky"], victim["stability"]["score"], run["verdict"]]), json!([true, 1.0, "od"]));
     assert!(run["shuffled"]["failed"].as_u64() > Some(0) && run["probe"]["failed"].as_u64() > Some(0), "{run}");
     assert!(project.ask(&["export", "--format", "idoft"]).stdout.ends_with("tests/test_a.py::test_victim,OD-Vic,,,\n"));
 }

@@ -75,12 +75,13 @@ fn stability_follows_the_flag_then_the_file_then_the_stored_setting() {
 fn triage_exits_with_0_only_if_every_failure_is_a_known_flake() {
     let project = bare();
     for commit in ["a", "b", "c", "d", "e"] {
-        import(&project, commit, &[("flaky", Some("late by 3 s")), ("flaky", None), ("healthy", None)]);
+        let late = format!("late by {} s", commit.as_bytes()[0]);
+        import(&project, commit, &[("flaky", Some(&late)), ("flaky", None), ("healthy", None)]);
     }
     let outside = "<testsuite><testcase classname='p' name='[build failed]'><error/></testcase></testsuite>";
     let cases = [
         (report("", &[("healthy", None)]), 0, json!([])),
-        (report("", &[("flaky", Some("late by 17 s"))]), 0, json!(["known-flake"])),
+        (report("", &[("flaky", Some("late by 17 s")), ("healthy", None)]), 0, json!(["known-flake"])),
         (report("", &[("flaky", Some("wrong sum"))]), 1, json!(["regression"])),
         (
             report("", &[("flaky", Some("late by 1 s")), ("healthy", Some("no"))]),

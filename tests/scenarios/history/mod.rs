@@ -2,6 +2,7 @@
 
 pub mod commits;
 mod importing;
+mod standing;
 
 use serde_json::Value;
 

@@ -88,3 +88,35 @@ pub fn open(context: &BuildContext) -> Result<(Box<dyn Runner>, Naming, Vec<Stri
     let (kind, notes) = detect::choose(context.project, context.execution)?;
     Ok(((kind.open)(context)?, kind.naming, notes))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reports_name_is_skipped_as_the_runners_id_is() {
+        let project = tempfile::tempdir().unwrap();
+        std::fs::create_dir(project.path().join("tests")).unwrap();
+        ["tests/test_a.py", "tests/cart.rs"]
+            .iter()
+            .for_each(|file| std::fs::write(project.path().join(file), "").unwrap());
+        std::fs::write(project.path().join("pom.xml"), "").unwrap();
+        for (runner, id, reported) in [
+            ("pytest", "tests/test_a.py::TestA::test_p[a.b]", "tests.test_a.TestA.test_p[a.b]"),
+            ("go", "cart/a_test.go::TestNew", "example.com/shop/cart.TestNew/with.dots"),
+            ("cargo", "src/lib.rs::tests::total", "shop::tests::total"),
+            ("cargo", "tests/cart.rs::total", "shop::cart::total"),
+            ("cargo", "src/main.rs::tests::total", "shop::bin/shop::tests::total"),
+            ("junit", "core::com.acme.CartTest$Empty#total", "com.acme.CartTest$Empty.total()"),
+            ("jest", "a.test.js::adds up", "adds up"),
+            ("vitest", "a.test.js::cart::adds", "a.test.js::cart > adds"),
+            ("playwright", "e2e/a.spec.js[one]::cart::adds", "a.spec.js[one]::cart › adds"),
+        ] {
+            let naming = KINDS.iter().find(|kind| kind.name == runner).unwrap().naming;
+            let skip =
+                |name| (naming.skip)(project.path(), &[&(naming.own_id)(project.path(), name).unwrap()]).arguments;
+            assert_eq!(skip(reported), skip(id));
+            assert_eq!(skip(id), (naming.skip)(project.path(), &[id]).arguments);
+        }
+    }
+}

@@ -13,6 +13,8 @@ pub struct Changes<'a> {
 pub struct Naming {
     /// Yes, where there is no telling.
     pub(crate) is_changed: fn(&str, &Changes) -> bool,
+    /// Takes the project's folder, and an id or what a report calls the test. It gives an id that is good for `skip`.
+    pub own_id: fn(&Path, &str) -> Option<String>,
     /// Takes the project's folder, and at least one id.
     pub skip: fn(&Path, &[&str]) -> Skip,
     /// Whether leaving out the first test leaves out the second too.

@@ -1,8 +1,9 @@
 //! Decides who may see and change what, and sets the headers that keep a browser from being turned against its user.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, time::Duration};
 
 use axum::{
+    body::to_bytes,
     extract::{Request, State},
     http::{HeaderName, HeaderValue, Method, StatusCode, header, uri::Authority},
     middleware::Next,
@@ -15,6 +16,9 @@ use crate::{config::Workers, server::auth::Role, store::now_unix_millis};
 
 pub const SIGN_IN: &str = "/sign-in";
 pub const SIGN_OUT: &str = "/sign-out";
+/// Anyone can send one, so little is read of it, and not for long.
+const LONGEST_KEPT_FORM: usize = 2048;
+const FORM_WAIT: Duration = Duration::from_secs(5);
 const HEADERS: [(HeaderName, &str); 4] = [
     (
         header::CONTENT_SECURITY_POLICY,
@@ -38,7 +42,8 @@ pub async fn admit(State(dashboard): Served, mut request: Request, next: Next) -
         now_unix_millis: now_unix_millis(),
     };
     let caller = Caller { viewer, wants_json: request.uri().path().starts_with(API) };
-    let wanted = request.uri().path_and_query().filter(|_| request.method() == Method::GET).map(ToString::to_string);
+    let mut wanted =
+        request.uri().path_and_query().filter(|_| request.method() == Method::GET).map(ToString::to_string);
     let mut response = match check(&dashboard, &request, session) {
         Ok(()) => {
             request.extensions_mut().insert(caller);
@@ -46,6 +51,9 @@ pub async fn admit(State(dashboard): Served, mut request: Request, next: Next) -
         }
         Err(refusal) => {
             dashboard.auth.count_refusal(request.uri().path(), &refusal.1);
+            if refusal.0 == StatusCode::UNAUTHORIZED && request.method() == Method::POST {
+                wanted = return_address(request).await;
+            }
             refusal.into_response()
         }
     };
@@ -63,6 +71,18 @@ pub async fn admit(State(dashboard): Served, mut request: Request, next: Next) -
     }
     response.headers_mut().extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
+}
+
+/// Where a form whose sign-in has expired is shown again, with its edits.
+async fn return_address(request: Request) -> Option<String> {
+    match request.uri().path() {
+        "/settings" => {
+            let form =
+                tokio::time::timeout(FORM_WAIT, to_bytes(request.into_body(), LONGEST_KEPT_FORM)).await.ok()?.ok()?;
+            Some(format!("/settings?{}", std::str::from_utf8(&form).ok()?))
+        }
+        path => path.strip_suffix("/cancel").map(str::to_owned),
+    }
 }
 
 fn check(dashboard: &Dashboard, request: &Request, session: Option<Role>) -> Result<(), Refusal> {

@@ -72,6 +72,7 @@ pub async fn save_settings(State(dashboard): Served, Extension(caller): CallerRe
             projects: dashboard.projects(&mut project).await?,
             project,
             was_saved: true,
+            is_unsaved: false,
         })),
         false => Ok(Redirect::to(&SettingsPage::after_saving(&project)).into_response()),
     }

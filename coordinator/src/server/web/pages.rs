@@ -7,8 +7,8 @@ use axum::{
     extract::{Path, RawQuery, State},
 };
 use flakesift_core::{
-    history::ranking::rank,
-    report::{Report, TestReport},
+    history::{ranking::rank, standing::Standing},
+    report::{Kind, Report, TestReport, Verdict},
 };
 use flakesift_pages::dashboard::{
     Filter, Finding, JobPage, JobsPage, SettingsPage, TestAddress, TestPage, TestsPage, WorkersPage,
@@ -23,7 +23,10 @@ use tonic::Request;
 use super::{Answer, Caller, CallerResult, Dashboard, Served, fields, memo::Cached};
 use crate::{
     error::{Error, invalid},
-    history::{provenance_of, standings},
+    history::{
+        provenance_of,
+        standings::{self, Standings},
+    },
     service::job_id,
     store::{JobId, Store, StoreError},
     stored_job::JobStatus,
@@ -34,6 +37,9 @@ const PATIENCE: Duration = Duration::from_millis(150);
 /// Looking at a job may take this share of the time that running it does.
 const STATUS_SHARE: u32 = 10;
 const MOST_OTHERS: usize = 20;
+const MOST_VICTIMS: usize = 200;
+/// Of the jobs that are running, so many get their figures worked out.
+const MOST_WATCHED: usize = 8;
 const COMMITS: u32 = 60;
 const JOBS: u32 = 50;
 
@@ -43,6 +49,10 @@ struct Options {
     project: String,
     before: String,
     saved: bool,
+    /// These three are the edits of a form that could not be saved.
+    stability_window: Option<u32>,
+    stability_threshold: Option<f64>,
+    auto_heal: Option<bool>,
 }
 
 /// If `asked` is empty, it becomes the first project.
@@ -72,6 +82,24 @@ impl Dashboard {
     pub(super) async fn projects(&self, asked: &mut String) -> Result<Vec<v1::Project>, Error> {
         let projects = self.read(|store| Ok(store.projects()?)).await?;
         choose(&projects, asked).map(|()| projects)
+    }
+
+    /// Also says whether newer results are still being worked in.
+    async fn standings(
+        &self,
+        project: &str,
+        branch: &str,
+        caller: Caller,
+    ) -> Result<(Arc<Cached<Standings>>, bool), Error> {
+        let scope = v1::Scope { project: project.into(), branch: branch.into(), jobs: Vec::new() };
+        let (coordinator, name, key) =
+            (self.coordinator.clone(), scope.project.clone(), (project.into(), branch.into()));
+        let edition = self.read(move |store| Ok(store.edition(&name)?)).await?;
+        let make =
+            async move { coordinator.with_history_turn(move |store| standings::of_project(store, &scope)).await };
+        let made = self.standings.get(key, edition, caller.patience(), |made| made.edition >= edition, make).await?;
+        let is_stale = made.edition < edition;
+        Ok((made, is_stale))
     }
 
     async fn status(&self, id: JobId, caller: Caller) -> Result<(v1::Job, Report, Arc<Cached<JobStatus>>), Error> {
@@ -119,26 +147,24 @@ fn stored_finding(store: &Store, job: u64, position: usize, id: &str) -> Result<
 pub async fn tests(State(dashboard): Served, Extension(caller): CallerResult, RawQuery(query): RawQuery) -> Answer {
     let mut filter: Filter = fields(query.as_deref())?;
     let projects = dashboard.projects(&mut filter.project).await?.into_iter().map(|project| project.name).collect();
-    let (project, branch) = (filter.project.clone(), filter.branch.clone());
-    let scope = v1::Scope { project: project.clone(), branch: branch.clone(), jobs: Vec::new() };
-    let (coordinator, name) = (dashboard.coordinator.clone(), project.clone());
-    let edition = dashboard.read(move |store| Ok(store.edition(&name)?)).await?;
-    let make = async move { coordinator.with_history_turn(move |store| standings::of_project(store, &scope)).await };
-    let made = dashboard
-        .standings
-        .get((project, branch), edition, caller.patience(), |made| made.edition >= edition, make)
-        .await?;
+    let (mut made, mut is_stale) = dashboard.standings(&filter.project, &filter.branch, caller).await?;
+    // The form keeps its branch when another project is chosen.
+    let lacks_branch = !filter.branch.is_empty() && !made.value.branches.contains(&filter.branch) && !caller.wants_json;
+    let dropped_branch = lacks_branch.then(|| std::mem::take(&mut filter.branch));
+    if lacks_branch {
+        (made, is_stale) = dashboard.standings(&filter.project, "", caller).await?;
+    }
     let page = dashboard.coordinator.with_history_turn(move |store| {
-        let (listed, is_stale) = (&made.value.tests, made.edition < edition);
+        let listed = &made.value.tests;
         let ranking = rank(listed, filter.query());
         let is_search = !filter.q.trim().is_empty() && filter.state.is_none() && ranking.page == ranking.pages;
-        let others = if is_search {
+        let (others, total_others) = if is_search {
             standings::others(store, &filter.project, &filter.q, listed, MOST_OTHERS)?
         } else {
-            Vec::new()
+            Default::default()
         };
         let (branches, all_tests) = (made.value.branches.clone(), made.value.all_tests);
-        Ok(TestsPage { filter, projects, branches, all_tests, ranking, others, is_stale })
+        Ok(TestsPage { filter, projects, branches, all_tests, ranking, others, total_others, dropped_branch, is_stale })
     });
     Ok(caller.show(&page.await?))
 }
@@ -148,6 +174,11 @@ pub async fn test(State(dashboard): Served, Extension(caller): CallerResult, Raw
     // A project has no history until its first job has ended.
     dashboard.projects(&mut address.project).await.or_else(|error| address.job.map(|_| Vec::new()).ok_or(error))?;
     let asked = dashboard.row_of(address.job.map(JobId), &address.id, caller).await?;
+    let (all, _) = dashboard.standings(&address.project, &address.branch, caller).await?;
+    let is_victim = |test: &&Standing| test.kind == Some(Kind::Victim) && test.culprit.contains(&address.id);
+    let mut victims: Vec<String> = all.value.tests.iter().filter(is_victim).map(|test| test.id.clone()).collect();
+    let total_victims = victims.len();
+    victims.truncate(MOST_VICTIMS);
     let page = dashboard.coordinator.with_history_turn(move |store| {
         let scope = v1::Scope { project: address.project.clone(), branch: address.branch.clone(), jobs: Vec::new() };
         let details = standings::of_test(store, &scope, &address.id, COMMITS)?;
@@ -160,7 +191,10 @@ pub async fn test(State(dashboard): Served, Extension(caller): CallerResult, Raw
             }
             (asked, _) => asked,
         };
-        Ok((TestPage { address, standing: standing.map(Into::into), history, finding }, last_job))
+        Ok((
+            TestPage { address, standing: standing.map(Into::into), history, finding, victims, total_victims },
+            last_job,
+        ))
     });
     let (mut page, last_job) = page.await?;
     if page.finding.is_none() {
@@ -174,7 +208,23 @@ pub async fn test(State(dashboard): Served, Extension(caller): CallerResult, Raw
 pub async fn jobs(State(dashboard): Served, Extension(caller): CallerResult, RawQuery(query): RawQuery) -> Answer {
     let Options { project, before, .. } = fields(query.as_deref())?;
     let request = Request::new(v1::ListJobsRequest { page_size: JOBS, page_token: before });
-    let v1::ListJobsResponse { jobs, next_page_token } = dashboard.coordinator.list_jobs(request).await?.into_inner();
+    let v1::ListJobsResponse { mut jobs, next_page_token } =
+        dashboard.coordinator.list_jobs(request).await?.into_inner();
+    for job in
+        jobs.iter_mut().filter(|job| job.state() == v1::JobState::Running && !caller.wants_json).take(MOST_WATCHED)
+    {
+        let (_, summary, made) = dashboard.status(job_id(&job.id)?, caller).await?;
+        let overview = &made.value.overview;
+        let count = |verdict| overview.verdicts.get(&verdict).copied().unwrap_or(0);
+        job.counts = Some(v1::Counts {
+            tests: overview.tests(),
+            flaky: count(Verdict::Od) + count(Verdict::Nod),
+            broken: count(Verdict::Broken),
+            undecided: count(Verdict::Undecided),
+            runs: summary.cost.runs,
+            wall_seconds: summary.cost.wall_seconds,
+        });
+    }
     Ok(caller.show(&JobsPage { jobs, next: Some(next_page_token).filter(|token| !token.is_empty()), project }))
 }
 
@@ -190,11 +240,20 @@ pub async fn workers(State(dashboard): Served, Extension(caller): CallerResult, 
 }
 
 pub async fn settings(State(dashboard): Served, Extension(caller): CallerResult, RawQuery(query): RawQuery) -> Answer {
-    let Options { mut project, saved, .. } = fields(query.as_deref())?;
+    let Options { mut project, saved, stability_window, stability_threshold, auto_heal, .. } =
+        fields(query.as_deref())?;
     // The navigation may come from the job of a project that has no history yet.
-    let projects = dashboard.projects(&mut String::new()).await?;
+    let mut projects = dashboard.projects(&mut String::new()).await?;
     if choose(&projects, &mut project).is_err() {
         project = projects[0].name.clone();
     }
-    Ok(caller.show(&SettingsPage { projects, project, was_saved: saved }))
+    let mut is_unsaved = false;
+    for shown in projects.iter_mut().filter(|own| own.name == project && !caller.wants_json) {
+        let stored = shown.clone();
+        shown.stability_window = stability_window.unwrap_or(stored.stability_window);
+        shown.stability_threshold = stability_threshold.unwrap_or(stored.stability_threshold);
+        shown.auto_heal = auto_heal.unwrap_or(stored.auto_heal);
+        is_unsaved = *shown != stored;
+    }
+    Ok(caller.show(&SettingsPage { projects, project, was_saved: saved, is_unsaved }))
 }

@@ -3,6 +3,8 @@
 //! A project's tests have numbers, and are kept in blocks of [`BLOCK`]. A recording has one value for each block that
 //! it touches, so one test's history is one range of keys, and a pass is one bit.
 
+mod contents;
+mod forgetting;
 mod name_block;
 mod names;
 mod reading;
@@ -20,10 +22,10 @@ use redb::{ReadableTable, TableDefinition, WriteTransaction};
 use self::records::ProjectRecord;
 use crate::store::{ByPart, Fallible, Store, StoreError};
 
-pub(super) use self::writing::record_job;
+pub(super) use self::{forgetting::remove_recordings, writing::record_job};
 pub(crate) use self::{
     names::{Name, Names},
-    reading::Reader,
+    reading::{Reader, Recorded},
     writing::{Import, ReportKey},
 };
 

@@ -65,6 +65,15 @@ impl NameBlock {
         std::array::from_fn(|at| self.part(test as usize * PARTS + at))
     }
 
+    /// The test keeps its number, which no other gets.
+    pub fn clear(&mut self, test: u32) {
+        for at in (test as usize * PARTS..self.ends.len()).take(PARTS) {
+            let (start, length) = (self.start_of(at), self.part(at).len());
+            self.text.replace_range(start..start + length, "");
+            self.ends[at..].iter_mut().for_each(|end| *end -= length);
+        }
+    }
+
     /// Puts each of `parts` where the test has none. `test` may be the next.
     pub fn fill(&mut self, test: u32, parts: [&str; PARTS]) {
         self.ends.resize(self.ends.len().max((test as usize + 1) * PARTS), self.text.len());

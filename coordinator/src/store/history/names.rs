@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use flakesift_core::{
     names::{Reported, pairs},
-    select::named,
+    select::{named, positions},
 };
 use foldhash::HashMap;
 use redb::ReadableTable;
@@ -59,6 +59,22 @@ impl Names {
         self.blocks.last().map_or(0, |last| (self.blocks.len() as u32 - 1) * BLOCK + last.count())
     }
 
+    pub(super) fn blocks(&self) -> u32 {
+        self.blocks.len() as u32
+    }
+
+    /// The ids of the tests, but for those that have been forgotten.
+    pub fn shown(&self) -> impl Iterator<Item = &str> {
+        self.all().map(Name::shown).filter(|id| !id.is_empty())
+    }
+
+    pub(super) fn clear(&mut self, number: u32) {
+        if let Some(block) = self.blocks.get_mut((number / BLOCK) as usize) {
+            block.clear(number % BLOCK);
+            self.changed_blocks.insert(number / BLOCK);
+        }
+    }
+
     pub fn get(&self, number: u32) -> Name<'_> {
         let block = self.blocks.get((number / BLOCK) as usize);
         let [id, reported, file] = block.map(|block| block.get(number % BLOCK)).unwrap_or_default();
@@ -70,7 +86,9 @@ impl Names {
     }
 
     fn numbers_of(&self, is_wanted: impl Fn(Name) -> bool) -> Vec<u32> {
-        (0..self.count()).filter(|&number| is_wanted(self.get(number))).collect()
+        (0..self.count())
+            .filter(|&number| !self.get(number).shown().is_empty() && is_wanted(self.get(number)))
+            .collect()
     }
 
     /// Sets the parts that `name` has. `number` may be the next.
@@ -108,17 +126,23 @@ impl Names {
         numbers.into_iter().flatten().collect()
     }
 
-    /// The tests that have one of `ids` as a name, or that only reports have named and that are a runner's test of that id.
-    pub fn known_as<'a>(&self, ids: &'a [String]) -> HashMap<u32, &'a str> {
-        let mut unknown: BTreeSet<&str> = ids.iter().map(String::as_str).collect();
-        let mut take = |name: Name| unknown.take(name.id).or_else(|| unknown.take(name.reported));
-        let mut found: HashMap<u32, &str> =
-            (0..self.count()).filter_map(|number| Some((number, take(self.get(number))?))).collect();
-        let unknown: Vec<&str> = unknown.into_iter().collect();
+    /// The test of each id that has one, with the id's position. An id is a runner's or a report's, whichever of the two
+    /// the history has.
+    pub fn known_as(&self, ids: &[&str]) -> Vec<(u32, usize)> {
+        if ids.is_empty() {
+            return Vec::new();
+        }
+        let of_runner: Vec<&str> = self.all().map(|name| name.id).collect();
+        let of_reports: HashMap<&str, u32> = self.all().map(|name| name.reported).zip(0..).collect();
+        let found = positions(&of_runner, ids).into_iter().zip(ids);
+        let mut found: Vec<_> = found.map(|(at, id)| of_reports.get(id).copied().or(at.map(|at| at as u32))).collect();
+        let unknown: Vec<usize> = (0..ids.len()).filter(|&at| found[at].is_none()).collect();
         let others = self.numbers_of(|name| !unknown.is_empty() && name.id.is_empty());
         let reported: Vec<Reported> = others.iter().map(|&number| self.get(number).as_reported()).collect();
-        found.extend(pairs(&unknown, &reported).into_iter().map(|(id, other)| (others[other], unknown[id])));
-        found
+        for (id, other) in pairs(&unknown.iter().map(|&at| ids[at]).collect::<Vec<_>>(), &reported) {
+            found[unknown[id]] = Some(others[other]);
+        }
+        found.into_iter().zip(0..).filter_map(|(test, at)| Some((test?, at)).filter(|_| !ids[at].is_empty())).collect()
     }
 
     pub fn exactly(&self, id: &str) -> Vec<u32> {
@@ -127,7 +151,8 @@ impl Names {
 
     /// The tests that a user's words name, by the first way of reading them that names any.
     pub fn find(&self, pattern: &str) -> Vec<u32> {
-        let numbers = |found: Vec<usize>| found.into_iter().map(|at| at as u32).collect();
+        let is_known = |number: &u32| !self.get(*number).shown().is_empty();
+        let numbers = |found: Vec<usize>| found.into_iter().map(|at| at as u32).filter(is_known).collect();
         let reported = || self.all().map(Name::as_reported).collect::<Vec<_>>();
         let ways: [&dyn Fn() -> Vec<u32>; 4] = [
             &|| self.exactly(pattern),

@@ -8,6 +8,7 @@ use std::{
 use flakesift_core::{
     history::{
         Entry, Fault, History, RunInfo, Source,
+        evidence::needs_messages,
         recording::Judged,
         stability::Criteria,
         timeline::{self, Revision, RevisionTime},
@@ -20,8 +21,9 @@ use prost::Message;
 use redb::{ReadOnlyTable, ReadTransaction, ReadableTable};
 
 use super::{
-    BLOCK, FAILURES, LOCATORS, NAMES, Names, OUTCOMES, PROJECTS, RECORDINGS, ReportKey, SOURCES, key, keys_of,
-    projects,
+    BLOCK, FAILURES, LOCATORS, NAMES, Names, OUTCOMES, PROJECTS, RECORDINGS, ReportKey, SOURCES,
+    contents::Contents,
+    key, keys_of, projects,
     records::{BlockRecord, FailureRecord, FindingRecord, LayerRecord, ProjectRecord, RecordingRecord},
     snapshot_histories::locators_at,
 };
@@ -35,8 +37,9 @@ pub(crate) struct Recorded {
     pub job: Option<u64>,
     pub rank: u32,
     pub is_partial: bool,
-    unix_millis: u64,
-    batch: u64,
+    pub unix_millis: u64,
+    /// It is the same for the recordings of one import.
+    pub batch: u64,
 }
 
 /// One project's history as it was when the reader was opened. Test numbers go in, and their histories come out.
@@ -46,9 +49,10 @@ pub(crate) struct Reader<'a> {
     pub names: Names,
     /// By id. Only these are read, so removing some narrows a question.
     pub recordings: Vec<Recorded>,
-    store: &'a Store,
-    number: u32,
-    outcomes: Table,
+    pub(super) store: &'a Store,
+    pub(super) number: u32,
+    pub(super) outcomes: Table,
+    pub(super) contents: Contents,
     failures: Table,
     sources: Table,
     locators: Table,
@@ -58,6 +62,24 @@ pub(crate) struct Reader<'a> {
 struct BlockLayer {
     run_info: Rc<RunInfo>,
     layer: LayerRecord,
+}
+
+/// All that is recorded of a block's tests, in the order of history. A finding and a recheck come with their test.
+#[derive(Default)]
+struct Block {
+    layers: Vec<BlockLayer>,
+    findings: Vec<(u32, (Rc<RunInfo>, Judged))>,
+    rechecks: Vec<(u32, (Rc<RunInfo>, u32))>,
+}
+
+/// Which tests are visited.
+#[derive(Clone, Copy)]
+enum Choice {
+    All,
+    /// Those with a failure among so many of their last ordinary runs.
+    FailedWithin(u32),
+    /// Those with any failure. They have their messages only if their standing depends on those.
+    Failed,
 }
 
 impl Store {
@@ -103,6 +125,7 @@ impl<'a> Reader<'a> {
             store,
             number,
             outcomes,
+            contents: Contents::default(),
             failures,
             sources,
             locators: read.open_table(LOCATORS)?,
@@ -144,7 +167,9 @@ impl<'a> Reader<'a> {
 
     /// Where a report is stored, with the batch of that recording.
     pub fn source_of(&self, report: &ReportKey) -> Result<Option<(Source, u64)>, StoreError> {
-        let found = report.find(&self.sources, true).map_err(|error| self.store.folder.unusable(&error))?;
+        let found = report
+            .find(&self.sources, true, |id| Ok(self.recorded(id).is_some()))
+            .map_err(|error| self.store.folder.unusable(&error))?;
         Ok(found.and_then(|found| {
             Some((
                 Source::Import { recording: found.recording, report: found.report },
@@ -183,115 +208,89 @@ impl<'a> Reader<'a> {
         failed_within: Option<u32>,
         take: impl FnMut(u32, History) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.each_chosen(
-            tests,
-            failed_within.map(|runs| move |block_layers: &[BlockLayer], test| has_failed(block_layers, test, runs)),
-            take,
-        )
+        self.each_chosen(tests, failed_within.map_or(Choice::All, Choice::FailedWithin), take)
     }
 
-    /// Visits the tests that have any failure.
+    /// Visits the tests that have any failure, with enough of their history for a standing.
     pub fn each_that_failed<E: From<StoreError>>(
         &self,
         take: impl FnMut(u32, History) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.each_chosen(&self.all_tests(), Some(|_: &[BlockLayer], _| true), take)
+        self.each_chosen(&self.all_tests(), Choice::Failed, take)
     }
 
-    /// With `of_those_that_failed`, only the tests that have a failure, and that it picks.
     fn each_chosen<E: From<StoreError>>(
         &self,
         tests: &[u32],
-        of_those_that_failed: Option<impl Fn(&[BlockLayer], u32) -> bool>,
+        choice: Choice,
         mut take: impl FnMut(u32, History) -> Result<(), E>,
     ) -> Result<(), E> {
         let unusable = |error: Box<dyn std::error::Error>| self.store.folder.unusable(&error);
+        let unread = Fault::new(Failure::default());
         for tests in tests.chunk_by(|a, b| a / BLOCK == b / BLOCK) {
-            let (block_layers, findings) = self.block(tests[0] / BLOCK).map_err(unusable)?;
+            let Block { layers, findings, rechecks } = self.block(tests[0] / BLOCK).map_err(unusable)?;
             let (mut faults, mut failed) = (HashMap::new(), [false; BLOCK as usize]);
-            for other in
-                block_layers.iter().flat_map(|layer| &layer.layer.others).filter(|other| !other.failure.is_empty())
-            {
+            for other in layers.iter().flat_map(|layer| &layer.layer.others).filter(|other| !other.failure.is_empty()) {
                 failed[(other.test % BLOCK) as usize] = true;
             }
-            let is_wanted = |test: u32| {
-                of_those_that_failed.as_ref().is_none_or(|picks| failed[test as usize] && picks(&block_layers, test))
+            let is_wanted = |test: u32| match choice {
+                Choice::All => true,
+                Choice::FailedWithin(runs) => failed[test as usize] && has_failed(&layers, test, runs),
+                Choice::Failed => failed[test as usize],
             };
-            for &test in tests.iter().filter(|&test| is_wanted(test % BLOCK)) {
-                let entries = self.entries(&block_layers, test % BLOCK, &mut faults).map_err(unusable)?;
-                let findings =
-                    findings.iter().filter(|(own, _)| *own == test % BLOCK).map(|(_, found)| found.clone()).collect();
-                let name = self.names.get(test);
-                let (id, reported_as) = (
-                    name.shown().to_owned(),
-                    if name.reported == name.shown() { "" } else { name.reported }.to_owned(),
-                );
-                take(test, History { id, reported_as, entries, findings })?;
+            for &number in tests.iter().filter(|&test| is_wanted(test % BLOCK)) {
+                let (name, test) = (self.names.get(number), number % BLOCK);
+                let mut history = History {
+                    id: name.shown().to_owned(),
+                    reported_as: if name.reported == name.shown() { "" } else { name.reported }.to_owned(),
+                    findings: of_test(&findings, test),
+                    rechecks: of_test(&rechecks, test),
+                    ..History::default()
+                };
+                if matches!(choice, Choice::Failed) {
+                    history.entries = entries(&layers, test, |_| Ok(unread.clone())).map_err(unusable)?;
+                }
+                if history.entries.is_empty() || needs_messages(&history) {
+                    history.entries = entries(&layers, test, |key| self.fault(key, &mut faults)).map_err(unusable)?;
+                }
+                take(number, history)?;
             }
         }
         Ok(())
     }
 
-    /// Both are in the order of history. A finding comes with its test.
-    #[expect(clippy::type_complexity, reason = "it is taken apart at once")]
-    fn block(&self, block: u32) -> Fallible<(Vec<BlockLayer>, Vec<(u32, (Rc<RunInfo>, Judged))>)> {
-        let (mut block_layers, mut findings) = (Vec::new(), Vec::new());
-        let Some((first, last)) = self.recordings.first().zip(self.recordings.last()) else {
-            return Ok((block_layers, findings));
-        };
-        for entry in self.outcomes.range(key(self.number, block, first.id)..=key(self.number, block, last.id))? {
+    fn block(&self, number: u32) -> Fallible<Block> {
+        let mut block = Block::default();
+        let Some((first, last)) = self.recordings.first().zip(self.recordings.last()) else { return Ok(block) };
+        for entry in self.outcomes.range(key(self.number, number, first.id)..=key(self.number, number, last.id))? {
             let (key, bytes) = entry?;
             let Some(recorded) = self.recorded(key.value() as u64) else { continue };
+            let record = BlockRecord::decode(bytes.value())?;
+            let outages = recorded.job.is_none().then(|| self.outages(recorded.id, &record)).transpose()?.flatten();
             let run_info = |unix_millis, worker, mode, report| {
                 let source = recorded.job.map_or(Source::Import { recording: recorded.id, report }, Source::Job);
-                Rc::new(RunInfo {
-                    revision: recorded.revision.clone(),
-                    rank: recorded.rank,
-                    source,
-                    unix_millis,
-                    worker,
-                    mode,
-                })
+                let (revision, rank) = (recorded.revision.clone(), recorded.rank);
+                let is_outage = outages.as_ref().is_some_and(|reports| reports.contains(&report));
+                Rc::new(RunInfo { revision, rank, source, unix_millis, worker, mode, is_outage })
             };
-            let record = BlockRecord::decode(bytes.value())?;
             for mut layer in record.layers {
-                let run_info = run_info(
-                    layer.unix_millis,
-                    std::mem::take(&mut layer.worker),
-                    decode_mode(layer.mode)?,
-                    layer.report,
-                );
+                let worker = std::mem::take(&mut layer.worker);
+                let run_info = run_info(layer.unix_millis, worker, decode_mode(layer.mode)?, layer.report);
                 layer.others.sort_by_key(|other| other.test);
-                block_layers.push(BlockLayer { run_info, layer });
+                block.layers.push(BlockLayer { run_info, layer });
             }
+            let of_job = || run_info(recorded.unix_millis, String::new(), Mode::Original, 0);
             for found in record.findings {
                 let (verdict, kind) = (decode_verdict(found.verdict)?, decode_kind(found.kind).ok());
                 let FindingRecord { test, is_deterministic, cause, culprit, position, .. } = found;
                 let judged = Judged { verdict, kind, is_deterministic, cause: decode_cause(cause), culprit, position };
-                findings.push((test, (run_info(recorded.unix_millis, String::new(), Mode::Original, 0), judged)));
+                block.findings.push((test, (of_job(), judged)));
             }
+            block.rechecks.extend(record.rechecks.iter().map(|own| (own.test, (of_job(), own.passes))));
         }
-        block_layers.sort_by_key(|layer| (layer.run_info.rank, layer.run_info.unix_millis));
-        findings.sort_by_key(|(_, (run_info, _))| (run_info.rank, run_info.unix_millis));
-        Ok((block_layers, findings))
-    }
-
-    fn entries(
-        &self,
-        block_layers: &[BlockLayer],
-        test: u32,
-        faults: &mut HashMap<u128, Rc<Fault>>,
-    ) -> Fallible<Vec<Entry>> {
-        let mut entries = Vec::new();
-        for BlockLayer { run_info, layer } in block_layers {
-            let entry = |status, fault| Entry { run_info: run_info.clone(), status, fault, count: layer.count };
-            entries.extend(layer.has_passed(test).then(|| entry(Status::Passed, None)));
-            for other in layer.others_of(test) {
-                let fault = other.failure[..].try_into().ok().map(|key| self.fault(u128::from_le_bytes(key), faults));
-                entries.push(entry(decode_status(other.status)?, fault.transpose()?));
-            }
-        }
-        Ok(entries)
+        block.layers.sort_by_key(|layer| (layer.run_info.rank, layer.run_info.unix_millis));
+        block.findings.sort_by_key(|(_, (run_info, _))| (run_info.rank, run_info.unix_millis));
+        Ok(block)
     }
 
     fn fault(&self, key: u128, known: &mut HashMap<u128, Rc<Fault>>) -> Fallible<Rc<Fault>> {
@@ -302,6 +301,28 @@ impl<'a> Reader<'a> {
             FailureRecord::decode(self.failures.get(key)?.ok_or("a failure has vanished")?.value())?;
         Ok(known.entry(key).or_insert(Fault::new(Failure { error_type, message })).clone())
     }
+}
+
+fn of_test<T: Clone>(all: &[(u32, T)], test: u32) -> Vec<T> {
+    all.iter().filter(|(own, _)| *own == test).map(|(_, found)| found.clone()).collect()
+}
+
+/// `fault` takes a failure's key.
+fn entries(
+    layers: &[BlockLayer],
+    test: u32,
+    mut fault: impl FnMut(u128) -> Fallible<Rc<Fault>>,
+) -> Fallible<Vec<Entry>> {
+    let mut entries = Vec::with_capacity(layers.len());
+    for BlockLayer { run_info, layer } in layers {
+        let entry = |status, fault| Entry { run_info: run_info.clone(), status, fault, count: layer.count };
+        entries.extend(layer.has_passed(test).then(|| entry(Status::Passed, None)));
+        for other in layer.others_of(test) {
+            let fault = other.failure[..].try_into().ok().map(|key| fault(u128::from_le_bytes(key)));
+            entries.push(entry(decode_status(other.status)?, fault.transpose()?));
+        }
+    }
+    Ok(entries)
 }
 
 fn has_failed(block_layers: &[BlockLayer], test: u32, within_runs: u32) -> bool {

@@ -28,6 +28,9 @@ pub(crate) struct ProjectRecord {
     pub edition: u64,
     #[prost(bool, optional, tag = "6")]
     pub auto_heal: Option<bool>,
+    /// The highest id of a recording that was removed, so that no id is given out twice.
+    #[prost(uint64, tag = "7")]
+    pub latest_removed: u64,
 }
 
 /// The parts of a [block of names](super::name_block), each as the length of the start that it shares with the same
@@ -82,6 +85,17 @@ pub(super) struct BlockRecord {
     pub layers: Vec<LayerRecord>,
     #[prost(message, repeated, tag = "2")]
     pub findings: Vec<FindingRecord>,
+    #[prost(message, repeated, tag = "3")]
+    pub rechecks: Vec<RecheckRecord>,
+}
+
+/// How often a job saw an OD test's failing order pass.
+#[derive(Message)]
+pub(super) struct RecheckRecord {
+    #[prost(uint32, tag = "1")]
+    pub test: u32,
+    #[prost(uint32, tag = "2")]
+    pub passes: u32,
 }
 
 #[derive(Message)]

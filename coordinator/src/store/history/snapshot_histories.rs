@@ -54,20 +54,13 @@ pub(super) fn set_locators(write: &WriteTransaction, key: u128, found: Option<Lo
     Ok(())
 }
 
-/// Gives the history with the run in it.
-fn add_run(write: &WriteTransaction, key: u128, unix_millis: u64, run: Vec<Snapshot>) -> Fallible<SnapshotHistory> {
-    let (mut snapshot_histories, mut table, mut uses) =
-        (write.open_table(SNAPSHOT_HISTORIES)?, write.open_table(PAGES)?, write.open_table(PAGE_USES)?);
-    let old = record_at(&snapshot_histories, key)?;
-    let released = old.pages.iter().map(|page| page_key(page)).collect::<Fallible<Vec<_>>>()?;
-    let mut snapshot_history = snapshot_history_of(old, &table)?;
-    snapshot_history.add(unix_millis, run);
-
-    let (unix_millis, all): (Vec<u64>, Vec<Snapshot>) = snapshot_history.0.iter().cloned().unzip();
-    let v1::PageSnapshots { pages, snapshots } = all.into();
-    let keys: Vec<u128> = pages.iter().map(|page| hash(&[&page.encode_to_vec()])).collect();
-    let taken = keys.iter().copied().zip(pages.iter().map(Some));
-    for (page_key, page) in taken.chain(released.into_iter().map(|key| (key, None))) {
+/// Adds a use of each page that is given, and takes one from each key that has none.
+fn count_uses<'a>(
+    write: &WriteTransaction,
+    changes: impl Iterator<Item = (u128, Option<&'a v1::Page>)>,
+) -> Fallible<()> {
+    let (mut table, mut uses) = (write.open_table(PAGES)?, write.open_table(PAGE_USES)?);
+    for (page_key, page) in changes {
         let count = uses.get(page_key)?.map(|bytes| u64::decode(bytes.value())).transpose()?.unwrap_or(0);
         match (page, count) {
             (Some(page), 0) => drop(table.insert(page_key, &*compress(page)?)?),
@@ -79,6 +72,31 @@ fn add_run(write: &WriteTransaction, key: u128, unix_millis: u64, run: Vec<Snaps
             count => uses.insert(page_key, &*count.encode_to_vec())?,
         };
     }
+    Ok(())
+}
+
+pub(super) fn remove_snapshots(write: &WriteTransaction, key: u128) -> Fallible<()> {
+    let mut snapshot_histories = write.open_table(SNAPSHOT_HISTORIES)?;
+    let pages = record_at(&snapshot_histories, key)?.pages;
+    let released = pages.iter().map(|page| Ok((page_key(page)?, None))).collect::<Fallible<Vec<_>>>()?;
+    snapshot_histories.remove(key)?;
+    count_uses(write, released.into_iter())?;
+    set_locators(write, key, None)
+}
+
+/// Gives the history with the run in it.
+fn add_run(write: &WriteTransaction, key: u128, unix_millis: u64, run: Vec<Snapshot>) -> Fallible<SnapshotHistory> {
+    let mut snapshot_histories = write.open_table(SNAPSHOT_HISTORIES)?;
+    let old = record_at(&snapshot_histories, key)?;
+    let released = old.pages.iter().map(|page| page_key(page)).collect::<Fallible<Vec<_>>>()?;
+    let mut snapshot_history = snapshot_history_of(old, &write.open_table(PAGES)?)?;
+    snapshot_history.add(unix_millis, run);
+
+    let (unix_millis, all): (Vec<u64>, Vec<Snapshot>) = snapshot_history.0.iter().cloned().unzip();
+    let v1::PageSnapshots { pages, snapshots } = all.into();
+    let keys: Vec<u128> = pages.iter().map(|page| hash(&[&page.encode_to_vec()])).collect();
+    let taken = keys.iter().copied().zip(pages.iter().map(Some));
+    count_uses(write, taken.chain(released.into_iter().map(|key| (key, None))))?;
     let pages = keys.iter().map(|key| key.to_le_bytes().into()).collect();
     snapshot_histories.insert(key, &*SnapshotHistoryRecord { snapshots, pages, unix_millis }.encode_to_vec())?;
     Ok(snapshot_history)

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use flakesift_core::{
     history::recording::{Layer, Recording},
     outcome::{Failure, Mode, Status},
+    report::SUITE_FAILURE,
     suite::Suite,
 };
 use flakesift_proto::{encode_cause, encode_kind, encode_mode, encode_status, encode_verdict, v1};
@@ -15,7 +16,8 @@ use redb::{ReadableTable, WriteTransaction};
 use super::{
     BLOCK, FAILURES, NAMES, Name, Names, OUTCOMES, RECORDINGS, SOURCES, key, keys_of,
     records::{
-        BlockRecord, FailureRecord, FindingRecord, LayerRecord, OtherRecord, RecordingRecord, SourceRecord, hash,
+        BlockRecord, FailureRecord, FindingRecord, LayerRecord, OtherRecord, RecheckRecord, RecordingRecord,
+        SourceRecord, hash,
     },
     snapshot_histories::set_locators,
     update_project,
@@ -47,10 +49,13 @@ impl ReportKey {
         &self,
         sources: &impl ReadableTable<u128, &'static [u8]>,
         anywhere: bool,
+        is_kept: impl Fn(u64) -> Fallible<bool>,
     ) -> Fallible<Option<SourceRecord>> {
         for key in [self.at_commit].into_iter().chain(self.anywhere.filter(|_| anywhere)) {
-            if let Some(bytes) = sources.get(key)? {
-                return Ok(Some(SourceRecord::decode(bytes.value())?));
+            if let Some(source) = sources.get(key)?.map(|bytes| SourceRecord::decode(bytes.value())).transpose()?
+                && is_kept(source.recording)?
+            {
+                return Ok(Some(source));
             }
         }
         Ok(None)
@@ -76,16 +81,22 @@ pub(super) struct Writer<'a> {
     write: &'a WriteTransaction,
     pub project: u32,
     pub names: Names,
+    latest_removed: u64,
 }
 
 impl<'a> Writer<'a> {
     pub fn open(write: &'a WriteTransaction, provenance: &v1::Provenance) -> Fallible<Self> {
-        let (project, _) = update_project(write, &provenance.project, |project| {
+        let (project, record) = update_project(write, &provenance.project, |project| {
             if !provenance.project_url.is_empty() {
                 project.url.clone_from(&provenance.project_url);
             }
         })?;
-        Ok(Self { write, project, names: Names::read(&write.open_table(NAMES)?, project, "")? })
+        Ok(Self {
+            write,
+            project,
+            names: Names::read(&write.open_table(NAMES)?, project, "")?,
+            latest_removed: record.latest_removed,
+        })
     }
 
     /// The project's number for each of its tests, and then for each of `further_ids`.
@@ -98,7 +109,22 @@ impl<'a> Writer<'a> {
 
     fn next_recording(&self) -> Fallible<u64> {
         let table = self.write.open_table(RECORDINGS)?;
-        Ok(table.range(keys_of(self.project))?.next_back().transpose()?.map_or(1, |(last, _)| last.value() as u64 + 1))
+        let last =
+            table.range(keys_of(self.project))?.next_back().transpose()?.map_or(0, |(last, _)| last.value() as u64);
+        Ok(last.max(self.latest_removed) + 1)
+    }
+
+    /// A job has no entry for a suite failure that it has not seen, so the passes of one that is known are added here.
+    fn add_passes_of_the_suite(&self, recording: &mut Recording, numbers: &mut Vec<u32>) {
+        let is_unseen =
+            |id: &str| id.starts_with(SUITE_FAILURE) && !recording.further_ids.iter().any(|seen| seen == id);
+        let first = numbers.len() as u32;
+        numbers.extend((0..self.names.count()).filter(|&number| is_unseen(self.names.get(number).id)));
+        let layer = |&unix_millis: &u64| Layer {
+            passed: (first..numbers.len() as u32).collect(),
+            ..Layer::new(unix_millis, "", Mode::Native)
+        };
+        recording.layers.extend(recording.runs_without_suite_failures.iter().map(layer));
     }
 
     /// `numbers` has the project's number for each of the recording's own.
@@ -157,6 +183,10 @@ fn blocks(recording: &Recording, numbers: &[u32], failures: &[Bytes]) -> BTreeMa
         };
         blocks.entry(block).or_default().findings.push(finding);
     }
+    for &(test, passes) in &recording.rechecks {
+        let (block, test) = place(test);
+        blocks.entry(block).or_default().rechecks.push(RecheckRecord { test, passes });
+    }
     blocks
 }
 
@@ -164,12 +194,13 @@ fn blocks(recording: &Recording, numbers: &[u32], failures: &[Bytes]) -> BTreeMa
 pub(in crate::store) fn record_job(
     write: &WriteTransaction,
     job: JobId,
-    JobRecording { provenance, suite, recording }: &JobRecording,
+    JobRecording { provenance, suite, mut recording }: JobRecording,
     report: &flakesift_core::report::Report,
 ) -> Fallible<()> {
     let Some(unix_millis) = recording.layers.iter().map(|layer| layer.unix_millis).min() else { return Ok(()) };
-    let mut writer = Writer::open(write, provenance)?;
-    let numbers = writer.number_suite(suite, &recording.further_ids)?;
+    let mut writer = Writer::open(write, &provenance)?;
+    let mut numbers = writer.number_suite(suite, &recording.further_ids)?;
+    writer.add_passes_of_the_suite(&mut recording, &mut numbers);
     for (id, found) in report.tests.iter().filter_map(|test| Some((&test.id, test.locators.clone()?))) {
         for number in writer.names.exactly(id) {
             set_locators(write, key(writer.project, 0, number.into()), Some(*found.clone()))?;
@@ -189,7 +220,7 @@ pub(in crate::store) fn record_job(
         batch: id,
         is_partial: report.tests.len() < suite.len(),
     };
-    writer.add(id, &record, recording, &numbers)
+    writer.add(id, &record, &recording, &numbers)
 }
 
 impl Store {
@@ -207,10 +238,12 @@ impl Store {
 
             let (id, mut sources) = (writer.next_recording()?, write.open_table(SOURCES)?);
             let (mut recording, mut duplicates, now) = (Recording::default(), Vec::new(), now_unix_millis());
+            let stored = write.open_table(RECORDINGS)?;
+            let is_kept = |recording| Ok(recording == id || stored.get(key(writer.project, 0, recording))?.is_some());
             for ((number, report), tests) in (0..).zip(reports).zip(tests) {
                 let (key, own) =
                     (ReportKey::of(&report, &import.provenance), SourceRecord { recording: id, report: number });
-                let earlier = key.find(&sources, import.commit_is_guessed)?;
+                let earlier = key.find(&sources, import.commit_is_guessed, is_kept)?;
                 duplicates.push(earlier.is_some());
                 import.recordings.insert(earlier.unwrap_or(own).recording);
                 if earlier.is_none() {
@@ -222,6 +255,7 @@ impl Store {
                     add_report(&mut recording, &model, report, tests);
                 }
             }
+            drop(stored);
             if duplicates.contains(&false) {
                 let unix_millis = recording.layers.iter().map(|layer| layer.unix_millis).min().unwrap_or(now);
                 let (revision, batch) = (import.provenance.revision.clone(), *import.batch.get_or_insert(id));

@@ -13,6 +13,9 @@ const FEWEST_ROWS: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Overview {
+    /// The job's project, commit and date, for a page that is passed on by itself. It is not stored.
+    #[serde(skip)]
+    pub origin: String,
     pub verdicts: BTreeMap<Verdict, u64>,
     /// Tests that have failed, whether or not they have a row.
     pub failing: u64,

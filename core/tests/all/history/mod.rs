@@ -16,7 +16,15 @@ const HOUR: u64 = 3_600_000;
 
 fn run_info(rank: u32, unix_millis: u64) -> RunInfo {
     let revision = Rc::new(Revision { commit: format!("c{rank}"), ..Revision::default() });
-    RunInfo { revision, rank, source: Source::Job(1), unix_millis, worker: String::new(), mode: Mode::Original }
+    RunInfo {
+        revision,
+        rank,
+        source: Source::Job(1),
+        unix_millis,
+        worker: String::new(),
+        mode: Mode::Original,
+        is_outage: false,
+    }
 }
 
 /// A full stop passes, `_` fails without a word, a digit fails with that number, and a letter has its own signature.

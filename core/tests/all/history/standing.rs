@@ -2,19 +2,18 @@ use std::rc::Rc;
 
 use flakesift_core::{
     history::{
-        History, RunInfo, gate,
-        quarantine::{Entry, Health},
+        History, RunInfo, Source, gate,
+        presence::{Absence, Later},
         ranking::{PAGE_ROWS, Query, Sort, rank},
         recording::Judged,
         stability::Criteria,
-        standing::{Condition, Standing, Trend},
+        standing::{Claim, Condition, Standing, Trend},
     },
     observed::{Matrix, Row},
     outcome::{Mode, Status},
     policy::Policy,
     report::{ExcuseCode, Kind, TestReport, Verdict},
 };
-use jiff::civil::date;
 
 use super::{entry, history, run_info, swept};
 
@@ -64,29 +63,74 @@ fn a_breakage_that_is_over_does_not_hide_an_earlier_finding() {
 }
 
 #[test]
-fn a_test_stays_flaky_until_its_passes_rule_out_its_former_rate() {
-    let passes = |count: usize| ".".repeat(count);
+fn flaky_is_told_from_broken_by_how_passes_and_failures_interleave() {
     for (commits, expected) in [
         (". . . . .".into(), Condition::Healthy),
         (". . a . . . . .".into(), Condition::Healthy),
         (". a . a a .".into(), Condition::Unstable),
+        (". a . a a . . a . . . . .".into(), Condition::Flaky),
+        (". a . b . c . . . . .".into(), Condition::Healthy),
+        (". a . b . c . d . e . . . . .".into(), Condition::Flaky),
         (". . a a a a a".into(), Condition::Broken),
-        (format!(".a.a.a {}", passes(70)), Condition::Flaky),
-        (format!(".a.a.a {}", passes(71)), Condition::Recovered),
-        (format!("a{} {}", passes(70), passes(71)), Condition::Flaky),
-        (format!("a{} {}", passes(70), passes(364)), Condition::Recovered),
-        (format!(".a.a.a {} .a", passes(71)), Condition::Flaky),
+        (format!(". {}.", "a ".repeat(24)), Condition::Healthy),
+        (swept(". a . a . a ."), Condition::Healthy),
+        (format!("{}a a a a a", "a a . a . . ".repeat(9)), Condition::Flaky),
+        (format!("{}a a a a a", "a . . . . . . . . . . . . . . . ".repeat(9)), Condition::Broken),
+        (format!("{}.", "a".repeat(20)), Condition::Flaky),
     ] {
         assert_eq!(of(&history(&commits)).condition, expected, "{commits}");
     }
 }
 
 #[test]
-fn only_other_orders_clear_a_victim() {
+fn one_commit_can_be_broken_and_mended_from_outside() {
+    let run = |(report, run)| entry(RunInfo { source: Source::Import { recording: 1, report }, ..run_info(0, 0) }, run);
+    let entries = (0..).zip(format!("{}......", "a".repeat(24)).chars()).map(run).collect();
+    let standing = of(&History { entries, ..History::default() });
+    assert_eq!(standing.reason, "It was broken for 24 runs, until c0, and has passed since.");
+}
+
+#[test]
+fn a_test_stays_flaky_until_its_latest_passes_rule_out_its_former_rate() {
+    let passes = |count: usize| ".".repeat(count);
+    for (commits, expected) in [
+        (format!(".a.a.a {}", passes(29)), Condition::Flaky),
+        (format!(".a.a.a {}", passes(30)), Condition::Recovered),
+        (format!(".a.a.a{}", passes(500)), Condition::Flaky),
+        (format!("a{} {}", passes(70), passes(366)), Condition::Flaky),
+        (format!("a{} {}", passes(70), passes(367)), Condition::Recovered),
+        (format!(".a.a.a {} a {}", passes(500), passes(71)), Condition::Flaky),
+    ] {
+        assert_eq!(of(&history(&commits)).condition, expected, "{commits}");
+    }
+}
+
+#[test]
+fn only_its_old_order_or_shuffles_that_have_its_polluter_clear_a_victim() {
     let mut history = victim(&format!(". {}", ".".repeat(500)), "polluter");
     assert_eq!((of(&history).condition, of(&history).culprit), (Condition::Od, vec!["polluter".into()]));
-    shuffled(&mut history, 1, &".".repeat(71));
+    let rechecked = |history: &History, passes| {
+        of(&History { rechecks: vec![(Rc::new(run_info(1, 0)), passes)], ..history.clone() }).condition
+    };
+    assert_eq!([29, 30].map(|passes| rechecked(&history, passes)), [Condition::Od, Condition::Recovered]);
+    shuffled(&mut history, 1, &".".repeat(62));
     assert_eq!((of(&history).condition, of(&history).culprit), (Condition::Recovered, vec![]));
+    assert_eq!(rechecked(&history, 0), Condition::Od);
+}
+
+#[test]
+fn a_test_is_gone_once_whole_runs_lack_it_for_longer_than_usual() {
+    let whole = Absence { usual: 100, present: 99, has_failure: false, is_listed: false };
+    let (stopped, shard) = (Absence { present: 70, has_failure: true, ..whole }, Absence { present: 10, ..whole });
+    let is_gone = |history: &History, absences: &[Absence]| {
+        let later = Later { commits: absences.len() as u32, absences: absences.to_vec() };
+        of(&History { later, ..history.clone() }).condition == Condition::Gone
+    };
+    let (flaky, mut nightly) = (history(".a ."), history(".a . . . ."));
+    nightly.entries.retain(|entry| entry.run_info.rank % 4 == 0);
+    assert!(is_gone(&flaky, &[whole; 2]) && is_gone(&flaky, &[Absence { is_listed: true, ..whole }]));
+    assert!(![&[whole][..], &[stopped; 5], &[shard; 5]].iter().any(|absences| is_gone(&flaky, absences)));
+    assert!(!is_gone(&nightly, &[whole; 5]));
 }
 
 #[test]
@@ -152,15 +196,15 @@ fn a_change_answers_for_a_finding_unless_it_is_known_or_shown_to_be_unrelated() 
 }
 
 #[test]
-fn a_quarantine_holds_through_its_last_day_and_ends_early_only_on_evidence() {
-    let (added, expires) = (date(2030, 1, 1), date(2030, 1, 31));
-    let entry = |found: &TestReport| Entry::new("test", String::new(), added, expires, Some(found));
-    let (common, rare) = (entry(&reported(30, 71)), entry(&reported(1, 71)));
-    assert!(common.holds(expires) && !common.holds(date(2030, 2, 1)));
-    assert_eq!((common.confidence_needed(), rare.confidence_needed()), (0.95, 0.99));
-    assert_eq!(common.health(&reported(0, 71), added), Health::Shown);
-    assert_eq!(common.health(&reported(0, 71), date(2029, 12, 31)), Health::Outdated);
-    assert_eq!(common.health(&reported(1, 999), added), Health::StillFails);
-    assert_eq!([363, 364].map(|runs| rare.health(&reported(0, runs), added)), [Health::NeedsMorePasses, Health::Shown]);
-    assert_eq!(Entry { verdict: Some(Verdict::Od), ..common }.health(&reported(0, 999), added), Health::NeedsShuffles);
+fn a_quarantined_test_without_a_flake_on_record_needs_passes_since_then() {
+    let claimed = |passes: usize, claim| of(&History { claim: Some(claim), ..history(&".".repeat(passes)) }).condition;
+    let claim = Claim { unix_millis: 0, depends_on_order: false, min_rate: None };
+    assert_eq!([70, 71].map(|passes| claimed(passes, claim)), [Condition::Flaky, Condition::Recovered]);
+    for other in [
+        Claim { unix_millis: 1, ..claim },
+        Claim { min_rate: Some(0.0), ..claim },
+        Claim { depends_on_order: true, ..claim },
+    ] {
+        assert_eq!(claimed(71, other), Condition::Flaky);
+    }
 }

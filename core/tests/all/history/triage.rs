@@ -1,12 +1,16 @@
 use flakesift_core::{
     history::{
         Entry, History, RunInfo, Source,
+        recording::Judged,
+        stability::Criteria,
         triage::{
             Case,
             Judgement::{self, *},
+            Turn,
         },
     },
     outcome::Mode,
+    report::{Kind, Verdict},
 };
 
 use super::{entry, history, run_info, swept};
@@ -23,7 +27,15 @@ fn judge(case: &Case) -> (Judgement, String) {
 }
 
 fn case<'a>(history: &'a History, attempts: &'a [Entry]) -> Case<'a> {
-    Case { history, attempts, base: None, reruns: &[], is_new: false }
+    Case {
+        history,
+        attempts,
+        base: None,
+        reruns: &[],
+        is_new: false,
+        turn_of: &|_| Turn::AfterOrNever,
+        criteria: Criteria::default(),
+    }
 }
 
 /// The report is of the commit after the history's last.
@@ -40,6 +52,44 @@ fn a_failure_like_the_earlier_flakes_is_excused() {
     assert_judged(". a. . . . .", "a", KnownFlake, "c1");
     assert_judged(". a . . a . . a . .", "a", KnownFlake, "c1");
     assert_judged(". . .", "a.", KnownFlake, "c3");
+}
+
+#[test]
+fn a_number_that_never_varied_is_part_of_the_failure() {
+    assert_judged(". 5 . 5 . 5 . .", "5", KnownFlake, "c1");
+    assert_judged(". 5 . 5 . 5 . .", "4", Regression, "c8");
+    assert_judged(". 5 . 5 . 5 . . 4", "4", Regression, "c8");
+    assert_judged(". 5 . 6 . 5 . .", "4", KnownFlake, "c1");
+    assert_judged(". 5. . 5. . .", "4", KnownFlake, "c1");
+}
+
+#[test]
+fn a_retried_attempt_without_a_message_is_like_the_known_flake() {
+    assert_judged(&swept("a. _. _. _."), "__a", KnownFlake, "c0");
+    assert_judged(&swept("a."), "___.", KnownFlake, "c0");
+}
+
+#[test]
+fn all_that_a_job_has_shown_counts() {
+    let found = |judged: Judged| {
+        let mut history = History { findings: vec![(run_info(0, 0).into(), judged)], ..history(".......") };
+        let shuffled = |run| entry(RunInfo { mode: Mode::Shuffled, ..run_info(0, 9) }, run);
+        history.entries.extend("..a".repeat(20).chars().map(shuffled));
+        history
+    };
+    let of_order = |kind| {
+        found(Judged { verdict: Verdict::Od, kind: Some(kind), culprit: vec!["other".into()], ..Judged::HEALTHY })
+    };
+    let judged =
+        |history: &History, runs, turn| judge(&Case { turn_of: &|_| turn, ..case(history, &attempts(1, runs)) }).0;
+    let (victim, brittle) = (of_order(Kind::Victim), of_order(Kind::Brittle));
+    assert_eq!(judged(&found(Judged { verdict: Verdict::Nod, ..Judged::HEALTHY }), "a", Turn::Before), KnownFlake);
+    assert_eq!(
+        [("aaa", Turn::Before), ("b", Turn::Before), ("a", Turn::AfterOrNever)]
+            .map(|(runs, turn)| judged(&victim, runs, turn)),
+        [KnownFlake, Regression, Regression]
+    );
+    assert_eq!([Turn::AfterOrNever, Turn::Before].map(|turn| judged(&brittle, "a", turn)), [KnownFlake, Regression]);
 }
 
 #[test]

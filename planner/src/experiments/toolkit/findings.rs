@@ -45,6 +45,8 @@ pub(crate) enum Observation {
     Cleaners(Vec<TestIx>),
     Locators(Locators),
     Race(Box<ConfirmedRace>),
+    /// It passed once in an order that made it fail in an earlier job.
+    PassedKnownOrder,
 }
 
 /// The sum of the [`Observation`]s of one test.
@@ -62,6 +64,7 @@ pub(crate) struct TestFindings {
     pub cleaners: Vec<TestIx>,
     pub locators: Option<Locators>,
     pub race: Option<Box<ConfirmedRace>>,
+    pub passes_of_known_order: u32,
 }
 
 impl TestFindings {
@@ -120,6 +123,7 @@ impl Findings {
             Observation::Leak(leak) => own.leak = leak,
             Observation::Cleaners(cleaners) => own.cleaners = cleaners,
             Observation::Locators(locators) => own.locators = Some(locators),
+            Observation::PassedKnownOrder => own.passes_of_known_order += 1,
             Observation::Race(race) => {
                 self.events.push(JobEvent::Concluded(test));
                 own.race = Some(race);

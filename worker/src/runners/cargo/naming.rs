@@ -4,12 +4,33 @@ use std::path::Path;
 
 use crate::runners::naming::{Changes, Naming, Skip, file_of};
 
-pub const NAMING: Naming =
-    Naming { is_changed, skip, also_skips: |skipped, other| name(skipped).is_some() && name(skipped) == name(other) };
+pub const NAMING: Naming = Naming {
+    is_changed,
+    own_id,
+    skip,
+    also_skips: |skipped, other| name(skipped).is_some() && name(skipped) == name(other),
+};
 
 /// Nothing for a binary without the usual harness.
 fn name(id: &str) -> Option<&str> {
     Some(id.split_once("::")?.1)
+}
+
+/// nextest's report has the package, then the binary unless that is the library, and then the test's path.
+fn own_id(project: &Path, id: &str) -> Option<String> {
+    let mut parts: Vec<&str> = id.splitn(3, "::").collect();
+    if let [package, binary, _] = parts[..]
+        && !package.contains(".rs")
+    {
+        let packages = [project.to_owned(), project.join(package), project.join("crates").join(package)];
+        let files = packages
+            .iter()
+            .flat_map(|folder| [".rs", "/main.rs"].map(|end| folder.join(format!("tests/{binary}{end}"))));
+        if binary.contains('/') || { files }.any(|file| file.is_file()) {
+            parts.remove(1);
+        }
+    }
+    Some(parts.join("::"))
 }
 
 /// Its file is that of the innermost module that has one.

@@ -46,6 +46,7 @@ pub const KIND: RunnerKind = RunnerKind {
 /// The command is the user's own, so it gets the ids as they are.
 const NAMING: Naming = Naming {
     is_changed: |id, changes| is_in_changed_file(id, changes) || !changes.project.join(file_of(id)).is_file(),
+    own_id: |_, id| Some(id.to_owned()),
     skip: |_, ids| Skip::by(ids.iter().copied()),
     also_skips: |_, _| false,
 };

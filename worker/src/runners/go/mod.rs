@@ -16,6 +16,7 @@ use std::{
 
 use anyhow::Result;
 use flakesift_core::{
+    names::without_subtest,
     provocation::Provocation,
     suite::{Abilities, Hosting, Reordering},
 };
@@ -47,6 +48,10 @@ pub const KIND: RunnerKind = RunnerKind {
 
 const NAMING: Naming = Naming {
     is_changed: is_in_changed_file,
+    // A report has the package, a dot and the name.
+    own_id: |_, id| {
+        if id.contains("::") { Some(id) } else { without_subtest(id).rsplit('.').next() }.map(str::to_owned)
+    },
     skip: |_, ids| {
         Skip::by(["-skip".into(), format!("^({})$", ids.iter().map(|id| name(id)).collect::<Vec<_>>().join("|"))])
     },

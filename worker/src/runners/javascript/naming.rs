@@ -9,6 +9,8 @@ use crate::runners::{
 
 pub const NAMING: Naming = Naming {
     is_changed: is_in_changed_file,
+    // Vitest's report has arrows between the titles, and Jest's has no file.
+    own_id: |_, id| Some(if id.contains("::") { id.replace(" > ", "::") } else { format!(".::{id}") }),
     skip,
     // Jest ignores the case of a pattern.
     also_skips: |skipped, other| {

@@ -5,7 +5,8 @@ use std::path::Path;
 use super::BUILD_FILES;
 use crate::runners::naming::{Changes, Naming, Skip, file_of};
 
-pub const NAMING: Naming = Naming { is_changed, skip, also_skips: |skipped, other| parts(skipped).1 == parts(other).1 };
+pub const NAMING: Naming =
+    Naming { is_changed, own_id, skip, also_skips: |skipped, other| parts(skipped).1 == parts(other).1 };
 
 /// A module may end in a qualifier in brackets. A parameter's name may hold anything, but only after the class.
 pub(super) fn split_module(id: &str) -> (&str, &str) {
@@ -20,6 +21,17 @@ pub(super) fn parts(id: &str) -> (&str, (&str, &str)) {
     let (class, method) = own.split_once('#').unwrap_or((own, "*"));
     // A suite's class comes before that of its member.
     (module, (class.rsplit('/').next().unwrap_or(class), method))
+}
+
+/// A report has a dot before the method.
+fn own_id(_: &Path, id: &str) -> Option<String> {
+    let bare = id.split(['[', '(']).next().filter(|bare| !bare.contains('#') && !id.contains("::"));
+    let is_method = |(_, method): &(&str, &str)| !method.starts_with(char::is_uppercase);
+    Some(
+        bare.and_then(|bare| bare.rsplit_once('.'))
+            .filter(is_method)
+            .map_or(id.to_owned(), |(class, method)| format!("{class}#{method}")),
+    )
 }
 
 /// Kotlin needs no folders for a package, so only the names of the file and the class are compared.

@@ -9,6 +9,7 @@ use crate::runners::{
 
 pub const NAMING: Naming = Naming {
     is_changed: is_in_changed_file,
+    own_id: |_, id| Some(id.replace(" › ", "::")),
     skip,
     // Playwright ignores the case of a pattern.
     also_skips: |skipped, other| whole_title(skipped).to_lowercase() == whole_title(other).to_lowercase(),

@@ -34,7 +34,6 @@ class Outcomes:
         self._channel = channel
         self.positions: dict[pytest.Item, int] = {}
         self._ending: dict[str, str] = {}
-        self._error_type = ""
         self._tearing_down = False
         self._in_shared_teardown = False
 
@@ -58,14 +57,17 @@ class Outcomes:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
-        yield
-        self._error_type = call.excinfo.typename if call.excinfo else ""
+        outcome = yield
+        # A plugin that retries logs a test's reports only after it has made them all.
+        if call.excinfo and outcome.excinfo is None:
+            outcome.get_result().flakesift_error_type = call.excinfo.typename
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         is_subtest = hasattr(report, "context")
         if report.failed and self._ending.get("status") != "failed":
-            self._ending = {"status": "failed", "type": self._error_type, "message": self._message(report)}
+            error_type = getattr(report, "flakesift_error_type", "")
+            self._ending = {"status": "failed", "type": error_type, "message": self._message(report, error_type)}
         # An expected failure that fails is a pass. One that was never run is not.
         xfailed = hasattr(report, "wasxfail") and not str(report.wasxfail).startswith("[NOTRUN]")
         if report.skipped and not xfailed and not is_subtest and self._ending.get("status") == "passed":
@@ -73,10 +75,10 @@ class Outcomes:
         if not is_subtest and (report.when == "call" or not report.passed):
             self._tearing_down = True
 
-    def _message(self, report: pytest.TestReport) -> str:
+    def _message(self, report: pytest.TestReport, error_type: str) -> str:
         crash = getattr(report.longrepr, "reprcrash", None)
         message = str(crash.message if crash is not None else report.longrepr).strip()
-        for prefix in (f"{self._error_type}: ", f".{self._error_type}: "):
+        for prefix in (f"{error_type}: ", f".{error_type}: "):
             head, found, rest = message.partition(prefix)
             if found and (head == "" or (prefix.startswith(".") and head.replace(".", "").isidentifier())):
                 message = rest
