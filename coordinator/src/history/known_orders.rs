@@ -32,7 +32,7 @@ pub fn of(store: &Store, spec: &JobSpec, listing: &Listing) -> Result<Vec<KnownO
     let (mut reader, mut dependent) = (store.history(&provenance_of(spec)?.project)?, Vec::new());
     reader.recordings.retain(|recorded| recorded.job.is_some());
     reader.recordings.drain(..reader.recordings.len().saturating_sub(SEARCHED_JOBS));
-    reader.each_that_failed(|_, history| {
+    reader.each_that_failed(&reader.all_tests(), |_, history| {
         dependent.extend(Some(Standing::of(&history, reader.criteria())).filter(|own| own.condition == Condition::Od));
         Ok::<_, Error>(())
     })?;

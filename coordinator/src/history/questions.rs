@@ -207,7 +207,7 @@ pub fn flaky(
     let (_, mut project) = criteria(&reader, None)?;
     let page = &mut |tests| v1::ListFlakyTestsResponse { project: project.take(), tests };
     let mut pages = Pager::new(page, send);
-    reader.each_that_failed(|_, history| {
+    reader.each_that_failed(&reader.all_tests(), |_, history| {
         let Some((revision, category)) = history.flakiness() else { return Ok(()) };
         pages.add(v1::FlakyTest { id: history.id.clone(), revision: Some(revision.into()), category: category.into() })
     })?;

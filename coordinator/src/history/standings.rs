@@ -1,6 +1,6 @@
 //! Where a project's tests stand today.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, num::NonZero, panic::resume_unwind, thread};
 
 use flakesift_core::{
     history::{
@@ -25,6 +25,8 @@ use crate::{
 
 const MOST_BRANCHES: usize = 100;
 const MOST_MATCHES: usize = 100;
+/// Fewer tests do not repay a thread's own reading of the project.
+const TESTS_OF_A_THREAD: usize = 20_000;
 
 /// The tests that are not healthy.
 pub struct Standings {
@@ -64,20 +66,52 @@ pub fn flagged(store: &Store, project: &str) -> Result<Vec<String>, Error> {
     Ok(ids)
 }
 
+/// What `keep` makes of each test that has ever failed. A reader stays on its thread, so the others `open` their own.
+fn of_all_that_failed<'a, T: Send>(
+    reader: &mut Reader<'a>,
+    open: impl Fn() -> Result<Reader<'a>, Error> + Sync,
+    criteria: Criteria,
+    keep: impl Fn(Standing, &History) -> Option<T> + Sync,
+) -> Result<Vec<T>, Error> {
+    let of_share = |reader: &mut Reader, tests: &[u32]| {
+        let mut kept = Vec::new();
+        keep_what_tells(reader);
+        reader.each_that_failed(tests, |test, mut history| {
+            kept.extend(keep(standing(reader, test, &mut history, criteria)?, &history));
+            Ok::<_, Error>(())
+        })?;
+        Ok::<_, Error>(kept)
+    };
+    let (tests, cores) = (reader.all_tests(), thread::available_parallelism().map_or(1, NonZero::get));
+    let mut shares = tests.chunks(tests.len().div_ceil(cores).max(TESTS_OF_A_THREAD));
+    thread::scope(|threads| {
+        let own = shares.next().unwrap_or_default();
+        let others: Vec<_> = shares.map(|tests| threads.spawn(|| of_share(&mut open()?, tests))).collect();
+        others.into_iter().try_fold(of_share(reader, own)?, |mut kept, other| {
+            kept.extend(other.join().unwrap_or_else(|panic| resume_unwind(panic))?);
+            Ok(kept)
+        })
+    })
+}
+
 pub fn of_project(store: &Store, v1::Scope { project, branch, .. }: &v1::Scope) -> Result<Standings, Error> {
-    let (mut reader, mut branches, mut tests) = (store.history(project)?, BTreeSet::new(), Vec::new());
+    let (mut reader, mut branches) = (store.history(project)?, BTreeSet::new());
     for recorded in reader.recordings.iter().rev().filter(|recorded| !recorded.revision.branch.is_empty()) {
         let is_kept = branches.len() < MOST_BRANCHES || recorded.revision.branch == *branch;
         branches.extend(is_kept.then(|| recorded.revision.branch.clone()));
     }
-    reader.recordings.retain(|recorded| branch.is_empty() || recorded.revision.branch == *branch);
-    keep_what_tells(&mut reader);
-    reader.each_that_failed(|test, mut history| {
-        let standing = standing(&reader, test, &mut history, reader.criteria())?;
-        tests.extend((standing.condition != Condition::Healthy).then_some(standing));
-        Ok::<_, Error>(())
-    })?;
-    Ok(Standings { tests, all_tests: reader.names.shown().count() as u32, branches })
+    let (all_tests, criteria) = (reader.names.shown().count() as u32, reader.criteria());
+    let on_branch = |reader: &mut Reader| {
+        reader.recordings.retain(|recorded| branch.is_empty() || recorded.revision.branch == *branch);
+    };
+    let open = || {
+        let mut reader = store.history(project)?;
+        on_branch(&mut reader);
+        Ok(reader)
+    };
+    on_branch(&mut reader);
+    let keep = |standing: Standing, _: &History| (standing.condition != Condition::Healthy).then_some(standing);
+    Ok(Standings { tests: of_all_that_failed(&mut reader, open, criteria, keep)?, all_tests, branches })
 }
 
 pub fn needing_attention(
@@ -85,18 +119,13 @@ pub fn needing_attention(
     request: &v1::ListUnstableTestsRequest,
     send: Sink<v1::ListUnstableTestsResponse>,
 ) -> Result<(), Error> {
-    let mut reader = existing(store, &request.scope)?;
-    let ((criteria, mut project), mut tests) = (criteria(&reader, request.criteria)?, Vec::new());
-    keep_what_tells(&mut reader);
-    reader.each_that_failed(|test, mut history| {
-        let (standing, stability) =
-            (standing(&reader, test, &mut history, criteria)?, Stability::of(&history, criteria));
+    let open = || existing(store, &request.scope);
+    let mut reader = open()?;
+    let (criteria, mut project) = criteria(&reader, request.criteria)?;
+    let mut tests = of_all_that_failed(&mut reader, open, criteria, |standing, history| {
+        let stability = Stability::of(history, criteria);
         let has_failed = stability.as_ref().is_some_and(|own| own.recent.contains(&Side::Fail));
-        tests.extend(
-            (standing.condition.needs_attention() || (request.all_failing && has_failed))
-                .then_some((standing, stability)),
-        );
-        Ok::<_, Error>(())
+        (standing.condition.needs_attention() || (request.all_failing && has_failed)).then_some((standing, stability))
     })?;
     tests.sort_by(|(a, _), (b, _)| {
         b.harm.total_cmp(&a.harm).then(a.condition.cmp(&b.condition)).then_with(|| a.id.cmp(&b.id))

@@ -164,3 +164,16 @@ fn an_import_can_be_taken_back_and_old_ones_pruned() {
     assert_eq!(state(&project, "pay"), "flaky");
     assert!(project.ask(&["forget", "--commit", "c1"]).stdout.contains("Removed 2 imports"));
 }
+
+#[test]
+fn a_suite_that_is_read_on_several_threads_is_listed_whole() {
+    let (project, names) = (bare(), Vec::from_iter((0..20_300).map(|number| format!("t{number}"))));
+    let flaky = ["t0", "t19999", "t20000", "t20299"];
+    let passes = names.iter().map(|name| (&**name, None));
+    import(&project, 1, &passes.collect::<Vec<_>>());
+    import(&project, 1, &flaky.map(|name| (name, Some("timed out"))));
+    assert_eq!(
+        json!(each(&ask(&project, &["history"]).1["tests"], "/id")),
+        json!(flaky.map(|name| format!("C.{name}")))
+    );
+}

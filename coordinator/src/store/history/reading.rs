@@ -211,12 +211,13 @@ impl<'a> Reader<'a> {
         self.each_chosen(tests, failed_within.map_or(Choice::All, Choice::FailedWithin), take)
     }
 
-    /// Visits the tests that have any failure, with enough of their history for a standing.
+    /// Visits those of `tests` that have any failure, with enough of their history for a standing.
     pub fn each_that_failed<E: From<StoreError>>(
         &self,
+        tests: &[u32],
         take: impl FnMut(u32, History) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.each_chosen(&self.all_tests(), Choice::Failed, take)
+        self.each_chosen(tests, Choice::Failed, take)
     }
 
     fn each_chosen<E: From<StoreError>>(
