@@ -48,16 +48,18 @@ impl FailOn {
 }
 
 impl Exit {
-    pub fn of(report: &Report, fail_on: &[FailOn]) -> Self {
+    pub fn of(report: &Report, fail_on: &[FailOn], allows_unfinished: bool) -> Self {
         let fail_on = FailOn::or_usual(fail_on);
         let mut counting = report.entries().filter(|test| test.excuse.is_none());
+        let is_open =
+            |test: &TestReport| test.verdict == Verdict::Undecided && !(allows_unfinished && test.is_only_unfinished());
         if report.state == JobState::Interrupted {
             Self::Interrupted
         } else if !report.errors.is_empty() {
             Self::CouldNotRun
         } else if counting.clone().any(|test| fail_on.iter().any(|finding| finding.covers(test))) {
             Self::Found
-        } else if report.state == JobState::Running || counting.any(|test| test.verdict == Verdict::Undecided) {
+        } else if report.state == JobState::Running || counting.any(is_open) {
             Self::Undecided
         } else {
             Self::Success

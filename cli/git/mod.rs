@@ -160,7 +160,7 @@ impl Repository {
     pub fn change_since(&self, other: &str) -> Result<CodeChange> {
         ensure!(!other.trim().is_empty(), "it is empty. Check the variable that it comes from");
         let (base, project) = (self.merge_base(other, "HEAD")?, self.top.join(&self.prefix));
-        let edited = ["diff", "-z", "--name-only", "--relative", "--no-renames", "--diff-filter=d", &base, "--"];
+        let edited = ["diff", "-z", "--name-only", "--relative", "--no-renames", &base, "--"];
         let files = output_of(git(&project).args(edited))? + &output_of(&mut untracked(&project))?;
         Ok(CodeChange {
             files: files.split_terminator('\0').map(str::to_owned).collect(),

@@ -108,7 +108,7 @@ impl Display {
             let (rounds, isolated) =
                 (counted(progress.rounds_left, "more round"), counted(progress.isolated_left, "isolated run"));
             self.line(&format!(
-                "Estimate: {rounds} and {isolated}, in about {}, plus experiments on failures",
+                "Estimate: {rounds} and {isolated}, in about {}. New failures add experiments",
                 duration(seconds)
             ));
         }

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use console::style;
-use flakesift_core::report::{
-    JobState, Kind, REFERENCE_ROUNDS, Report, StopCode, TestReport, Verdict, counted, percent, with_commas,
-};
+use flakesift_core::report::{JobState, Kind, Report, StopCode, TestReport, Verdict, counted, with_commas};
 
 use super::text::{clean, failure, headline, indented, note, repair, row};
 
@@ -22,16 +20,18 @@ pub fn of(report: &Report, resume: Option<&str>) -> String {
     found.sort_by_key(|test| (test.excuse.is_none(), test.flaky, test.verdict, &test.culprits, &test.advice));
     let mut sections: Vec<String> = found.chunk_by(|a, b| share_polluter(a, b)).map(victims).collect();
 
-    let broken = report.with_verdict(Verdict::Broken).filter(|test| !has_block(test)).map(|test| {
+    let failing = report.tests.iter().filter(|test| test.verdict == Verdict::Broken || is_failing_so_far(test));
+    let broken = failing.filter(|test| !has_block(test)).map(|test| {
         let message = test
             .failures
             .first()
             .map(|first| failure(&first.error_type, &first.message, 1))
             .filter(|text| !text.is_empty());
         format!(
-            "{}\n{}{}",
+            "{}\n{}{}{}",
             headline(test),
             message.map(|message| row("error", &message)).unwrap_or_default(),
+            if is_failing_so_far(test) { row("so far", &so_far(test)) } else { String::new() },
             excuse(test)
         )
     });
@@ -54,6 +54,18 @@ pub fn of(report: &Report, resume: Option<&str>) -> String {
         sections.push(format!("To go on without repeating a run: {}\n", clean(resume)));
     }
     sections.iter().filter(|section| !section.is_empty()).map(|section| format!("\n{section}")).collect()
+}
+
+fn is_failing_so_far(test: &TestReport) -> bool {
+    test.verdict == Verdict::Undecided && test.has_failed() && test.stopped.code != StopCode::WriteStopped
+}
+
+fn so_far(test: &TestReport) -> String {
+    format!(
+        "It failed {}, and never passed. {}",
+        counted(test.outcomes.total().failed.max(1), "time"),
+        test.stopped.message
+    )
 }
 
 /// Victims that suffer from different changes need different fixes.
@@ -116,7 +128,7 @@ fn excuse(test: &TestReport) -> String {
 /// Many tests that are undecided for one reason get one line.
 fn undecided(report: &Report) -> String {
     let mut by_reason: BTreeMap<u8, Vec<&TestReport>> = BTreeMap::new();
-    for test in report.with_verdict(Verdict::Undecided).filter(|test| !test.flaky) {
+    for test in report.with_verdict(Verdict::Undecided).filter(|test| !test.flaky && !is_failing_so_far(test)) {
         by_reason.entry(test.stopped.code as u8).or_default().push(test);
     }
     let describe = |tests: Vec<&TestReport>| {
@@ -138,16 +150,10 @@ fn limited(mut entries: Vec<String>) -> String {
 fn totals(report: &Report) -> String {
     let mut out = String::new();
     if let Some((count, bound)) = report.bound().as_deref().and_then(|bound| bound.split_once(':')) {
-        let saved = report.saved(report.tests.len() as u64).map(|saved| {
-            format!(
-                " That saved {} of the test executions of {} rounds.",
-                percent(saved),
-                with_commas(REFERENCE_ROUNDS)
-            )
-        });
-        out += &format!("{}:{bound}{}\n", style(count).green().bold(), saved.unwrap_or_default());
+        out += &format!("{}:{bound}\n", style(count).green().bold());
     }
-    out.extend(report.native_bound().into_iter().chain(report.cost.advice()).map(|advice| advice + "\n"));
+    let bounds = [report.recent_bound(), report.unfinished_bound(), report.native_bound(), report.cost.advice()];
+    out.extend(bounds.into_iter().flatten().map(|sentence| sentence + "\n"));
     let excused = match report.entries().filter(|test| test.excuse.is_some()).count() {
         0 => String::new(),
         tests => format!(" ({tests} excused)"),

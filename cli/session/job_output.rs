@@ -26,6 +26,7 @@ use crate::{
 pub struct JobOutput {
     files: Vec<(Format, PathBuf)>,
     fail_on: Vec<FailOn>,
+    pub allows_unfinished: bool,
     quarantine: Vec<Entry>,
     /// What ordered the job's work.
     pub prediction: Option<Prediction>,
@@ -44,13 +45,21 @@ impl JobOutput {
         let files: Vec<_> =
             Format::ALL.into_iter().zip(paths).filter_map(|(format, path)| Some((format, path?))).collect();
         files::check(files.iter().map(|(format, path)| (format.names()[0], path.as_path())))?;
-        Ok(Self { files, fail_on, quarantine: quarantine_flag.entries(project)?, prediction: None })
+        Ok(Self {
+            files,
+            fail_on,
+            allows_unfinished: false,
+            quarantine: quarantine_flag.entries(project)?,
+            prediction: None,
+        })
     }
 
     /// For a command that is not given the project's folder.
     pub fn of(Output { json, files, fail_on, quarantine_flag }: &Output) -> Result<Self> {
-        let fail_on = if fail_on.is_empty() { Settings::nearest()?.fail_on } else { fail_on.clone() };
-        Self::new(&project_folder()?, json.clone(), files.clone(), fail_on, *quarantine_flag)
+        let settings = Settings::nearest()?;
+        let fail_on = if fail_on.is_empty() { &settings.fail_on } else { fail_on }.clone();
+        let output = Self::new(&project_folder()?, json.clone(), files.clone(), fail_on, *quarantine_flag)?;
+        Ok(Self { allows_unfinished: settings.allow_unfinished, ..output })
     }
 
     pub fn apart_from(self, input: &Path) -> Result<Self> {
@@ -84,6 +93,6 @@ impl JobOutput {
                 _ => format.write(&report, &overview, out),
             }));
         }
-        outcome.map(|()| Exit::of(&report, &self.fail_on))
+        outcome.map(|()| Exit::of(&report, &self.fail_on, self.allows_unfinished))
     }
 }

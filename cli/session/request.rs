@@ -38,7 +38,10 @@ impl Request {
 impl RunFlags {
     pub fn job_output(&self, Request { project, settings }: &Request) -> Result<JobOutput> {
         let files = self.files.clone().or(settings.files());
-        JobOutput::new(project, settings.json.clone(), files, settings.fail_on.clone(), self.quarantine_flag)
+        let mut output =
+            JobOutput::new(project, settings.json.clone(), files, settings.fail_on.clone(), self.quarantine_flag)?;
+        output.allows_unfinished = settings.allow_unfinished;
+        Ok(output)
     }
 
     /// `local` has the projects of a local store.

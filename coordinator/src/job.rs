@@ -15,6 +15,7 @@ use crate::{
     secrets::SecretValues,
     store::{Claim, Store},
     stored_job::StoredJob,
+    traces::Traces,
 };
 
 /// Working out a job's progress takes a pass over its tests, and may take this share of the time.
@@ -33,6 +34,7 @@ pub struct Job {
     /// Only workers get these.
     pub secrets: SecretValues,
     pub recorder: BrowserRecorder,
+    pub traces: Traces,
     pub unsaved: Vec<RunRecord>,
     /// Whether a run has been counted since the job was started or resumed.
     pub has_run: bool,
@@ -51,6 +53,7 @@ impl Job {
             stored,
             secrets,
             recorder: BrowserRecorder::default(),
+            traces: Traces::default(),
             unsaved: Vec::new(),
             has_run: false,
             store_failure: None,

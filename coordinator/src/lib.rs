@@ -17,6 +17,7 @@ pub mod server;
 mod service;
 pub mod store;
 mod stored_job;
+mod traces;
 
 pub use self::{
     config::{Config, Workers},

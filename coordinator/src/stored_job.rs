@@ -137,11 +137,14 @@ impl StoredJob {
             invalid(format_args!("{error}{}", unloaded.collect::<String>()))
         })?;
         if self.spec.change.is_some() {
-            let is_changed = |test: &TestIx| listing.changed.binary_search(&test.0).is_ok();
-            let changed: Vec<TestIx> = selected.suite.indices().filter(is_changed).collect();
-            self.changed = changed.iter().map(|&test| selected.suite.id(test).to_owned()).collect();
-            selected.narrow_to(&changed);
+            let among = |tests: &[u32]| -> Vec<TestIx> {
+                selected.suite.indices().filter(|test| tests.binary_search(&test.0).is_ok()).collect()
+            };
+            let (edited, affected) = (among(&listing.changed), among(&listing.affected));
+            self.changed = edited.iter().chain(&affected).map(|&test| selected.suite.id(test).to_owned()).collect();
+            selected.narrow_to(&edited, &affected);
         }
+        selected.carried = listing.carried.clone().unwrap_or_default().into();
         selected.known_orders.extend(listing.known_orders.iter().map(|known| KnownOrder {
             test: TestIx(known.test),
             before: known.before.iter().copied().map(TestIx).collect(),

@@ -1,9 +1,6 @@
 //! A job at a glance, for its page and for the HTML report. Of the report, all but the tests is used.
 
-use flakesift_core::report::{
-    JobState, Overview, REFERENCE_ROUNDS, Report, Row, Verdict, counted, duration, percent, with_commas,
-};
-use flakesift_proto::v1::Progress;
+use flakesift_core::report::{JobState, Overview, Report, Row, Verdict, counted, duration, percent, with_commas};
 use maud::{Markup, html};
 
 use crate::{
@@ -29,20 +26,13 @@ pub fn errors(report: &Report) -> Markup {
     html! { @for error in &report.errors { div.notice.red { b { "Error" } pre tabindex="0" { (plain(error)) } } } }
 }
 
-pub fn figures(report: &Report, overview: &Overview, progress: Option<&Progress>) -> Markup {
+pub fn figures(report: &Report, overview: &Overview) -> Markup {
     let count = |verdict| overview.verdicts.get(&verdict).copied().unwrap_or(0);
     let (od, nod, cost) = (count(Verdict::Od), count(Verdict::Nod), &report.cost);
     let open =
         overview.rows.iter().filter(|row| row.test.flaky && row.test.verdict == Verdict::Undecided).count() as u64;
     let may_be_more = count(Verdict::Undecided) > open && overview.failing > overview.rows.len() as u64;
     let flaky = with_commas(od + nod + open) + if may_be_more { "+" } else { "" };
-    let expected = progress
-        .filter(|progress| progress.seconds_left.is_some())
-        .map(|progress| (1.0 - f64::from(progress.rounds + progress.rounds_left) / REFERENCE_ROUNDS as f64).max(0.0));
-    // A job that was cut short has saved nothing: it has left its work undone.
-    let is_whole = report.state == JobState::Finished && count(Verdict::Undecided) * 2 < overview.tests();
-    let saved = report.saved(overview.tests()).filter(|_| is_whole);
-    let rounds = with_commas(REFERENCE_ROUNDS);
     html! {
         dl.figures {
             (figure("Tests", with_commas(overview.tests()), format!("{} failed at least once", with_commas(overview.failing))))
@@ -51,11 +41,6 @@ pub fn figures(report: &Report, overview: &Overview, progress: Option<&Progress>
                 0.0 => counted(cost.test_executions, "test execution"),
                 seconds => format!("{} in {}", counted(cost.rounds, "round"), duration(seconds)),
             }))
-            @match (saved, expected) {
-                (Some(saved), _) => (figure("Work saved", percent(saved), format!("of the test executions of {rounds} rounds"))),
-                (_, Some(saved)) => (figure("Work saved", percent(saved), format!("of {rounds} rounds, if it ends as planned"))),
-                _ => {}
-            }
         }
     }
 }

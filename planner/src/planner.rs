@@ -4,7 +4,7 @@ use std::{cell::RefCell, collections::HashSet, rc::Rc, time::Duration};
 
 use flakesift_core::{
     outcome::{Mode, Status},
-    policy::Policy,
+    policy::{Limits, Policy},
     report::counted,
     run::{InvalidRun, Launch, Parallelism, Purpose, RunRecord, RunSpec, Variation},
     select::SelectedSuite,
@@ -19,16 +19,30 @@ use crate::{
         toolkit::{
             findings::{Findings, JobEvent},
             handle::Handle,
+            view::View,
         },
     },
     rounds::{
         isolation,
         needs::{self, STOPPING_RULE},
         schedule::Schedule,
+        sharing::Allowance,
     },
     runtime::{Placement, Runtime},
     verdicts::{JobEnd, Verdicts},
 };
+
+/// A search, a comparison of seven pairs, and the trials of the printed command.
+const PROBES_OF_A_FAILURE: usize = 20;
+
+/// The runs that the verdicts are yet to get, without any experiment.
+struct ScoredWork {
+    runs: u32,
+    isolated: u32,
+    native: u32,
+    /// On one slot.
+    seconds: f64,
+}
 
 /// A run to start now.
 #[derive(Clone, Debug)]
@@ -82,7 +96,7 @@ impl Planner {
     /// The policy must have passed [`Policy::check`].
     pub fn new(selected: SelectedSuite, policy: Policy, seed: u64) -> Self {
         let ((job, notes), experiments) = (JobDefinition::new(selected, policy, seed), LocalPool::new());
-        let (evidence, findings) = (Rc::new(RefCell::new(Evidence::new(job.suite.len()))), Rc::default());
+        let (evidence, findings) = (Rc::new(RefCell::new(Evidence::new(&job))), Rc::default());
         let (schedule, runtime) = (Schedule::new(&job), Runtime::new(experiments.spawner()));
         let handle = Handle::new(job, runtime.clone(), evidence.clone(), Rc::clone(&findings), STOPPING_RULE);
         notes.into_iter().for_each(|note| handle.tell(JobEvent::Note(note)));
@@ -112,7 +126,8 @@ impl Planner {
         if self.out_of_time(elapsed) || self.running.iter().any(|spec| spec.parallelism != Parallelism::Any) {
             return None;
         }
-        let spec = self.propose().filter(|spec| spec.parallelism == Parallelism::Any || self.running.is_empty())?;
+        let spec =
+            self.propose(elapsed).filter(|spec| spec.parallelism == Parallelism::Any || self.running.is_empty())?;
         if !self.affords(spec.parallelism.processes()) {
             return None;
         }
@@ -182,7 +197,7 @@ impl Planner {
             return Some(JobEnd::Error(error));
         }
         if self.running.is_empty() {
-            match self.propose() {
+            match self.propose(elapsed) {
                 None => return Some(JobEnd::Finished),
                 Some(spec) if !self.affords(spec.parallelism.processes()) => return Some(JobEnd::MaxRuns),
                 Some(_) => {}
@@ -198,18 +213,12 @@ impl Planner {
     pub fn progress(&mut self) -> Progress {
         self.refresh();
         let (job, view) = (&self.handle.job, self.handle.view());
-        let isolated = |&test: &TestIx| match needs::need(&view, test) {
-            Some(need) if need.mode == Mode::Isolated => need.outcomes,
-            _ => u32::from(needs::awaits_isolation(&view, test)),
-        };
-        let isolated_left = job.targets.iter().map(isolated).fold(0, u32::saturating_add);
+        let ScoredWork { isolated: isolated_left, native, seconds, .. } = self.scored_work(&view);
         let rounds_left = self.schedule.rounds_left();
-        let native_left = view.native.wanted(job).saturating_sub(view.native.runs);
         let seconds_left = view.setup.filter(|_| view.spending.runs() > 0).map(|_| {
-            self.schedule.seconds_left(job, &view.timing)
-                + view.timing.alone_seconds(job, view.can_fork()) * f64::from(isolated_left)
-                + view.timing.probe_seconds() * self.runtime.open_requests().saturating_sub(native_left as usize) as f64
-                + view.timing.native_seconds() * f64::from(native_left * self.slots.max(1))
+            let open = view.findings.by_test.values().filter(|found| found.is_open()).count();
+            let probes = self.runtime.open_requests().saturating_sub(native as usize).max(open * PROBES_OF_A_FAILURE);
+            seconds + view.timing.probe_seconds() * probes as f64
         });
         Progress {
             targets: job.targets.iter().filter(|&&test| !view.only_watches(test)).count() as u32,
@@ -242,15 +251,60 @@ impl Planner {
     }
 
     /// Experiments go first, so that findings come early.
-    fn propose(&mut self) -> Option<RunSpec> {
+    fn propose(&mut self, elapsed: Duration) -> Option<RunSpec> {
         let [urgent, background, last] = self.runtime.next_requests(|spec| self.running.contains(spec));
-        if urgent.is_some() || (background.is_some() && self.handle.view().spending.has_room_to_provoke()) {
-            return urgent.or(background);
+        let first = urgent.clone().or(background.clone().filter(|_| self.handle.view().spending.has_room_to_provoke()));
+        if first.as_ref().is_some_and(|spec| spec.mode != Mode::Probe || self.has_room_for_experiments(elapsed)) {
+            return first;
         }
         self.handle.view().setup?;
         self.refresh();
-        let has_open_requests = self.runtime.open_requests() > 0;
-        self.schedule.propose(&self.handle.view(), &self.running, self.slots, has_open_requests).or(background).or(last)
+        let (view, has_open_requests) = (self.handle.view(), self.runtime.open_requests() > 0);
+        let scored = self.schedule.propose(&view, &self.running, self.slots, has_open_requests);
+        let next = if first.is_some() { scored.or(last).or(first) } else { scored.or(background).or(last) };
+        next.or_else(|| view.job.policy.deepen.then(|| self.schedule.deepen(&view)).flatten())
+    }
+
+    fn has_room_for_experiments(&mut self, elapsed: Duration) -> bool {
+        let Limits { max_runs, budget } = self.handle.job.policy.limits;
+        if (max_runs.is_none() && budget.is_none()) || self.handle.view().setup.is_none() {
+            return true;
+        }
+        self.refresh();
+        let (view, slots) = (self.handle.view(), f64::from(self.slots.max(1)));
+        let (work, (probes, probe_seconds)) = (self.scored_work(&view), view.spending.probes());
+        let of_runs = max_runs.map(|limit| Allowance {
+            limit: limit as f64,
+            spent: view.spending.runs() as f64 + self.running.len() as f64,
+            on_experiments: probes as f64,
+            needed: f64::from(work.runs),
+        });
+        let of_time = budget.map(|limit| Allowance {
+            limit: limit.as_secs_f64(),
+            spent: elapsed.as_secs_f64(),
+            on_experiments: probe_seconds / slots,
+            needed: work.seconds / slots,
+        });
+        of_runs.into_iter().chain(of_time).all(Allowance::has_room_for_experiments)
+    }
+
+    fn scored_work(&self, view: &View) -> ScoredWork {
+        let job = view.job;
+        let isolated = |&test: &TestIx| match needs::need(view, test) {
+            Some(need) if need.mode == Mode::Isolated => need.outcomes,
+            _ => u32::from(needs::awaits_isolation(view, test)),
+        };
+        let isolated = job.targets.iter().map(isolated).fold(0, u32::saturating_add);
+        let native = view.native.wanted(job).saturating_sub(view.native.runs);
+        let seconds = self.schedule.seconds_left(job, &view.timing)
+            + view.timing.alone_seconds(job, view.can_fork()) * f64::from(isolated)
+            + view.timing.native_seconds() * f64::from(native * self.slots.max(1));
+        ScoredWork {
+            runs: self.schedule.runs_left().saturating_add(isolated).saturating_add(native),
+            isolated,
+            native,
+            seconds,
+        }
     }
 
     fn refresh(&mut self) {

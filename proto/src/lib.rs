@@ -4,6 +4,7 @@
 
 #![doc(hidden)]
 
+mod carried;
 mod evidence;
 mod features;
 mod history;

@@ -115,6 +115,7 @@ impl From<&RunSpec> for worker::RunSpec {
                 }
                 Variation::Arranged(Arrangement::Traced) => run_spec::Twist::Traced(true),
                 Variation::Measured => run_spec::Twist::Measured(true),
+                Variation::Traced => run_spec::Twist::NotesReads(true),
                 Variation::Inspected { tests, restore } => run_spec::Twist::Inspected(worker::Inspection {
                     tests,
                     restore: restore.into_iter().map(Into::into).collect(),
@@ -178,6 +179,7 @@ impl TryFrom<worker::RunSpec> for RunSpec {
             }
             Some(run_spec::Twist::Traced(_)) => Some(Variation::Arranged(Arrangement::Traced)),
             Some(run_spec::Twist::Measured(_)) => Some(Variation::Measured),
+            Some(run_spec::Twist::NotesReads(_)) => Some(Variation::Traced),
             Some(run_spec::Twist::Provoked(name)) => Some(Variation::Provoked(provocation(name)?)),
             Some(run_spec::Twist::Placebo(name)) => Some(Variation::Control(provocation(name)?)),
             Some(run_spec::Twist::Inspected(worker::Inspection { tests, restore })) => {
@@ -303,6 +305,7 @@ impl From<RunResult> for worker::RunResult {
                 .into_iter()
                 .map(|StoppedWrite { position, path }| worker::StoppedWrite { position, path })
                 .collect(),
+            reads: result.reads.map(|reads| worker::Reads { digests: reads.into_iter().collect() }),
             traces: result.traces.into_iter().map(|(test, zip)| (test.0, zip.into())).collect(),
         }
     }
@@ -347,6 +350,7 @@ impl TryFrom<worker::RunResult> for RunResult {
                 .into_iter()
                 .map(|worker::StoppedWrite { position, path }| StoppedWrite { position, path })
                 .collect(),
+            reads: wire.reads.map(|reads| reads.digests.into_iter().collect()),
             traces: wire.traces.into_iter().map(|(test, zip)| (TestIx(test), zip.into())).collect(),
         })
     }

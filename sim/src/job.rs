@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use flakesift_core::{
+    carried::{Carried, Coverage},
     policy::Policy,
     report::Report,
     run::{Parallelism, RunRecord},
@@ -24,6 +25,9 @@ pub struct Job {
     pub selection: Selection,
     /// Makes it a job about a change to these tests.
     pub changed: Option<Vec<TestIx>>,
+    /// The other tests that the change can affect.
+    pub affected: Vec<TestIx>,
+    pub carried: Carried,
     /// Kills the job after this many records, losing the runs that are going.
     pub killed_after: Option<usize>,
 }
@@ -31,6 +35,7 @@ pub struct Job {
 pub struct Ended {
     pub report: Report,
     pub matrix: Vec<RunRecord>,
+    pub coverage: Coverage,
     /// When each finding was made.
     pub findings: Vec<(Duration, JobEvent)>,
 }
@@ -43,6 +48,8 @@ impl Job {
             policy: Policy::default(),
             selection: Selection::default(),
             changed: None,
+            affected: Vec::new(),
+            carried: Carried::default(),
             killed_after: None,
         }
     }
@@ -53,7 +60,8 @@ impl Job {
 
     pub fn resume(&self, model: &Model, mut matrix: Vec<RunRecord>) -> Result<Ended> {
         let mut selected = self.selection.apply(model.suite()?)?;
-        self.changed.iter().for_each(|changed| selected.narrow_to(changed));
+        self.changed.iter().for_each(|changed| selected.narrow_to(changed, &self.affected));
+        selected.carried = self.carried.clone();
         let mut planner = Planner::new(selected, self.policy.clone(), self.seed);
         planner.set_slots(self.slots as u32);
         matrix.iter().try_for_each(|record| planner.record(record))?;
@@ -100,6 +108,6 @@ impl Job {
             findings.extend(planner.take_events().into_iter().map(|finding| (now, finding)));
         };
         let report = planner.verdicts().report("simulated", &reason, &[], &mut |_, _| ("replay".into(), String::new()));
-        Ok(Ended { report, matrix, findings })
+        Ok(Ended { coverage: planner.verdicts().coverage(&report, &reason), report, matrix, findings })
     }
 }

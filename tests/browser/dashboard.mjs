@@ -129,7 +129,7 @@ async function polluter(page) {
 
 async function endedJob(page) {
   await follow(page, "Job 1");
-  await shows(page, "Work saved");
+  await shows(page, "failed at least once");
   await inspect(page, "job");
   const row = page.getByRole("row").filter({ hasText: VICTIM });
   assert.match(await row.getByRole("img").getAttribute("aria-label"), /^Failed [1-9]\d* and passed [1-9]/);

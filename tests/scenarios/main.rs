@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod acting;
+mod carrying;
 mod causes;
 mod classify;
 mod cluster;

@@ -45,6 +45,7 @@ pub fn mask_result(result: &mut RunResult, secrets: &Secrets) {
         secrets.mask(&mut incident.message);
     }
     result.stopped_writes.iter_mut().for_each(|write| secrets.conceal(&mut write.path));
+    result.reads.iter_mut().flatten().for_each(|(name, _)| secrets.conceal(name));
     result.changes.iter_mut().for_each(|change| secrets.conceal(&mut change.name));
     // With stars in it, the command would not run. The report then gives a replay.
     result.command.take_if(|command| result.native.is_none() && secrets.would_conceal(command));

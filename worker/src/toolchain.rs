@@ -20,6 +20,10 @@ pub struct ToolchainInfo {
     pub compiled_folder_variable: Option<&'static str>,
     /// What the tests run besides the project's own files: binaries, folders of packages, and folders of code.
     pub inputs: Vec<PathBuf>,
+    /// Test binaries that are in another place in each job, with the names of their modules.
+    pub built: Vec<(String, PathBuf)>,
+    /// The endings of files that reach the tests only in what is built from them.
+    pub compiled_endings: &'static [&'static str],
     /// Folders that all runs write to, since nothing in them can change an outcome.
     pub caches: Vec<PathBuf>,
     /// The starts of the names of files that the framework itself leaves behind.

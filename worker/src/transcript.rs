@@ -57,6 +57,8 @@ struct Running {
 
 /// What one process has said so far. The order that ran is taken from its events, never from the request.
 pub struct Transcript {
+    /// What a traced process has opened.
+    pub reads: Option<std::collections::BTreeSet<std::path::PathBuf>>,
     phase: Phase,
     modules: Vec<String>,
     tests: Vec<Test>,
@@ -88,6 +90,7 @@ pub struct Transcript {
 impl Transcript {
     pub fn new(tests_asked: usize) -> Self {
         Self {
+            reads: None,
             phase: Phase::Loading,
             modules: Vec::new(),
             tests: Vec::new(),

@@ -65,6 +65,10 @@ pub struct Settings {
     #[arg(long, help_heading = WHAT)]
     twice: bool,
 
+    /// Count no pass of an earlier job, even where nothing that a test reads has changed
+    #[arg(long, help_heading = WHAT)]
+    fresh: bool,
+
     /// Do not look for the state that polluters leave behind, or for the tests that clean it
     #[arg(long, help_heading = WHAT)]
     no_leaks: bool,
@@ -93,6 +97,10 @@ pub struct Settings {
     /// Stop after this much time, such as 10m
     #[arg(long, value_name = "DURATION", help_heading = STOP)]
     budget: Option<Span>,
+
+    /// Once every test is settled, spend the rest of --budget or --max-runs on new orders and seeds
+    #[arg(long, help_heading = STOP)]
+    deepen: bool,
 
     /// Stop a test that takes longer [default: 10m at first, then 10 times the slowest test and at least 30s]
     #[arg(long, value_name = "DURATION", help_heading = STOP)]
@@ -169,6 +177,10 @@ pub struct Settings {
     #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = OUT)]
     #[serde(deserialize_with = "one_or_many")]
     pub fail_on: Vec<FailOn>,
+
+    /// Exit with 0 if a limit ends the job before any test has failed
+    #[arg(long, help_heading = OUT)]
+    pub allow_unfinished: bool,
 
     /// Passed on to the test framework, or to its build tool
     #[arg(last = true, value_name = "RUNNER_ARGS")]
@@ -250,7 +262,10 @@ fn list<T>(own: Vec<T>, fallback: Vec<T>) -> Vec<T> {
 
 impl Settings {
     /// The flags that have no meaning where the tests only run again in their original order.
-    pub const SEARCH_FLAGS: [&str; 10] = [
+    pub const SEARCH_FLAGS: [&str; 13] = [
+        "fresh",
+        "deepen",
+        "allow_unfinished",
         "order",
         "modes",
         "native_command",
@@ -327,6 +342,9 @@ impl Settings {
             pin: list(self.pin, fallback.pin),
             modes: list(self.modes, fallback.modes),
             provoke: self.provoke || fallback.provoke,
+            fresh: self.fresh || fallback.fresh,
+            deepen: self.deepen || fallback.deepen,
+            allow_unfinished: self.allow_unfinished || fallback.allow_unfinished,
             twice: self.twice || fallback.twice,
             no_leaks: self.no_leaks || fallback.no_leaks,
             no_heal: self.no_heal || fallback.no_heal,
@@ -373,6 +391,7 @@ impl Settings {
             store: None,
             json: None,
             fail_on: Vec::new(),
+            allow_unfinished: false,
             ..self.clone()
         };
         adjustable != Self::default()

@@ -67,6 +67,8 @@ impl Settings {
             shard_time: self.shard_time.map(|time| time.0),
             provoke: self.provoke,
             twice: self.twice,
+            fresh: self.fresh,
+            deepen: self.deepen,
             no_leaks: self.no_leaks,
             heal: self.no_heal.then_some(false),
             limits: self.limits(),

@@ -16,7 +16,7 @@ use super::Engine;
 use crate::{
     config::Workers,
     error::{Error, invalid},
-    history::{change, known_orders, provenance_of},
+    history::{carrying, change, known_orders, provenance_of},
     job::Job,
     secrets::{self, SecretValues},
     store::{Claim, JobId},
@@ -127,6 +127,11 @@ impl Engine {
     pub(super) fn take_listing(&mut self, id: JobId, mut listing: Listing) {
         let Some(Job { stored, .. }) = self.jobs.get_mut(&id) else { return };
         let planned = change::add_new_tests(&self.store, &stored.spec, &mut listing).and_then(|()| {
+            let inputs = listing.inputs.take();
+            listing.affected = change::affected(&self.store, &stored.spec, &listing, inputs.as_ref())?;
+            if let Some(inputs) = inputs.filter(|_| carrying::keeps_inputs(&stored.spec)) {
+                carrying::begin(&self.store, id, &stored.spec, &mut listing, &inputs)?;
+            }
             listing.known_orders = known_orders::of(&self.store, &stored.spec, &listing)?;
             let planner = stored.plan(listing, self.config.most_tests)?;
             self.store.set_listing(id, &stored.listing)?;
@@ -163,6 +168,9 @@ impl Engine {
                 let job_recording =
                     planner.as_ref().map(|planner| job.stored.job_recording(&self.store, planner, &report));
                 let job_recording = job_recording.transpose()?;
+                if let Some(planner) = planner.as_ref().filter(|_| carrying::keeps_inputs(&job.stored.spec)) {
+                    job.traces.store(&self.store, id, &report, planner.verdicts().coverage(&report, &reason))?;
+                }
                 job.stored.excuse(&self.store, &mut report)?;
                 let overview = job
                     .stored

@@ -24,6 +24,7 @@ use tokio::sync::{mpsc, oneshot::Sender as Reply};
 
 use crate::{
     config::{Config, Workers},
+    error::Error,
     job::Job,
     store::{JobId, Store},
 };
@@ -44,7 +45,7 @@ pub struct Engine {
     pub scheduler: Scheduler<LeaseWaiter>,
     pub jobs: BTreeMap<JobId, Job>,
     pub store_failures: u64,
-    store: Arc<Store>,
+    pub store: Arc<Store>,
     config: Arc<Config>,
     began: Instant,
     next_sweep: Duration,
@@ -164,9 +165,10 @@ impl Engine {
     fn with_snapshots(&mut self, worker: WorkerId, attempt: u64, mut result: RunResult) -> RunResult {
         if let Some((id, suite, spec)) = self.scheduler.leased(worker, attempt)
             && let Some(job) = self.jobs.get_mut(&id)
-            && let Err(error) = job.recorder.take(&self.store, &job.stored, suite, spec, &mut result)
+            && let Err(error) = (job.traces.take(&self.store, id, suite, spec, &mut result).map_err(Error::from))
+                .and_then(|()| job.recorder.take(&self.store, &job.stored, suite, spec, &mut result))
         {
-            tracing::warn!(job = %id, %error, "cannot keep a run's snapshots");
+            tracing::warn!(job = %id, %error, "cannot keep a run's snapshots or reads");
         }
         result
     }

@@ -3,34 +3,33 @@
 use std::collections::{HashMap, HashSet};
 
 use flakesift_core::{
-    history::{gate, standing::Standing},
+    history::{
+        gate,
+        inputs::{SETTING, VARIABLE, is_prose},
+        standing::Standing,
+    },
     report::TestReport,
 };
-use flakesift_proto::{v1::JobSpec, worker::Listing};
+use flakesift_proto::{
+    v1::JobSpec,
+    worker::{Listing, PresentInputs},
+};
 
-use super::provenance_of;
+use super::{carrying, numbered, provenance_of};
 use crate::{
     error::Error,
-    store::{Name, Reader, Store},
+    store::{Reader, Store},
 };
 
 /// Tests that the base has are sought at this many of its latest tested commits.
 const SEARCHED_COMMITS: usize = 20;
 
 /// The history up to the change's base. Nothing else counts, or a second try at the change would know the first's findings.
-fn at_base<'a>(store: &'a Store, spec: &JobSpec) -> Result<Option<Reader<'a>>, Error> {
+pub(super) fn at_base<'a>(store: &'a Store, spec: &JobSpec) -> Result<Option<Reader<'a>>, Error> {
     let Some(change) = &spec.change else { return Ok(None) };
     let mut reader = store.history(&provenance_of(spec)?.project)?;
     reader.along(&change.base_commits.iter().rev().cloned().collect::<Vec<_>>());
     Ok(Some(reader).filter(|reader| !reader.recordings.is_empty()))
-}
-
-/// By number: their positions.
-fn numbered<'a>(reader: &mut Reader, ids: impl Iterator<Item = &'a str>) -> (Vec<u32>, HashMap<u32, usize>) {
-    let mut numbers = reader.names.number(&ids.map(|id| Name { id, ..Name::default() }).collect::<Vec<_>>());
-    let positions = numbers.iter().copied().zip(0..).collect();
-    numbers.sort_unstable();
-    (numbers, positions)
 }
 
 /// A test can be new in a file that is not, as when it is inherited or made from data. That shows only where the base's
@@ -52,6 +51,36 @@ pub fn add_new_tests(store: &Store, spec: &JobSpec, listing: &mut Listing) -> Re
     listing.changed.sort_unstable();
     listing.changed.dedup();
     Ok(())
+}
+
+/// The tests whose inputs are not those of any job at the base. Without such a job, that is all of them, unless only
+/// their own files have changed.
+pub fn affected(
+    store: &Store,
+    spec: &JobSpec,
+    listing: &Listing,
+    sent: Option<&PresentInputs>,
+) -> Result<Vec<u32>, Error> {
+    let Some(change) = &spec.change else { return Ok(Vec::new()) };
+    let earlier =
+        at_base(store, spec)?.map(|reader| carrying::earlier_jobs(store, &reader)).transpose()?.unwrap_or_default();
+    let reads_prose = earlier.iter().any(|(_, job)| job.inputs.reads_prose());
+    let mut files = change.files.iter().filter(|file| reads_prose || !is_prose(file)).peekable();
+    let all = 0..listing.tests.len() as u32;
+    // Files outside the project's folder are not among the change's.
+    let is_idle = files.peek().is_none() && !change.files.is_empty();
+    let Some(sent) = sent.filter(|_| !earlier.is_empty() && !is_idle) else {
+        let modules: HashSet<&String> = listing.modules.iter().collect();
+        return Ok(if files.any(|file| !modules.contains(file)) { all.collect() } else { Vec::new() });
+    };
+    let present = carrying::present_of(spec, listing, sent);
+    // The night's job and the gate have settings of their own, which are no part of the change.
+    let is_setting = |name: &str| name.starts_with(SETTING) || name.starts_with(VARIABLE);
+    let differences =
+        earlier.iter().map(|(_, job)| job.inputs.difference(&present, &sent.compiled_endings, is_setting));
+    let unchanged: HashSet<&str> = differences.flat_map(|difference| difference.unchanged_modules).collect();
+    let module_of = |test: u32| listing.modules.get(listing.tests[test as usize].module as usize);
+    Ok(all.filter(|&test| module_of(test).is_none_or(|module| !unchanged.contains(&**module))).collect())
 }
 
 /// `changed` has the ids of the change's tests.

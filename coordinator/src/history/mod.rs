@@ -2,6 +2,7 @@
 //!
 //! A request and the store go in, and pages of an answer come out. The judging is done by `flakesift_core::history`.
 
+pub mod carrying;
 pub mod change;
 pub mod files;
 pub mod forget;
@@ -105,6 +106,18 @@ fn scoped<'a>(store: &'a Store, scope: &Option<v1::Scope>, part: &str) -> Result
             && (jobs.is_empty() || recorded.job.is_some_and(|job| jobs.contains(&job)))
     });
     Ok(reader)
+}
+
+/// Gives the tests' numbers, rising, and by number their positions.
+fn numbered<'a>(
+    reader: &mut Reader,
+    ids: impl Iterator<Item = &'a str>,
+) -> (Vec<u32>, std::collections::HashMap<u32, usize>) {
+    let mut numbers =
+        reader.names.number(&ids.map(|id| crate::store::Name { id, ..Default::default() }).collect::<Vec<_>>());
+    let positions = numbers.iter().copied().zip(0..).collect();
+    numbers.sort_unstable();
+    (numbers, positions)
 }
 
 /// As [`scoped`], but the project must exist.

@@ -18,6 +18,7 @@ use crate::{
     engine::Engine,
     error::{Error, check_name, invalid},
     handle::Coordinator,
+    history::carrying,
     job::Job,
 };
 
@@ -99,10 +100,13 @@ impl WorkerService for Coordinator {
             let Job { stored, secrets, .. } = engine.jobs.get(&id)?;
             let mut execution = stored.spec.execution.clone()?;
             execution.env.extend(secrets.clone());
+            // A history that cannot be read ends the job once its suite is listed.
+            let wanted = stored.listing.is_empty().then(|| carrying::wanted_inputs(&engine.store, &stored.spec).ok());
             Some(worker::GetJobResponse {
                 execution: Some(execution),
                 seed: stored.spec.seed,
                 listing: stored.listing.clone(),
+                wanted_inputs: wanted.flatten().flatten().map(|names| worker::WantedInputs { names }),
                 changed_files: stored.spec.change.iter().flat_map(|change| change.files.clone()).collect(),
             })
         };

@@ -12,7 +12,7 @@ use super::{JobId, StoreError};
 
 /// Covers the database's tables and everything in them. It is a file of its own so that a newer store can be refused
 /// without opening, and so perhaps changing, its database.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 pub(super) const FORMAT_FILE: &str = "format";
 
 const OWNER: &str = "coordinator";

@@ -6,6 +6,7 @@
 mod database;
 mod folder;
 mod history;
+mod inputs;
 mod records;
 mod secrets;
 mod upgrade;
@@ -36,6 +37,7 @@ pub use flakesift_planner::scheduler::JobId;
 pub use self::folder::Claim;
 pub(crate) use self::{
     history::{Import, Name, Reader, Recorded, ReportKey},
+    inputs::JobInputs,
     records::now_unix_millis,
 };
 
@@ -48,7 +50,8 @@ const SPECS: ByJob = TableDefinition::new("specs");
 const LISTINGS: ByJob = TableDefinition::new("listings");
 const SUMMARIES: ByJob = TableDefinition::new("summaries");
 const OVERVIEWS: ByJob = TableDefinition::new("overviews");
-const BY_JOB: [ByJob; 5] = [JOBS, SPECS, LISTINGS, SUMMARIES, OVERVIEWS];
+const INPUTS: ByJob = TableDefinition::new("inputs");
+const BY_JOB: [ByJob; 6] = [JOBS, SPECS, LISTINGS, SUMMARIES, OVERVIEWS, INPUTS];
 /// Batches of a job's runs, in the order that they were recorded.
 const RUNS: ByPart = TableDefinition::new("runs");
 /// Pages of [`RESULTS_PER_PAGE`] tests.

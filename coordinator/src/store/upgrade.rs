@@ -1,6 +1,7 @@
 //! Makes a new store's tables, and brings a store of an earlier format up to the present one.
 //!
-//! Format 1 had the values of secrets in its jobs' specs, and in the messages of their failures.
+//! Format 1 had the values of secrets in its jobs' specs, and in the messages of their failures. Formats 1 and 2
+//! lack the table of inputs.
 
 use std::{
     collections::{BTreeMap, HashMap},

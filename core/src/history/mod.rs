@@ -4,11 +4,13 @@
 //! Each is a pure function, and none knows the planner or the store.
 
 pub mod bisect;
+pub mod carrying;
 pub mod changes;
 mod episodes;
 pub mod evidence;
 pub mod fisher;
 pub mod gate;
+pub mod inputs;
 mod known;
 pub mod presence;
 pub mod quarantine;

@@ -3,6 +3,7 @@
 //! It decides nothing about a job, and imports nothing else of flakesift's.
 
 pub mod browser;
+pub mod carried;
 pub mod comparison;
 pub mod features;
 pub mod names;

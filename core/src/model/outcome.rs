@@ -84,7 +84,7 @@ impl fmt::Display for Mode {
 }
 
 /// One value for each [`Mode`].
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct PerMode<T>([T; 5]);
 
 impl<T> std::ops::Index<Mode> for PerMode<T> {

@@ -38,6 +38,10 @@ pub struct Policy {
     pub heal: Option<bool>,
     /// Make one instrumented run, and judge nothing.
     pub only_measures: bool,
+    /// Count no pass of an earlier job.
+    pub fresh: bool,
+    /// Once every test is settled, go on with new orders until a limit.
+    pub deepen: bool,
     pub limits: Limits,
 }
 
@@ -59,6 +63,8 @@ pub enum InvalidPolicy {
     Repeats(u32),
     #[error("the modes are original, shuffled, isolated and native")]
     Modes,
+    #[error("a job that deepens ends only at a limit. Give --budget or --max-runs")]
+    Endless,
     #[error("the {0} must be more than zero")]
     Zero(&'static str),
 }
@@ -76,6 +82,9 @@ impl Policy {
         }
         if self.modes.contains(&Mode::Probe) {
             return Err(InvalidPolicy::Modes);
+        }
+        if self.deepen && self.limits == Limits::default() {
+            return Err(InvalidPolicy::Endless);
         }
         let zeros = [
             ("test timeout", self.test_timeout == Some(Duration::ZERO)),
@@ -110,6 +119,8 @@ impl Default for Policy {
             no_leaks: false,
             heal: None,
             only_measures: false,
+            fresh: false,
+            deepen: false,
             limits: Limits::default(),
         }
     }

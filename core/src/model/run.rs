@@ -141,6 +141,8 @@ pub enum Variation {
     },
     /// The tests are instrumented, for their features.
     Measured,
+    /// Every file that it opens is noted.
+    Traced,
     /// A browser test waits for its elements several times as long.
     LongerWaits,
     /// The source is edited first.
@@ -153,7 +155,7 @@ impl Variation {
     pub fn provocation(&self) -> Option<Provocation> {
         match self {
             Self::Provoked(provocation) | Self::Control(provocation) => Some(*provocation),
-            Self::Inspected { .. } | Self::Measured | Self::LongerWaits | Self::Repaired(_) | Self::Arranged(_) => None,
+            _ => None,
         }
     }
 
@@ -165,7 +167,7 @@ impl Variation {
     pub fn slowdown(&self) -> u32 {
         match self {
             Self::LongerWaits => 6,
-            Self::Arranged(Arrangement::Shuffled { is_wide: true } | Arrangement::Traced) => 4,
+            Self::Traced | Self::Arranged(Arrangement::Shuffled { is_wide: true } | Arrangement::Traced) => 4,
             _ => self.provocation().map_or(1, Provocation::slowdown),
         }
     }
@@ -295,6 +297,8 @@ pub struct RunResult {
     /// The framework's own files on failures. They are kept apart from the matrix.
     pub traces: Vec<(TestIx, Vec<u8>)>,
     pub stopped_writes: Vec<StoppedWrite>,
+    /// For [`Variation::Traced`]: the names and digests of its inputs. They are kept apart from the matrix too.
+    pub reads: Option<Vec<(String, u64)>>,
 }
 
 /// A write that the sandbox could neither make private nor allow.

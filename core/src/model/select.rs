@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use wildmatch::WildMatch;
 
 use crate::{
+    carried::Carried,
     names::{Reported, pairs, without_subtest},
     report::counted,
     suite::{Anchor, Pin, Suite, TestIx},
@@ -33,6 +34,9 @@ pub struct SelectedSuite {
     pub targets: Vec<TestIx>,
     /// Other tests, which are watched for being their victims, and judged only if they fail. In the same order.
     pub watched: Vec<TestIx>,
+    /// Of the targets: those that a change can affect, but has not edited. They need fewer passes. In the same order.
+    pub affected: Vec<TestIx>,
+    pub carried: Carried,
     /// An order to try first. May be empty.
     pub order: Vec<TestIx>,
     /// The tests to settle first. May be empty.
@@ -55,17 +59,21 @@ pub struct KnownOrder {
 }
 
 impl SelectedSuite {
-    /// Keeps the targets that are among `changed`, which rise, and only watches all other tests.
-    pub fn narrow_to(&mut self, changed: &[TestIx]) {
-        self.targets.retain(|test| changed.binary_search(test).is_ok());
+    /// Keeps the targets that are `edited` or `affected`, which both rise, and only watches all other tests.
+    pub fn narrow_to(&mut self, edited: &[TestIx], affected: &[TestIx]) {
+        let is_edited = |test: &TestIx| edited.binary_search(test).is_ok();
+        self.targets.retain(|test| is_edited(test) || affected.binary_search(test).is_ok());
         if self.targets.is_empty() {
-            return self.notes.push("No test is new or in a changed file, so none was run.".into());
+            return self.notes.push("The change affects no test, so none was run.".into());
         }
+        self.affected = self.targets.iter().copied().filter(|test| !is_edited(test)).collect();
         self.watched = self.suite.indices().filter(|test| self.targets.binary_search(test).is_err()).collect();
-        self.notes.extend((!self.watched.is_empty()).then(|| {
-            let (targets, others) = (counted(self.targets.len(), "test"), counted(self.watched.len(), "other"));
-            format!("Judging {targets} of the change. The first rounds also watch {others} for victims.")
-        }));
+        self.notes.push(format!(
+            "Judging {} that the change has added or edited, and {} more that it can affect. Watching {} for victims.",
+            counted(self.targets.len() - self.affected.len(), "test"),
+            self.affected.len(),
+            counted(self.watched.len(), "other"),
+        ));
     }
 }
 
@@ -112,6 +120,8 @@ impl Selection {
             suite,
             targets,
             watched: Vec::new(),
+            affected: Vec::new(),
+            carried: Carried::default(),
             order,
             riskiest,
             overlaps,

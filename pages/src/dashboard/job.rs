@@ -56,11 +56,10 @@ impl Page for JobPage {
                 form.actions method="post" action={ "/jobs/" (job.id) "/cancel" } { button #cancel.danger { "Cancel job" } }
             }
         };
-        let progress = job.progress.as_ref().filter(|_| is_running);
         html! {
             (heading(html! { "Job " (job.id) " " (job::state(summary.state)) }, lead, actions))
             div { @if is_running { (self.progress(viewer)) } (job::errors(summary)) }
-            div { @if overview.tests() > 0 { (job::figures(summary, overview, progress)) } }
+            div { @if overview.tests() > 0 { (job::figures(summary, overview)) } }
             div { (job::matrix(overview, &|id| Some(tests.of(id)))) }
             div { (job::narrowing(summary, overview)) }
             div { (job::notes(summary)) }

@@ -25,7 +25,7 @@ pub fn of(report: &Report, overview: &Overview, prediction: Option<&Prediction>)
     let content = html! {
         header.heading { div { h1 { (capitalised(&headline(report))) " " (job::state(report.state)) } p.quiet { @if !overview.origin.is_empty() { bdi { (plain(&overview.origin)) } ". " } (report.source()) } } }
         (job::errors(report))
-        (job::figures(report, overview, None))
+        (job::figures(report, overview))
         (job::matrix(overview, &link))
         @for (number, test) in (1..).zip(shown) { (details(report, number, test, &link)) }
         (left_out(found.len() - shown.len()))

@@ -33,7 +33,8 @@ pub fn of(report: &Report) -> String {
         let (tests, reason) = (counted(undecided.count() + 1, "test"), span(&first.stopped.message));
         end += &format!("\n**Undecided without a failure:** {tests}, such as {}: {reason}\n", span(&first.id));
     }
-    end.extend(report.bound().map(|bound| format!("\n{bound}\n")));
+    let bounds = [report.unfinished_bound(), report.bound(), report.recent_bound()];
+    end.extend(bounds.into_iter().flatten().map(|bound| format!("\n{bound}\n")));
     if let Some(NativeRuns { command, runs, .. }) = &report.native {
         end += &format!("\n**The project's own command:** {}, in {}\n", span(command), counted(*runs, "run"));
     }

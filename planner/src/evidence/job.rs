@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use flakesift_core::{
+    carried::{Carried, FEWEST_MEETINGS},
     order::{Draw, Order},
     outcome::Mode,
     policy::Policy,
@@ -14,6 +15,11 @@ use flakesift_core::{
 
 use super::draws::Draws;
 
+/// For a test that a change can affect, but has not edited. They catch 95% of the flakes that fail one time in five.
+const PASSES_OF_AN_AFFECTED_TEST: u32 = 14;
+/// A whole job runs the original order twice, and then once in so many rounds.
+const ROUNDS_PER_ORIGINAL: u32 = 12;
+
 /// The question that a job asks. It never changes while the job runs.
 pub(crate) struct JobDefinition {
     pub suite: Suite,
@@ -21,6 +27,9 @@ pub(crate) struct JobDefinition {
     pub targets: Vec<TestIx>,
     /// Tests that are judged only if they fail, sorted by index.
     pub watched: Vec<TestIx>,
+    /// Targets that need fewer passes, sorted by index.
+    affected: Vec<TestIx>,
+    pub carried: Carried,
     /// The order to try first, which may be empty.
     pub given_order: Vec<TestIx>,
     /// The targets, with those that are predicted to be flaky first. Empty without a prediction.
@@ -41,6 +50,8 @@ impl JobDefinition {
             suite,
             mut targets,
             watched,
+            affected,
+            carried,
             order: mut given_order,
             riskiest,
             overlaps,
@@ -70,6 +81,8 @@ impl JobDefinition {
                 suite,
                 targets,
                 watched,
+                affected,
+                carried,
                 given_order,
                 by_risk,
                 given_overlaps,
@@ -85,6 +98,50 @@ impl JobDefinition {
 
     pub fn watches_others(&self) -> bool {
         !self.watched.is_empty()
+    }
+
+    /// Whether its rounds need only some of the suite.
+    pub fn has_partial_rounds(&self) -> bool {
+        self.watches_others() || !self.affected.is_empty() || !self.carried.tests.is_empty()
+    }
+
+    /// What a test needs if it never fails, with the passes that are carried over.
+    pub fn passes_wanted(&self, test: TestIx) -> u32 {
+        if self.affected.binary_search(&test).is_ok() { self.fewest_passes_wanted() } else { self.passes_needed }
+    }
+
+    pub fn fewest_passes_wanted(&self) -> u32 {
+        if self.affected.is_empty() { self.passes_needed } else { self.passes_needed.min(PASSES_OF_AN_AFFECTED_TEST) }
+    }
+
+    pub fn carried_in(&self, test: TestIx, mode: Mode) -> u32 {
+        self.carried.of(test).map_or(0, |carried| carried.passes[mode])
+    }
+
+    /// Those that stand in for runs of our own. The original order cannot stand in for shuffles.
+    pub fn carried_passes(&self, test: TestIx) -> u32 {
+        let usual =
+            if self.policy.allows(Mode::Shuffled) { 2 + self.passes_needed / ROUNDS_PER_ORIGINAL } else { u32::MAX };
+        let alone = if self.has_rounds() { 1 } else { u32::MAX };
+        let counts = [(Mode::Original, usual), (Mode::Shuffled, u32::MAX), (Mode::Isolated, alone)];
+        counts.iter().map(|&(mode, most)| self.carried_in(test, mode).min(most)).fold(0, u32::saturating_add)
+    }
+
+    /// The rounds that every test must share with the new ones.
+    pub fn meetings(&self) -> u32 {
+        let wanted = if self.watches_others() { FEWEST_MEETINGS } else { self.carried.coverage.meetings };
+        // A whole job has one outcome that is not of a round.
+        if self.has_rounds() { wanted.min(self.passes_needed.saturating_sub(1).max(2)) } else { 0 }
+    }
+
+    /// Whether the other tests are yet to meet it.
+    pub fn is_new(&self, test: TestIx) -> bool {
+        self.carried.of(test).map_or_else(|| self.is_judged(test), |carried| carried.is_new)
+    }
+
+    /// Whether it is a target that is not only watched.
+    pub fn is_judged(&self, test: TestIx) -> bool {
+        self.is_target(test) && self.watched.binary_search(&test).is_err()
     }
 
     /// All of a job's forks have one hash seed, so that one parent can serve them.
@@ -115,9 +172,8 @@ impl JobDefinition {
 
     /// The tests that native runs are for. One that is only watched would make those as long as a whole run.
     pub fn native_order(&self) -> Order {
-        let is_judged = |test: &TestIx| self.watched.binary_search(test).is_err();
         match self.is_narrow() {
-            true => Order::Listed(self.targets.iter().copied().filter(is_judged).collect()),
+            true => Order::Listed(self.targets.iter().copied().filter(|&test| self.is_judged(test)).collect()),
             false => Order::whole(Draw::ORIGINAL, &self.suite),
         }
     }
@@ -127,9 +183,10 @@ impl JobDefinition {
         self.judged_tests() < self.suite.len()
     }
 
-    /// Whether a run of the project's own command has more tests than the job judges, so that those meet the others.
-    pub fn is_wider_than_asked(&self, spec: &RunSpec) -> bool {
-        spec.order.len() > self.judged_tests()
+    /// Whether a run of the project's own command has more or fewer tests than the job judges. It then says nothing of
+    /// that suite as a whole.
+    pub fn has_other_tests(&self, spec: &RunSpec) -> bool {
+        spec.order.len() != self.judged_tests()
     }
 
     fn judged_tests(&self) -> usize {

@@ -93,8 +93,9 @@ pub(crate) struct Evidence {
 }
 
 impl Evidence {
-    pub fn new(tests: usize) -> Self {
-        let (native, overlaps, spending, pages, setup, stopped_write, held, leads, origins) = Default::default();
+    pub fn new(job: &JobDefinition) -> Self {
+        let (tests, native) = (job.suite.len(), NativeEvidence::new(job));
+        let (overlaps, spending, pages, setup, stopped_write, held, leads, origins) = Default::default();
         let (ledger, timing) = (Ledger::new(tests), Timing::new(tests));
         Self { ledger, native, overlaps, timing, spending, pages, setup, stopped_write, held, leads, origins }
     }

@@ -90,13 +90,22 @@ pub(crate) struct NativeEvidence {
     pub is_sole_evidence: bool,
     /// Some test has failed here, and in none of our runs.
     has_failures_of_its_own: bool,
-    /// One of our rounds has failed outside any test.
+    /// One of our rounds has failed outside any test, or the command has on a part of the suite.
     has_lead: bool,
+    has_green_part: bool,
+    /// The fewest runs that any test needs, if the command differs from the rounds.
+    common_gap: u32,
     /// The tests that have hung in our runs, or ended their process.
     crashers: BTreeSet<TestIx>,
 }
 
 impl NativeEvidence {
+    pub(super) fn new(job: &JobDefinition) -> Self {
+        let is_run = |&test: &TestIx| job.is_judged(test) && job.carried.of(test).is_none_or(|own| !own.is_skipped);
+        let common_gap = job.targets.iter().copied().filter(is_run).map(|test| gap(job, test)).min().unwrap_or(0);
+        Self { common_gap, differs: job.carried.coverage.native_differs, ..Self::default() }
+    }
+
     pub fn of(&self, test: TestIx) -> &Seen {
         self.tests.get(test.index()).unwrap_or(&self.nothing)
     }
@@ -114,7 +123,12 @@ impl NativeEvidence {
             result.native.as_ref().unwrap_or(&no_result);
         self.add_outcomes(run, result, job, ledger);
         // What else the whole suite does is not what the job asks.
-        if job.is_wider_than_asked(&run.spec) {
+        if job.has_other_tests(&run.spec) {
+            // A part of the suite may always miss a threshold of coverage.
+            let is_part = run.spec.order.len() < job.suite.len();
+            let is_news = |own: &Incident| own.kind != IncidentKind::ExitStatus || self.has_green_part;
+            self.has_lead |= is_part && result.incidents.iter().any(is_news);
+            self.has_green_part |= is_part && !is_red;
             return;
         }
         self.command = result.command.clone().unwrap_or(std::mem::take(&mut self.command));
@@ -201,14 +215,23 @@ impl NativeEvidence {
         if !job.runs_natively() {
             return 0;
         }
-        if self.runs < FIRST_RUNS || self.timeouts == self.runs {
-            return FIRST_RUNS;
+        let (carried, thorough) = (job.carried.coverage, thorough_runs(job));
+        let first = if carried.native_runs > 0 && job.meetings() == 0 && self.is_known_after_one_run() {
+            1
+        } else {
+            FIRST_RUNS
+        };
+        if self.runs < first || self.timeouts == self.runs {
+            return first;
         }
         if !self.is_usable() {
             return if self.green_runs > 0 { FIRST_RUNS } else { TRIES };
         }
-        let thorough = thorough_runs(job);
-        let mut wanted = if self.differs || self.has_failures_of_its_own { thorough } else { FIRST_RUNS };
+        let mut wanted = match () {
+            () if self.has_failures_of_its_own || carried.has_native_findings => thorough,
+            () if self.differs => self.common_gap.max(job.meetings()).clamp(first, thorough),
+            () => first,
+        };
         for (_, kind, seen) in self.suite_failures() {
             let never_loads = kind == IncidentKind::Collection && seen.tally.passed == 0;
             wanted = wanted.max(if never_loads { TRIES } else { thorough });
@@ -217,7 +240,25 @@ impl NativeEvidence {
         if self.has_lead && !is_found {
             wanted = wanted.max((self.runs + WAVE).min(thorough.max(job.passes_needed)));
         }
-        if self.is_sole_evidence || job.is_only_native() { wanted.max(job.passes_needed) } else { wanted }
+        let alone = job.passes_needed.saturating_sub(self.carried_runs(job));
+        if self.is_sole_evidence || job.is_only_native() { wanted.max(alone) } else { wanted }
+    }
+
+    /// A test that only this command has shows as such in its second run.
+    fn is_known_after_one_run(&self) -> bool {
+        self.unlisted.is_empty() && (self.runs == 0 || self.has_reached_a_test)
+    }
+
+    /// The runs of earlier jobs that count for whatever has only this command to be judged on.
+    pub fn carried_runs(&self, job: &JobDefinition) -> u32 {
+        let has_failure = self.has_failures_of_its_own || self.unlisted.values().any(|seen| seen.tally.failed > 0);
+        if has_failure || job.carried.coverage.has_native_findings { 0 } else { job.carried.coverage.native_runs }
+    }
+
+    /// The runs that a test needs beyond those of the job's whole command.
+    pub fn owed(&self, test: TestIx, job: &JobDefinition) -> u32 {
+        let is_run = self.differs && self.of(test).tally.total() > 0 && self.timeouts < self.runs;
+        if is_run && job.is_judged(test) { gap(job, test).saturating_sub(self.wanted(job)) } else { 0 }
     }
 
     pub fn is_pending(&self, job: &JobDefinition) -> bool {
@@ -232,9 +273,16 @@ impl NativeEvidence {
         if !self.differs || outcomes == 0 || self.timeouts == self.runs {
             return 0;
         }
-        let most = (job.passes_needed / CREDIT_DIVISOR).min(job.passes_needed.saturating_sub(FEWEST_OWN_OUTCOMES));
-        most.min(outcomes + thorough_runs(job).saturating_sub(self.runs))
+        let wanted = job.passes_wanted(test);
+        let most = (wanted / CREDIT_DIVISOR).min(wanted.saturating_sub(FEWEST_OWN_OUTCOMES));
+        most.min(outcomes + job.carried_in(test, Mode::Native) + gap(job, test).saturating_sub(self.runs))
     }
+}
+
+/// The runs that a test lacks, of a command that differs from the rounds.
+fn gap(job: &JobDefinition, test: TestIx) -> u32 {
+    let wanted = if job.passes_wanted(test) < job.passes_needed { job.passes_wanted(test) } else { u32::MAX };
+    thorough_runs(job).min(wanted).saturating_sub(job.carried_in(test, Mode::Native))
 }
 
 /// The runs of a command that differs from the rounds.

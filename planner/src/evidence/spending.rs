@@ -20,6 +20,7 @@ pub(crate) struct Spending {
     forked_runs: u64,
     provoked_runs: u64,
     provoked_seconds: f64,
+    probe_seconds: f64,
     test_executions: u64,
     rounds: HashSet<Purpose>,
     wall_seconds: f64,
@@ -44,6 +45,7 @@ impl Spending {
             self.test_executions.saturating_add(result.native.as_ref().map_or(0, |native| native.repeats));
         self.wall_seconds = self.wall_seconds.max(record.finished_at.as_secs_f64());
         self.process_seconds += result.wall.as_secs_f64();
+        self.probe_seconds += if spec.mode == Mode::Probe { result.wall.as_secs_f64() } else { 0.0 };
         if spec.provocation().is_some() {
             self.provoked_runs += processes;
             self.provoked_seconds += result.wall.as_secs_f64();
@@ -84,6 +86,11 @@ impl Spending {
 
     pub fn process_seconds(&self) -> f64 {
         self.process_seconds
+    }
+
+    /// Their number, and their seconds on one slot.
+    pub fn probes(&self) -> (u64, f64) {
+        (self.runs_by_mode.get(&Mode::Probe).copied().unwrap_or(0), self.probe_seconds)
     }
 
     /// Provoked runs find more for their time, but verdicts must go on too, in case a limit ends the job.

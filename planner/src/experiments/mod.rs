@@ -17,6 +17,7 @@ mod parallel;
 mod race;
 mod recheck;
 pub(crate) mod toolkit;
+mod tracing;
 mod worker;
 
 use futures::future::LocalBoxFuture;
@@ -42,11 +43,13 @@ const EXPERIMENTS: &[Start] = &[
     Start::ForJob(|handle| Box::pin(measuring::measure(handle))),
     Start::ForJob(|handle| Box::pin(baseline::establish(handle))),
     Start::ForJob(|handle| Box::pin(native::run_as_wanted(handle))),
+    Start::ForJob(|handle| Box::pin(native::make_up_for_new_tests(handle))),
     Start::ForJob(|handle| Box::pin(race::let_pairs_meet(handle))),
     Start::ForJob(|handle| Box::pin(race::find_partners(handle, condition::fails_under_load))),
     Start::ForJob(|handle| Box::pin(condition::screen_suite(handle))),
     Start::ForJob(|handle| Box::pin(leak::examine_culprits(handle))),
     Start::ForJob(|handle| Box::pin(recheck::replay_known_orders(handle))),
+    Start::ForJob(|handle| Box::pin(tracing::trace_modules(handle))),
     Start::OnLead(crash::on_lead),
     Start::OnLead(investigation::on_lead),
     Start::OnLead(locator::on_lead),

@@ -81,7 +81,8 @@ impl Focus {
             let going = running.iter().filter(is_own).count() as u32;
             let is_needy = |&test: &TestIx| {
                 let coming = going + u32::from(awaits_isolation(view, test));
-                need(view, test).is_some_and(|need| need.mode == Mode::Shuffled && need.outcomes > coming)
+                need(view, test)
+                    .is_some_and(|need| need.mode == Mode::Shuffled && !need.is_of_meetings && need.outcomes > coming)
             };
             let needy: HashSet<TestIx> = tier.tests.iter().copied().filter(is_needy).collect();
             // A test that these rounds never run would otherwise hold up the job.

@@ -5,6 +5,8 @@
 
 mod focus;
 pub(crate) mod isolation;
+mod meetings;
 pub(crate) mod needs;
 pub(crate) mod schedule;
 mod shards;
+pub(crate) mod sharing;

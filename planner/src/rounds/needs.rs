@@ -14,14 +14,14 @@ use crate::{
 const FRUITLESS_TURNS: u32 = 4;
 /// A test gets at most this many turns for each outcome that it needs.
 const TURNS_PER_OUTCOME: u32 = 5;
-/// The baseline, its reverse, and six shuffles with theirs. Most victims show within those.
-const WATCHING_ROUNDS: u32 = 15;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Need {
     pub outcomes: u32,
     /// [`Mode::Shuffled`] stands for the usual mix of rounds.
     pub mode: Mode,
+    /// It has its own passes, and is only yet to meet the new tests.
+    pub is_of_meetings: bool,
 }
 
 pub(crate) fn need(view: &View, test: TestIx) -> Option<Need> {
@@ -29,26 +29,37 @@ pub(crate) fn need(view: &View, test: TestIx) -> Option<Need> {
     if entry.is_set_aside || job.is_only_native() {
         return None;
     }
-    if view.only_watches(test) {
-        let outcomes = WATCHING_ROUNDS.min(job.passes_needed).saturating_sub(entry.counts().rounds());
-        return (outcomes > 0 && job.has_rounds()).then_some(Need { outcomes, mode: Mode::Shuffled });
-    }
     let scored = entry.counts().scored();
+    let is_skipped = scored.total() == 0 && entry.skips > 0 && job.carried.of(test).is_some_and(|own| own.is_skipped);
     let wanted = (if view.is_concluded(test) { 0 } else { own_passes_needed(view, test) })
         .max(outcomes_for_rate_width(job, scored));
     let outcomes = wanted.saturating_sub(scored.total());
-    (outcomes > 0 && !is_fruitless(entry, wanted)).then(|| Need { outcomes, mode: best_mode(job, entry) })
+    if outcomes > 0 && !(view.only_watches(test) || is_skipped || is_fruitless(entry, wanted)) {
+        return Some(Need { outcomes, mode: best_mode(job, entry), is_of_meetings: false });
+    }
+    let outcomes = job.meetings().saturating_sub(entry.counts().rounds());
+    (outcomes > 0 && !entry.has_failed()).then_some(Need { outcomes, mode: Mode::Shuffled, is_of_meetings: true })
 }
 
-/// Runs of the project's own command supply the rest, unless the test has failed in ours.
+/// Earlier jobs and runs of the project's own command supply the rest, unless the test has failed.
 pub(crate) fn own_passes_needed(view: &View, test: TestIx) -> u32 {
-    view.job.passes_needed - if view.ledger[test].has_failed() { 0 } else { view.native.credit(test, view.job) }
+    let job = view.job;
+    if view.ledger[test].has_failed() {
+        return job.passes_needed;
+    }
+    let wanted = if view.has_failed(test) {
+        job.passes_needed
+    } else {
+        job.passes_wanted(test).saturating_sub(job.carried_passes(test))
+    };
+    wanted.saturating_sub(view.native.credit(test, job)).max(1)
 }
 
 /// Whether `test` still waits for the one isolated run that every target gets.
 pub(crate) fn awaits_isolation(view: &View, test: TestIx) -> bool {
+    let is_carried = view.job.carried.of(test).is_some_and(|own| own.is_skipped || own.passes[Mode::Isolated] > 0);
     let is_due = view.ledger[test].alone.is_none() && !view.ledger[test].is_set_aside && !view.only_watches(test);
-    is_due && view.setup.is_some_and(|setup| setup.isolates_all)
+    is_due && !is_carried && view.setup.is_some_and(|setup| setup.isolates_all)
 }
 
 /// Whether its id is missing from most collections.

@@ -12,6 +12,7 @@ use flakesift_core::{
 
 use super::{
     focus::Focus,
+    meetings::is_in_slice,
     needs::{awaits_isolation, need},
     shards::{self, PairCoverage},
 };
@@ -26,16 +27,19 @@ const ROUNDS_BEFORE_ISOLATION: usize = 7;
 const SHUFFLES_PER_ORIGINAL: u32 = 12;
 /// The baseline's two rounds, and a test's run alone.
 const OUTCOMES_OUTSIDE_ROUNDS: u32 = 3;
+/// A round that would have this share of the suite is made whole, which takes less to store and can be sharded.
+const NEARLY_WHOLE: f64 = 0.9;
 
 /// What the targets need from rounds.
 #[derive(Default)]
 struct Demand {
     rounds: u32,
-    /// Watched tests need so many of those too.
-    watched_rounds: u32,
     /// Of those, the ones that make up for shards.
     owed_rounds: u32,
+    /// By test: whether it needs outcomes of its own, and else how many more rounds with the new tests.
     needy: Vec<bool>,
+    meetings: Vec<u32>,
+    has_meetings: bool,
     original_is_enough: bool,
     solo: bool,
     /// Some of the needy are not under investigation.
@@ -83,7 +87,8 @@ impl Schedule {
         if !job.has_rounds() {
             return;
         }
-        self.demand = Demand { needy: vec![false; job.suite.len()], original_is_enough: true, ..Demand::default() };
+        let (needy, meetings) = (vec![false; job.suite.len()], vec![0; job.suite.len()]);
+        self.demand = Demand { needy, meetings, original_is_enough: true, ..Demand::default() };
         self.coverage.forget(|test| view.is_concluded(test));
         let (finished, (shards, rounds)) =
             ((self.started.len() - self.open.len()) as u32, self.spread.unwrap_or((1, 0)));
@@ -93,14 +98,15 @@ impl Schedule {
         let whole_rounds_left = job.passes_needed.saturating_sub(finished + OUTCOMES_OUTSIDE_ROUNDS);
         for &test in &job.targets {
             let need = need(view, test).filter(|need| need.mode != Mode::Isolated);
-            let own = need.map_or(0, |need| need.outcomes - u32::from(awaits_isolation(view, test)));
+            let own =
+                need.map_or(0, |need| need.outcomes - u32::from(!need.is_of_meetings && awaits_isolation(view, test)));
             // Its own rounds have not shown it the other tests.
             let unmet = if self.focus.tests().contains(&test) { whole_rounds_left } else { 0 };
             let rounds = if view.is_concluded(test) { own } else { own.max(owed).max(unmet) };
             if rounds > 0 {
                 self.demand.rounds = self.demand.rounds.max(rounds);
-                if view.only_watches(test) {
-                    self.demand.watched_rounds = self.demand.watched_rounds.max(rounds);
+                if need.is_some_and(|need| need.is_of_meetings) && rounds == own {
+                    (self.demand.meetings[test.index()], self.demand.has_meetings) = (rounds, true);
                 } else {
                     self.demand.needy[test.index()] = true;
                 }
@@ -117,14 +123,14 @@ impl Schedule {
 
     /// What the rounds that are left will take on one slot.
     pub fn seconds_left(&self, job: &JobDefinition, timing: &Timing) -> f64 {
-        let whole = timing.round_seconds().unwrap_or(timing.startup_seconds() + timing.test_seconds());
-        let Demand { rounds, watched_rounds, needy, .. } = &self.demand;
-        if !(job.watches_others() && self.is_divisible(job)) {
-            return whole * f64::from(*rounds);
+        let Demand { rounds, needy, meetings, .. } = &self.demand;
+        if !(job.has_partial_rounds() && self.is_divisible(job)) {
+            return timing.round_seconds().unwrap_or(timing.startup_seconds() + timing.test_seconds())
+                * f64::from(*rounds);
         }
-        let own = job.suite.indices().zip(needy).filter(|(_, is_needy)| **is_needy);
-        let narrow = timing.startup_seconds() + own.map(|(test, _)| timing.seconds_of(test)).sum::<f64>();
-        whole * f64::from(*watched_rounds) + narrow * f64::from(rounds.saturating_sub(*watched_rounds))
+        let turns = needy.iter().zip(meetings).map(|(is_needy, meetings)| if *is_needy { *rounds } else { *meetings });
+        let tests = job.suite.indices().zip(turns).map(|(test, turns)| timing.seconds_of(test) * f64::from(turns));
+        timing.startup_seconds() * f64::from(*rounds) + tests.sum::<f64>()
     }
 
     /// The runs that the rounds that are left will take, at their present size.
@@ -173,7 +179,15 @@ impl Schedule {
             if isolated.is_some() || !wants_round {
                 return isolated;
             }
-            self.begin_round(view.job, view, slots);
+            self.begin_round(view, slots, false);
+        }
+        self.shards.front().cloned()
+    }
+
+    /// A whole round that no verdict needs. It is offered again until [`Self::started`] hears of it.
+    pub fn deepen(&mut self, view: &View) -> Option<RunSpec> {
+        if self.shards.is_empty() && view.job.has_rounds() && !view.job.targets.is_empty() {
+            self.begin_round(view, 1, true);
         }
         self.shards.front().cloned()
     }
@@ -198,27 +212,37 @@ impl Schedule {
         *runs == 0 && self.open.remove(&number).is_some()
     }
 
-    fn begin_round(&mut self, job: &JobDefinition, view: &View, slots: u32) {
+    fn begin_round(&mut self, view: &View, slots: u32, is_deep: bool) {
+        let job = view.job;
         let number = (0..).find(|number| !self.started.contains(number)).unwrap_or(u32::MAX);
-        let draw = if self.demand.original_is_enough { Draw::ORIGINAL } else { draw(job, number) };
+        let draw = if self.demand.original_is_enough && !is_deep { Draw::ORIGINAL } else { draw(job, number) };
         let whole = job.draws.whole(draw, &job.suite, job.seed);
-        let is_watched = (self.open.len() as u32) < self.demand.watched_rounds;
-        let is_needy = |test: &TestIx| is_watched || self.demand.needy[test.index()];
-        let (orders, is_narrow): (Vec<Order>, _) = if job.watches_others() && !is_watched && self.is_divisible(job) {
-            // The tests in question have met the others, and now need only more runs of their own.
-            let narrow = whole.iter().filter(|test| job.suite.unit_of(test).iter().any(is_needy));
-            (vec![Order::Listed(narrow.copied().collect())], true)
+        let Demand { rounds, needy, meetings, has_meetings, .. } = &self.demand;
+        let is_partial = job.has_partial_rounds() && self.is_divisible(job) && !is_deep;
+        let unstarted = rounds.saturating_sub(self.open.len() as u32);
+        let meets = |test: TestIx| match meetings[test.index()] {
+            0 => *has_meetings && job.is_new(test),
+            left => !is_partial || left >= unstarted || job.is_new(test) || is_in_slice(job, draw, test),
+        };
+        let is_needy = |test: &TestIx| is_deep || needy[test.index()] || meets(*test);
+        let part = whole.iter().filter(|test| is_partial && job.suite.unit_of(test).iter().any(is_needy));
+        let part: Vec<TestIx> = part.copied().collect();
+        let (orders, is_narrow): (Vec<Order>, _) = if is_partial
+            && (part.len() as f64) < NEARLY_WHOLE * whole.len() as f64
+        {
+            (vec![Order::Listed(part)], true)
         } else {
             // Nothing after the last test that needs this round can change an outcome that is needed.
             // A flaky test stays in, or its rate would count it mostly when it came early.
             let is_flaky = |test: &TestIx| view.ledger[*test].counts().everywhere().is_mixed() && job.is_target(*test);
             let last = whole.iter().rposition(|test| is_needy(test) || is_flaky(test));
             let order = &whole[..last.map_or(0, |last| last + 1)];
-            let shards = if self.is_divisible(job) { self.shard_count(job, view, slots) } else { 1 };
+            let shards = if self.is_divisible(job) && !is_deep { self.shard_count(job, view, slots) } else { 1 };
             let stretches = shards::split(job, &view.timing, order, shards).into_iter();
             (stretches.map(|(from, to)| Order::Drawn { draw, from, to }).collect(), false)
         };
         let is_shard = orders.len() > 1;
+        let is_solo = self.demand.solo || (is_deep && job.targets.iter().any(|&test| view.ledger[test].solo_only));
         self.started.insert(number);
         self.latest_shards = orders.len() as u32;
         self.open.insert(number, self.latest_shards);
@@ -231,7 +255,7 @@ impl Schedule {
             order,
             load: Load::Suite,
             launch: Launch::Fresh,
-            parallelism: if self.demand.solo { Parallelism::Solo } else { Parallelism::Any },
+            parallelism: if is_solo { Parallelism::Solo } else { Parallelism::Any },
             isolation: view.isolation(),
             variation: None,
         }));

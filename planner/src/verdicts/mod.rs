@@ -2,6 +2,7 @@
 //!
 //! It only reads, and cannot ask for a run. So the same stored runs always give the same report.
 
+mod carrying;
 mod causes;
 mod native;
 mod overview;
@@ -9,7 +10,7 @@ mod races;
 mod recording;
 
 use flakesift_core::{
-    outcome::{Failure, Mode, Side, Status},
+    outcome::{Failure, Mode, Side, Status, Tally},
     policy::Policy,
     report::{
         Basis, Cause, DeeperJob, JobState, Kind, Measured, Report, Reproduce, StopCode, Stopped, TestReport, Verdict,
@@ -92,7 +93,7 @@ impl Verdicts<'_> {
         report.tests = self.judged().into_iter().map(|test| self.test_report(test, reason, replay)).collect();
         report.tests.extend(self.unlisted_reports(reason));
         if *reason == JobEnd::Finished
-            && !self.view.job.watches_others()
+            && !self.view.job.has_partial_rounds()
             && self.view.job.policy.repeats.is_none()
             && report.with_verdict(Verdict::NonFlaky).next().is_some()
         {
@@ -159,8 +160,14 @@ impl Verdicts<'_> {
         }
         let tally = |mode| if mode == Mode::Native { native.tally } else { counts.tallies[mode] };
         let measured = Measured::new(job.policy.prior, tally, counts.trailing_failures, &failures);
+        let with_carried = |mode| tally(mode) + self.carried(test, mode);
+        let measured = match Mode::SCORED.iter().any(|&mode| self.carried(test, mode).passed > 0) {
+            true => measured.scored_as(Measured::new(job.policy.prior, with_carried, 0, &failures)),
+            false => measured,
+        };
         let (verdict, stopped) = self.verdict(test, reason);
         let mut report = TestReport::new(job.suite.id(test), verdict, Basis::Confirmed, stopped, measured);
+        self.describe_carried(test, &mut report);
         // Until the baseline has vouched for the sandbox, a failure may be our own doing.
         let is_trusted = view.setup.is_some() && view.ledger.stopped_write(test).is_none();
         report.flaky = is_trusted && counts.everywhere().is_mixed();
@@ -228,7 +235,12 @@ impl Verdicts<'_> {
             return (Verdict::Undecided, reason.stopped("before its failures were explained"));
         }
         if need(view, test).is_some() || view.setup.is_none() {
-            let when = format!("after {} of the {} that it needs", scored.total(), counted(job.passes_needed, "run"));
+            let carried = if view.has_failed(test) { 0 } else { job.carried_passes(test) };
+            let needed = if view.has_failed(test) { job.passes_needed } else { job.passes_wanted(test) };
+            let when = match need(view, test) {
+                Some(need) if need.is_of_meetings => "before it had met the new tests".into(),
+                _ => format!("after {} of the {} that it needs", scored.total() + carried, counted(needed, "run")),
+            };
             return (Verdict::Undecided, reason.stopped(&when));
         }
         if awaits_isolation(view, test) {
@@ -262,8 +274,12 @@ impl Verdicts<'_> {
 
     fn settled(&self, test: TestIx) -> Stopped {
         let view = &self.view;
-        let outcomes = view.ledger[test].counts().scored() + view.native.of(test).tally;
+        let carried: Tally = Mode::SCORED.iter().map(|&mode| self.carried(test, mode)).sum();
+        let outcomes = view.ledger[test].counts().scored() + view.native.of(test).tally + carried;
         let mut stopped = Stopped::settled(view.job.policy.prior, outcomes);
+        if carried.passed > 0 {
+            stopped.message += &format!(" Of those, {} are from earlier jobs.", carried.passed);
+        }
         if let passes @ 1.. = view.overlaps.of(test).passed {
             stopped.message += &format!(" It has passed {} in which tests ran at once.", counted(passes, "run"));
         }

@@ -50,6 +50,8 @@ impl Verdicts<'_> {
             entry.is_set_aside || job.is_only_native() || entry.was_only_left_out() && seen.tally.total() > 0;
         let nod = |message: &str| (Verdict::Nod, Stopped::new(StopCode::Exhausted, message));
         let has_race = self.view.findings.of(test).race.is_some() && seen.tally.failed > 0;
+        let is_owed =
+            *reason != JobEnd::Finished && native.owed(test, job) > seen.tally.total().saturating_sub(native.runs);
         match own.0 {
             Verdict::NonFlaky | Verdict::Nod | Verdict::Undecided if has_race => {
                 (Verdict::Nod, Stopped::new(StopCode::Confirmed, "Fresh runs show that it fails beside another test."))
@@ -62,7 +64,7 @@ impl Verdicts<'_> {
             Verdict::NonFlaky if seen.tally.failed > 0 => self.stopped_by_write(seen).unwrap_or_else(|| {
                 nod("It fails under the project's own command, and never when flakesift runs one test at a time.")
             }),
-            Verdict::NonFlaky if native.is_pending(job) => (Verdict::Undecided, self.cut_short(reason)),
+            Verdict::NonFlaky if native.is_pending(job) || is_owed => (Verdict::Undecided, self.cut_short(reason)),
             Verdict::Broken if seen.tally.passed > 0 => {
                 nod("It has passed under the project's own command, and never in flakesift's runs.")
             }
@@ -98,13 +100,14 @@ impl Verdicts<'_> {
     /// For what has only native runs to be judged on.
     fn native_verdict(&self, seen: &Seen, reason: &JobEnd) -> (Verdict, Stopped) {
         let (job, Tally { passed, failed }) = (self.view.job, seen.tally);
+        let carried = self.carried_natively(seen);
         let (verdict, code, message) = match self.stopped_by_write(seen) {
             Some(stopped) => return stopped,
             None if seen.tally.is_mixed() => {
                 (Verdict::Nod, StopCode::Exhausted, "It both passed and failed under the project's own command.".into())
             }
-            None if passed >= job.passes_needed => {
-                return (Verdict::NonFlaky, Stopped::settled(job.policy.prior, seen.tally));
+            None if passed > 0 && passed + carried.passed >= job.passes_needed => {
+                return (Verdict::NonFlaky, Stopped::settled(job.policy.prior, seen.tally + carried));
             }
             None if self.view.native.is_pending(job) => return (Verdict::Undecided, self.cut_short(reason)),
             None if failed > 1 => {
@@ -147,7 +150,11 @@ impl Verdicts<'_> {
     fn native_report(&self, id: &str, seen: &Seen, (verdict, stopped): (Verdict, Stopped)) -> TestReport {
         let tally = |mode| if mode == Mode::Native { seen.tally } else { Tally::default() };
         let measured = Measured::new(self.view.job.policy.prior, tally, seen.trailing_failures, &seen.failures);
-        let mut report = TestReport::new(id, verdict, Basis::Confirmed, stopped, measured);
+        let carried = self.carried_natively(seen);
+        let with_carried = |mode| if mode == Mode::Native { seen.tally + carried } else { Tally::default() };
+        let scored = Measured::new(self.view.job.policy.prior, with_carried, seen.trailing_failures, &seen.failures);
+        let mut report = TestReport::new(id, verdict, Basis::Confirmed, stopped, measured.scored_as(scored));
+        report.carried_passes = Some(carried.passed).filter(|&passes| passes > 0);
         self.describe_native(&mut report, seen);
         report
     }

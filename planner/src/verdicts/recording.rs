@@ -49,7 +49,7 @@ impl<'a> RecordingBuilder<'a> {
             Layer::new(self.began_unix_millis.saturating_add(finished_at.as_millis() as u64), &worker, spec.mode);
         if spec.mode == Mode::Native {
             let order = result.reordered.clone().unwrap_or_else(|| job.tests(&spec.order));
-            return self.add_native(layer, &order, result, job.is_wider_than_asked(&spec));
+            return self.add_native(layer, &order, result, job.has_other_tests(&spec));
         }
         let is_original = spec.mode == Mode::Original;
         let Some(had_other_runs) = view.ledger.entered(number).filter(|_| is_original || !result.non_passes.is_empty())
@@ -81,10 +81,11 @@ impl<'a> RecordingBuilder<'a> {
         self.recording.layers.extend(is_original.then_some(layer));
     }
 
-    /// Of a run that is wider than the job, only the outcomes of the job's own tests count.
-    fn add_native(&mut self, layer: Layer, order: &[TestIx], result: RunResult, is_wider: bool) {
+    /// Of a run with other tests than the job's, only the outcomes of the job's own tests count.
+    fn add_native(&mut self, layer: Layer, order: &[TestIx], result: RunResult, has_other_tests: bool) {
         let (suite, native) = (&self.verdicts.view.job.suite, result.native.unwrap_or_default());
-        if result.incidents.is_empty() && !native.is_red && result.reached > 0 && !self.verdicts.view.job.is_narrow() {
+        let is_whole = !has_other_tests && !self.verdicts.view.job.is_narrow();
+        if result.incidents.is_empty() && !native.is_red && result.reached > 0 && is_whole {
             self.recording.runs_without_suite_failures.push(layer.unix_millis);
         }
         let number = |id: &str| self.numbers.get(id).copied();
@@ -103,10 +104,10 @@ impl<'a> RecordingBuilder<'a> {
             native
                 .unlisted
                 .into_iter()
-                .filter(|_| !is_wider)
+                .filter(|_| !has_other_tests)
                 .map(|(id, status, failure)| (number(&id), status, failure)),
         );
-        for (subject, kind, _) in self.verdicts.view.native.suite_failures().filter(|_| !is_wider) {
+        for (subject, kind, _) in self.verdicts.view.native.suite_failures().filter(|_| !has_other_tests) {
             let own = number(&suite_failure_id(subject));
             match result.incidents.iter().find(|incident| incident.subject == subject) {
                 Some(incident) => outcomes.push((own, Status::Failed, failure_of(incident))),

@@ -6,7 +6,7 @@ use flakesift_core::{
     run::Isolation,
     suite::{Abilities, TestIx},
 };
-use flakesift_proto::worker::Listing;
+use flakesift_proto::worker::{Listing, PresentInputs};
 
 use super::Executor;
 use crate::{
@@ -35,6 +35,12 @@ impl Executor {
         listing.source_digests = self.sandbox.sources.digests();
         mask_listing(&mut listing, &self.secrets);
         Ok(listing)
+    }
+
+    /// After the listing, which finds the code outside the project. `wanted` is what earlier jobs have read.
+    pub(crate) async fn present_inputs(&self, wanted: Vec<String>) -> Result<PresentInputs, TaskError> {
+        let can_trace = self.sandbox.can_trace();
+        self.with_inputs(move |inputs, sources| inputs.present(sources, wanted, can_trace)).await
     }
 
     /// What a listing leaves for the runs, for a run that is made outside any job.

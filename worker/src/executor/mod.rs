@@ -22,7 +22,7 @@ use crate::{
     runner::{Plan, RunLocation, Runner},
     runners::{self, BuildContext, Naming},
     sandbox::{self, Outdated, RunSandbox, Sandbox, SandboxRequest, Scratch},
-    sources::{Changed, Digests, Unbuilt},
+    sources::{Changed, Digests, InputDigests, Sources, Unbuilt},
     supervise::{StartBarrier, StressWhen, Supervised, Watch, supervise},
     toolchain::Variables,
     transcript::{Termination, Transcript},
@@ -41,6 +41,7 @@ pub struct Executor {
     runner: Box<dyn Runner>,
     naming: Naming,
     sandbox: Arc<Sandbox>,
+    inputs: Arc<InputDigests>,
     conditions: Conditions,
     project: PathBuf,
     /// The user's own folder, if the project is a checkout of another commit.
@@ -72,6 +73,14 @@ impl Executor {
             let (runner, naming, notes) =
                 runners::open(&BuildContext::new(&execution, &project, &scratch, builds, abandoned))?;
             let visible = scratch.visible();
+            let inputs = InputDigests::new(
+                &execution,
+                &project,
+                scratch.root(),
+                &runner.describe(),
+                runner.toolchain(),
+                &own_secrets,
+            );
             let sandbox = Sandbox::probe(&execution, &project, scratch, runner.toolchain())?;
             unbuilt.map(|unbuilt| unbuilt.check(&project)).transpose()?;
             let conditions = Conditions::new(
@@ -88,6 +97,7 @@ impl Executor {
                 runner,
                 naming,
                 sandbox: Arc::new(sandbox),
+                inputs: Arc::new(inputs),
                 conditions,
                 project,
                 work_tree: execution.work_tree,
@@ -150,6 +160,16 @@ impl Executor {
         }
     }
 
+    /// It reads files, so it is done on another thread.
+    async fn with_inputs<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&InputDigests, &Sources) -> T + Send + 'static,
+    ) -> Result<T, TaskError> {
+        let (inputs, sandbox) = (self.inputs.clone(), self.sandbox.clone());
+        let done = tokio::task::spawn_blocking(move || work(&inputs, &sandbox.sources)).await;
+        done.map_err(|error| TaskError::Fault(error.into()))
+    }
+
     /// A checkout is gone by the time that its messages are read, and its path would make them differ from CI's.
     fn as_in_work_tree(&self, message: &mut String) {
         if !self.work_tree.is_empty() {
@@ -195,6 +215,7 @@ impl Executor {
         };
         let ended = supervise(&mut process, watch, transcript).await;
         let heard = hear_denials(&run_sandbox, ended.as_ref().map(|(ended, _)| ended), transcript).await;
+        transcript.reads = run_sandbox.take_reads();
         transcript.leave_copy(run_sandbox.folder(), &self.project);
         run_sandbox.clear(process).await;
         heard?;

@@ -127,8 +127,14 @@ impl Executor {
         let copies =
             request.slots.iter().zip(StartBarrier::for_processes(request.slots.len())).map(async |(&slot, gate)| {
                 let attempt = self.run_fresh(request, sandbox_request(slot), &plan, plan.gated.then_some(gate)).await;
-                let FinishedProcess { transcript, termination, wall } = attempt.map_err(TaskError::Fault)?;
-                Ok(transcript.into_result(&asked, termination, wall))
+                let FinishedProcess { mut transcript, termination, wall } = attempt.map_err(TaskError::Fault)?;
+                let reads = match transcript.reads.take() {
+                    Some(paths) => {
+                        Some(self.with_inputs(move |inputs, sources| inputs.of_reads(sources, &paths)).await?)
+                    }
+                    None => None,
+                };
+                Ok(RunResult { reads, ..transcript.into_result(&asked, termination, wall) })
             });
         let mut result = try_join_all(copies).await?.into_iter().reduce(worst_of).unwrap_or_default();
         if let Launch::Plain { with_hash_seed } = request.launch {

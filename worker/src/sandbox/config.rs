@@ -50,6 +50,8 @@ pub struct Guard {
     /// It stays as it is even in a folder that is writable.
     pub project: PathBuf,
     pub watched_reads: Option<WatchedReads>,
+    /// The worker is told of every file that is read or executed, wherever it is.
+    pub traces: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,6 +81,7 @@ impl WatchedReads {
 pub enum Access {
     StoppedWrite(String),
     Read(String),
+    Input(String),
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -216,6 +216,10 @@ impl Sandbox {
         Ok(self.sources.check()?)
     }
 
+    pub fn can_trace(&self) -> bool {
+        self.support.methods.intercepts
+    }
+
     pub fn offers(&self) -> Isolation {
         Isolation { overlay: self.support.no_overlay.is_none(), private_network: self.support.network }
     }

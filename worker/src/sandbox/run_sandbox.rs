@@ -1,6 +1,7 @@
 //! The workspace of one process, from its making until it is cleared away.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsString,
     fs,
     io::{self, PipeReader},
@@ -28,6 +29,8 @@ use crate::{
 
 /// Runs whose compiled files are kept: the listing, and a round for what only tests import.
 const CAPTURES: usize = 2;
+/// A run that reads more is taken to depend on everything.
+const MOST_READS: usize = 100_000;
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -51,6 +54,8 @@ pub(crate) struct RunSandbox {
     environment: Vec<(&'static str, OsString)>,
     /// It closes when nothing of the process is left.
     presence: Option<PipeReader>,
+    /// What a traced process has opened. It is nothing unless that is all there.
+    reads: Mutex<Option<BTreeSet<PathBuf>>>,
 }
 
 impl RunSandbox {
@@ -77,6 +82,7 @@ impl RunSandbox {
             copy: None,
             capture: None,
             presence: None,
+            reads: Mutex::default(),
             request,
             sandbox,
         };
@@ -136,6 +142,12 @@ impl RunSandbox {
     pub async fn hear(&self, access: Access) -> Result<Option<String>> {
         let path = match access {
             Access::Read(path) => return Ok(self.sandbox.sources.check_read(path.as_ref()).map(|()| None)?),
+            Access::Input(path) => {
+                let mut reads = locked(&self.reads);
+                reads.iter_mut().for_each(|reads| _ = reads.insert(self.real_path(path.as_ref())));
+                reads.take_if(|reads| reads.len() > MOST_READS);
+                return Ok(None);
+            }
             Access::StoppedWrite(path) => path,
         };
         if self.is_current() {
@@ -143,6 +155,18 @@ impl RunSandbox {
             tokio::task::spawn_blocking(move || sandbox.cover(path.as_ref())).await?;
         }
         if self.is_current() { Ok(Some(path)) } else { Err(Outdated.into()) }
+    }
+
+    /// What a path in a copy stands for.
+    fn real_path(&self, path: &Path) -> PathBuf {
+        let roots = self.copy.iter().flat_map(|copy| [copy.compiled(), copy.root()]);
+        roots.fold(path.to_owned(), |path, root| {
+            path.strip_prefix(root).map_or(path.clone(), |own| Path::new("/").join(own))
+        })
+    }
+
+    pub fn take_reads(&self) -> Option<BTreeSet<PathBuf>> {
+        locked(&self.reads).take()
     }
 
     /// The stopped writes that `message` tells of, if the helper could not.
@@ -167,7 +191,8 @@ impl RunSandbox {
         let Sandbox { project, toolchain, sources, support, .. } = &*self.sandbox;
         let except = || [&toolchain.toolchain[..], &sources.layout.linked].concat();
         let watched_reads = sources.checks_reads().then(|| WatchedReads { folder: project.clone(), except: except() });
-        Guard { methods: support.methods, writable: self.writable(), project: project.clone(), watched_reads }
+        let traces = locked(&self.reads).is_some();
+        Guard { methods: support.methods, writable: self.writable(), project: project.clone(), watched_reads, traces }
     }
 
     pub fn start(
@@ -176,6 +201,11 @@ impl RunSandbox {
         variation: Option<&Variation>,
         setup: &ConditionSetup,
     ) -> Result<Process> {
+        if variation == Some(&Variation::Traced) && self.sandbox.can_trace() {
+            self.reads = Some(BTreeSet::new()).into();
+            // Node.js could otherwise open files by a way that the filter does not see.
+            self.environment.push(("UV_USE_IO_URING", "0".into()));
+        }
         let sandbox = &self.sandbox;
         let namespaces = sandbox.support.user.map(|user| Namespaces {
             user,

@@ -149,8 +149,12 @@ impl Jobs {
     ) -> Result<Ending, TaskError> {
         let slot = task.first_slot + slot;
         let Some(spec) = task.run.clone() else {
-            let changed_files = describe(self.stub.clone(), &task.job).await?.changed_files;
-            return executor.list(slot, task.attempt, &changed_files).await.map(Ending::Listing);
+            let GetJobResponse { changed_files, wanted_inputs, .. } = describe(self.stub.clone(), &task.job).await?;
+            let mut listing = executor.list(slot, task.attempt, &changed_files).await?;
+            if let Some(wanted) = wanted_inputs {
+                listing.inputs = Some(executor.present_inputs(wanted.names).await?);
+            }
+            return Ok(Ending::Listing(listing));
         };
         let fetch = || async {
             let GetJobResponse { seed, listing, .. } = describe(self.stub.clone(), &task.job).await?;

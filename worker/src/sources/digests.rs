@@ -16,10 +16,14 @@ use super::{Changed, kinds::is_code_or_settings};
 pub type Digests = BTreeMap<String, u64>;
 
 /// It starts the path of a file that counts only if both versions have it.
-pub const DISPOSABLE: &str = "?/";
+pub const DISPOSABLE: &str = flakesift_core::history::inputs::IF_READ;
 
 fn short(sha256: &str) -> u64 {
     u64::from_str_radix(&sha256[..16], 16).unwrap_or_default()
+}
+
+pub fn digest_of_text(text: &str) -> u64 {
+    short(&digest_of(text.as_bytes()).sha256)
 }
 
 /// Of a file's content, or the names in a folder of packages.
@@ -29,13 +33,13 @@ pub fn digest(path: &Path) -> Option<u64> {
     }
     let is_package = |name: &OsString| !name.as_encoded_bytes().starts_with(b".") && name != "__pycache__";
     let packages: Vec<_> = names_in(path).into_iter().filter(is_package).collect();
-    Some(short(&digest_of(format!("{packages:?}").as_bytes()).sha256))
+    Some(digest_of_text(&format!("{packages:?}")))
 }
 
 /// For a file that would take too long to read.
 pub fn digest_of_size_and_time(path: &Path) -> Option<u64> {
     let found = path.metadata().ok()?;
-    Some(short(&digest_of(format!("{:?}", (found.len(), found.mtime(), found.mtime_nsec())).as_bytes()).sha256))
+    Some(digest_of_text(&format!("{:?}", (found.len(), found.mtime(), found.mtime_nsec()))))
 }
 
 pub fn names_in(folder: &Path) -> BTreeSet<OsString> {

@@ -5,6 +5,7 @@
 //! ignores often changes for reasons of its own, so that matters only when a run reads it.
 
 mod digests;
+mod inputs;
 mod inventory;
 mod kinds;
 
@@ -35,7 +36,7 @@ use crate::{
     toolchain::ToolchainInfo,
 };
 
-pub(crate) use self::digests::Digests;
+pub(crate) use self::{digests::Digests, inputs::InputDigests};
 
 /// Of the files that are too large to freeze.
 const MOST_HASHED_BYTES: u64 = 256 << 20;
@@ -126,6 +127,14 @@ impl Unbuilt {
 
 fn name(project: &Path, path: &Path) -> String {
     path.strip_prefix(project).unwrap_or(path).to_string_lossy().into_owned()
+}
+
+/// The file that a compiled one of Python was made from. Any other is its own.
+fn source_of(path: &Path) -> PathBuf {
+    let is_compiled = path.extension().is_some_and(|ending| ending == "pyc") && path.file_prefix() != path.file_stem();
+    let folder = path.parent().filter(|_| is_compiled);
+    let folder = folder.and_then(|folder| if folder.ends_with("__pycache__") { folder.parent() } else { Some(folder) });
+    folder.zip(path.file_prefix()).map_or(path.to_owned(), |(folder, stem)| folder.join(stem).with_extension("py"))
 }
 
 /// How runs see the frozen tree.
@@ -272,6 +281,18 @@ impl Sources {
         self.watch().digests.clone()
     }
 
+    /// As [`Self::digests`], also for a project that nobody edits.
+    fn versions(&self, toolchain: &ToolchainInfo) -> Digests {
+        if self.frozen.is_some() {
+            return self.digests();
+        }
+        let files =
+            listed(&self.project, &[&self.layout.linked[..], &toolchain.toolchain].concat()).map(|(path, _)| path);
+        let packages = toolchain.inputs.iter().filter(|input| kinds::has_packages(input)).cloned();
+        let all = files.filter(|path| path.is_file() && !is_own_file(path)).chain(packages);
+        all.filter_map(|path| Some((name(&self.project, &path), digest(&path)?))).collect()
+    }
+
     /// Also watches the code outside the project that the tests have turned out to import.
     pub fn add_imports(&self, paths: &[PathBuf]) {
         let left_out = [&self.layout.linked[..], std::slice::from_ref(&self.project)].concat();
@@ -354,10 +375,7 @@ impl Sources {
     /// A run has opened `path` in the real project. A compiled file stands for its source.
     pub fn check_read(&self, path: &Path) -> Result<(), Changed> {
         let watch = &mut *self.watch();
-        let beside = path.parent().filter(|folder| folder.ends_with("__pycache__")).and_then(Path::parent);
-        let source = beside
-            .zip(path.file_prefix())
-            .map_or(path.to_owned(), |(folder, stem)| folder.join(stem).with_extension("py"));
+        let source = source_of(path);
         let is_ignored = watch
             .ignored
             .iter()

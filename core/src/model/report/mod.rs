@@ -25,7 +25,7 @@ pub use self::{
         Arm, Basis, Cause, Excuse, ExcuseCode, Experiment, Kind, Landmark, Measured, OrderEffect, Orders, Outcomes,
         Reproduce, Score, Sketch, StopCode, Stopped, TestReport, UpperByMode, Verdict,
     },
-    words::{REFERENCE_ROUNDS, clean, counted, duration, percent, with_commas},
+    words::{clean, counted, duration, percent, with_commas},
 };
 use crate::{outcome::Mode, policy::Policy, score::Prior};
 

@@ -130,6 +130,12 @@ pub struct TestReport {
     pub advice: Option<String>,
     pub reproduce: Option<Reproduce>,
     pub outcomes: Outcomes,
+    /// Passes of earlier jobs, with the same inputs. The score counts them, and `outcomes` does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub carried_passes: Option<u32>,
+    /// The rate that all its passes of the last 30 days rule out, whatever the code was. No verdict rests on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recent_upper: Option<f64>,
     pub score: Score,
     pub failures: Vec<FailureCount>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -155,6 +161,13 @@ impl TestReport {
 
     pub fn has_failed(&self) -> bool {
         self.flaky || !self.failures.is_empty() || self.outcomes.total().failed > 0
+    }
+
+    /// A limit ended the job before it had all its passes, and nothing speaks against it.
+    pub fn is_only_unfinished(&self) -> bool {
+        let is_cut = matches!(self.stopped.code, StopCode::Budget | StopCode::MaxRuns);
+        let has_passed = self.outcomes.total().passed > 0 || self.carried_passes.is_some();
+        self.verdict == Verdict::Undecided && is_cut && has_passed && !self.has_failed()
     }
 
     /// A test with these outcomes, of which nothing has been shown.
@@ -187,6 +200,8 @@ impl TestReport {
             advice: None,
             reproduce: None,
             outcomes: measured.outcomes,
+            carried_passes: None,
+            recent_upper: None,
             score: measured.score,
             failures: measured.failures,
             experiments: Vec::new(),
@@ -214,6 +229,11 @@ impl Measured {
         let [original, shuffled, isolated, native] = Mode::SCORED.map(upper);
         let score = Score::new(prior, outcomes.total(), trailing, UpperByMode { original, shuffled, isolated, native });
         Self { outcomes, score, failures: failures.most_common_first() }
+    }
+
+    /// Keeps these outcomes, with the score of `more`.
+    pub fn scored_as(self, more: Self) -> Self {
+        Self { score: more.score, ..self }
     }
 }
 

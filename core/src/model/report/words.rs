@@ -1,9 +1,6 @@
 //! How numbers and findings are put into words, wherever they are shown.
 
-use super::{Cause, Cost, DeeperJob, Kind, NativeRuns, OrderEffect, Race, Report, TestReport, Verdict};
-
-/// The rounds of the usual protocol for these labels: 2,500 in order and 2,500 shuffled.
-pub const REFERENCE_ROUNDS: u64 = 5000;
+use super::{Cause, Cost, DeeperJob, Kind, NativeRuns, OrderEffect, Race, Report, StopCode, TestReport, Verdict};
 
 /// "1 test", "2 tests".
 pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
@@ -68,6 +65,12 @@ impl TestReport {
     pub fn label(&self) -> &'static str {
         match () {
             () if self.flaky && self.verdict == Verdict::Undecided => "flaky, undecided",
+            () if self.has_failed()
+                && self.verdict == Verdict::Undecided
+                && self.stopped.code != StopCode::WriteStopped =>
+            {
+                "failing, undecided"
+            }
             () if self.is_suite_failure() && self.flaky => "flaky suite",
             () if self.is_suite_failure() && self.verdict == Verdict::Broken => "broken suite",
             () if self.sensitive => "sensitive",
@@ -161,7 +164,7 @@ impl super::Stopped {
     pub fn settled(prior: crate::score::Prior, scored: crate::outcome::Tally) -> Self {
         let (runs, upper) = (counted(scored.passed, "run"), percent(prior.posterior(scored).upper));
         let verb = if scored.passed == 1 { "rules" } else { "rule" };
-        Self::new(super::StopCode::Settled, format!("{runs} without a failure {verb} out a rate above {upper}."))
+        Self::new(StopCode::Settled, format!("{runs} without a failure {verb} out a rate above {upper}."))
     }
 }
 
@@ -235,10 +238,19 @@ impl Report {
         Some(format!("The project's own command, `{command}`, had {runs}.{shown}{unheard}{overlapped}"))
     }
 
-    /// The share that it saved of the test executions of [`REFERENCE_ROUNDS`] rounds of so many tests.
-    pub fn saved(&self, tests: u64) -> Option<f64> {
-        let reference = REFERENCE_ROUNDS * tests;
-        let saved = reference.checked_sub(self.cost.test_executions).filter(|_| self.seed.is_some())?;
-        (self.cost.test_executions > 0).then(|| saved as f64 / reference as f64)
+    /// The same over recent commits, where that says more.
+    pub fn recent_bound(&self) -> Option<String> {
+        let healthy = self.with_verdict(Verdict::NonFlaky);
+        let uppers = healthy.filter_map(|test| test.recent_upper.filter(|&upper| upper < test.score.upper * 0.9));
+        let (upper, tests) = (percent(uppers.clone().reduce(f64::max)?), with_commas(uppers.count() as u64));
+        Some(format!("Over the commits of the last 30 days, a rate above {upper} is ruled out for {tests} of them."))
+    }
+
+    /// What is ruled out so far for the tests that a limit has left without a failure.
+    pub fn unfinished_bound(&self) -> Option<String> {
+        let unfinished = self.tests.iter().filter(|test| test.is_only_unfinished());
+        let upper = percent(unfinished.clone().map(|test| test.score.upper).reduce(f64::max)?);
+        let tests = with_commas(unfinished.count() as u64);
+        Some(format!("{tests} undecided without a failure: so far, a rate above {upper} is ruled out for each."))
     }
 }

@@ -9,6 +9,7 @@ use std::{cell::Cell, collections::HashMap, rc::Rc};
 
 use flakesift_core::{
     comparison::Comparison,
+    order::Order,
     outcome::Side,
     random::Seeds,
     run::{Load, Purpose},
@@ -53,6 +54,20 @@ pub(crate) async fn run_as_wanted(handle: Handle) {
                 handle.spawn(culprit::search(handle.clone(), subject.to_owned(), kind, seen.tally));
             }
         }
+    }
+}
+
+/// Runs the command on just the tests that need more of its runs than the others do.
+pub(crate) async fn make_up_for_new_tests(handle: Handle) {
+    let job = &handle.job;
+    if !job.has_partial_rounds() || !job.runs_natively() {
+        return;
+    }
+    handle.until(|view| (view.native.runs > 0 && !view.native.is_pending(job)).then_some(())).await;
+    let owed: Vec<_> = job.targets.iter().map(|&test| (test, handle.view().native.owed(test, job))).collect();
+    for number in 0..owed.iter().map(|(_, runs)| *runs).max().unwrap_or(0) {
+        let tests = owed.iter().filter(|(_, runs)| *runs > number).map(|(test, _)| *test).collect();
+        drop(handle.run(native(&handle, Purpose::Overlap { number: u32::MAX - number }, Order::Listed(tests))));
     }
 }
 

@@ -38,7 +38,10 @@ pub(crate) async fn let_pairs_meet(handle: Handle) {
     if concurrency == Concurrency::AcrossModules && job.is_narrow() {
         runs.make(if job.watches_others() { WATCHING_RUNS } else { thorough_runs(job) }, |_| None).await;
     }
-    if concurrency != Concurrency::Serial && job.policy.allows(Mode::Shuffled) && !job.watches_others() {
+    let has_new_pairs = !job.has_partial_rounds()
+        || job.carried.coverage.has_native_findings
+        || (job.meetings() > 0 && !job.watches_others());
+    if concurrency != Concurrency::Serial && job.policy.allows(Mode::Shuffled) && has_new_pairs {
         let count = job.passes_needed.div_ceil(PASSES_PER_SHUFFLE);
         let is_serial_here = handle.view().overlaps.concurrent_runs == 0;
         // Where this machine runs one test at a time, only wide runs can show anything.

@@ -1,9 +1,13 @@
 //! Does an order in which a test failed in an earlier job still make it fail?
 //!
-//! It is tried only for a test that the rounds have not seen fail. A failure is then a lead like any other, and the
-//! passes go to the history, where they show that the test has recovered.
+//! It is tried before any search. A failure is then a lead whose context is already the least. The passes go to the
+//! history, where they show that the test has recovered.
 
-use flakesift_core::{outcome::Side, select::KnownOrder};
+use flakesift_core::{
+    outcome::Side,
+    run::{Purpose, RunSpec},
+    select::KnownOrder,
+};
 
 use crate::experiments::toolkit::{context::Step, findings::Observation, handle::Handle, subject::Subject};
 
@@ -14,11 +18,13 @@ pub(crate) async fn replay_known_orders(handle: Handle) {
 }
 
 async fn replay(handle: Handle, KnownOrder { test, before, replays }: KnownOrder) {
-    handle.until(|view| (view.setup.is_some() && !view.needs_rounds(test)).then_some(())).await;
+    handle.until(|view| view.setup).await;
     let (subject, steps) = (Subject::new(&handle, test), Vec::from_iter(before.into_iter().map(Step::Test)));
-    for _ in 0..replays {
+    for serial in 0..replays {
         let is_needless = handle.view().ledger[test].has_failed() || handle.view().only_watches(test);
-        if is_needless || subject.trial(&steps).await != Some(Side::Pass) {
+        // A failure in a test's own experiment would be no lead.
+        let spec = RunSpec { purpose: Purpose::Check { serial }, ..subject.spec(&steps, subject.fresh_seeds()) };
+        if is_needless || subject.side_of(spec).await != Some(Side::Pass) {
             return;
         }
         subject.report(Observation::PassedKnownOrder);

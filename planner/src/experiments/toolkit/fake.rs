@@ -50,9 +50,9 @@ impl FakeSuite {
     pub fn with(tests: u32, abilities: Abilities, policy: Policy, fails: fn(&Turn) -> bool) -> Self {
         let tests = (0..tests).map(|number| Test { id: number.to_string(), module: ModuleIx(0), groups: Vec::new() });
         let suite = Suite::new(tests.collect(), vec!["module".into()], Vec::new(), abilities).unwrap();
-        let (pool, evidence) = (LocalPool::new(), Rc::new(RefCell::new(Evidence::new(suite.len()))));
-        let (job, runtime) =
-            (JobDefinition::new(Selection::default().apply(suite).unwrap(), policy, 1).0, Runtime::new(pool.spawner()));
+        let (job, pool) =
+            (JobDefinition::new(Selection::default().apply(suite).unwrap(), policy, 1).0, LocalPool::new());
+        let (evidence, runtime) = (Rc::new(RefCell::new(Evidence::new(&job))), Runtime::new(pool.spawner()));
         let rule = StoppingRule { needs_outcomes: |_, _| false, needs_rounds: |_, _| false };
         let handle = Handle::new(job, runtime.clone(), evidence.clone(), Rc::default(), rule);
         handle.amend(Amendment::SetUp(Setup { isolation: Isolation::default(), isolates_all: true }));

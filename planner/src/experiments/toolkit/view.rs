@@ -54,9 +54,12 @@ impl View<'_> {
 
     /// A watched test is judged only once it has failed.
     pub fn only_watches(&self, test: TestIx) -> bool {
-        self.job.watched.binary_search(&test).is_ok()
-            && !self.ledger[test].has_failed()
-            && self.native.of(test).tally.failed == 0
+        self.job.watched.binary_search(&test).is_ok() && !self.has_failed(test)
+    }
+
+    /// In our runs, or in those of the project's own command.
+    pub fn has_failed(&self, test: TestIx) -> bool {
+        self.ledger[test].has_failed() || self.native.of(test).tally.failed > 0
     }
 
     pub fn can_fork(&self) -> bool {

@@ -84,6 +84,7 @@ impl Framework for Cargo {
             abilities: Abilities { reordering: Reordering::BySeed, hosting: Hosting::Apart, ..Abilities::default() },
             toolchain: ToolchainInfo {
                 toolchain: vec![self.target_folder.clone()],
+                compiled_endings: &[".rs"],
                 inputs: self.binaries.iter().map(|binary| binary.launcher.program.clone()).collect(),
                 ..ToolchainInfo::default()
             },

@@ -35,6 +35,7 @@ use crate::{
         recorder::Launcher,
         shell_line,
     },
+    toolchain::ToolchainInfo,
 };
 
 pub const KIND: RunnerKind = RunnerKind {
@@ -118,6 +119,11 @@ impl Framework for Go {
             },
             condition_support: CONDITION_SUPPORT,
             stack_signal: Some(Signal::SIGQUIT),
+            toolchain: ToolchainInfo {
+                built: self.packages.iter().map(|(name, launcher)| (name.clone(), launcher.program.clone())).collect(),
+                compiled_endings: &[".go"],
+                ..ToolchainInfo::default()
+            },
             ..Profile::default()
         }
     }

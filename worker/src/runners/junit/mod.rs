@@ -241,6 +241,7 @@ impl Framework for Junit {
             toolchain: ToolchainInfo {
                 inputs: self.modules.iter().flat_map(|module| module.class_path.clone()).collect(),
                 litter: &["hsperfdata_"],
+                compiled_endings: &[".groovy", ".java", ".kt", ".scala"],
                 ..ToolchainInfo::default()
             },
             condition_support: CONDITION_SUPPORT,

@@ -198,8 +198,15 @@ impl Runner for Pytest {
         let toolchain = self.interpreter.environment.iter().cloned().collect();
         let litter = &[".pytest_cache", "pytest-of-", ".hypothesis"];
         let compiled_folder_variable = (!self.interpreter.is_compiled).then_some("PYTHONPYCACHEPREFIX");
-        let (inputs, caches) = (self.interpreter.inputs.clone(), Vec::new());
-        ToolchainInfo { toolchain, cache_folder: Some("__pycache__"), compiled_folder_variable, inputs, caches, litter }
+        let inputs = self.interpreter.inputs.clone();
+        ToolchainInfo {
+            toolchain,
+            cache_folder: Some("__pycache__"),
+            compiled_folder_variable,
+            inputs,
+            litter,
+            ..ToolchainInfo::default()
+        }
     }
 
     fn condition_support(&self) -> ConditionSupport {

@@ -38,6 +38,7 @@ pub enum Use {
     Replace,
     /// Its size, mode, owner, times or attributes.
     Change(Links),
+    Execute,
     /// Gives it a second name.
     Link,
     /// Asks whether it may be written.
@@ -63,6 +64,8 @@ type Call = (c_long, &'static [(Name, Use)]);
 const CALLS: &[Call] = &[
     (libc::SYS_openat, &[(At(0), Open { flags: 2 })]),
     (libc::SYS_openat2, &[(At(0), OpenHow)]),
+    (libc::SYS_execve, &[(Path(0), Execute)]),
+    (libc::SYS_execveat, &[(At(0), Execute)]),
     (libc::SYS_mkdirat, &[(At(0), Create)]),
     (libc::SYS_mknodat, &[(At(0), Create)]),
     (libc::SYS_symlinkat, &[(At(1), Create)]),
@@ -127,7 +130,7 @@ pub fn uses_of(number: c_long) -> &'static [(Name, Use)] {
     CALLS.iter().chain(OLDER_CALLS).find(|call| call.0 == number).map_or(&[], |call| call.1)
 }
 
-fn filter(with_reads: bool) -> Vec<sock_filter> {
+fn filter(with_reads: bool, traces: bool) -> Vec<sock_filter> {
     let step = |code: u32, k: u32, jf: usize| sock_filter { code: code as u16, jt: 0, jf: jf as u8, k };
     let load = |offset: usize| step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset as u32, 0);
     let allow = step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0);
@@ -140,7 +143,8 @@ fn filter(with_reads: bool) -> Vec<sock_filter> {
     };
     let of_call = |&(number, uses): &Call| {
         let then = match uses[0].1 {
-            Open { flags } if !with_reads => if_any_flag(flags, WRITING_FLAGS),
+            Execute if !traces => vec![allow],
+            Open { flags } if !with_reads && !traces => if_any_flag(flags, WRITING_FLAGS),
             Ask { mode } => if_any_flag(mode, libc::W_OK),
             _ => hand_over.into(),
         };
@@ -153,8 +157,8 @@ fn filter(with_reads: bool) -> Vec<sock_filter> {
 
 /// From now on, such calls of this thread and its children wait for an answer on the descriptor that this gives.
 #[expect(unsafe_code, reason = "no library call installs a filter that has a listener")]
-pub fn intercept(with_reads: bool) -> nix::Result<OwnedFd> {
-    let mut steps = filter(with_reads);
+pub fn intercept(with_reads: bool, traces: bool) -> nix::Result<OwnedFd> {
+    let mut steps = filter(with_reads, traces);
     let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
     let install = |more: libc::c_ulong| {
         // Without the second flag, some kernels slow the processor's speculation down for the tests.

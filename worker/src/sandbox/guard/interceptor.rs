@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     files::remove_tree,
-    sandbox::config::{Access, WatchedReads},
+    sandbox::config::{Access, Guard, WatchedReads},
 };
 
 /// Has the kernel switch straight between a call and its answer, from Linux 6.6.
@@ -35,12 +35,14 @@ const SYNC_WAKE_UP: libc::c_ulong = 1;
 pub struct Interceptor {
     rules: Mutex<Rules>,
     watched_reads: Option<WatchedReads>,
+    traces: bool,
     worker: Option<Mutex<UnixStream>>,
 }
 
 impl Interceptor {
-    pub fn new(rules: Rules, watched_reads: Option<WatchedReads>, worker: Option<UnixStream>) -> Self {
-        Self { rules: rules.into(), watched_reads, worker: worker.map(Mutex::new) }
+    pub fn new(rules: Rules, guard: &Guard, worker: Option<UnixStream>) -> Self {
+        let (watched_reads, traces) = (guard.watched_reads.clone(), guard.traces);
+        Self { rules: rules.into(), watched_reads, traces, worker: worker.map(Mutex::new) }
     }
 
     /// Goes on until no process has the filter.
@@ -75,8 +77,16 @@ impl Interceptor {
         let caller = Caller::of(call)?;
         calls::uses_of(call.data.nr.into()).iter().find_map(|&(name, usage)| {
             let (operation, follows_last) = caller.operation(usage)?;
-            let path = resolve(&caller.path(name)?, follows_last, &caller.folder)?;
+            let given = caller.path(name)?;
+            let path = resolve(&given, follows_last, &caller.folder);
             let reads = matches!(operation, Operation::Open { flags } if flags & (libc::O_WRONLY | libc::O_TRUNC) == 0);
+            if reads && self.traces {
+                // A link may lead elsewhere later, so it is an input too.
+                let link = path.as_ref().is_none_or(|path| *path != given && given.iter().all(|part| part != ".."));
+                let inputs = path.iter().chain(link.then_some(&given));
+                inputs.for_each(|input| self.report(&Access::Input(input.to_string_lossy().into_owned())));
+            }
+            let path = path?;
             if reads && self.watched_reads.as_ref().is_some_and(|watched| watched.covers(&path)) {
                 self.report(&Access::Read(path.to_string_lossy().into_owned()));
             }
@@ -147,6 +157,7 @@ impl Caller {
             Use::Open { flags } => open(number(flags)),
             Use::OpenHow => open(i32::from_le_bytes(*self.bytes(2, 4)?.first_chunk()?)),
             Use::Rewrite => open(libc::O_WRONLY | libc::O_CREAT),
+            Use::Execute => open(libc::O_RDONLY),
             Use::Create => (Operation::Create, false),
             Use::Remove => (Operation::Remove, false),
             Use::Replace => (Operation::Replace, false),

@@ -27,12 +27,12 @@ pub struct Guarded {
 impl Guarded {
     /// `mounts` says of each mount whether it is as the machine has it. It is empty unless the others are read-only.
     pub fn new(guard: Guard, mounts: Vec<(PathBuf, bool)>, worker: Option<UnixStream>) -> Self {
-        let interceptor = Interceptor::new(Rules::new(&guard, mounts), guard.watched_reads.clone(), worker);
+        let interceptor = Interceptor::new(Rules::new(&guard, mounts), &guard, worker);
         Self { guard, interceptor: interceptor.into() }
     }
 
     pub fn spawn(&self, program: &OsStr, prepare: impl FnOnce(&mut Command) + Send) -> Result<Child> {
-        let Guard { methods, writable, watched_reads, .. } = &self.guard;
+        let Guard { methods, writable, watched_reads, traces, .. } = &self.guard;
         let (listeners, listener) = mpsc::sync_channel(1);
         let interceptor = self.interceptor.clone();
         thread::spawn(move || listener.recv().map(|listener| interceptor.serve(&listener)));
@@ -42,7 +42,8 @@ impl Guarded {
                 confine(writable).context("cannot use Landlock")?;
             }
             if methods.intercepts {
-                listeners.send(calls::intercept(watched_reads.is_some()).context("cannot intercept writes")?)?;
+                listeners
+                    .send(calls::intercept(watched_reads.is_some(), *traces).context("cannot intercept writes")?)?;
             }
             let mut command = Command::new(program);
             prepare(&mut command);

@@ -1,0 +1,194 @@
+//! Compares a job's inputs with those of earlier jobs, and gives it what they have shown that still holds.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use flakesift_core::{
+    carried::{Carried, CarriedTest, Coverage, FEWEST_PASSES_TO_CARRY, meetings_with},
+    history::{
+        carrying::{self, EarlierJob, LIFETIME_MILLIS},
+        inputs::{BUILT, Difference, IF_READ, Input, Inputs, SETTING, VARIABLE},
+    },
+    outcome::Mode,
+    report::counted,
+    suite::{ModuleIx, Suite},
+};
+use flakesift_proto::{
+    v1::JobSpec,
+    worker::{Listing, PresentInputs},
+};
+use flakesift_snapshot::digest_of;
+
+use super::{numbered, provenance_of};
+use crate::{
+    error::{Error, invalid},
+    store::{JobId, JobInputs, Reader, Store, now_unix_millis},
+};
+
+/// A job a day for as long as a pass counts, and some to spare.
+const MOST_EARLIER_JOBS: usize = 40;
+
+/// Only a job about the whole suite does. Whoever names a test or an order wants to see it run.
+pub fn keeps_inputs(spec: &JobSpec) -> bool {
+    let is_whole = spec.selection.as_ref().is_none_or(|own| own.targets.is_empty() && own.order.is_empty());
+    let is_long = spec.stopping_policy().is_ok_and(|policy| {
+        policy.repeats.is_none() && !policy.only_measures && policy.passes_needed() >= FEWEST_PASSES_TO_CARRY
+    });
+    is_whole && is_long && spec.change.is_none()
+}
+
+/// The jobs of `reader` whose inputs are kept, the latest first.
+pub(super) fn earlier_jobs(store: &Store, reader: &Reader) -> Result<Vec<(JobId, JobInputs)>, Error> {
+    let since = now_unix_millis().saturating_sub(LIFETIME_MILLIS);
+    let recent = reader.recordings.iter().filter(|recorded| recorded.unix_millis >= since);
+    let jobs: BTreeSet<u64> = recent.filter_map(|recorded| recorded.job).collect();
+    let load = |job| store.inputs(JobId(job)).map(|inputs| Some((JobId(job), inputs?))).transpose();
+    Ok(jobs.into_iter().rev().filter_map(load).take(MOST_EARLIER_JOBS).collect::<Result<_, _>>()?)
+}
+
+/// What the worker that lists the suite is to take the digests of, besides the project. Nothing if no digest is wanted.
+pub fn wanted_inputs(store: &Store, spec: &JobSpec) -> Result<Option<Vec<String>>, Error> {
+    let reader = match super::change::at_base(store, spec)? {
+        Some(reader) => reader,
+        None if keeps_inputs(spec) => store.history(&provenance_of(spec)?.project)?,
+        None => return Ok(None),
+    };
+    let earlier = earlier_jobs(store, &reader)?;
+    let read = earlier.iter().flat_map(|(_, job)| job.inputs.all()).filter(|input| !input.is_general);
+    let names: BTreeSet<&String> = read.map(|input| &input.name).collect();
+    Ok((keeps_inputs(spec) || !earlier.is_empty()).then(|| names.into_iter().cloned().collect()))
+}
+
+/// `digests` are as the worker gives them. No module is traced yet.
+pub(super) fn inputs_of<'a>(
+    spec: &JobSpec,
+    listing: &Listing,
+    digests: impl Iterator<Item = (&'a String, &'a u64)>,
+) -> Inputs {
+    let (policy, pins) = (spec.policy.clone().unwrap_or_default(), spec.selection.as_ref().map(|own| &own.pins));
+    let modes: BTreeSet<_> = policy.modes.iter().collect();
+    let chosen = digest_of(format!("{:?}", (modes, policy.test_timeout_millis, pins, &spec.require)).as_bytes());
+    let chosen =
+        Input::new(&format!("{SETTING}choice of runs"), u64::from_str_radix(&chosen.sha256[..16], 16).unwrap_or(1));
+    let mut inputs: Inputs = digests.map(|(name, digest)| Input::new(name, *digest)).chain([chosen]).collect();
+    inputs.modules = listing.modules.iter().map(|module| (module.clone(), None)).collect();
+    inputs
+}
+
+/// With the digests of what earlier jobs have read.
+pub(super) fn present_of(spec: &JobSpec, listing: &Listing, sent: &PresentInputs) -> Inputs {
+    let read: BTreeMap<_, _> = sent.wanted.iter().map(|(name, digest)| (format!("{IF_READ}{name}"), *digest)).collect();
+    inputs_of(spec, listing, sent.own.iter().chain(&read))
+}
+
+/// An earlier job, against the present.
+struct Compared<'a> {
+    id: JobId,
+    job: &'a JobInputs,
+    difference: Difference<'a>,
+    is_repeated: bool,
+}
+
+impl Compared<'_> {
+    fn kind(&self, module: &str) -> EarlierJob {
+        match (self.difference.unchanged_modules.contains(module), self.is_repeated) {
+            (false, _) => EarlierJob::Outdated,
+            (true, true) => EarlierJob::Repeated,
+            (true, false) => EarlierJob::Unchanged,
+        }
+    }
+}
+
+/// Stores the job's own inputs, and adds what it carries to its listing.
+pub fn begin(
+    store: &Store,
+    id: JobId,
+    spec: &JobSpec,
+    listing: &mut Listing,
+    sent: &PresentInputs,
+) -> Result<(), Error> {
+    let mut reader = store.history(&provenance_of(spec)?.project)?;
+    let is_fresh = spec.policy.as_ref().is_some_and(|policy| policy.fresh);
+    let earlier = if is_fresh { Vec::new() } else { earlier_jobs(store, &reader)? };
+    let (present, mut seeds) = (present_of(spec, listing, sent), HashSet::from([spec.seed]));
+    let compared: Vec<_> = (earlier.iter())
+        .map(|(id, job)| {
+            let difference = job.inputs.difference(&present, &sent.compiled_endings, |_| false);
+            Compared { id: *id, job, difference, is_repeated: !seeds.insert(job.seed) }
+        })
+        .collect();
+
+    let (mut own, mut carried) = (inputs_of(spec, listing, sent.own.iter()), Carried::default());
+    for (number, module) in (0..).zip(&listing.modules) {
+        let mut unchanged = compared.iter().filter(|earlier| earlier.kind(module) != EarlierJob::Outdated);
+        match unchanged.find_map(|earlier| earlier.job.inputs.reads(module)) {
+            Some(reads) => own.set_reads(module, reads),
+            None => carried.untraced.extend(sent.can_trace.then_some(ModuleIx(number))),
+        }
+    }
+    store.set_inputs(id, &JobInputs { inputs: own, seed: spec.seed, coverage: None })?;
+    if !compared.is_empty() {
+        let suite = listing.suite().map_err(invalid)?;
+        (carried.tests, carried.coverage) = carry(&mut reader, &suite, &compared)?;
+        listing.notes.extend(note(&carried, &compared));
+    }
+    listing.carried = Some(carried.into());
+    Ok(())
+}
+
+/// `compared` is never empty.
+fn carry(reader: &mut Reader, suite: &Suite, compared: &[Compared]) -> Result<(Vec<CarriedTest>, Coverage), Error> {
+    let module_of = |test: usize| suite.module_name(suite.tests()[test].module);
+    let coverage_of =
+        |earlier: &Compared| earlier.job.coverage.unwrap_or(Coverage { meetings: u32::MAX, ..Coverage::default() });
+    let left_by = |earlier: &&Compared| {
+        let changed = (0..suite.len()).filter(|&test| earlier.kind(module_of(test)) == EarlierJob::Outdated).count();
+        (coverage_of(earlier).meetings.max(meetings_with(changed, suite.abilities().hosting)), changed)
+    };
+    let closest = compared.iter().min_by_key(left_by).unwrap_or(&compared[0]);
+    let owed = coverage_of(closest).meetings;
+
+    let since = now_unix_millis().saturating_sub(LIFETIME_MILLIS);
+    reader.recordings.retain(|recorded| recorded.unix_millis >= since);
+    let (numbers, positions) = numbered(reader, suite.tests().iter().map(|test| &*test.id));
+    let mut tests = vec![CarriedTest { is_new: true, ..CarriedTest::default() }; suite.len()];
+    reader.each(&numbers, None, |number, history| {
+        let test = positions[&number];
+        let kinds: Vec<_> = compared.iter().map(|earlier| (earlier.id.0, earlier.kind(module_of(test)))).collect();
+        let kind = |job| kinds.iter().find(|(id, _)| *id == job).map_or(EarlierJob::Outdated, |(_, kind)| *kind);
+        tests[test] = carrying::of_test(&history, kind, Some(closest.id.0), since);
+        Ok::<_, Error>(())
+    })?;
+    let meetings = owed.max(meetings_with(tests.iter().filter(|test| test.is_new).count(), suite.abilities().hosting));
+    // Which pairs that job left unmet is not known.
+    tests.iter_mut().for_each(|test| test.is_new |= owed > 0);
+
+    let same = compared.iter().filter(|earlier| !earlier.is_repeated && earlier.difference.example.is_none());
+    let same = same.filter(|earlier| earlier.difference.unchanged_modules.len() == earlier.job.inputs.modules.len());
+    let coverage = Coverage {
+        meetings,
+        native_runs: same.map(|earlier| coverage_of(earlier).native_runs).fold(0, u32::saturating_add),
+        native_differs: coverage_of(closest).native_differs && !closest.difference.unchanged_modules.is_empty(),
+        has_native_findings: [closest, &compared[0]].into_iter().any(|own| coverage_of(own).has_native_findings),
+    };
+    Ok((tests, coverage))
+}
+
+fn note(carried: &Carried, compared: &[Compared]) -> Option<String> {
+    let has_passes = |test: &&CarriedTest| Mode::SCORED.iter().any(|&mode| test.passes[mode] > 0);
+    let (tests, latest) = (carried.tests.iter().filter(has_passes).count(), &compared[0]);
+    let change = latest.difference.example.map(|name| {
+        let what = [(VARIABLE, "the variable "), (SETTING, "the "), (BUILT, "the test binary of ")];
+        let described = what.iter().find_map(|(start, words)| Some(format!("{words}{}", name.strip_prefix(start)?)));
+        format!("{} has changed since job {}", described.unwrap_or(name.into()), latest.id)
+    });
+    if tests == 0 {
+        return change.map(|change| format!("No pass is carried over, because {change}."));
+    }
+    let counting = compared.iter().filter(|own| !own.is_repeated && !own.difference.unchanged_modules.is_empty());
+    Some(format!(
+        "Passes of {} of {} are carried over from {}, as their inputs are unchanged. --fresh starts afresh.",
+        tests,
+        counted(carried.tests.len(), "test"),
+        counted(counting.count(), "earlier job"),
+    ))
+}

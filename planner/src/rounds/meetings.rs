@@ -1,0 +1,32 @@
+//! Lets the tests that are settled by earlier jobs, or that a change does not affect, meet the new ones.
+//!
+//! The new tests need many rounds, and the others only a few. So each order and its reverse take one slice of the others.
+//! A slice also lacks most cleaners, so a victim shows in it more readily than in a whole round.
+
+use flakesift_core::{
+    order::{Draw, Pattern},
+    suite::{Hosting, Reordering, TestIx},
+};
+
+use crate::evidence::job::JobDefinition;
+
+/// The baseline has every test.
+const BASELINE_ROUNDS: u32 = 2;
+
+/// Whether `test` belongs to the slice of a round.
+pub(super) fn is_in_slice(job: &JobDefinition, draw: Draw, test: TestIx) -> bool {
+    // A third is left over, since native runs can stand in for rounds, and not every round is a shuffle.
+    let rounds = job.fewest_passes_wanted() * 2 / 3;
+    let slices = (rounds / job.meetings().saturating_sub(BASELINE_ROUNDS).max(1)).max(1);
+    let pair = match draw.pattern {
+        Pattern::Original => return slices == 1,
+        _ if job.suite.abilities().reordering != Reordering::Free => draw.number,
+        Pattern::Flat | Pattern::FlatPairs => 2 * draw.number,
+        Pattern::Grouped | Pattern::GroupedPairs => 2 * draw.number + 1,
+    };
+    // A module with a process of its own is not worth starting for a part of its tests.
+    let is_apart = job.suite.abilities().hosting == Hosting::Apart;
+    let own = if is_apart { job.suite.module_of(test).0 } else { job.suite.unit_of(&test)[0].0 };
+    // Each pass over the slices starts one later, so that a test gets both kinds of shuffle.
+    own % slices == (pair + pair / slices) % slices
+}

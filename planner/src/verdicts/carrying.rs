@@ -1,0 +1,54 @@
+//! What earlier jobs add to a report, and what this job leaves for later ones.
+
+use flakesift_core::{
+    carried::Coverage,
+    outcome::{Mode, Tally},
+    report::{Report, TestReport, Verdict},
+    suite::TestIx,
+};
+
+use super::{JobEnd, Verdicts};
+use crate::{evidence::native::Seen, rounds::needs::need};
+
+impl Verdicts<'_> {
+    /// A failure shows that something has changed after all, so no earlier pass counts then.
+    pub(super) fn carried(&self, test: TestIx, mode: Mode) -> Tally {
+        Tally { passed: if self.view.has_failed(test) { 0 } else { self.view.job.carried_in(test, mode) }, failed: 0 }
+    }
+
+    /// For what has only native runs to be judged on.
+    pub(super) fn carried_natively(&self, seen: &Seen) -> Tally {
+        let is_healthy = seen.tally.passed > 0 && seen.tally.failed == 0;
+        Tally { passed: if is_healthy { self.view.native.carried_runs(self.view.job) } else { 0 }, failed: 0 }
+    }
+
+    pub(super) fn describe_carried(&self, test: TestIx, report: &mut TestReport) {
+        let job = self.view.job;
+        let passes: Tally = Mode::SCORED.iter().map(|&mode| self.carried(test, mode)).sum();
+        report.carried_passes = Some(passes.passed).filter(|&passes| passes > 0);
+        let recent =
+            job.carried.of(test).map(|own| own.recent_passes).filter(|&own| own > 0 && !self.view.has_failed(test));
+        let own = report.outcomes.total();
+        report.recent_upper = recent.map(|passed| job.policy.prior.posterior(own + Tally { passed, failed: 0 }).upper);
+    }
+
+    /// `report` is that of the job.
+    pub fn coverage(&self, report: &Report, reason: &JobEnd) -> Coverage {
+        let (view, job) = (&self.view, self.view.job);
+        let healthy = job.targets.iter().filter(|&&test| !view.has_failed(test));
+        let needs = healthy.filter_map(|&test| need(view, test)).filter(|need| need.mode != Mode::Isolated);
+        let meetings = needs.map(|need| need.outcomes).max().unwrap_or(0);
+        let is_only_native = |test: &TestReport| {
+            let Tally { failed, .. } = test.outcomes.native;
+            test.race.is_some() || (failed > 0 && failed == test.outcomes.total().failed && test.verdict != Verdict::Od)
+        };
+        let is_unchecked = job.carried.coverage.has_native_findings && *reason != JobEnd::Finished;
+        let unlisted = view.native.unlisted.values().map(|seen| seen.tally.passed).filter(|&passes| passes > 1);
+        Coverage {
+            meetings: if self.schedule.owes_rounds() { meetings.max(self.schedule.rounds_left()) } else { meetings },
+            native_runs: if view.native.is_usable() { unlisted.fold(view.native.runs, u32::min) } else { 0 },
+            native_differs: view.native.differs,
+            has_native_findings: is_unchecked || report.entries().any(is_only_native),
+        }
+    }
+}

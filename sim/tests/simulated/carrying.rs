@@ -1,0 +1,88 @@
+//! Jobs that count the passes of earlier ones, and jobs that a limit ends, against model suites.
+
+use flakesift_core::{
+    carried::{Carried, CarriedTest, Coverage, meetings_with},
+    outcome::Mode,
+    policy::{Limits, Policy},
+    report::{Report, Verdict},
+    suite::Hosting,
+};
+use flakesift_sim::{
+    job::{Ended, Job},
+    model::{Model, Rule},
+};
+
+/// What a job on 200 healthy tests leaves, if the tests `new` are then written.
+fn after(first: &Ended, new: &[usize]) -> Carried {
+    let mut tests = vec![CarriedTest { is_new: true, ..CarriedTest::default() }; 200];
+    for (at, (test, report)) in
+        tests.iter_mut().zip(&first.report.tests).enumerate().filter(|(at, _)| !new.contains(at))
+    {
+        Mode::SCORED.into_iter().for_each(|mode| test.passes[mode] = report.outcomes.of(mode).passed);
+        test.is_new = new.contains(&at) || first.coverage.meetings > 0;
+    }
+    let meetings = first.coverage.meetings.max(meetings_with(new.len(), Hosting::LoadedFirst));
+    Carried { tests, coverage: Coverage { meetings, ..first.coverage }, untraced: Vec::new() }
+}
+
+fn limited(max_runs: u64) -> Policy {
+    Policy { limits: Limits { max_runs: Some(max_runs), budget: None }, ..Policy::default() }
+}
+
+fn healthy(report: &Report) -> usize {
+    report.with_verdict(Verdict::NonFlaky).filter(|test| test.score.upper <= 0.05).count()
+}
+
+#[test]
+fn a_second_job_makes_only_the_runs_that_are_missing() -> anyhow::Result<()> {
+    let model = Model::healthy(200, 10);
+    let first = Job::with_seed(1).run(&model)?;
+    for (new, saving) in [(&[][..], 20), (&[100], 5)] {
+        let second = Job { carried: after(&first, new), ..Job::with_seed(2) }.run(&model)?.report;
+        assert_eq!(healthy(&second), 200);
+        assert!(second.cost.test_executions * saving <= first.report.cost.test_executions, "{:?}", second.cost);
+    }
+    Ok(())
+}
+
+#[test]
+fn jobs_that_a_limit_ends_add_up() -> anyhow::Result<()> {
+    let model = Model::healthy(200, 10);
+    let first = Job { policy: limited(240), ..Job::with_seed(1) }.run(&model)?;
+    let second = Job { policy: limited(60), carried: after(&first, &[]), ..Job::with_seed(2) }.run(&model)?;
+    assert_eq!([healthy(&first.report), healthy(&second.report)], [0, 200]);
+    Ok(())
+}
+
+#[test]
+fn a_new_test_is_found_as_a_polluter_and_as_a_victim_in_spite_of_cleaners() -> anyhow::Result<()> {
+    let first = Job::with_seed(1).run(&Model::healthy(200, 10))?;
+    let model = Model::healthy(200, 10)
+        .with(20, Rule::victim_of(&[100], &[21, 22, 23, 57]))
+        .with(100, Rule::victim_of(&[170], &[171, 172, 5]));
+    for seed in 2..12 {
+        let report = Job { carried: after(&first, &[100]), ..Job::with_seed(seed) }.run(&model)?.report;
+        let culprits: Vec<_> = report.with_verdict(Verdict::Od).map(|test| &*test.culprits[0][0]).collect();
+        assert_eq!((culprits, report.tests[20].carried_passes), (vec!["m10::t100", "m17::t170"], None));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_job_that_deepens_spends_all_that_it_may() -> anyhow::Result<()> {
+    let policy = Policy { deepen: true, ..limited(200) };
+    let report = Job { policy, ..Job::with_seed(1) }.run(&Model::healthy(20, 10))?.report;
+    assert!(
+        report.cost.runs == 200
+            && report.tests.iter().all(|test| test.verdict == Verdict::NonFlaky && test.score.upper < 0.025)
+    );
+    Ok(())
+}
+
+#[test]
+fn experiments_leave_the_healthy_tests_their_runs() -> anyhow::Result<()> {
+    let model = (0..100).fold(Model::healthy(300, 10), |model, test| model.with(3 * test, Rule::flakes(0.3)));
+    let report = Job { policy: limited(700), ..Job::with_seed(1) }.run(&model)?.report;
+    assert_eq!((healthy(&report), report.tests.iter().filter(|test| test.flaky).count()), (200, 100));
+    Ok(())
+}

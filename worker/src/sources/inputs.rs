@@ -1,0 +1,206 @@
+//! Names what a job's tests depend on, and takes its digests, so that a later job can tell what has changed.
+//!
+//! A name must be the same in every job and checkout, so flakesift's own files and the frameworks' caches have none.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    path::{Path, PathBuf},
+    sync::{Mutex, OnceLock, PoisonError},
+};
+
+use flakesift_core::{
+    history::inputs::{ABSENT, BUILT, IF_READ, SETTING, VARIABLE},
+    secrets::Secrets,
+};
+use flakesift_proto::{v1::Execution, worker::PresentInputs};
+
+use super::{
+    Sources,
+    digests::{Digests, digest, digest_of_size_and_time, digest_of_text},
+    name, source_of,
+};
+use crate::toolchain::ToolchainInfo;
+
+const LARGEST_HASHED: u64 = 512 << 20;
+/// These tell of the machine and the moment, and differ between two runners of one CI.
+const OF_THE_MACHINE: [&str; 9] = [
+    "/dev",
+    "/proc",
+    "/run",
+    "/sys",
+    "/etc/hostname",
+    "/etc/hosts",
+    "/etc/ld.so.cache",
+    "/etc/machine-id",
+    "/etc/resolv.conf",
+];
+/// Shells, terminals and CI services set these anew for each session or build.
+const VOLATILE_NAMES: [&str; 17] = [
+    "_",
+    "COLUMNS",
+    "EXECUTOR_NUMBER",
+    "GIT_BRANCH",
+    "GIT_COMMIT",
+    "GIT_PREVIOUS_COMMIT",
+    "GPG_TTY",
+    "HOSTNAME",
+    "ImageVersion",
+    "INVOCATION_ID",
+    "JOURNAL_STREAM",
+    "LINES",
+    "NODE_NAME",
+    "OLDPWD",
+    "PWD",
+    "SHLVL",
+    "WINDOWID",
+];
+const VOLATILE_STARTS: [&str; 21] = [
+    "ACTIONS_",
+    "AGENT_",
+    "BUILD_",
+    "BUILDKITE",
+    "CI_",
+    "CIRCLE_",
+    "FLAKESIFT_",
+    "GITHUB_",
+    "GITLAB_",
+    "GNOME_TERMINAL",
+    "HUDSON_",
+    "JENKINS_",
+    "KITTY_",
+    "RUNNER_",
+    "SSH_",
+    "SYSTEMD_",
+    "TERM_",
+    "TMUX",
+    "TRAVIS_",
+    "VSCODE_",
+    "XDG_SESSION",
+];
+
+/// It takes each digest once for a job.
+pub(crate) struct InputDigests {
+    project: PathBuf,
+    toolchain: ToolchainInfo,
+    /// The variables, and the job's settings.
+    settings: Digests,
+    left_out: Vec<PathBuf>,
+    files: OnceLock<Digests>,
+    others: Mutex<HashMap<String, u64>>,
+}
+
+fn is_volatile(name: &str) -> bool {
+    VOLATILE_NAMES.contains(&name) || VOLATILE_STARTS.iter().any(|start| name.starts_with(start))
+}
+
+impl InputDigests {
+    /// `runner` describes it with its versions. `scratch` is flakesift's own folder.
+    pub fn new(
+        execution: &Execution,
+        project: &Path,
+        scratch: &Path,
+        runner: &str,
+        toolchain: ToolchainInfo,
+        secrets: &Secrets,
+    ) -> Self {
+        let inherited =
+            std::env::vars_os().map(|(name, value)| (name.display().to_string(), value.display().to_string()));
+        let variables: BTreeMap<_, _> =
+            inherited.filter(|(name, _)| !is_volatile(name)).chain(execution.env.clone()).collect();
+        let Execution { runner_args, before_run, after_run, setup, .. } = execution;
+        // The interpreter is known by what is read of it, wherever the checkout is.
+        let options: Vec<_> = execution.runner_options.iter().filter(|(name, _)| *name != "python").collect();
+        let settings = [
+            ("version of flakesift", env!("CARGO_PKG_VERSION").to_owned()),
+            ("toolchain", runner.to_owned()),
+            ("command", format!("{:?}", (runner_args, options, before_run, after_run, setup))),
+            ("sandbox", format!("{:?}", (execution.sandbox, &execution.shared_paths))),
+        ];
+        let settings = settings.map(|(name, value)| (format!("{SETTING}{name}"), value));
+        let all = variables.into_iter().map(|(name, value)| (format!("{VARIABLE}{name}"), value)).chain(settings);
+        let without_secrets = |(name, mut value)| {
+            secrets.conceal(&mut value);
+            (name, digest_of_text(&value.replace(&*project.to_string_lossy(), ".")))
+        };
+        let own = [scratch.to_owned()].into_iter().chain(std::env::current_exe()).chain(toolchain.caches.clone());
+        let left_out = own
+            .chain(OF_THE_MACHINE.map(PathBuf::from).into_iter().filter(|path| !project.starts_with(path)))
+            .collect();
+        let (files, others) = Default::default();
+        Self {
+            project: project.to_owned(),
+            toolchain,
+            settings: all.map(without_secrets).collect(),
+            left_out,
+            files,
+            others,
+        }
+    }
+
+    fn files(&self, sources: &Sources) -> &Digests {
+        self.files.get_or_init(|| sources.versions(&self.toolchain))
+    }
+
+    fn digest(&self, sources: &Sources, name: &str) -> u64 {
+        let files = self.files(sources);
+        let others = || self.others.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = files.get(name).or(files.get(&format!("{IF_READ}{name}"))).copied().or(others().get(name).copied());
+        known.unwrap_or_else(|| {
+            let path = match name.strip_prefix(BUILT) {
+                Some(module) => {
+                    self.toolchain.built.iter().find(|(own, _)| own == module).map(|(_, file)| file.clone())
+                }
+                None => Some(self.project.join(name)),
+            };
+            let of_path = |path: PathBuf| match path.metadata().ok()? {
+                found if found.is_dir() || (found.is_file() && found.len() <= LARGEST_HASHED) => digest(&path),
+                found if found.is_file() => digest_of_size_and_time(&path),
+                _ => None,
+            };
+            let taken = path.and_then(of_path).unwrap_or(ABSENT);
+            others().insert(name.to_owned(), taken);
+            taken
+        })
+    }
+
+    /// `wanted` are names that earlier jobs have given.
+    pub fn present(&self, sources: &Sources, wanted: Vec<String>, can_trace: bool) -> PresentInputs {
+        PresentInputs {
+            own: self.settings.clone().into_iter().chain(self.files(sources).clone()).collect(),
+            wanted: wanted
+                .into_iter()
+                .map(|name| (self.digest(sources, &name), name))
+                .map(|(digest, name)| (name, digest))
+                .collect(),
+            compiled_endings: self.toolchain.compiled_endings.iter().map(|&ending| ending.into()).collect(),
+            can_trace,
+        }
+    }
+
+    /// Takes the paths that a run has opened, as they are outside its sandbox.
+    pub fn of_reads(&self, sources: &Sources, paths: &BTreeSet<PathBuf>) -> Vec<(String, u64)> {
+        let general = self.files(sources).keys().filter(|name| !name.starts_with(IF_READ) && !name.starts_with('/'));
+        // What is added to these is seen without a trace, and a new test there is no change to the others.
+        let own_folders: BTreeSet<&Path> = general.flat_map(|name| Path::new(name).ancestors().skip(1)).collect();
+        let temporary = std::env::temp_dir();
+        let name_of = |path: &PathBuf| {
+            if let Some((module, _)) = self.toolchain.built.iter().find(|(_, file)| file == path) {
+                return Some(format!("{BUILT}{module}"));
+            }
+            let (path, inside) = (source_of(path), path.strip_prefix(&self.project));
+            let is_litter = |part: &std::ffi::OsStr| {
+                let starts = self.toolchain.litter.iter().chain(&self.toolchain.cache_folder);
+                starts.into_iter().any(|start| part.as_encoded_bytes().starts_with(start.as_bytes()))
+            };
+            let is_left_out = self.left_out.iter().any(|out| path.starts_with(out))
+                || path.strip_prefix(&self.project).unwrap_or(&path).iter().any(is_litter)
+                || self.project.starts_with(&path)
+                || temporary.starts_with(&path)
+                || inside
+                    .map_or_else(|_| path.starts_with(&temporary) && !path.exists(), |own| own_folders.contains(own));
+            (!is_left_out).then(|| name(&self.project, &path))
+        };
+        let names: BTreeSet<String> = paths.iter().filter_map(name_of).collect();
+        names.into_iter().map(|name| (self.digest(sources, &name), name)).map(|(digest, name)| (name, digest)).collect()
+    }
+}
