@@ -48,12 +48,12 @@ jobs:
       - name: Judge the change
         if: github.event_name == 'pull_request'
         run: >-
-          flakesift run --changed-since "origin/$GITHUB_BASE_REF"
+          flakesift run --changed-since "origin/$GITHUB_BASE_REF" --budget 30m
           --markdown "$GITHUB_STEP_SUMMARY" --html "$RUNNER_TEMP/flakesift.html"
 
       - name: Judge the whole suite
         if: github.event_name != 'pull_request'
-        run: flakesift run --markdown "$GITHUB_STEP_SUMMARY" --html "$RUNNER_TEMP/flakesift.html"
+        run: flakesift run --budget 30m --deepen --markdown "$GITHUB_STEP_SUMMARY" --html "$RUNNER_TEMP/flakesift.html"
       - name: Keep what is known
         if: ${{ !cancelled() && github.event_name != 'pull_request' }}
         uses: actions/cache/save@v4

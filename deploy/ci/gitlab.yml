@@ -32,11 +32,11 @@ flakesift-change:
   cache:
     policy: pull
   script:
-    - flakesift run --changed-since "$CI_MERGE_REQUEST_DIFF_BASE_SHA" --html flakesift.html --junit flakesift.xml
+    - flakesift run --changed-since "$CI_MERGE_REQUEST_DIFF_BASE_SHA" --budget 30m --html flakesift.html --junit flakesift.xml
 
 flakesift-suite:
   extends: .flakesift
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
   script:
-    - flakesift run --html flakesift.html --junit flakesift.xml
+    - flakesift run --budget 30m --deepen --html flakesift.html --junit flakesift.xml

@@ -8,6 +8,7 @@ pub mod job;
 pub mod lanes;
 pub mod marking;
 pub mod model;
+pub mod nights;
 pub mod redesigns;
 pub mod scenario;
 pub mod similo;

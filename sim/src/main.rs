@@ -14,7 +14,8 @@ use flakesift_sim::{
     datasets,
     histories::{Excuses, KINDS, RULES},
     job::Job,
-    marking::Marks,
+    marking::{Marks, Share},
+    nights::{self, Addition},
     redesigns,
     scenario::Scenario,
     study::Study,
@@ -50,6 +51,7 @@ enum Part {
     Races,
     Orders,
     Shards,
+    Nights,
     Bisect,
     Triage,
     Locators,
@@ -74,6 +76,7 @@ fn main() -> Result<()> {
             Part::Races => simulation.races()?,
             Part::Orders => simulation.orders()?,
             Part::Shards => simulation.shards()?,
+            Part::Nights => simulation.nights()?,
             Part::Bisect => simulation.bisect(),
             Part::Triage => simulation.triage(),
             Part::Locators => simulation.locators()?,
@@ -165,15 +168,40 @@ impl Simulation {
             .map_or_else(|| Scenario::of_order_dependence(chance), |all| all[number % all.len()].clone())
     }
 
+    fn flaky_plot(&self, chance: &mut ChaCha8Rng) -> Scenario {
+        let rate = |_| match &self.rates {
+            Some(rates) => rates[chance.random_range(0..rates.len())],
+            None => 0.0001_f64.powf(chance.random()),
+        };
+        Scenario::of_flakes(&(0..8).map(rate).collect::<Vec<_>>(), chance)
+    }
+
+    fn nights(&self) -> Result<()> {
+        header(&["A commit adds", "Job", "OD tests with a true culprit", "Executions, against a fresh job"]);
+        for (name, addition) in [("The polluters", Addition::Culprits), ("The victims", Addition::Victims)] {
+            let all = (self.od_study(340, 200..=2000)).each(
+                |number, chance| self.od_plot(number, chance),
+                |model, seed| nights::after_commit(model, addition, seed),
+            )?;
+            for (at, job) in ["Fresh", "Carrying", "The gate"].into_iter().enumerate() {
+                let marks: Marks = all.iter().map(|marks| marks[at]).sum();
+                println!("| {name} | {job} | {} | {:.2} |", marks.od_explained, marks.executions.value());
+            }
+        }
+        let months = self
+            .study(100, 1000..=2000)
+            .each(|_, chance| self.flaky_plot(chance), |model, seed| nights::flakes_seen(model, 30, seed))?;
+        for (at, when) in ["one night", "30 nights"].into_iter().enumerate() {
+            let mut seen = Share::default();
+            months.iter().for_each(|month| seen.join(month[at]));
+            println!("\nFlakes at the given rates seen after {when}: {seen}");
+        }
+        Ok(())
+    }
+
     fn verdicts(&self) -> Result<()> {
         let od = self.od_study(1000, 200..=20_000).run(|number, chance| self.od_plot(number, chance))?;
-        let real = self.study(1000, 200..=20_000).run(|_, chance| {
-            let rate = |_| match &self.rates {
-                Some(rates) => rates[chance.random_range(0..rates.len())],
-                None => 0.0001_f64.powf(chance.random()),
-            };
-            Scenario::of_flakes(&(0..8).map(rate).collect::<Vec<_>>(), chance)
-        })?;
+        let real = self.study(1000, 200..=20_000).run(|_, chance| self.flaky_plot(chance))?;
         // One flake to a job, and a frequent one, is the likeliest to be mistaken: its comparison has the lowest odds.
         let lone = |rate: fn(&mut ChaCha8Rng) -> f64| {
             self.study(20_000, 200..=200).run(|_, chance| Scenario::of_flakes(&[rate(chance)], chance))

@@ -64,6 +64,19 @@ impl Study {
         Ok((0..self.jobs).into_par_iter().map(mark).collect::<Result<Vec<_>>>()?.into_iter().sum())
     }
 
+    /// What `measure` makes of each model and its seed.
+    pub fn each<T: Send>(
+        &self,
+        scenarios: impl Scenarios,
+        measure: impl Fn(&Model, u64) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let of_job = |number| {
+            let (model, seed) = self.model(number, &scenarios);
+            measure(&model, seed)
+        };
+        (0..self.jobs).into_par_iter().map(of_job).collect()
+    }
+
     /// The share of OD tests that do the opposite of what they do alone in any of these orders.
     ///
     /// The patterns take turns, and each order is followed by its reverse.

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The least at which a job carries anything over.
-const CONFIDENCE: [&str; 2] = ["--confidence", "0.76"];
+const CONFIDENCE: [&str; 2] = ["--confidence", "0.75"];
 const DISCOUNT: &str = "test_shop.py::test_discount";
 
 fn job(project: &Project, seed: &str, more: &[&str]) -> Judged {

@@ -58,7 +58,7 @@ struct Running {
 /// What one process has said so far. The order that ran is taken from its events, never from the request.
 pub struct Transcript {
     /// What a traced process has opened.
-    pub reads: Option<std::collections::BTreeSet<std::path::PathBuf>>,
+    pub reads: Option<crate::sources::Reads>,
     phase: Phase,
     modules: Vec<String>,
     tests: Vec<Test>,

@@ -6,7 +6,7 @@ use flakesift_core::{
     carried::{Carried, CarriedTest, Coverage, FEWEST_PASSES_TO_CARRY, meetings_with},
     history::{
         carrying::{self, EarlierJob, LIFETIME_MILLIS},
-        inputs::{BUILT, Difference, IF_READ, Input, Inputs, SETTING, VARIABLE},
+        inputs::{BUILT, Difference, IF_READ, Input, Inputs, PRESENCE, SETTING, VARIABLE},
     },
     outcome::Mode,
     report::counted,
@@ -177,7 +177,12 @@ fn note(carried: &Carried, compared: &[Compared]) -> Option<String> {
     let has_passes = |test: &&CarriedTest| Mode::SCORED.iter().any(|&mode| test.passes[mode] > 0);
     let (tests, latest) = (carried.tests.iter().filter(has_passes).count(), &compared[0]);
     let change = latest.difference.example.map(|name| {
-        let what = [(VARIABLE, "the variable "), (SETTING, "the "), (BUILT, "the test binary of ")];
+        let what = [
+            (VARIABLE, "the variable "),
+            (SETTING, "the "),
+            (BUILT, "the test binary of "),
+            (PRESENCE, "the presence of "),
+        ];
         let described = what.iter().find_map(|(start, words)| Some(format!("{words}{}", name.strip_prefix(start)?)));
         format!("{} has changed since job {}", described.unwrap_or(name.into()), latest.id)
     });

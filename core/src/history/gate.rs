@@ -30,9 +30,10 @@ pub fn excuse(test: &TestReport, is_changed: impl Fn(&str) -> bool, before: Opti
             (ExcuseCode::Known, "It was broken before the change.")
         }
         Some(_) => (ExcuseCode::Known, "It was flaky before the change."),
-        None if is_explained && !has_changed_culprit && !is_changed(&test.id) => {
-            (ExcuseCode::Unrelated, "Its file has not changed, and no changed test is shown to be its culprit.")
-        }
+        None if is_explained && !has_changed_culprit && !is_changed(&test.id) => (
+            ExcuseCode::Unrelated,
+            "The change does not affect it, and no test that it affects is shown to be its culprit.",
+        ),
         None => return None,
     };
     Some(Excuse { code, message: message.into() })

@@ -11,6 +11,8 @@ pub const IF_READ: &str = "?/";
 pub const SETTING: &str = "//setting/";
 pub const VARIABLE: &str = "//variable/";
 pub const BUILT: &str = "//built/";
+/// Only whether the file of the name after it is there.
+pub const PRESENCE: &str = "//presence/";
 /// The digest of a file that is not there.
 pub const ABSENT: u64 = 0;
 

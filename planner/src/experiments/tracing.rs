@@ -13,7 +13,7 @@ use super::toolkit::{handle::Handle, imitation::imitation, view::View};
 /// Most victims show in these, so they go first.
 const FIRST_ROUNDS: u32 = 9;
 /// Of the rounds of a whole job. The modules that do not fit are left to later jobs.
-const SHARE_OF_ROUNDS: f64 = 0.25;
+const SHARE_OF_ROUNDS: f64 = 0.5;
 
 pub(super) async fn trace_modules(handle: Handle) {
     let (job, suite) = (&handle.job, handle.suite());

@@ -1,28 +1,18 @@
 //! Jobs that count the passes of earlier ones, and jobs that a limit ends, against model suites.
 
 use flakesift_core::{
-    carried::{Carried, CarriedTest, Coverage, meetings_with},
-    outcome::Mode,
+    carried::Carried,
     policy::{Limits, Policy},
     report::{Report, Verdict},
-    suite::Hosting,
 };
 use flakesift_sim::{
     job::{Ended, Job},
-    model::{Model, Rule},
+    model::{Model, Rule, indices},
 };
 
 /// What a job on 200 healthy tests leaves, if the tests `new` are then written.
-fn after(first: &Ended, new: &[usize]) -> Carried {
-    let mut tests = vec![CarriedTest { is_new: true, ..CarriedTest::default() }; 200];
-    for (at, (test, report)) in
-        tests.iter_mut().zip(&first.report.tests).enumerate().filter(|(at, _)| !new.contains(at))
-    {
-        Mode::SCORED.into_iter().for_each(|mode| test.passes[mode] = report.outcomes.of(mode).passed);
-        test.is_new = new.contains(&at) || first.coverage.meetings > 0;
-    }
-    let meetings = first.coverage.meetings.max(meetings_with(new.len(), Hosting::LoadedFirst));
-    Carried { tests, coverage: Coverage { meetings, ..first.coverage }, untraced: Vec::new() }
+fn after(first: &Ended, new: &[u32]) -> Carried {
+    first.leaves(&Model::healthy(200, 10), &Carried::default(), &indices(new))
 }
 
 fn limited(max_runs: u64) -> Policy {

@@ -50,7 +50,7 @@ pub struct Guard {
     /// It stays as it is even in a folder that is writable.
     pub project: PathBuf,
     pub watched_reads: Option<WatchedReads>,
-    /// The worker is told of every file that is read or executed, wherever it is.
+    /// The worker is told of every file that is read, executed or looked for, wherever it is.
     pub traces: bool,
 }
 
@@ -81,7 +81,11 @@ impl WatchedReads {
 pub enum Access {
     StoppedWrite(String),
     Read(String),
-    Input(String),
+    /// A traced process has opened it, or has only asked whether it is there.
+    Input {
+        path: String,
+        is_opened: bool,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -1,7 +1,6 @@
 //! The workspace of one process, from its making until it is cleared away.
 
 use std::{
-    collections::BTreeSet,
     ffi::OsString,
     fs,
     io::{self, PipeReader},
@@ -24,6 +23,7 @@ use super::{
 use crate::{
     conditions::ConditionSetup,
     files::{remove_tree, under},
+    sources::Reads,
     toolchain::Command,
 };
 
@@ -55,7 +55,7 @@ pub(crate) struct RunSandbox {
     /// It closes when nothing of the process is left.
     presence: Option<PipeReader>,
     /// What a traced process has opened. It is nothing unless that is all there.
-    reads: Mutex<Option<BTreeSet<PathBuf>>>,
+    reads: Mutex<Option<Reads>>,
 }
 
 impl RunSandbox {
@@ -142,9 +142,11 @@ impl RunSandbox {
     pub async fn hear(&self, access: Access) -> Result<Option<String>> {
         let path = match access {
             Access::Read(path) => return Ok(self.sandbox.sources.check_read(path.as_ref()).map(|()| None)?),
-            Access::Input(path) => {
+            Access::Input { path, is_opened } => {
                 let mut reads = locked(&self.reads);
-                reads.iter_mut().for_each(|reads| _ = reads.insert(self.real_path(path.as_ref())));
+                reads
+                    .iter_mut()
+                    .for_each(|reads| *reads.entry(self.real_path(path.as_ref())).or_default() |= is_opened);
                 reads.take_if(|reads| reads.len() > MOST_READS);
                 return Ok(None);
             }
@@ -165,7 +167,7 @@ impl RunSandbox {
         })
     }
 
-    pub fn take_reads(&self) -> Option<BTreeSet<PathBuf>> {
+    pub fn take_reads(&self) -> Option<Reads> {
         locked(&self.reads).take()
     }
 
@@ -202,7 +204,7 @@ impl RunSandbox {
         setup: &ConditionSetup,
     ) -> Result<Process> {
         if variation == Some(&Variation::Traced) && self.sandbox.can_trace() {
-            self.reads = Some(BTreeSet::new()).into();
+            self.reads = Some(Reads::new()).into();
             // Node.js could otherwise open files by a way that the filter does not see.
             self.environment.push(("UV_USE_IO_URING", "0".into()));
         }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use flakesift_core::{
-    history::inputs::{ABSENT, BUILT, IF_READ, SETTING, VARIABLE},
+    history::inputs::{ABSENT, BUILT, IF_READ, PRESENCE, SETTING, VARIABLE},
     secrets::Secrets,
 };
 use flakesift_proto::{v1::Execution, worker::PresentInputs};
@@ -17,6 +17,7 @@ use flakesift_proto::{v1::Execution, worker::PresentInputs};
 use super::{
     Sources,
     digests::{Digests, digest, digest_of_size_and_time, digest_of_text},
+    kinds::is_incidental,
     name, source_of,
 };
 use crate::toolchain::ToolchainInfo;
@@ -78,6 +79,9 @@ const VOLATILE_STARTS: [&str; 21] = [
     "XDG_SESSION",
 ];
 
+/// The paths that a run has used, as they are outside its sandbox, and whether it has opened each.
+pub(crate) type Reads = BTreeMap<PathBuf, bool>;
+
 /// It takes each digest once for a job.
 pub(crate) struct InputDigests {
     project: PathBuf,
@@ -122,7 +126,9 @@ impl InputDigests {
             secrets.conceal(&mut value);
             (name, digest_of_text(&value.replace(&*project.to_string_lossy(), ".")))
         };
-        let own = [scratch.to_owned()].into_iter().chain(std::env::current_exe()).chain(toolchain.caches.clone());
+        let outputs =
+            execution.outputs.iter().map(|output| project.join(output)).filter(|own| !project.starts_with(own));
+        let own = outputs.chain([scratch.to_owned()]).chain(std::env::current_exe()).chain(toolchain.caches.clone());
         let left_out = own
             .chain(OF_THE_MACHINE.map(PathBuf::from).into_iter().filter(|path| !project.starts_with(path)))
             .collect();
@@ -142,6 +148,9 @@ impl InputDigests {
     }
 
     fn digest(&self, sources: &Sources, name: &str) -> u64 {
+        if let Some(name) = name.strip_prefix(PRESENCE) {
+            return self.project.join(name).exists().into();
+        }
         let files = self.files(sources);
         let others = || self.others.lock().unwrap_or_else(PoisonError::into_inner);
         let known = files.get(name).or(files.get(&format!("{IF_READ}{name}"))).copied().or(others().get(name).copied());
@@ -177,17 +186,16 @@ impl InputDigests {
         }
     }
 
-    /// Takes the paths that a run has opened, as they are outside its sandbox.
-    pub fn of_reads(&self, sources: &Sources, paths: &BTreeSet<PathBuf>) -> Vec<(String, u64)> {
+    pub fn of_reads(&self, sources: &Sources, paths: &Reads) -> Vec<(String, u64)> {
         let general = self.files(sources).keys().filter(|name| !name.starts_with(IF_READ) && !name.starts_with('/'));
         // What is added to these is seen without a trace, and a new test there is no change to the others.
         let own_folders: BTreeSet<&Path> = general.flat_map(|name| Path::new(name).ancestors().skip(1)).collect();
         let temporary = std::env::temp_dir();
-        let name_of = |path: &PathBuf| {
+        let name_of = |(path, &is_opened): (&PathBuf, &bool)| {
             if let Some((module, _)) = self.toolchain.built.iter().find(|(_, file)| file == path) {
                 return Some(format!("{BUILT}{module}"));
             }
-            let (path, inside) = (source_of(path), path.strip_prefix(&self.project));
+            let (path, inside) = (source_of(path), path.strip_prefix(&self.project).ok());
             let is_litter = |part: &std::ffi::OsStr| {
                 let starts = self.toolchain.litter.iter().chain(&self.toolchain.cache_folder);
                 starts.into_iter().any(|start| part.as_encoded_bytes().starts_with(start.as_bytes()))
@@ -197,8 +205,12 @@ impl InputDigests {
                 || self.project.starts_with(&path)
                 || temporary.starts_with(&path)
                 || inside
-                    .map_or_else(|_| path.starts_with(&temporary) && !path.exists(), |own| own_folders.contains(own));
-            (!is_left_out).then(|| name(&self.project, &path))
+                    .map_or_else(|| path.starts_with(&temporary) && !path.exists(), |own| own_folders.contains(own));
+            let name = Some(name(&self.project, &path)).filter(|_| !is_left_out)?;
+            // A framework looks at all that lies in the project, with the reports that come and go there.
+            let is_beside_tests = inside
+                .is_some_and(|own| self.files(sources).contains_key(&name) || (path.exists() && is_incidental(own)));
+            if is_opened { Some(name) } else { (!is_beside_tests).then(|| format!("{PRESENCE}{name}")) }
         };
         let names: BTreeSet<String> = paths.iter().filter_map(name_of).collect();
         names.into_iter().map(|name| (self.digest(sources, &name), name)).map(|(digest, name)| (name, digest)).collect()

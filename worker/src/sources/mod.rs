@@ -36,7 +36,10 @@ use crate::{
     toolchain::ToolchainInfo,
 };
 
-pub(crate) use self::{digests::Digests, inputs::InputDigests};
+pub(crate) use self::{
+    digests::Digests,
+    inputs::{InputDigests, Reads},
+};
 
 /// Of the files that are too large to freeze.
 const MOST_HASHED_BYTES: u64 = 256 << 20;

@@ -1,11 +1,14 @@
 //! Makes the runs in which pairs of tests overlap that the job's native runs keep apart.
 
+use std::collections::HashSet;
+
 use flakesift_core::{
     order::{Draw, Order},
     outcome::Mode,
     overlap::{Arrangement, Concurrency},
     random::{Generator, Stream},
     run::{Purpose, RunSpec, Variation},
+    suite::TestIx,
 };
 use futures::future::join_all;
 
@@ -32,6 +35,11 @@ pub(crate) async fn let_pairs_meet(handle: Handle) {
     let job = &handle.job;
     let order = match concurrency {
         Concurrency::AcrossModules => Order::whole(Draw::ORIGINAL, &job.suite),
+        Concurrency::WithinModules if job.meetings() > 0 && !job.carried.coverage.has_native_findings => {
+            let module_of = |&test: &TestIx| job.suite.module_of(test);
+            let new: HashSet<_> = job.targets.iter().filter(|&&test| job.is_new(test)).map(module_of).collect();
+            Order::Listed(job.targets.iter().copied().filter(|test| new.contains(&module_of(test))).collect())
+        }
         Concurrency::Serial | Concurrency::WithinModules => job.native_order(),
     };
     let mut runs = OverlapRuns { handle: &handle, order, made: 0 };

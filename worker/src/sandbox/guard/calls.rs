@@ -1,4 +1,4 @@
-//! The system calls that can change a file, and the seccomp filter that hands them to the interceptor.
+//! The system calls that can change or read a file, and the seccomp filter that hands them to the interceptor.
 
 use std::{
     mem::offset_of,
@@ -39,6 +39,8 @@ pub enum Use {
     /// Its size, mode, owner, times or attributes.
     Change(Links),
     Execute,
+    /// Asks whether it is there.
+    Look,
     /// Gives it a second name.
     Link,
     /// Asks whether it may be written.
@@ -66,6 +68,8 @@ const CALLS: &[Call] = &[
     (libc::SYS_openat2, &[(At(0), OpenHow)]),
     (libc::SYS_execve, &[(Path(0), Execute)]),
     (libc::SYS_execveat, &[(At(0), Execute)]),
+    (libc::SYS_newfstatat, &[(At(0), Look)]),
+    (libc::SYS_statx, &[(At(0), Look)]),
     (libc::SYS_mkdirat, &[(At(0), Create)]),
     (libc::SYS_mknodat, &[(At(0), Create)]),
     (libc::SYS_symlinkat, &[(At(1), Create)]),
@@ -96,6 +100,8 @@ const CALLS: &[Call] = &[
 #[cfg(target_arch = "x86_64")]
 const OLDER_CALLS: &[Call] = &[
     (libc::SYS_open, &[(Path(0), Open { flags: 1 })]),
+    (libc::SYS_stat, &[(Path(0), Look)]),
+    (libc::SYS_lstat, &[(Path(0), Look)]),
     (libc::SYS_creat, &[(Path(0), Rewrite)]),
     (libc::SYS_mkdir, &[(Path(0), Create)]),
     (libc::SYS_mknod, &[(Path(0), Create)]),
@@ -125,7 +131,7 @@ const ARCHITECTURE: u32 = match (cfg!(target_arch = "x86_64"), cfg!(target_arch 
 
 pub const WRITING_FLAGS: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
 
-/// The files that the call with this number may change.
+/// The files that the call with this number uses.
 pub fn uses_of(number: c_long) -> &'static [(Name, Use)] {
     CALLS.iter().chain(OLDER_CALLS).find(|call| call.0 == number).map_or(&[], |call| call.1)
 }
@@ -143,9 +149,9 @@ fn filter(with_reads: bool, traces: bool) -> Vec<sock_filter> {
     };
     let of_call = |&(number, uses): &Call| {
         let then = match uses[0].1 {
-            Execute if !traces => vec![allow],
+            Execute | Look if !traces => vec![allow],
             Open { flags } if !with_reads && !traces => if_any_flag(flags, WRITING_FLAGS),
-            Ask { mode } => if_any_flag(mode, libc::W_OK),
+            Ask { mode } if !traces => if_any_flag(mode, libc::W_OK),
             _ => hand_over.into(),
         };
         only_if(libc::BPF_JEQ, number as u32, &then)

@@ -78,13 +78,19 @@ impl Interceptor {
         calls::uses_of(call.data.nr.into()).iter().find_map(|&(name, usage)| {
             let (operation, follows_last) = caller.operation(usage)?;
             let given = caller.path(name)?;
+            if matches!(operation, Operation::Ask { mode } if mode & libc::W_OK == 0) {
+                self.report(&Access::Input { path: given.to_string_lossy().into_owned(), is_opened: false });
+                return None;
+            }
             let path = resolve(&given, follows_last, &caller.folder);
             let reads = matches!(operation, Operation::Open { flags } if flags & (libc::O_WRONLY | libc::O_TRUNC) == 0);
             if reads && self.traces {
                 // A link may lead elsewhere later, so it is an input too.
                 let link = path.as_ref().is_none_or(|path| *path != given && given.iter().all(|part| part != ".."));
                 let inputs = path.iter().chain(link.then_some(&given));
-                inputs.for_each(|input| self.report(&Access::Input(input.to_string_lossy().into_owned())));
+                inputs.for_each(|input| {
+                    self.report(&Access::Input { path: input.to_string_lossy().into_owned(), is_opened: true })
+                });
             }
             let path = path?;
             if reads && self.watched_reads.as_ref().is_some_and(|watched| watched.covers(&path)) {
@@ -158,6 +164,7 @@ impl Caller {
             Use::OpenHow => open(i32::from_le_bytes(*self.bytes(2, 4)?.first_chunk()?)),
             Use::Rewrite => open(libc::O_WRONLY | libc::O_CREAT),
             Use::Execute => open(libc::O_RDONLY),
+            Use::Look => (Operation::Ask { mode: libc::F_OK }, true),
             Use::Create => (Operation::Create, false),
             Use::Remove => (Operation::Remove, false),
             Use::Replace => (Operation::Replace, false),
