@@ -15,8 +15,8 @@ const BASELINE_ROUNDS: u32 = 2;
 
 /// Whether `test` belongs to the slice of a round.
 pub(super) fn is_in_slice(job: &JobDefinition, draw: Draw, test: TestIx) -> bool {
-    // A third is left over, since native runs can stand in for rounds, and not every round is a shuffle.
-    let rounds = job.fewest_passes_wanted() * 2 / 3;
+    // Not every round is a shuffle, and native runs can stand in for a quarter of them.
+    let rounds = job.fewest_passes_wanted() * if job.carried.coverage.native_differs { 5 } else { 7 } / 8;
     let slices = (rounds / job.meetings().saturating_sub(BASELINE_ROUNDS).max(1)).max(1);
     let pair = match draw.pattern {
         Pattern::Original => return slices == 1,
