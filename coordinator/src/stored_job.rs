@@ -142,6 +142,7 @@ impl StoredJob {
             };
             let (edited, affected) = (among(&listing.changed), among(&listing.affected));
             self.changed = edited.iter().chain(&affected).map(|&test| selected.suite.id(test).to_owned()).collect();
+            selected.known_flakes = among(&listing.known_flakes);
             selected.narrow_to(&edited, &affected);
         }
         selected.carried = listing.carried.clone().unwrap_or_default().into();

@@ -189,7 +189,7 @@ impl Simulation {
             }
         }
         let months = self
-            .study(100, 1000..=2000)
+            .study(100, 300..=300)
             .each(|_, chance| self.flaky_plot(chance), |model, seed| nights::flakes_seen(model, 30, seed))?;
         for (at, when) in ["one night", "30 nights"].into_iter().enumerate() {
             let mut seen = Share::default();

@@ -173,6 +173,7 @@ fn the_gate_fails_only_on_what_a_change_brings() {
         let polluting = gate(&project);
         let expected = vec![(VICTIM, Some(ExcuseCode::Known)), ("test_old.py::test_tidy", None)];
         assert_eq!((polluting.status, excuses(&polluting)), (1, expected), "{}", polluting.text);
+        assert!(polluting.test(VICTIM).experiments.is_empty(), "{}", polluting.text);
         assert_eq!(polluting.test("test_old.py::test_tidy").culprits, [["test_zoo.py::test_new"]]);
     }
     assert_refused(&project.ask(&["run", "--changed-since", "gone"]), "fetch more of the history");

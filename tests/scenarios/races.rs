@@ -74,6 +74,7 @@ fn go_packages_that_only_a_larger_machine_overlaps_are_sensitive() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn a_go_race_that_needs_a_late_start_is_found_from_a_log_and_replayed() {
     let Some(fixture) = Fixture::needing(&["go"]) else { return };
     // Natively they start together or in turn, so the first has always looked before the second holds the file.

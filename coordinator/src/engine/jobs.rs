@@ -129,6 +129,7 @@ impl Engine {
         let planned = change::add_new_tests(&self.store, &stored.spec, &mut listing).and_then(|()| {
             let inputs = listing.inputs.take();
             listing.affected = change::affected(&self.store, &stored.spec, &listing, inputs.as_ref())?;
+            listing.known_flakes = change::known_flakes(&self.store, &stored.spec, &listing)?;
             if let Some(inputs) = inputs.filter(|_| carrying::keeps_inputs(&stored.spec)) {
                 carrying::begin(&self.store, id, &stored.spec, &mut listing, &inputs)?;
             }

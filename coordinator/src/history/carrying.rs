@@ -8,7 +8,6 @@ use flakesift_core::{
         carrying::{self, EarlierJob, LIFETIME_MILLIS},
         inputs::{BUILT, Difference, IF_READ, Input, Inputs, PRESENCE, SETTING, VARIABLE},
     },
-    outcome::Mode,
     report::counted,
     suite::{ModuleIx, Suite},
 };
@@ -107,6 +106,9 @@ pub fn begin(
     sent: &PresentInputs,
 ) -> Result<(), Error> {
     let mut reader = store.history(&provenance_of(spec)?.project)?;
+    let expired =
+        reader.recordings.iter().filter(|own| own.unix_millis < now_unix_millis().saturating_sub(LIFETIME_MILLIS));
+    store.remove_inputs(expired.filter_map(|own| own.job))?;
     let is_fresh = spec.policy.as_ref().is_some_and(|policy| policy.fresh);
     let earlier = if is_fresh { Vec::new() } else { earlier_jobs(store, &reader)? };
     let (present, mut seeds) = (present_of(spec, listing, sent), HashSet::from([spec.seed]));
@@ -164,18 +166,21 @@ fn carry(reader: &mut Reader, suite: &Suite, compared: &[Compared]) -> Result<(V
 
     let same = compared.iter().filter(|earlier| !earlier.is_repeated && earlier.difference.example.is_none());
     let same = same.filter(|earlier| earlier.difference.unchanged_modules.len() == earlier.job.inputs.modules.len());
+    let has_native_findings = [closest, &compared[0]].into_iter().any(|own| coverage_of(own).has_native_findings);
+    if !tests.iter().any(CarriedTest::has_passes) {
+        return Ok((tests, Coverage { has_native_findings, ..Coverage::default() }));
+    }
     let coverage = Coverage {
         meetings,
         native_runs: same.map(|earlier| coverage_of(earlier).native_runs).fold(0, u32::saturating_add),
-        native_differs: coverage_of(closest).native_differs && !closest.difference.unchanged_modules.is_empty(),
-        has_native_findings: [closest, &compared[0]].into_iter().any(|own| coverage_of(own).has_native_findings),
+        native_differs: coverage_of(closest).native_differs,
+        has_native_findings,
     };
     Ok((tests, coverage))
 }
 
 fn note(carried: &Carried, compared: &[Compared]) -> Option<String> {
-    let has_passes = |test: &&CarriedTest| Mode::SCORED.iter().any(|&mode| test.passes[mode] > 0);
-    let (tests, latest) = (carried.tests.iter().filter(has_passes).count(), &compared[0]);
+    let (tests, latest) = (carried.tests.iter().filter(|test| test.has_passes()).count(), &compared[0]);
     let change = latest.difference.example.map(|name| {
         let what = [
             (VARIABLE, "the variable "),

@@ -83,6 +83,22 @@ pub fn affected(
     Ok(all.filter(|&test| module_of(test).is_none_or(|module| !unchanged.contains(&**module))).collect())
 }
 
+/// The tests that are flaky at the base, and that the change has not edited.
+pub fn known_flakes(store: &Store, spec: &JobSpec, listing: &Listing) -> Result<Vec<u32>, Error> {
+    let Some(mut reader) = at_base(store, spec)? else { return Ok(Vec::new()) };
+    let ((numbers, positions), mut flaky) =
+        (numbered(&mut reader, listing.tests.iter().map(|test| &*test.id)), Vec::new());
+    reader.each_that_failed(&numbers, |number, history| {
+        flaky.extend(
+            Standing::of(&history, reader.criteria()).condition.is_flaky().then_some(positions[&number] as u32),
+        );
+        Ok::<_, Error>(())
+    })?;
+    flaky.retain(|test| listing.changed.binary_search(test).is_err());
+    flaky.sort_unstable();
+    Ok(flaky)
+}
+
 /// `changed` has the ids of the change's tests.
 pub fn excuse(store: &Store, spec: &JobSpec, changed: &HashSet<String>, tests: &mut [TestReport]) -> Result<(), Error> {
     let Some(change) = &spec.change else { return Ok(()) };

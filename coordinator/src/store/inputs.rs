@@ -47,6 +47,13 @@ struct ModuleRecord {
 }
 
 impl Store {
+    pub(crate) fn remove_inputs(&self, mut jobs: impl Iterator<Item = u64>) -> Result<(), StoreError> {
+        self.database.write(|write| {
+            let mut table = write.open_table(INPUTS)?;
+            Ok(jobs.try_for_each(|job| table.remove(job).map(drop))?)
+        })
+    }
+
     pub(crate) fn inputs(&self, id: JobId) -> Result<Option<JobInputs>, StoreError> {
         self.get(INPUTS, id, |bytes| {
             let InputsRecord { inputs, modules, seed, coverage } = decompress(bytes)?;

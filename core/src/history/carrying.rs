@@ -46,7 +46,7 @@ pub fn of_test(
         carried.passes[entry.run_info.mode] += if counts { passes } else { 0 };
         was_skipped |= counts && entry.status == Status::Skipped;
     }
-    carried.is_skipped = was_skipped && Mode::SCORED.iter().all(|&mode| carried.passes[mode] == 0);
+    carried.is_skipped = was_skipped && !carried.has_passes();
 
     let is_of_meeting = |entry: &Entry| has_met_all.is_some_and(|job| entry.run_info.source == Source::Job(job));
     let meeting = history.entries.iter().find(|entry| is_of_meeting(entry) && kind_of(entry) != EarlierJob::Outdated);

@@ -1,7 +1,7 @@
 //! What earlier jobs have shown that still holds, so that a job makes only the runs that are missing.
 
 use crate::{
-    outcome::PerMode,
+    outcome::{Mode, PerMode},
     suite::{Hosting, ModuleIx, TestIx},
 };
 
@@ -44,6 +44,12 @@ pub struct Coverage {
     pub native_differs: bool,
     /// Only that command has shown some failure, so it needs all its runs again.
     pub has_native_findings: bool,
+}
+
+impl CarriedTest {
+    pub fn has_passes(&self) -> bool {
+        Mode::SCORED.iter().any(|&mode| self.passes[mode] > 0)
+    }
 }
 
 impl Carried {

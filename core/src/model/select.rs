@@ -36,6 +36,8 @@ pub struct SelectedSuite {
     pub watched: Vec<TestIx>,
     /// Of the targets: those that a change can affect, but has not edited. They need fewer passes. In the same order.
     pub affected: Vec<TestIx>,
+    /// Tests that were flaky before that change, and that it has not edited. They must only pass once. In the same order.
+    pub known_flakes: Vec<TestIx>,
     pub carried: Carried,
     /// An order to try first. May be empty.
     pub order: Vec<TestIx>,
@@ -121,6 +123,7 @@ impl Selection {
             targets,
             watched: Vec::new(),
             affected: Vec::new(),
+            known_flakes: Vec::new(),
             carried: Carried::default(),
             order,
             riskiest,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use flakesift_core::{
-    carried::{Carried, FEWEST_MEETINGS},
+    carried::{Carried, CarriedTest, FEWEST_MEETINGS},
     order::{Draw, Order},
     outcome::Mode,
     policy::Policy,
@@ -29,7 +29,10 @@ pub(crate) struct JobDefinition {
     pub watched: Vec<TestIx>,
     /// Targets that need fewer passes, sorted by index.
     affected: Vec<TestIx>,
+    /// Targets that were flaky before the change that the job is about, sorted by index.
+    known_flakes: Vec<TestIx>,
     pub carried: Carried,
+    carries_passes: bool,
     /// The order to try first, which may be empty.
     pub given_order: Vec<TestIx>,
     /// The targets, with those that are predicted to be flaky first. Empty without a prediction.
@@ -51,6 +54,7 @@ impl JobDefinition {
             mut targets,
             watched,
             affected,
+            known_flakes,
             carried,
             order: mut given_order,
             riskiest,
@@ -82,6 +86,8 @@ impl JobDefinition {
                 targets,
                 watched,
                 affected,
+                known_flakes,
+                carries_passes: carried.tests.iter().any(CarriedTest::has_passes),
                 carried,
                 given_order,
                 by_risk,
@@ -102,7 +108,7 @@ impl JobDefinition {
 
     /// Whether its rounds need only some of the suite.
     pub fn has_partial_rounds(&self) -> bool {
-        self.watches_others() || !self.affected.is_empty() || !self.carried.tests.is_empty()
+        self.watches_others() || !self.affected.is_empty() || self.carries_passes
     }
 
     /// What a test needs if it never fails, with the passes that are carried over.
@@ -132,6 +138,10 @@ impl JobDefinition {
         let wanted = if self.watches_others() { FEWEST_MEETINGS } else { self.carried.coverage.meetings };
         // A whole job has one outcome that is not of a round.
         if self.has_rounds() { wanted.min(self.passes_needed.saturating_sub(1).max(2)) } else { 0 }
+    }
+
+    pub fn is_known_flake(&self, test: TestIx) -> bool {
+        self.known_flakes.binary_search(&test).is_ok()
     }
 
     /// Whether the other tests are yet to meet it.

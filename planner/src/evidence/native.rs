@@ -162,7 +162,8 @@ impl NativeEvidence {
                 continue;
             }
             self.tests[test.index()].add(run, status, non_pass.map_or(&no_failure, |own| &own.failure));
-            self.has_failures_of_its_own |= status.is_failure() && !ledger[test].has_failed();
+            self.has_failures_of_its_own |=
+                status.is_failure() && !ledger[test].has_failed() && !job.is_known_flake(test);
             self.is_sole_evidence |= status.side().is_some() && ledger[test].was_only_left_out();
         }
         let retried = result.native.iter().flat_map(|native| &native.retried);

@@ -54,7 +54,10 @@ pub(super) fn on_lead(handle: &Handle, lead: &Lead) {
 
 async fn investigate(handle: Handle, test: TestIx) {
     let mut conclusion = None;
-    while handle.view().ledger[test].has_failed() {
+    if handle.job.is_known_flake(test) {
+        handle.until(|view| (!view.needs_outcomes(test)).then_some(())).await;
+    }
+    while handle.view().ledger[test].has_failed() && !handle.view().is_known_and_passing(test) {
         let reached = match handle.job.policy.repeats {
             Some(_) => only_count(&handle, test).await,
             None => Investigation::begin(&handle, test).await.conclude().await,

@@ -26,7 +26,7 @@ pub(crate) struct Need {
 
 pub(crate) fn need(view: &View, test: TestIx) -> Option<Need> {
     let (job, entry) = (view.job, &view.ledger[test]);
-    if entry.is_set_aside || job.is_only_native() {
+    if entry.is_set_aside || job.is_only_native() || view.is_known_and_passing(test) {
         return None;
     }
     let scored = entry.counts().scored();

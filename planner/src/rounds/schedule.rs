@@ -59,6 +59,8 @@ pub(crate) struct Schedule {
     focus: Focus,
     /// Once idle slots have been put to use: the shards of a round, and how many rounds there must then be.
     spread: Option<(u32, u32)>,
+    /// Every other run had been started when a round was added for depth.
+    pub has_deepened: bool,
     alone_cursor: usize,
     no_test_wants_isolation: bool,
 }
@@ -75,6 +77,7 @@ impl Schedule {
             demand,
             focus,
             spread: None,
+            has_deepened: false,
             alone_cursor: 0,
             no_test_wants_isolation: false,
         }
@@ -187,6 +190,7 @@ impl Schedule {
     /// A whole round that no verdict needs. It is offered again until [`Self::started`] hears of it.
     pub fn deepen(&mut self, view: &View) -> Option<RunSpec> {
         if self.shards.is_empty() && view.job.has_rounds() && !view.job.targets.is_empty() {
+            self.has_deepened |= self.demand.rounds == 0 && !view.native.is_pending(view.job);
             self.begin_round(view, 1, true);
         }
         self.shards.front().cloned()

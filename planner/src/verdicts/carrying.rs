@@ -37,12 +37,14 @@ impl Verdicts<'_> {
         let (view, job) = (&self.view, self.view.job);
         let healthy = job.targets.iter().filter(|&&test| !view.has_failed(test));
         let needs = healthy.filter_map(|&test| need(view, test)).filter(|need| need.mode != Mode::Isolated);
-        let meetings = needs.map(|need| need.outcomes).max().unwrap_or(0);
+        // The runs in which pairs overlap come last, so a job that was cut short may lack just those.
+        let is_whole = *reason == JobEnd::Finished || self.schedule.has_deepened;
+        let meetings = needs.map(|need| need.outcomes).max().unwrap_or(u32::from(!is_whole));
         let is_only_native = |test: &TestReport| {
             let Tally { failed, .. } = test.outcomes.native;
             test.race.is_some() || (failed > 0 && failed == test.outcomes.total().failed && test.verdict != Verdict::Od)
         };
-        let is_unchecked = job.carried.coverage.has_native_findings && *reason != JobEnd::Finished;
+        let is_unchecked = job.carried.coverage.has_native_findings && !is_whole;
         let unlisted = view.native.unlisted.values().map(|seen| seen.tally.passed).filter(|&passes| passes > 1);
         Coverage {
             meetings: if self.schedule.owes_rounds() { meetings.max(self.schedule.rounds_left()) } else { meetings },

@@ -231,6 +231,12 @@ impl Verdicts<'_> {
         if let Some(conclusion) = findings.and_then(|findings| findings.conclusion.as_ref()) {
             return concluded(conclusion, entry, job.suite.has_fixed_order());
         }
+        if view.is_known_and_passing(test) {
+            return undecided(
+                StopCode::KnownFlake,
+                "It was flaky before, and can still pass, so it was not examined.".into(),
+            );
+        }
         if findings.is_some_and(TestFindings::is_open) {
             return (Verdict::Undecided, reason.stopped("before its failures were explained"));
         }

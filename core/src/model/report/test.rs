@@ -398,6 +398,8 @@ pub enum StopCode {
     TooFewOutcomes,
     /// It failed only after the sandbox had stopped a write.
     WriteStopped,
+    /// It was flaky before the change that the job is about, and has passed.
+    KnownFlake,
     MaxRuns,
     Budget,
     Interrupted,

@@ -92,7 +92,14 @@ fn next_search(view: &View, stages: &HashMap<TestIx, Stage>, have_pairs_met: boo
         let is_explained = matches!(found.conclusion, Some(Conclusion::OrderDependent(_) | Conclusion::Broken));
         let own = view.ledger[test].counts().everywhere();
         match stages.get(&test) {
-            _ if !is_judged || is_explained || found.is_open() || !is_worse_at_once(own, concurrent) => None,
+            _ if !is_judged
+                || job.is_known_flake(test)
+                || is_explained
+                || found.is_open()
+                || !is_worse_at_once(own, concurrent) =>
+            {
+                None
+            }
             None | Some(Stage::Early) if are_all_in && !view.needs_rounds(test) => Some((test, Stage::Final)),
             None if own.failed == 0 && (is_given || concurrent.failed >= TELLING_FAILURES) => {
                 Some((test, Stage::Early))

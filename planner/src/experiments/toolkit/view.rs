@@ -57,6 +57,12 @@ impl View<'_> {
         self.job.watched.binary_search(&test).is_ok() && !self.has_failed(test)
     }
 
+    /// A flake from before the change is not examined, once it has shown that it can still pass.
+    pub fn is_known_and_passing(&self, test: TestIx) -> bool {
+        let passes = || self.ledger[test].counts().everywhere().passed + self.native.of(test).tally.passed;
+        self.job.is_known_flake(test) && self.has_failed(test) && passes() > 0
+    }
+
     /// In our runs, or in those of the project's own command.
     pub fn has_failed(&self, test: TestIx) -> bool {
         self.ledger[test].has_failed() || self.native.of(test).tally.failed > 0
