@@ -18,7 +18,21 @@ pub const ABSENT: u64 = 0;
 
 const PROSE_ENDINGS: [&str; 3] = [".adoc", ".md", ".rst"];
 const PROSE_STARTS: [&str; 4] = ["AUTHORS", "CHANGELOG", "LICENSE", "README"];
-const SETTINGS_OF_CI: [&str; 3] = [".circleci/", ".github/", ".gitlab-ci.yml"];
+/// The starts of the paths that CI services, editors, bots and linters keep their settings in.
+const SETTINGS_OF_CI: [&str; 12] = [
+    ".circleci/",
+    ".devcontainer/",
+    ".editorconfig",
+    ".github/",
+    ".gitlab-ci.yml",
+    ".golangci.",
+    ".idea/",
+    ".mailmap",
+    ".pre-commit-config.",
+    ".readthedocs.",
+    ".vscode/",
+    "renovate.json",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Input {

@@ -270,13 +270,13 @@ impl NativeEvidence {
     ///
     /// A command that differs from the rounds gets so many runs that it would otherwise add two thirds to a job.
     pub fn credit(&self, test: TestIx, job: &JobDefinition) -> u32 {
-        let outcomes = self.of(test).tally.total();
-        if !self.differs || outcomes == 0 || self.timeouts == self.runs {
+        let outcomes = self.of(test).tally.total() + job.carried_in(test, Mode::Native);
+        if !self.differs || outcomes == 0 || (self.timeouts == self.runs && self.runs > 0) {
             return 0;
         }
         let wanted = job.passes_wanted(test);
         let most = (wanted / CREDIT_DIVISOR).min(wanted.saturating_sub(FEWEST_OWN_OUTCOMES));
-        most.min(outcomes + job.carried_in(test, Mode::Native) + gap(job, test).saturating_sub(self.runs))
+        most.min(outcomes + gap(job, test).saturating_sub(self.runs))
     }
 }
 

@@ -76,3 +76,15 @@ fn experiments_leave_the_healthy_tests_their_runs() -> anyhow::Result<()> {
     assert_eq!((healthy(&report), report.tests.iter().filter(|test| test.flaky).count()), (200, 100));
     Ok(())
 }
+
+#[test]
+fn a_concurrent_command_is_run_once_if_nothing_has_changed_and_often_for_a_new_test() -> anyhow::Result<()> {
+    let mut model = Model { lanes: 4, ..Model::healthy(200, 10) };
+    model.abilities.runs_natively = true;
+    let first = Job::with_seed(1).run(&model)?;
+    let second = |new| Job { carried: after(&first, new), ..Job::with_seed(2) }.run(&model).map(|ended| ended.report);
+    let (same, changed) = (second(&[])?, second(&[100])?);
+    assert_eq!((healthy(&same), same.cost.runs, healthy(&changed)), (200, 3, 200));
+    assert_eq!([&changed.tests[0], &changed.tests[100]].map(|test| test.outcomes.native.passed), [12, 44]);
+    Ok(())
+}
