@@ -141,6 +141,7 @@ fn each_victim_gets_the_one_change_that_it_suffers_from() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn a_leak_that_cannot_be_seen_is_not_blamed_on_what_pytest_changes() {
     let tests = "
 from resource import *

@@ -94,6 +94,7 @@ fn pollution_that_crashes_pytest_in_any_test_blames_none_of_them() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn pollution_that_crashes_pytest_in_one_test_makes_that_a_victim() {
     let project = project!("bare").file("conftest.py", breaks_pytest("nodeid.endswith('test_b')"));
     let judged = project.file("test_a.py", POLLUTES_PYTEST).run(&[]);

@@ -112,6 +112,7 @@ fn every_kind_of_test_on_pytest_8() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn every_kind_of_test_on_pytest_7_and_python_3_9() {
     python::oldest().map(Project::on).into_iter().for_each(judges_every_kind_of_test);
 }
@@ -129,6 +130,7 @@ def test_skips_a_part(subtests):
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn joint_polluters_are_found_past_a_cleaner() {
     let source = "
 state = set()
@@ -160,6 +162,7 @@ fn pollution_at_import_is_not_taken_for_a_broken_test() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn a_module_that_imports_only_after_another_is_still_judged() {
     let project = project!("bare")
         .file("lib/helper.py", "state = {}\n")

@@ -147,7 +147,7 @@ fn a_job_that_waits_is_undecided_and_another_projects_job_is_not_the_latest() {
     };
     let (shop, bank) = (other("shop"), other("bank"));
     assert_eq!(shop.ask(&["submit", "--detach"]).stdout, "1\n");
-    assert_refused(&bank.ask(&["report"]), "this project has no jobs");
+    assert_refused(&bank.ask(&["quarantine", "propose"]), "there is no history yet");
     assert_eq!(bank.ask(&["submit", "--detach"]).stdout, "2\n");
     let shown = shop.ask(&["report"]);
     assert!(shown.status == 3 && shown.stdout.contains("Job 1 is still running"), "{}", shown.stdout);

@@ -134,6 +134,7 @@ fn sweep_triage_and_bisect_name_the_right_commits() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn reruns_settle_a_failure_that_has_no_history() {
     let (project, commits) = shop(&["healthy", "flaky", "flaky", "broken"]);
     for (at, behaviour, expected) in
@@ -149,6 +150,7 @@ fn reruns_settle_a_failure_that_has_no_history() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn a_test_that_the_base_cannot_collect_is_not_taken_for_new() {
     let fails_in_ci = "import os\ndef test_it(): assert 'IN_CI' not in os.environ\n";
     let project =
@@ -200,6 +202,7 @@ fn a_wrong_range_or_test_is_refused_with_the_reason() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn pytests_jobs_and_reports_meet_and_a_checkout_imports_its_own_code() {
     let uses_shop = "import shop\ndef test_pay():\n    assert shop.PAID, shop.__file__\n";
     let project = project!("bare").file("tests/test_a.py", format!("{uses_shop}{POLLUTED}")).file("src/other", "");

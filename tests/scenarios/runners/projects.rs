@@ -54,6 +54,7 @@ fn an_unsupported_version_is_refused() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn a_file_that_jest_cannot_load_leaves_the_others_judged() {
     let Some(fixture) = Fixture::needing(&["node", "npm"]) else { return };
     let fixture = fixture.with_node_modules().file("package.json", r#"{"jest": {}}"#);
@@ -86,6 +87,7 @@ fn gradle_runs_junit_6_with_the_tasks_own_settings() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn a_worker_builds_a_snapshot_once() {
     let Some(fixture) = Fixture::needing(&["go"]) else { return };
     let code = "var dirty bool

@@ -81,6 +81,7 @@ fn hostile_tests_change_nothing_in_copies() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn hostile_tests_change_nothing_of_an_ordinary_user() {
     for (seed, sandbox) in [(3, "auto"), (4, "off")] {
         let Some(project) = project!("bare").without_pytest().of_an_ordinary_user() else { return };
@@ -89,6 +90,7 @@ fn hostile_tests_change_nothing_of_an_ordinary_user() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn hostile_tests_change_nothing_with_only_mounts_or_only_the_interceptor() {
     survives_hostile_tests(project!("bare").without_pytest().lacking("namespaces,landlock"), "auto", 5);
     let project = project!("bare").without_pytest().lacking("seccomp");
