@@ -1,7 +1,7 @@
 //! Exit statuses.
 
 use clap::ValueEnum;
-use flakesift_core::report::{JobState, Report, TestReport, Verdict};
+use flakesift_core::report::{JobState, Report, StopCode, TestReport, Verdict};
 use serde::Deserialize;
 
 /// How a command ends. Scripts rely on these numbers, so they never change.
@@ -51,8 +51,9 @@ impl Exit {
     pub fn of(report: &Report, fail_on: &[FailOn], allows_unfinished: bool) -> Self {
         let fail_on = FailOn::or_usual(fail_on);
         let mut counting = report.entries().filter(|test| test.excuse.is_none());
+        let may_stay = |test: &TestReport| allows_unfinished || test.stopped.code == StopCode::Part;
         let is_open =
-            |test: &TestReport| test.verdict == Verdict::Undecided && !(allows_unfinished && test.is_only_unfinished());
+            |test: &TestReport| test.verdict == Verdict::Undecided && !(may_stay(test) && test.is_only_unfinished());
         if report.state == JobState::Interrupted {
             Self::Interrupted
         } else if !report.errors.is_empty() {

@@ -13,7 +13,7 @@ const GROUPS: [(&str, &[&str]); 6] = [
     ("History", &["import", "history", "triage", "sweep", "bisect", "export", "project"]),
     ("Prediction", &["features", "model", "predict"]),
     ("Cluster", &["submit", "watch", "cancel", "workers", "drain", "coordinator", "worker"]),
-    ("Store", &["jobs", "backup", "forget"]),
+    ("Store", &["jobs", "backup", "merge", "forget"]),
     ("Other", &["classify", "completions"]),
 ];
 

@@ -18,6 +18,7 @@ pub mod help;
 mod history;
 mod import;
 mod jobs;
+mod merge;
 mod model;
 mod predict;
 mod project;
@@ -125,6 +126,8 @@ pub enum Command {
     Drain(drain::Arguments),
     /// Copy a store, even while it is in use
     Backup(backup::Arguments),
+    /// Add the jobs and the history of other stores, such as those of `run --part`
+    Merge(merge::Arguments),
     /// Print a shell's script that completes these commands
     #[command(after_help = "For bash, put this in ~/.bashrc: source <(flakesift completions bash)")]
     Completions {
@@ -173,6 +176,7 @@ impl Command {
             Self::Workers(arguments) => workers::workers(&arguments),
             Self::Drain(arguments) => drain::drain(&arguments),
             Self::Backup(arguments) => backup::back_up(&arguments),
+            Self::Merge(arguments) => merge::merge(&arguments),
             Self::Completions { shell } => completions::completions(shell),
         }
     }

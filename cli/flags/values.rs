@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, str::FromStr, time::Duration};
 
 use anyhow::Result;
+use flakesift_core::policy::Part;
 use serde::{Deserialize, Deserializer};
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -48,6 +49,11 @@ impl TryFrom<toml::Value> for Span {
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
         value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
     }
+}
+
+pub fn part(text: &str) -> Result<Part, &'static str> {
+    let numbers = text.split_once('/').and_then(|(own, all)| own.trim().parse().ok().zip(all.trim().parse().ok()));
+    numbers.map(|(number, count)| Part { number, count }).ok_or("give its number and that of all parts, such as 2/4")
 }
 
 /// `NAME=VALUE`, or a name alone.

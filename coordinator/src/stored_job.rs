@@ -48,13 +48,10 @@ pub struct StoredJob {
 
 /// The report that a job ended with, or what its runs show so far. `program` is how a shell calls flakesift.
 pub fn report_of(store: &Store, id: JobId, program: &str) -> Result<Report, Error> {
-    let state = decode_state(store.job(id)?.state).map_err(invalid)?;
-    if let Some(summary) = store.summary(id)? {
-        let mut report = summary.into_report(id.to_string(), state).map_err(invalid)?;
-        let tests = store.results(id, 0..usize::MAX)?.into_iter().map(TryInto::try_into);
-        report.tests = tests.collect::<Result<_, _>>().map_err(invalid)?;
+    if let Some(report) = store.report(id)? {
         return Ok(report);
     }
+    let state = decode_state(store.job(id)?.state).map_err(invalid)?;
     let (stored, planner) = StoredJob::load(store, id, store.spec(id)?, program)?;
     Ok(stored.report(store, planner.as_ref(), &end_of(state)).write_replays())
 }

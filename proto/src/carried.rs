@@ -7,22 +7,26 @@ use flakesift_core::{
 use crate::worker;
 
 impl From<Coverage> for worker::Coverage {
-    fn from(Coverage { meetings, native_runs, native_differs, has_native_findings }: Coverage) -> Self {
-        Self { meetings, native_runs, native_differs, has_native_findings }
+    fn from(
+        Coverage { meetings, native_runs, native_differs, has_native_findings, shared_meetings }: Coverage,
+    ) -> Self {
+        Self { meetings, native_runs, native_differs, has_native_findings, shared_meetings }
     }
 }
 
 impl From<worker::Coverage> for Coverage {
-    fn from(worker::Coverage { meetings, native_runs, native_differs, has_native_findings }: worker::Coverage) -> Self {
-        Self { meetings, native_runs, native_differs, has_native_findings }
+    fn from(
+        worker::Coverage { meetings, native_runs, native_differs, has_native_findings, shared_meetings }: worker::Coverage,
+    ) -> Self {
+        Self { meetings, native_runs, native_differs, has_native_findings, shared_meetings }
     }
 }
 
 impl From<Carried> for worker::Carried {
     fn from(Carried { tests, coverage, untraced }: Carried) -> Self {
-        let test = |CarriedTest { passes, recent_passes, is_skipped, is_new }| {
+        let test = |CarriedTest { passes, recent_passes, is_skipped, is_new, failures }| {
             let passes = Mode::SCORED.map(|mode| passes[mode]).into();
-            worker::CarriedTest { passes, recent_passes, is_skipped, is_new }
+            worker::CarriedTest { passes, recent_passes, is_skipped, is_new, failures }
         };
         let untraced = untraced.into_iter().map(|module| module.0).collect();
         Self { tests: tests.into_iter().map(test).collect(), coverage: Some(coverage.into()), untraced }
@@ -31,8 +35,8 @@ impl From<Carried> for worker::Carried {
 
 impl From<worker::Carried> for Carried {
     fn from(worker::Carried { tests, coverage, untraced }: worker::Carried) -> Self {
-        let test = |worker::CarriedTest { passes, recent_passes, is_skipped, is_new }| {
-            let mut test = CarriedTest { recent_passes, is_skipped, is_new, ..CarriedTest::default() };
+        let test = |worker::CarriedTest { passes, recent_passes, is_skipped, is_new, failures }| {
+            let mut test = CarriedTest { recent_passes, is_skipped, is_new, failures, ..CarriedTest::default() };
             Mode::SCORED.into_iter().zip(passes).for_each(|(mode, passes)| test.passes[mode] = passes);
             test
         };

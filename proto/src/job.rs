@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use flakesift_core::{
     outcome::Mode,
-    policy::{DEFAULT_CONFIDENCE, Limits, Policy},
+    policy::{DEFAULT_CONFIDENCE, Limits, Part, Policy},
     score::Prior,
     select::Selection,
 };
@@ -29,6 +29,7 @@ impl From<&Policy> for v1::Policy {
             heal: policy.heal,
             fresh: policy.fresh,
             deepen: policy.deepen,
+            part: policy.part.map(|Part { number, count }| v1::Part { number, count }),
             shard_time_millis: policy.shard_time.map(millis),
             max_runs: policy.limits.max_runs,
             budget_millis: policy.limits.budget.map(millis),
@@ -65,6 +66,7 @@ impl TryFrom<v1::Policy> for Policy {
             heal: wire.heal,
             fresh: wire.fresh,
             deepen: wire.deepen,
+            part: wire.part.map(|v1::Part { number, count }| Part { number, count }),
             only_measures: false,
             shard_time: wire.shard_time_millis.map(Duration::from_millis),
             limits: Limits { max_runs: wire.max_runs, budget: wire.budget_millis.map(Duration::from_millis) },

@@ -28,6 +28,8 @@ pub enum When {
     After(Vec<Chain>),
     /// This was the last test to run: every other one cleans up after it.
     DirectlyAfter(TestIx),
+    /// This has failed earlier in the process.
+    AfterFailureOf(TestIx),
     /// None of these has run.
     Without(Vec<TestIx>),
     /// At least this many other tests have run.
@@ -136,6 +138,7 @@ struct Process<'a> {
     loaded: Vec<ModuleIx>,
     /// The position of each test that has run.
     ran_at: FxHashMap<TestIx, u32>,
+    failed: Vec<TestIx>,
     had_other_runs: bool,
     changed: Vec<&'static str>,
     restored: Vec<&'static str>,
@@ -205,6 +208,7 @@ impl Model {
             spec,
             loaded,
             ran_at: FxHashMap::default(),
+            failed: Vec::new(),
             had_other_runs,
             changed: Vec::new(),
             restored: Vec::new(),
@@ -221,6 +225,7 @@ impl Model {
             let applies = |when| process.meets(when) || is_met_elsewhere(position as usize, when);
             let decisive = rules.find(|rule| applies(&rule.when) && roll(rule, test, spec.seeds, chance));
             if let Some(rule) = decisive.filter(|rule| rule.status != Status::Passed) {
+                process.failed.extend(rule.status.is_failure().then_some(test));
                 let failure = Failure { error_type: rule.error.into(), message: String::new() };
                 result.non_passes.push(NonPass {
                     position,
@@ -284,6 +289,7 @@ impl Process<'_> {
             When::Always => true,
             When::After(chains) => chains.iter().any(|chain| chain.has_polluted(ran_at)),
             When::DirectlyAfter(polluter) => ran_at(polluter).is_some_and(|at| at as usize + 1 == self.ran_at.len()),
+            When::AfterFailureOf(test) => self.failed.contains(test),
             When::Without(setters) => setters.iter().all(|setter| ran_at(setter).is_none()),
             When::AfterAny(count) => self.ran_at.len() >= *count,
             When::Loaded(module) => self.loaded.contains(module),

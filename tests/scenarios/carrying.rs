@@ -48,3 +48,36 @@ fn passes_count_until_something_that_their_test_reads_has_changed() {
     let fresh = cut("6", &["--fresh", "--allow-unfinished"]);
     assert_eq!((carried(&fresh).len(), fresh.status), (0, 0), "{}", fresh.text);
 }
+
+#[test]
+fn the_parts_of_a_job_add_up_once_their_stores_are_merged() {
+    let victim =
+        "import os\ndef test_clean(): assert 'DIRT' not in os.environ\ndef test_dirty(): os.environ['DIRT'] = ''";
+    let project = project!("bare").file("test_dirt.py", victim);
+    commit(&project, "test_shop.py", "def test_discount(): pass");
+    let stores = tempfile::tempdir().unwrap();
+    let [one, two] = ["one", "two"].map(|name| stores.path().join(name).to_str().unwrap().to_owned());
+    // Its test takes the first number there, so the two stores number the others differently.
+    let report = stores.path().join("report.xml");
+    std::fs::write(
+        &report,
+        r#"<testsuite><testcase classname="C" name="pay"><failure message="late"/></testcase></testsuite>"#,
+    )
+    .unwrap();
+    assert_eq!(project.ask(&["import", report.to_str().unwrap(), "--store", &two]).status, 0);
+
+    let first = job(&project, "1", &["--part", "1/2", "--store", &one, "--fail-on", "nod"]);
+    let second = job(&project, "1", &["--part", "2/2", "--store", &two]);
+    assert_eq!((first.status, second.status), (0, 1), "{}{}", first.text, second.text);
+
+    let merged = project.ask(&["merge", &one, &two]).stdout;
+    assert!(merged.contains("two: its job 1 is job 2 here; 1 imported report added"), "{merged}");
+    assert_eq!(project.ask(&["merge", &two, &one]).stdout.matches("nothing is new").count(), 2);
+    let rows = |more: &[&str]| project.ask(&[&["export"], more].concat()).stdout.lines().count() - 1;
+    assert_eq!(rows(&[]), rows(&["--store", &one]) + rows(&["--store", &two]));
+    assert!(project.ask(&["export"]).stdout.lines().any(|row| row.contains("C.pay") && row.contains("late")));
+
+    let last = job(&project, "3", &["--max-runs", "4"]);
+    let discount = last.report.tests.iter().find(|test| test.id == DISCOUNT).unwrap();
+    assert_eq!((discount.verdict, discount.outcomes.shuffled.passed <= 2), (Verdict::NonFlaky, true), "{}", last.text);
+}

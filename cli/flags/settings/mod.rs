@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use flakesift_core::worker::Profile;
+use flakesift_core::{policy::Part, worker::Profile};
 use flakesift_proto::v1::JobSpec;
 use serde::Deserialize;
 
@@ -17,7 +17,7 @@ use crate::{
     flags::{
         ReportFlags,
         remote::Remote,
-        values::{Label, PriorWeights, Span, one_or_many, words},
+        values::{Label, PriorWeights, Span, one_or_many, part, words},
     },
     input,
 };
@@ -101,6 +101,11 @@ pub struct Settings {
     /// Once every test is settled, spend the rest of --budget or --max-runs on new orders and seeds
     #[arg(long, help_heading = STOP)]
     deepen: bool,
+
+    /// Make one of N shares of the runs, on machines whose stores `flakesift merge` then joins
+    #[arg(long, value_name = "K/N", value_parser = part, help_heading = STOP)]
+    #[serde(skip)]
+    part: Option<Part>,
 
     /// Stop a test that takes longer [default: 10m at first, then 10 times the slowest test and at least 30s]
     #[arg(long, value_name = "DURATION", help_heading = STOP)]
@@ -262,7 +267,8 @@ fn list<T>(own: Vec<T>, fallback: Vec<T>) -> Vec<T> {
 
 impl Settings {
     /// The flags that have no meaning where the tests only run again in their original order.
-    pub const SEARCH_FLAGS: [&str; 13] = [
+    pub const SEARCH_FLAGS: [&str; 14] = [
+        "part",
         "fresh",
         "deepen",
         "allow_unfinished",
@@ -344,6 +350,7 @@ impl Settings {
             provoke: self.provoke || fallback.provoke,
             fresh: self.fresh || fallback.fresh,
             deepen: self.deepen || fallback.deepen,
+            part: self.part,
             allow_unfinished: self.allow_unfinished || fallback.allow_unfinished,
             twice: self.twice || fallback.twice,
             no_leaks: self.no_leaks || fallback.no_leaks,

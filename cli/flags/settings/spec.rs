@@ -69,6 +69,7 @@ impl Settings {
             twice: self.twice,
             fresh: self.fresh,
             deepen: self.deepen,
+            part: self.part,
             no_leaks: self.no_leaks,
             heal: self.no_heal.then_some(false),
             limits: self.limits(),
@@ -96,7 +97,7 @@ impl Settings {
         let selection = Selection { targets: self.target.clone(), pins: self.pin.clone(), ..given };
         let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
         Ok(JobSpec {
-            seed,
+            seed: self.part.map_or(seed, |part| part.own_seed(seed)),
             execution: Some(execution),
             selection: Some(selection),
             policy: Some((&policy).into()),

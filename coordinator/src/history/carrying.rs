@@ -1,6 +1,6 @@
 //! Compares a job's inputs with those of earlier jobs, and gives it what they have shown that still holds.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use flakesift_core::{
     carried::{Carried, CarriedTest, Coverage, FEWEST_PASSES_TO_CARRY, meetings_with},
@@ -23,8 +23,10 @@ use crate::{
     store::{JobId, JobInputs, Reader, Store, now_unix_millis},
 };
 
-/// A job a day for as long as a pass counts, and some to spare.
-const MOST_EARLIER_JOBS: usize = 40;
+/// A job in 16 parts each day, for as long as a pass counts.
+const MOST_EARLIER_JOBS: usize = 512;
+/// Of those jobs together, which bounds the memory.
+const MOST_EARLIER_INPUTS: usize = 1_000_000;
 
 /// Only a job about the whole suite does. Whoever names a test or an order wants to see it run.
 pub fn keeps_inputs(spec: &JobSpec) -> bool {
@@ -41,7 +43,16 @@ pub(super) fn earlier_jobs(store: &Store, reader: &Reader) -> Result<Vec<(JobId,
     let recent = reader.recordings.iter().filter(|recorded| recorded.unix_millis >= since);
     let jobs: BTreeSet<u64> = recent.filter_map(|recorded| recorded.job).collect();
     let load = |job| store.inputs(JobId(job)).map(|inputs| Some((JobId(job), inputs?))).transpose();
-    Ok(jobs.into_iter().rev().filter_map(load).take(MOST_EARLIER_JOBS).collect::<Result<_, _>>()?)
+    let (mut earlier, mut inputs) = (Vec::new(), 0);
+    for job in jobs.into_iter().rev().filter_map(load).take(MOST_EARLIER_JOBS) {
+        let (id, job): (JobId, JobInputs) = job?;
+        inputs += job.inputs.all().len();
+        earlier.push((id, job));
+        if inputs > MOST_EARLIER_INPUTS {
+            break;
+        }
+    }
+    Ok(earlier)
 }
 
 /// What the worker that lists the suite is to take the digests of, besides the project. Nothing if no digest is wanted.
@@ -65,12 +76,15 @@ pub(super) fn inputs_of<'a>(
 ) -> Inputs {
     let (policy, pins) = (spec.policy.clone().unwrap_or_default(), spec.selection.as_ref().map(|own| &own.pins));
     let modes: BTreeSet<_> = policy.modes.iter().collect();
-    let chosen = digest_of(format!("{:?}", (modes, policy.test_timeout_millis, pins, &spec.require)).as_bytes());
-    let chosen =
-        Input::new(&format!("{SETTING}choice of runs"), u64::from_str_radix(&chosen.sha256[..16], 16).unwrap_or(1));
+    let chosen = short_digest((modes, policy.test_timeout_millis, pins, &spec.require));
+    let chosen = Input::new(&format!("{SETTING}choice of runs"), chosen);
     let mut inputs: Inputs = digests.map(|(name, digest)| Input::new(name, *digest)).chain([chosen]).collect();
     inputs.modules = listing.modules.iter().map(|module| (module.clone(), None)).collect();
     inputs
+}
+
+fn short_digest(value: impl std::fmt::Debug) -> u64 {
+    u64::from_str_radix(&digest_of(format!("{value:?}").as_bytes()).sha256[..16], 16).unwrap_or(1)
 }
 
 /// With the digests of what earlier jobs have read.
@@ -127,7 +141,8 @@ pub fn begin(
             None => carried.untraced.extend(sent.can_trace.then_some(ModuleIx(number))),
         }
     }
-    store.set_inputs(id, &JobInputs { inputs: own, seed: spec.seed, coverage: None })?;
+    let origin = short_digest((BTreeMap::from_iter(&sent.own), Vec::from_iter(earlier.iter().map(|own| own.1.seed))));
+    store.set_inputs(id, &JobInputs { inputs: own, seed: spec.seed, origin, coverage: None })?;
     if !compared.is_empty() {
         let suite = listing.suite().map_err(invalid)?;
         (carried.tests, carried.coverage) = carry(&mut reader, &suite, &compared)?;
@@ -140,10 +155,20 @@ pub fn begin(
 /// `compared` is never empty.
 fn carry(reader: &mut Reader, suite: &Suite, compared: &[Compared]) -> Result<(Vec<CarriedTest>, Coverage), Error> {
     let module_of = |test: usize| suite.module_name(suite.tests()[test].module);
-    let coverage_of =
-        |earlier: &Compared| earlier.job.coverage.unwrap_or(Coverage { meetings: u32::MAX, ..Coverage::default() });
+    let coverage_of = |earlier: &Compared| {
+        let own = earlier.job.coverage.unwrap_or(Coverage { meetings: u32::MAX, ..Coverage::default() });
+        let is_part = |other: &&Compared| other.job.origin == earlier.job.origin && other.job.seed != earlier.job.seed;
+        let parts = compared.iter().filter(is_part).filter(|other| !other.is_repeated);
+        parts.filter_map(|other| other.job.coverage).fold(own, Coverage::with_part)
+    };
+    let mut modules = HashMap::<&str, (usize, HashMap<u64, EarlierJob>)>::new();
+    for module in (0..suite.len()).map(module_of) {
+        let kinds = || compared.iter().map(|earlier| (earlier.id.0, earlier.kind(module))).collect();
+        modules.entry(module).or_insert_with(|| (0, kinds())).0 += 1;
+    }
     let left_by = |earlier: &&Compared| {
-        let changed = (0..suite.len()).filter(|&test| earlier.kind(module_of(test)) == EarlierJob::Outdated).count();
+        let changed = modules.values().filter(|(_, kinds)| kinds[&earlier.id.0] == EarlierJob::Outdated);
+        let changed = changed.map(|(tests, _)| tests).sum::<usize>();
         (coverage_of(earlier).meetings.max(meetings_with(changed, suite.abilities().hosting)), changed)
     };
     let closest = compared.iter().min_by_key(left_by).unwrap_or(&compared[0]);
@@ -155,8 +180,8 @@ fn carry(reader: &mut Reader, suite: &Suite, compared: &[Compared]) -> Result<(V
     let mut tests = vec![CarriedTest { is_new: true, ..CarriedTest::default() }; suite.len()];
     reader.each(&numbers, None, |number, history| {
         let test = positions[&number];
-        let kinds: Vec<_> = compared.iter().map(|earlier| (earlier.id.0, earlier.kind(module_of(test)))).collect();
-        let kind = |job| kinds.iter().find(|(id, _)| *id == job).map_or(EarlierJob::Outdated, |(_, kind)| *kind);
+        let (_, kinds) = &modules[module_of(test)];
+        let kind = |job| kinds.get(&job).copied().unwrap_or(EarlierJob::Outdated);
         tests[test] = carrying::of_test(&history, kind, Some(closest.id.0), since);
         Ok::<_, Error>(())
     })?;
@@ -175,6 +200,7 @@ fn carry(reader: &mut Reader, suite: &Suite, compared: &[Compared]) -> Result<(V
         native_runs: same.map(|earlier| coverage_of(earlier).native_runs).fold(0, u32::saturating_add),
         native_differs: coverage_of(closest).native_differs,
         has_native_findings,
+        shared_meetings: 0,
     };
     Ok((tests, coverage))
 }

@@ -12,6 +12,8 @@ use super::{INPUTS, JobId, Store, StoreError};
 pub(crate) struct JobInputs {
     pub inputs: Inputs,
     pub seed: u64,
+    /// A digest of the code and the earlier jobs that it began with. The parts of one job have the same.
+    pub origin: u64,
     /// Nothing until the job has ended.
     pub coverage: Option<Coverage>,
 }
@@ -26,6 +28,8 @@ struct InputsRecord {
     seed: u64,
     #[prost(message, optional, tag = "4")]
     coverage: Option<worker::Coverage>,
+    #[prost(fixed64, tag = "5")]
+    origin: u64,
 }
 
 #[derive(Message)]
@@ -56,18 +60,18 @@ impl Store {
 
     pub(crate) fn inputs(&self, id: JobId) -> Result<Option<JobInputs>, StoreError> {
         self.get(INPUTS, id, |bytes| {
-            let InputsRecord { inputs, modules, seed, coverage } = decompress(bytes)?;
+            let InputsRecord { inputs, modules, seed, origin, coverage } = decompress(bytes)?;
             let input = |InputRecord { name, digest, is_general }| Input { name, digest, is_general };
             let mut inputs: Inputs = inputs.into_iter().map(input).collect();
             inputs.modules = modules.into_iter().map(|own| (own.name, own.reads.map(|all| all.positions))).collect();
-            Ok(JobInputs { inputs, seed, coverage: coverage.map(Into::into) })
+            Ok(JobInputs { inputs, seed, origin, coverage: coverage.map(Into::into) })
         })
     }
 
     pub(crate) fn set_inputs(
         &self,
         id: JobId,
-        JobInputs { inputs, seed, coverage }: &JobInputs,
+        JobInputs { inputs, seed, origin, coverage }: &JobInputs,
     ) -> Result<(), StoreError> {
         let input = |Input { name, digest, is_general }| InputRecord { name, digest, is_general };
         let module = |(name, reads): (_, Option<_>)| ModuleRecord {
@@ -78,6 +82,7 @@ impl Store {
             inputs: inputs.all().iter().cloned().map(input).collect(),
             modules: inputs.modules.clone().into_iter().map(module).collect(),
             seed: *seed,
+            origin: *origin,
             coverage: coverage.map(Into::into),
         };
         self.database.write(|write| Ok(write.open_table(INPUTS)?.insert(id.0, &*compress(&record)?).map(drop)?))

@@ -7,6 +7,7 @@ mod database;
 mod folder;
 mod history;
 mod inputs;
+mod merging;
 mod records;
 mod secrets;
 mod upgrade;
@@ -34,7 +35,7 @@ use self::{database::Database, folder::Folder, records::JobRecord};
 
 pub use flakesift_planner::scheduler::JobId;
 
-pub use self::folder::Claim;
+pub use self::{folder::Claim, merging::Merged};
 pub(crate) use self::{
     history::{Import, Name, Reader, Recorded, ReportKey},
     inputs::JobInputs,
@@ -201,11 +202,7 @@ impl Store {
         idempotency_key: &str,
     ) -> Result<(JobId, Claim), StoreError> {
         self.database.write(|write| {
-            let mut numbers = write.open_table(NUMBERS)?;
-            let id = JobId(numbers.get(LATEST_JOB)?.map_or(0, |latest| latest.value()) + 1);
-            for key in records::hashed(idempotency_key).into_iter().chain([LATEST_JOB]) {
-                numbers.insert(key, id.0)?;
-            }
+            let id = number_job(write, idempotency_key)?;
             write
                 .open_table(JOBS)?
                 .insert(id.0, &*JobRecord::new(id, spec, project, idempotency_key).encode_to_vec())?;
@@ -253,16 +250,10 @@ impl Store {
         job_recording: Option<JobRecording>,
     ) -> Result<(), StoreError> {
         self.database.write(|write| {
-            write.open_table(OVERVIEWS)?.insert(id.0, &*flakesift_proto::compress(&v1::Overview::from(overview))?)?;
+            write_report(write, id, report, overview)?;
             job_recording
                 .into_iter()
                 .try_for_each(|job_recording| history::record_job(write, id, job_recording, report))?;
-            write.open_table(SUMMARIES)?.insert(id.0, &*v1::Summary::from(report).encode_to_vec())?;
-            let mut pages = write.open_table(RESULTS)?;
-            pages.retain_in(parts(id), |_, _| false)?;
-            for (page, tests) in report.tests.chunks(RESULTS_PER_PAGE).enumerate() {
-                pages.insert(part(id, page), &*records::encode_results(tests)?)?;
-            }
             update_job(write, id, |job| job.end(report))
         })?;
         self.forget_secrets(id)
@@ -271,6 +262,17 @@ impl Store {
     /// Nothing for a job that has not ended.
     pub(crate) fn summary(&self, id: JobId) -> Result<Option<v1::Summary>, StoreError> {
         self.get_if_ended(SUMMARIES, id, |bytes| Ok(v1::Summary::decode(bytes)?))
+    }
+
+    /// Nothing for a job that has not ended.
+    pub(crate) fn report(&self, id: JobId) -> Result<Option<Report>, StoreError> {
+        let (state, Some(summary)) = (self.job(id)?.state, self.summary(id)?) else { return Ok(None) };
+        let results = self.results(id, 0..usize::MAX)?;
+        let decode = || -> Fallible<Report> {
+            let tests = results.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
+            Ok(Report { tests, ..summary.into_report(id.to_string(), flakesift_proto::decode_state(state)?)? })
+        };
+        decode().map(Some).map_err(|error| self.folder.unusable(&error))
     }
 
     /// Nothing for a job that has not ended.
@@ -361,6 +363,26 @@ impl Store {
     ) -> Result<Option<T>, StoreError> {
         self.database.read(|read| read.open_table(table)?.get(id.0)?.map(|bytes| decode(bytes.value())).transpose())
     }
+}
+
+fn number_job(write: &WriteTransaction, idempotency_key: &str) -> Fallible<JobId> {
+    let mut numbers = write.open_table(NUMBERS)?;
+    let id = JobId(numbers.get(LATEST_JOB)?.map_or(0, |latest| latest.value()) + 1);
+    for key in records::hashed(idempotency_key).into_iter().chain([LATEST_JOB]) {
+        numbers.insert(key, id.0)?;
+    }
+    Ok(id)
+}
+
+fn write_report(write: &WriteTransaction, id: JobId, report: &Report, overview: Overview) -> Fallible<()> {
+    write.open_table(OVERVIEWS)?.insert(id.0, &*flakesift_proto::compress(&v1::Overview::from(overview))?)?;
+    write.open_table(SUMMARIES)?.insert(id.0, &*v1::Summary::from(report).encode_to_vec())?;
+    let mut pages = write.open_table(RESULTS)?;
+    pages.retain_in(parts(id), |_, _| false)?;
+    for (page, tests) in report.tests.chunks(RESULTS_PER_PAGE).enumerate() {
+        pages.insert(part(id, page), &*records::encode_results(tests)?)?;
+    }
+    Ok(())
 }
 
 fn update_job(write: &WriteTransaction, id: JobId, change: impl FnOnce(&mut JobRecord)) -> Fallible<()> {

@@ -82,7 +82,7 @@ impl Store {
     }
 }
 
-fn remove_jobs(write: &WriteTransaction, jobs: &[JobId]) -> Fallible<()> {
+pub(super) fn remove_jobs(write: &WriteTransaction, jobs: &[JobId]) -> Fallible<()> {
     for &id in jobs {
         let record = write.open_table(JOBS)?.get(id.0)?.map(|bytes| JobRecord::decode(bytes.value())).transpose()?;
         if let Some(key) = record.and_then(|record| records::hashed(&record.idempotency_key)) {

@@ -55,7 +55,11 @@ pub fn of_test(
         .findings
         .iter()
         .filter(|(at, _)| matches!(at.source, Source::Job(job) if kind(job) != EarlierJob::Outdated));
-    let is_understood = finding.map(|(_, judged)| judged).next_back().is_some_and(|judged| {
+    let finding = finding.map(|(_, judged)| judged).next_back();
+    if finding.is_none_or(|judged| judged.verdict != Verdict::Od && judged.culprit.is_empty()) {
+        carried.failures = failed_here;
+    }
+    let is_understood = finding.is_some_and(|judged| {
         judged.verdict != Verdict::Nod || judged.cause.is_some() || failed_here >= TELLING_FAILURES
     });
     let has_failed_since = meeting.is_some_and(|own| last_failure > Some(own.run_info.unix_millis));

@@ -32,6 +32,8 @@ pub struct CarriedTest {
     pub is_skipped: bool,
     /// It has yet to meet the other tests as they are now.
     pub is_new: bool,
+    /// With the inputs that it has now, and not explained by an order.
+    pub failures: u32,
 }
 
 /// What jobs have shown of the suite as a whole. Each leaves this for the next.
@@ -44,6 +46,21 @@ pub struct Coverage {
     pub native_differs: bool,
     /// Only that command has shown some failure, so it needs all its runs again.
     pub has_native_findings: bool,
+    /// Of a part of a job: the rounds that it has made of those that each other part lacks.
+    pub shared_meetings: u32,
+}
+
+impl Coverage {
+    /// Adds what another part of the same job has shown.
+    #[must_use]
+    pub fn with_part(self, other: Self) -> Self {
+        Self {
+            meetings: self.meetings.saturating_sub(other.shared_meetings),
+            native_differs: self.native_differs || other.native_differs,
+            has_native_findings: self.has_native_findings || other.has_native_findings,
+            ..self
+        }
+    }
 }
 
 impl CarriedTest {

@@ -9,6 +9,7 @@ pub const DEFAULT_CONFIDENCE: f64 = 0.95;
 const MAX_CONFIDENCE: f64 = 0.9999;
 /// At this width a test that fails half the time needs about 38,000 runs.
 const MIN_RATE_WIDTH: f64 = 0.01;
+const MOST_PARTS: u32 = 256;
 pub const MOST_REPEATS: u32 = 40_000;
 
 /// The settings that decide which runs a job makes and when it stops. A planner takes only one that has passed
@@ -42,7 +43,24 @@ pub struct Policy {
     pub fresh: bool,
     /// Once every test is settled, go on with new orders until a limit.
     pub deepen: bool,
+    /// Make only this share of the runs that healthy tests need, as other machines make the rest.
+    pub part: Option<Part>,
     pub limits: Limits,
+}
+
+/// One of `count` jobs that divide the work of one, without talking to each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Part {
+    /// From 1.
+    pub number: u32,
+    pub count: u32,
+}
+
+impl Part {
+    /// Gives each part other orders for one `seed`. The result is below 2^53, and gives itself again.
+    pub fn own_seed(self, seed: u64) -> u64 {
+        seed & ((1 << 40) - 1) | u64::from(self.number.saturating_sub(1)) << 40
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,6 +83,8 @@ pub enum InvalidPolicy {
     Modes,
     #[error("a job that deepens ends only at a limit. Give --budget or --max-runs")]
     Endless,
+    #[error("a part is one of at most {MOST_PARTS}, counted from 1, such as 2/4, but it is {0}/{1}")]
+    Part(u32, u32),
     #[error("the {0} must be more than zero")]
     Zero(&'static str),
 }
@@ -85,6 +105,11 @@ impl Policy {
         }
         if self.deepen && self.limits == Limits::default() {
             return Err(InvalidPolicy::Endless);
+        }
+        if let Some(Part { number, count }) = self.part
+            && !(1 <= number && number <= count && count <= MOST_PARTS)
+        {
+            return Err(InvalidPolicy::Part(number, count));
         }
         let zeros = [
             ("test timeout", self.test_timeout == Some(Duration::ZERO)),
@@ -121,6 +146,7 @@ impl Default for Policy {
             only_measures: false,
             fresh: false,
             deepen: false,
+            part: None,
             limits: Limits::default(),
         }
     }

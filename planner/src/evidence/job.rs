@@ -20,6 +20,9 @@ const PASSES_OF_AN_AFFECTED_TEST: u32 = 14;
 /// A whole job runs the original order twice, and then once in so many rounds.
 const ROUNDS_PER_ORIGINAL: u32 = 12;
 
+/// The baseline runs every test so often, in the original order.
+pub(crate) const BASELINE_ROUNDS: u32 = 2;
+
 /// The question that a job asks. It never changes while the job runs.
 pub(crate) struct JobDefinition {
     pub suite: Suite,
@@ -133,8 +136,28 @@ impl JobDefinition {
         counts.iter().map(|&(mode, most)| self.carried_in(test, mode).min(most)).fold(0, u32::saturating_add)
     }
 
-    /// The rounds that every test must share with the new ones.
+    /// This job's share of `runs`, which is all of them unless it is a part of a job.
+    pub fn share(&self, runs: u32) -> u32 {
+        self.policy.part.map_or(runs, |part| runs.div_ceil(part.count))
+    }
+
+    /// The same for rounds, of which every part makes the baseline's.
+    pub fn share_of_rounds(&self, rounds: u32) -> u32 {
+        rounds.min(BASELINE_ROUNDS + self.share(rounds.saturating_sub(BASELINE_ROUNDS)))
+    }
+
+    /// Whether it is for this job to run `test` alone, and not for another part.
+    pub fn isolates(&self, test: TestIx) -> bool {
+        self.policy.part.is_none_or(|part| self.suite.unit_of(&test)[0].0 % part.count + 1 == part.number)
+    }
+
+    /// The rounds of this job that every test must share with the new ones.
     pub fn meetings(&self) -> u32 {
+        let all = self.meetings_of_all_parts();
+        self.share_of_rounds(all).max(FEWEST_MEETINGS.min(all))
+    }
+
+    pub fn meetings_of_all_parts(&self) -> u32 {
         let wanted = if self.watches_others() { FEWEST_MEETINGS } else { self.carried.coverage.meetings };
         // A whole job has one outcome that is not of a round.
         if self.has_rounds() { wanted.min(self.passes_needed.saturating_sub(1).max(2)) } else { 0 }

@@ -229,8 +229,9 @@ impl NativeEvidence {
             return if self.green_runs > 0 { FIRST_RUNS } else { TRIES };
         }
         let mut wanted = match () {
-            () if self.has_failures_of_its_own || carried.has_native_findings => thorough,
-            () if self.differs => self.common_gap.max(job.meetings()).clamp(first, thorough),
+            () if self.has_failures_of_its_own => thorough,
+            () if carried.has_native_findings => job.share(thorough).max(first),
+            () if self.differs => job.share(self.common_gap.max(job.meetings_of_all_parts())).clamp(first, thorough),
             () => first,
         };
         for (_, kind, seen) in self.suite_failures() {
@@ -242,6 +243,7 @@ impl NativeEvidence {
             wanted = wanted.max((self.runs + WAVE).min(thorough.max(job.passes_needed)));
         }
         let alone = job.passes_needed.saturating_sub(self.carried_runs(job));
+        let alone = if self.has_failure() { alone } else { job.share(alone) };
         if self.is_sole_evidence || job.is_only_native() { wanted.max(alone) } else { wanted }
     }
 
@@ -252,14 +254,21 @@ impl NativeEvidence {
 
     /// The runs of earlier jobs that count for whatever has only this command to be judged on.
     pub fn carried_runs(&self, job: &JobDefinition) -> u32 {
-        let has_failure = self.has_failures_of_its_own || self.unlisted.values().any(|seen| seen.tally.failed > 0);
-        if has_failure || job.carried.coverage.has_native_findings { 0 } else { job.carried.coverage.native_runs }
+        if self.has_failure() || job.carried.coverage.has_native_findings {
+            0
+        } else {
+            job.carried.coverage.native_runs
+        }
+    }
+
+    fn has_failure(&self) -> bool {
+        self.has_failures_of_its_own || self.unlisted.values().any(|seen| seen.tally.failed > 0)
     }
 
     /// The runs that a test needs beyond those of the job's whole command.
     pub fn owed(&self, test: TestIx, job: &JobDefinition) -> u32 {
         let is_run = self.differs && self.of(test).tally.total() > 0 && self.timeouts < self.runs;
-        if is_run && job.is_judged(test) { gap(job, test).saturating_sub(self.wanted(job)) } else { 0 }
+        if is_run && job.is_judged(test) { job.share(gap(job, test)).saturating_sub(self.wanted(job)) } else { 0 }
     }
 
     pub fn is_pending(&self, job: &JobDefinition) -> bool {

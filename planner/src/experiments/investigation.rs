@@ -214,7 +214,7 @@ impl Investigation {
 
     async fn check_parallelism(&mut self) -> Result<(), EvidenceSetAside> {
         if !std::mem::replace(&mut self.parallelism_checked, true) {
-            parallel::examine(&self.subject).await;
+            order::before_joining(&self.subject.handle, parallel::examine(&self.subject)).await;
         }
         // Another test's examination can also set this one's outcomes aside.
         let is_apart = self.subject.handle.view().ledger[self.subject.test].solo_only;

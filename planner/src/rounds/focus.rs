@@ -1,6 +1,7 @@
 //! Settles the tests that are predicted to be the riskiest before the others, in rounds of their own.
 //!
-//! Those rounds come on top of the usual ones, so a job that runs to its end has all the evidence of any other.
+//! Those rounds come on top of the usual ones, so a job that runs to its end has all the evidence of any other. A
+//! prediction can be wrong, so they get only a share of the time.
 
 use std::collections::{HashSet, VecDeque};
 
@@ -26,6 +27,9 @@ const TIER_ENDS: [f64; 2] = [1.0 / 16.0, 1.0 / 4.0];
 /// A whole round serves every test, so a tier's round must be this much shorter to be worth making.
 const LEAST_SAVING: f64 = 3.0;
 
+/// Of the time of the usual rounds.
+const MOST_SHARE: f64 = 1.0 / 3.0;
+
 struct Tier {
     tests: Vec<TestIx>,
     /// So many of them need no run alone, or have one under way.
@@ -40,6 +44,7 @@ pub(super) struct Focus {
     first_number: u32,
     next_number: u32,
     tests: HashSet<TestIx>,
+    seconds: f64,
 }
 
 fn tiers(job: &JobDefinition, timing: &Timing) -> VecDeque<Tier> {
@@ -63,6 +68,10 @@ impl Focus {
     /// The tests that have had such a round.
     pub fn tests(&self) -> &HashSet<TestIx> {
         &self.tests
+    }
+
+    pub fn has_room(&self, timing: &Timing, rounds: usize) -> bool {
+        timing.round_seconds().is_none_or(|round| self.seconds <= MOST_SHARE * round * rounds as f64)
     }
 
     /// It is offered again until [`Self::started`] hears of it.
@@ -107,6 +116,7 @@ impl Focus {
             self.started(&run.spec);
             self.first_number = if self.tiers.is_none() { self.next_number } else { self.first_number };
             self.tests.extend(&run.order);
+            self.seconds += run.wall.as_secs_f64();
         }
     }
 }

@@ -16,7 +16,7 @@ pub(crate) fn reason_to_stop(view: &View) -> Option<String> {
     let round = view.timing.round_seconds().filter(|_| is_due && is_optional)?;
     let left = job.targets.iter().filter(|&&test| awaits_isolation(view, test)).count();
     let isolation = view.timing.alone_seconds(job, view.can_fork()) * left as f64;
-    let rounds = round * f64::from(job.passes_needed);
+    let rounds = round * f64::from(job.share(job.passes_needed));
     // So few runs are never the larger cost, whatever the clock said of one round.
     if isolation <= rounds || left <= job.passes_needed.max(TELLING_ISOLATED_RUNS) as usize {
         return None;

@@ -8,15 +8,12 @@ use flakesift_core::{
     suite::{Hosting, Reordering, TestIx},
 };
 
-use crate::evidence::job::JobDefinition;
-
-/// The baseline has every test.
-const BASELINE_ROUNDS: u32 = 2;
+use crate::evidence::job::{BASELINE_ROUNDS, JobDefinition};
 
 /// Whether `test` belongs to the slice of a round.
 pub(super) fn is_in_slice(job: &JobDefinition, draw: Draw, test: TestIx) -> bool {
     // Not every round is a shuffle, and native runs can stand in for a quarter of them.
-    let rounds = job.fewest_passes_wanted() * if job.carried.coverage.native_differs { 5 } else { 7 } / 8;
+    let rounds = job.share(job.fewest_passes_wanted()) * if job.carried.coverage.native_differs { 5 } else { 7 } / 8;
     let slices = (rounds / job.meetings().saturating_sub(BASELINE_ROUNDS).max(1)).max(1);
     let pair = match draw.pattern {
         Pattern::Original => return slices == 1,

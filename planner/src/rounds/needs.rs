@@ -47,19 +47,18 @@ pub(crate) fn own_passes_needed(view: &View, test: TestIx) -> u32 {
     if view.ledger[test].has_failed() {
         return job.passes_needed;
     }
-    let wanted = if view.has_failed(test) {
-        job.passes_needed
-    } else {
-        job.passes_wanted(test).saturating_sub(job.carried_passes(test))
-    };
-    wanted.saturating_sub(view.native.credit(test, job)).max(1)
+    let credit = view.native.credit(test, job);
+    if view.has_failed(test) {
+        return job.passes_needed.saturating_sub(credit).max(1);
+    }
+    job.share_of_rounds(job.passes_wanted(test).saturating_sub(job.carried_passes(test)).saturating_sub(credit)).max(1)
 }
 
 /// Whether `test` still waits for the one isolated run that every target gets.
 pub(crate) fn awaits_isolation(view: &View, test: TestIx) -> bool {
     let is_carried = view.job.carried.of(test).is_some_and(|own| own.is_skipped || own.passes[Mode::Isolated] > 0);
     let is_due = view.ledger[test].alone.is_none() && !view.ledger[test].is_set_aside && !view.only_watches(test);
-    is_due && !is_carried && view.setup.is_some_and(|setup| setup.isolates_all)
+    is_due && !is_carried && view.job.isolates(test) && view.setup.is_some_and(|setup| setup.isolates_all)
 }
 
 /// Whether its id is missing from most collections.

@@ -11,6 +11,7 @@ use flakesift_core::{
 };
 
 use super::{
+    depth,
     focus::Focus,
     meetings::is_in_slice,
     needs::{awaits_isolation, need},
@@ -21,8 +22,8 @@ use crate::{
     experiments::toolkit::view::View,
 };
 
-/// Most victims show in the first few orders, so those go before the isolated runs.
-const ROUNDS_BEFORE_ISOLATION: usize = 7;
+/// Most victims show in the first few orders, so those go before the isolated runs, and any prediction.
+const FIRST_ROUNDS: usize = 7;
 /// After each block of this many shuffles, the original order runs again.
 const SHUFFLES_PER_ORIGINAL: u32 = 12;
 /// The baseline's two rounds, and a test's run alone.
@@ -98,7 +99,8 @@ impl Schedule {
         let shards = shards.max(shards::asked(job, &view.timing));
         let owed = self.coverage.rounds_owed(job, shards, finished).max(rounds.saturating_sub(finished));
         self.demand.owed_rounds = owed;
-        let whole_rounds_left = job.passes_needed.saturating_sub(finished + OUTCOMES_OUTSIDE_ROUNDS);
+        let whole_rounds_left =
+            job.share_of_rounds(job.passes_needed).saturating_sub(finished + OUTCOMES_OUTSIDE_ROUNDS);
         for &test in &job.targets {
             let need = need(view, test).filter(|need| need.mode != Mode::Isolated);
             let own =
@@ -167,8 +169,9 @@ impl Schedule {
         slots: u32,
         has_open_requests: bool,
     ) -> Option<RunSpec> {
-        // The reversed order goes first, since no other run finds so much.
-        let may_focus = self.shards.is_empty() && !self.started.is_empty();
+        let may_focus = self.shards.is_empty()
+            && self.started.len() >= FIRST_ROUNDS
+            && self.focus.has_room(&view.timing, self.started.len());
         if let Some(focused) = may_focus.then(|| self.focus.propose(view, running)).flatten() {
             return Some(focused);
         }
@@ -176,7 +179,7 @@ impl Schedule {
         let may_be_wasted = !self.demand.beyond_investigations && has_open_requests;
         let wants_round = (self.open.len() as u32) < self.demand.rounds && !may_be_wasted;
         // Isolated runs are short, so with a slot for every round they fill the gaps rather than go first.
-        let round_goes_first = self.started.len() < ROUNDS_BEFORE_ISOLATION || self.demand.rounds <= slots;
+        let round_goes_first = self.started.len() < FIRST_ROUNDS || self.demand.rounds <= slots;
         if self.shards.is_empty() {
             let isolated = if wants_round && round_goes_first { None } else { self.isolated(view, running) };
             if isolated.is_some() || !wants_round {
@@ -187,7 +190,7 @@ impl Schedule {
         self.shards.front().cloned()
     }
 
-    /// A whole round that no verdict needs. It is offered again until [`Self::started`] hears of it.
+    /// A round that no verdict needs. It is offered again until [`Self::started`] hears of it.
     pub fn deepen(&mut self, view: &View) -> Option<RunSpec> {
         if self.shards.is_empty() && view.job.has_rounds() && !view.job.targets.is_empty() {
             self.has_deepened |= self.demand.rounds == 0 && !view.native.is_pending(view.job);
@@ -222,13 +225,17 @@ impl Schedule {
         let draw = if self.demand.original_is_enough && !is_deep { Draw::ORIGINAL } else { draw(job, number) };
         let whole = job.draws.whole(draw, &job.suite, job.seed);
         let Demand { rounds, needy, meetings, has_meetings, .. } = &self.demand;
-        let is_partial = job.has_partial_rounds() && self.is_divisible(job) && !is_deep;
+        let least_known = is_deep.then(|| depth::least_known(view, draw)).flatten();
+        let is_partial = least_known.is_some() || (job.has_partial_rounds() && self.is_divisible(job) && !is_deep);
         let unstarted = rounds.saturating_sub(self.open.len() as u32);
         let meets = |test: TestIx| match meetings[test.index()] {
             0 => *has_meetings && job.is_new(test),
             left => !is_partial || left >= unstarted || job.is_new(test) || is_in_slice(job, draw, test),
         };
-        let is_needy = |test: &TestIx| is_deep || needy[test.index()] || meets(*test);
+        let is_needy = |test: &TestIx| match &least_known {
+            Some(is_wanted) => is_wanted[test.index()],
+            None => is_deep || needy[test.index()] || meets(*test),
+        };
         let part = whole.iter().filter(|test| is_partial && job.suite.unit_of(test).iter().any(is_needy));
         let part: Vec<TestIx> = part.copied().collect();
         let (orders, is_narrow): (Vec<Order>, _) = if is_partial
@@ -321,6 +328,8 @@ pub(super) fn draw(job: &JobDefinition, round: u32) -> Draw {
     if !job.policy.allows(Mode::Shuffled) {
         return Draw::ORIGINAL;
     }
+    // The first part of a job has the reversed order.
+    let round = round.saturating_add(job.policy.part.is_some_and(|part| part.number > 1).into());
     let Some(mut shuffle) = round.checked_sub(1) else { return Draw::REVERSED };
     if job.policy.allows(Mode::Original) {
         let (block, place) = (shuffle / (SHUFFLES_PER_ORIGINAL + 1), shuffle % (SHUFFLES_PER_ORIGINAL + 1));

@@ -3,12 +3,24 @@
 use flakesift_core::{
     carried::Coverage,
     outcome::{Mode, Tally},
-    report::{Report, TestReport, Verdict},
+    policy::Part,
+    report::{Report, StopCode, Stopped, TestReport, Verdict, counted},
     suite::TestIx,
 };
 
 use super::{JobEnd, Verdicts};
-use crate::{evidence::native::Seen, rounds::needs::need};
+use crate::{
+    evidence::{job::BASELINE_ROUNDS, native::Seen},
+    rounds::needs::need,
+};
+
+/// The verdict of a test that has passed all its runs in a part of a job.
+pub(super) fn of_part(Part { number, count }: Part) -> (Verdict, Stopped) {
+    let message = format!(
+        "This job is part {number} of {count}. After `flakesift merge` of their stores, `flakesift run` gives the verdict."
+    );
+    (Verdict::Undecided, Stopped::new(StopCode::Part, message))
+}
 
 impl Verdicts<'_> {
     /// A failure shows that something has changed after all, so no earlier pass counts then.
@@ -28,6 +40,14 @@ impl Verdicts<'_> {
         report.carried_passes = Some(passes.passed).filter(|&passes| passes > 0);
         let recent =
             job.carried.of(test).map(|own| own.recent_passes).filter(|&own| own > 0 && !self.view.has_failed(test));
+        let failures =
+            job.carried.of(test).map(|own| own.failures).filter(|&own| own > 0 && !self.view.has_failed(test));
+        report.notes.extend(failures.map(|failures| {
+            format!(
+                "It has not failed here, but did {} in earlier jobs with the same inputs.",
+                counted(failures, "time")
+            )
+        }));
         let own = report.outcomes.total();
         report.recent_upper = recent.map(|passed| job.policy.prior.posterior(own + Tally { passed, failed: 0 }).upper);
     }
@@ -46,8 +66,11 @@ impl Verdicts<'_> {
         };
         let is_unchecked = job.carried.coverage.has_native_findings && !is_whole;
         let unlisted = view.native.unlisted.values().map(|seen| seen.tally.passed).filter(|&passes| passes > 1);
+        let meetings = if self.schedule.owes_rounds() { meetings.max(self.schedule.rounds_left()) } else { meetings };
+        let is_sharing = job.policy.part.is_some() && meetings == 0;
         Coverage {
-            meetings: if self.schedule.owes_rounds() { meetings.max(self.schedule.rounds_left()) } else { meetings },
+            meetings: meetings.saturating_add(job.meetings_of_all_parts() - job.meetings()),
+            shared_meetings: if is_sharing { job.meetings().saturating_sub(BASELINE_ROUNDS) } else { 0 },
             native_runs: if view.native.is_usable() { unlisted.fold(view.native.runs, u32::min) } else { 0 },
             native_differs: view.native.differs,
             has_native_findings: is_unchecked || report.entries().any(is_only_native),

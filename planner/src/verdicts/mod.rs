@@ -167,11 +167,11 @@ impl Verdicts<'_> {
         };
         let (verdict, stopped) = self.verdict(test, reason);
         let mut report = TestReport::new(job.suite.id(test), verdict, Basis::Confirmed, stopped, measured);
-        self.describe_carried(test, &mut report);
         // Until the baseline has vouched for the sandbox, a failure may be our own doing.
         let is_trusted = view.setup.is_some() && view.ledger.stopped_write(test).is_none();
         report.flaky = is_trusted && counts.everywhere().is_mixed();
         report.notes = notes(entry);
+        self.describe_carried(test, &mut report);
         if let Some(findings) = findings.filter(|_| report.stopped.code != StopCode::WriteStopped) {
             report.experiments.clone_from(&findings.comparisons);
             report.notes.extend(findings.notes.iter().cloned());
@@ -213,7 +213,10 @@ impl Verdicts<'_> {
     }
 
     pub(super) fn verdict(&self, test: TestIx, reason: &JobEnd) -> (Verdict, Stopped) {
-        self.with_native(test, self.own_verdict(test, reason), reason)
+        match self.with_native(test, self.own_verdict(test, reason), reason) {
+            (Verdict::NonFlaky, _) if let Some(part) = self.view.job.policy.part => carrying::of_part(part),
+            verdict => verdict,
+        }
     }
 
     /// What the runs in orders of our own show.

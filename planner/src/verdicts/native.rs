@@ -110,6 +110,7 @@ impl Verdicts<'_> {
                 return (Verdict::NonFlaky, Stopped::settled(job.policy.prior, seen.tally + carried));
             }
             None if self.view.native.is_pending(job) => return (Verdict::Undecided, self.cut_short(reason)),
+            None if let Some(part) = job.policy.part.filter(|_| passed > 0) => return super::carrying::of_part(part),
             None if failed > 1 => {
                 let message = format!("It failed all {} of the project's own command.", counted(failed, "run"));
                 (Verdict::Broken, StopCode::AlwaysFails, message)

@@ -2,12 +2,13 @@
 
 use flakesift_core::{
     carried::Carried,
-    policy::{Limits, Policy},
+    policy::{Limits, Part, Policy},
     report::{Report, Verdict},
+    suite::TestIx,
 };
 use flakesift_sim::{
     job::{Ended, Job},
-    model::{Model, Rule, indices},
+    model::{Model, Rule, When, indices},
 };
 
 /// What a job on 200 healthy tests leaves, if the tests `new` are then written.
@@ -86,5 +87,50 @@ fn a_concurrent_command_is_run_once_if_nothing_has_changed_and_often_for_a_new_t
     let (same, changed) = (second(&[])?, second(&[100])?);
     assert_eq!((healthy(&same), same.cost.runs, healthy(&changed)), (200, 3, 200));
     assert_eq!([&changed.tests[0], &changed.tests[100]].map(|test| test.outcomes.native.passed), [12, 44]);
+    Ok(())
+}
+
+#[test]
+fn parts_share_the_work_of_one_job_and_leave_the_next_little_to_do() -> anyhow::Result<()> {
+    let model = Model { lanes: 4, ..Model::healthy(200, 10) };
+    let model =
+        Model { abilities: flakesift_core::suite::Abilities { runs_natively: true, ..model.abilities }, ..model };
+    let (whole, mut carried) = (Job::with_seed(1).run(&model)?.report.cost.test_executions, Carried::default());
+    for number in 1..=4 {
+        let policy = Policy { part: Some(Part { number, count: 4 }), ..Policy::default() };
+        let part = Job { policy, ..Job::with_seed(number.into()) }.run(&model)?;
+        assert!(part.report.tests.iter().all(|test| test.is_only_unfinished()));
+        assert!(part.report.cost.test_executions * 7 < whole * 2, "{:?} against {whole}", part.report.cost);
+        carried = part.leaves(&model, &carried, &[]);
+    }
+    let last = Job { carried, ..Job::with_seed(5) }.run(&model)?.report;
+    assert_eq!((healthy(&last), last.cost.runs), (200, 3));
+    Ok(())
+}
+
+#[test]
+fn depth_goes_mostly_to_the_tests_with_the_fewest_recent_passes() -> anyhow::Result<()> {
+    let model = Model::healthy(200, 10);
+    let mut carried = after(&Job::with_seed(1).run(&model)?, &[]);
+    carried.tests.iter_mut().skip(1).for_each(|test| test.recent_passes = 2000);
+    let report =
+        Job { policy: Policy { deepen: true, ..limited(100) }, carried, ..Job::with_seed(2) }.run(&model)?.report;
+    let [young, old] = [0, 1].map(|test| report.tests[test].outcomes.total().passed);
+    assert!(young == 100 && (20..40).contains(&old), "{young} and {old}");
+    Ok(())
+}
+
+#[test]
+fn tests_that_fail_after_a_flaky_one_has_failed_share_their_comparison() -> anyhow::Result<()> {
+    let poisoned = |model: Model, test| model.with(test, Rule::fails(When::AfterFailureOf(TestIx(3))));
+    let model = [0, 1, 2, 4, 5, 6, 7].into_iter().fold(Model::healthy(8, 8).with(3, Rule::flakes(0.25)), poisoned);
+    let (mut runs, mut explained) = (0, 0);
+    for seed in 0..10 {
+        let report = Job::with_seed(seed).run(&model)?.report;
+        assert_eq!(report.tests[3].verdict, Verdict::Nod);
+        explained += report.tests.iter().filter(|test| test.culprits == [["m0::t3"]]).count();
+        runs += report.cost.runs;
+    }
+    assert!(explained >= 68 && runs < 10 * 620, "{explained} in {runs} runs");
     Ok(())
 }

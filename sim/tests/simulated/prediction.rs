@@ -48,6 +48,17 @@ fn a_wrong_prediction_changes_no_verdict_and_narrows_no_interval() {
 }
 
 #[test]
+fn a_wrong_prediction_costs_a_short_job_no_round_and_a_longer_one_a_quarter() {
+    for (seconds, kept) in [(30, 1.0), (120, 0.75)] {
+        let [with, without] = [guided(1), Job::with_seed(1)].map(|mut job| {
+            job.policy.limits.budget = Some(Duration::from_secs(seconds));
+            f64::from(report(&job, &Model::healthy(1000, 10)).cost.rounds)
+        });
+        assert!(with >= kept * without, "{with} against {without}");
+    }
+}
+
+#[test]
 fn a_job_that_is_killed_among_those_rounds_resumes_without_repeating_one() {
     let model = Model::healthy(1000, 10);
     let killed = Job { killed_after: Some(80), ..guided(1) }.run(&model).expect("the job is valid");

@@ -5,6 +5,7 @@
 
 mod contents;
 mod forgetting;
+mod merging;
 mod name_block;
 mod names;
 mod reading;
@@ -22,7 +23,7 @@ use redb::{ReadableTable, TableDefinition, WriteTransaction};
 use self::records::ProjectRecord;
 use crate::store::{ByPart, Fallible, Store, StoreError};
 
-pub(super) use self::{forgetting::remove_recordings, writing::record_job};
+pub(super) use self::{forgetting::remove_recordings, merging::merge, writing::record_job};
 pub(crate) use self::{
     names::{Name, Names},
     reading::{Reader, Recorded},

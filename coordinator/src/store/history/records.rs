@@ -98,7 +98,7 @@ pub(super) struct RecheckRecord {
     pub passes: u32,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct LayerRecord {
     #[prost(uint64, tag = "1")]
     pub unix_millis: u64,
@@ -134,7 +134,7 @@ impl LayerRecord {
     }
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct OtherRecord {
     #[prost(uint32, tag = "1")]
     pub test: u32,

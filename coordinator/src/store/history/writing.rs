@@ -1,6 +1,6 @@
 //! Adds jobs and imported reports to a project's history.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use flakesift_core::{
     history::recording::{Layer, Recording},
@@ -43,6 +43,16 @@ impl ReportKey {
             at_commit: key(hash(&[project, commit]), commit),
             anywhere: report.unix_millis.map(|millis| key(millis.into(), b"\0")),
         }
+    }
+
+    /// All keys of a project's reports at one commit.
+    pub(super) fn at_commit(project: &str, commit: &str) -> RangeInclusive<u128> {
+        Self::starting_with(hash(&[project.as_bytes(), commit.as_bytes()]))
+    }
+
+    /// With a time, these are all keys of the reports that have that time.
+    pub(super) fn starting_with(start: u128) -> RangeInclusive<u128> {
+        start << 80..=start << 80 | u128::MAX >> 48
     }
 
     pub(super) fn find(
@@ -107,7 +117,19 @@ impl<'a> Writer<'a> {
         self.names.write(self.write, self.project).map(|()| numbers)
     }
 
-    fn next_recording(&self) -> Fallible<u64> {
+    /// A job that has ended before keeps its recording, without the outcomes.
+    pub fn empty_recording_for(&self, job: JobId) -> Fallible<u64> {
+        let (mut sources, source) = (self.write.open_table(SOURCES)?, hash(&[b"job", &job.0.to_le_bytes()]));
+        let earlier = sources.get(source)?.map(|bytes| SourceRecord::decode(bytes.value())).transpose()?;
+        let id = earlier.map_or_else(|| self.next_recording(), |earlier| Ok(earlier.recording))?;
+        sources.insert(source, &*SourceRecord { recording: id, report: 0 }.encode_to_vec())?;
+        for block in (0..=self.names.count() / BLOCK).filter(|_| earlier.is_some()) {
+            self.write.open_table(OUTCOMES)?.remove(key(self.project, block, id))?;
+        }
+        Ok(id)
+    }
+
+    pub fn next_recording(&self) -> Fallible<u64> {
         let table = self.write.open_table(RECORDINGS)?;
         let last =
             table.range(keys_of(self.project))?.next_back().transpose()?.map_or(0, |(last, _)| last.value() as u64);
@@ -129,7 +151,6 @@ impl<'a> Writer<'a> {
 
     /// `numbers` has the project's number for each of the recording's own.
     fn add(&self, id: u64, record: &RecordingRecord, recording: &Recording, numbers: &[u32]) -> Fallible<()> {
-        self.write.open_table(RECORDINGS)?.insert(key(self.project, 0, id), &*record.encode_to_vec())?;
         let (mut table, mut failures) = (self.write.open_table(FAILURES)?, Vec::new());
         for Failure { error_type, message } in recording.failures.in_order() {
             let bytes = FailureRecord { error_type: error_type.clone(), message: message.clone() }.encode_to_vec();
@@ -139,8 +160,13 @@ impl<'a> Writer<'a> {
             }
             failures.push(Bytes::copy_from_slice(&key.to_le_bytes()));
         }
+        self.insert(id, record, &blocks(recording, numbers, &failures))
+    }
+
+    pub fn insert(&self, id: u64, record: &RecordingRecord, blocks: &BTreeMap<u32, BlockRecord>) -> Fallible<()> {
+        self.write.open_table(RECORDINGS)?.insert(key(self.project, 0, id), &*record.encode_to_vec())?;
         let mut table = self.write.open_table(OUTCOMES)?;
-        for (block, outcomes) in blocks(recording, numbers, &failures) {
+        for (&block, outcomes) in blocks {
             table.insert(key(self.project, block, id), &*outcomes.encode_to_vec())?;
         }
         Ok(())
@@ -206,13 +232,7 @@ pub(in crate::store) fn record_job(
             set_locators(write, key(writer.project, 0, number.into()), Some(*found.clone()))?;
         }
     }
-    let (mut sources, source) = (write.open_table(SOURCES)?, hash(&[b"job", &job.0.to_le_bytes()]));
-    let earlier = sources.get(source)?.map(|bytes| SourceRecord::decode(bytes.value())).transpose()?;
-    let id = earlier.map_or_else(|| writer.next_recording(), |earlier| Ok(earlier.recording))?;
-    sources.insert(source, &*SourceRecord { recording: id, report: 0 }.encode_to_vec())?;
-    for block in (0..=writer.names.count() / BLOCK).filter(|_| earlier.is_some()) {
-        write.open_table(OUTCOMES)?.remove(key(writer.project, block, id))?;
-    }
+    let id = writer.empty_recording_for(job)?;
     let record = RecordingRecord {
         revision: provenance.revision.clone(),
         unix_millis,

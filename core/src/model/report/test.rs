@@ -165,9 +165,22 @@ impl TestReport {
 
     /// A limit ended the job before it had all its passes, and nothing speaks against it.
     pub fn is_only_unfinished(&self) -> bool {
-        let is_cut = matches!(self.stopped.code, StopCode::Budget | StopCode::MaxRuns);
+        let is_cut = matches!(self.stopped.code, StopCode::Budget | StopCode::MaxRuns | StopCode::Part);
         let has_passed = self.outcomes.total().passed > 0 || self.carried_passes.is_some();
         self.verdict == Verdict::Undecided && is_cut && has_passed && !self.has_failed()
+    }
+
+    /// Renames the files that it refers to, and gives their earlier names. `command` says how to replay one.
+    pub fn rename_files(&mut self, name: impl Fn(&str) -> String, command: impl Fn(&str) -> String) -> Vec<String> {
+        let rename = |file: &mut String| std::mem::replace(file, name(file));
+        let mut earlier = Vec::from_iter(self.trace.as_mut().map(rename));
+        for reproduce in self.reproduce.iter_mut().chain(self.conditions.iter_mut().map(|own| &mut own.reproduce)) {
+            if let Some(file) = &mut reproduce.replay_file {
+                earlier.push(rename(file));
+                reproduce.command = command(file);
+            }
+        }
+        earlier
     }
 
     /// A test with these outcomes, of which nothing has been shown.
@@ -400,6 +413,8 @@ pub enum StopCode {
     WriteStopped,
     /// It was flaky before the change that the job is about, and has passed.
     KnownFlake,
+    /// It has passed this part's share of the runs.
+    Part,
     MaxRuns,
     Budget,
     Interrupted,

@@ -84,7 +84,7 @@ async fn screen(handle: Handle) {
         let mut arms: Vec<&mut Arm> = causes.iter_mut().flatten().collect();
         let firsts = || median(arms.iter().filter_map(|arm| arm.seconds.first().copied()).collect());
         let round = *round_seconds.get_or_insert_with(firsts);
-        apportion(&mut arms, round, handle.job.passes_needed);
+        apportion(&mut arms, round, handle.job.share(handle.job.passes_needed));
     }
     let arms: Vec<&Arm> = causes.iter().flatten().collect();
     notes(&handle, &arms).into_iter().for_each(|note| handle.tell(JobEvent::Note(note)));

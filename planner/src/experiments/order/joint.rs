@@ -6,8 +6,7 @@
 use std::collections::HashMap;
 
 use flakesift_core::{
-    comparison::{Comparison, Significance},
-    outcome::Side,
+    comparison::{Comparison, MAX_PAIRS, Significance},
     report::counted,
     run::Parallelism,
     suite::TestIx,
@@ -16,6 +15,7 @@ use futures::{channel::oneshot, future::join_all};
 
 use super::Culprit;
 use crate::{
+    evidence::run::Run,
     experiments::toolkit::{
         compare::{begin_comparisons, log, wave_size},
         context::{Step, describe},
@@ -47,7 +47,7 @@ impl Member {
     }
 }
 
-/// Gives the comparison if it shows that the culprit has its effect on the subject every time.
+/// Gives the comparison if it shows that the culprit has its effect on the subject every time, or whenever it fails.
 pub(super) async fn compare(subject: &Subject, culprit: &Culprit) -> Option<Comparison> {
     let handle = &subject.handle;
     let can_join = subject.base.is_empty()
@@ -114,19 +114,31 @@ async fn compare_jointly(handle: &Handle, culprit: &Culprit, members: Vec<Member
     let mut remaining: Vec<(Subject, Member)> =
         members.into_iter().map(|member| (Subject::new(handle, member.test), member)).collect();
 
-    while !remaining.is_empty() && comparison.significance() == Significance::Open {
+    // A few passes of a flaky culprit in a row say nothing against its effect.
+    let is_open = |so_far: &Comparison| match so_far.significance() {
+        Significance::Futile => culprit.must_fail && so_far.treatment.total() < MAX_PAIRS,
+        significance => significance == Significance::Open,
+    };
+    let treated = |run: &Run| match culprit.steps.first().and_then(|step| step.test()) {
+        Some(test) if culprit.must_fail => run.side_of(test),
+        _ => Some(culprit.effect),
+    };
+    while !remaining.is_empty() && is_open(&comparison) {
         let pairs = if comparison.treatment.total() == 0 { 1 } else { wave_size(&comparison) };
         let seeds: Vec<_> = (0..pairs).map(|_| last.fresh_seeds()).collect();
-        for (steps, expected) in [(&with_culprit[..], culprit.effect), (others, culprit.effect.opposite())] {
+        for (steps, is_control) in [(&with_culprit[..], false), (others, true)] {
             if remaining.is_empty() {
                 return;
             }
             let runs = join_all(seeds.iter().map(|&seeds| handle.run(last.spec(steps, seeds)))).await;
-            let strays =
-                |(subject, _): &mut (Subject, Member)| runs.iter().any(|run| subject.side_in(run) != Some(expected));
+            let expected = |run: &Run| if is_control { Some(culprit.effect.opposite()) } else { treated(run) };
+            let strays = |(subject, _): &mut (Subject, Member)| {
+                runs.iter().any(|run| subject.side_in(run).is_none_or(|side| Some(side) != expected(run)))
+            };
             remaining.extract_if(.., strays).for_each(|(_, member)| member.answer(None));
+            let sides = runs.iter().filter(|_| !is_control).filter_map(|run| treated(run));
+            sides.for_each(|side| comparison.add_pair(side, culprit.effect.opposite()));
         }
-        (0..pairs).for_each(|_| comparison.add_pair(culprit.effect, Side::opposite(culprit.effect)));
     }
     let among = format!("among {}", counted(others.len(), "other test"));
     for (subject, member) in remaining {

@@ -3,6 +3,7 @@
 //! A run in which the test did the opposite of what it does alone goes in. A culprit comes out only once it is minimal
 //! and a comparison on new runs has confirmed it. The victims of one polluter share their replays, searches and comparisons.
 
+mod cascade;
 mod joint;
 
 use std::{
@@ -53,6 +54,8 @@ const NOISY_SEARCHES: usize = 2;
 struct Culprit {
     steps: Vec<Step>,
     effect: Side,
+    /// It is one test, which has the effect only when it fails itself.
+    must_fail: bool,
 }
 
 /// What the searches of different tests share.
@@ -126,7 +129,7 @@ async fn search(subject: &Subject, steps: &[Step], wanted: Side) -> Option<Culpr
         return None;
     }
     match shrink(subject, wanted, steps, &OneTrial(subject, wanted)).await {
-        Shrunk::Minimal(steps) => Some(Culprit { steps, effect: wanted }),
+        Shrunk::Minimal(steps) => Some(Culprit { steps, effect: wanted, must_fail: false }),
         Shrunk::Partly(_) => None,
     }
 }
@@ -260,6 +263,9 @@ async fn confirm(subject: &Subject, mut steps: Vec<Step>, wanted: Side, cut_down
 /// With all the rounds in: looks for an effect that comes only sometimes, or that other failures hide.
 pub(crate) async fn look_closely(subject: &Subject, followed: &HashSet<u64>) -> Option<OrderDependence> {
     subject.distrust_forks();
+    if let Some(found) = cascade::examine(subject).await {
+        return Some(found);
+    }
     let rounds = subject.handle.view().ledger[subject.test].counts().in_rounds();
     if rounds.failed >= TELLING || subject.control_outcomes().failed > 0 {
         subject.sample_control(CONTROL_SAMPLES.saturating_sub(subject.control_outcomes().total())).await;

@@ -50,7 +50,7 @@ pub(crate) async fn let_pairs_meet(handle: Handle) {
         || job.carried.coverage.has_native_findings
         || (job.meetings() > 0 && !job.watches_others());
     if concurrency != Concurrency::Serial && job.policy.allows(Mode::Shuffled) && has_new_pairs {
-        let count = job.passes_needed.div_ceil(PASSES_PER_SHUFFLE);
+        let count = job.share(job.passes_needed).div_ceil(PASSES_PER_SHUFFLE);
         let is_serial_here = handle.view().overlaps.concurrent_runs == 0;
         // Where this machine runs one test at a time, only wide runs can show anything.
         let shuffled = |serial| Some(Arrangement::Shuffled { is_wide: is_serial_here || serial % 3 != 2 });

@@ -65,7 +65,7 @@ pub(crate) async fn order_dependence(
     };
     let in_context = plain_or_replay(subject, steps, attempts(comparison.wanted)).await;
     let seen = in_context.outcomes.count(comparison.wanted);
-    if proof == Confirmation::Joint && seen < attempts(comparison.wanted).at_least {
+    if proof == Confirmation::Joint && seen == 0 {
         return None;
     }
     let deterministic = deterministic && seen == in_context.outcomes.total();
