@@ -30,7 +30,8 @@ pub fn merge(Arguments { sources, store }: &Arguments) -> Result<Exit> {
     }
     let store = Store::open_or_create(&path)?;
     for source in sources {
-        output::say(&format!("{}: {}", source.display(), describe(&store.merge(&Store::open(source)?)?)));
+        let merged = store.merge(&Store::open(source)?)?;
+        output::print(&format!("{}: {}\n", source.display(), describe(&merged)))?;
     }
     Ok(Exit::Success)
 }

@@ -109,7 +109,8 @@ pub fn millis(duration: std::time::Duration) -> u64 {
 /// The form in which large messages are stored, and a listing is sent to every worker.
 pub fn compress(message: &impl prost::Message) -> io::Result<Vec<u8>> {
     let mut compressed = Vec::new();
-    GzEncoder::new(&*message.encode_to_vec(), Compression::default()).read_to_end(&mut compressed)?;
+    // Higher levels take a tenth of a busy coordinator's time, and save little.
+    GzEncoder::new(&*message.encode_to_vec(), Compression::new(2)).read_to_end(&mut compressed)?;
     Ok(compressed)
 }
 

@@ -42,7 +42,7 @@ impl Draw {
         let leaders = |anchor| -> Vec<TestIx> {
             suite.indices().filter(|test| suite.anchor_of(*test) == anchor && suite.unit_of(test)[0] == *test).collect()
         };
-        let mut movable = leaders(Anchor::Anywhere);
+        let mut movable = if suite.pins().is_empty() { suite.indices().collect() } else { leaders(Anchor::Anywhere) };
         let mut generator = Generator::new(job_seed, Stream::Order, self.pattern as u64, self.number.into());
         let mut at_random = |_: &[TestIx], parts| {
             let mut order: Vec<usize> = (0..parts).collect();
@@ -60,6 +60,9 @@ impl Draw {
         if self.reversed {
             movable.reverse();
         }
+        if suite.pins().is_empty() {
+            return movable;
+        }
         let all = [leaders(Anchor::First), movable, leaders(Anchor::Last)];
         all.iter().flatten().flat_map(|leader| suite.unit_of(leader)).copied().collect()
     }
@@ -70,6 +73,11 @@ type Permute<'a> = &'a mut dyn FnMut(&[TestIx], usize) -> Vec<usize>;
 
 /// Splits `tests` into their groups at `depth`, or into single tests without one, and permutes each level.
 fn arrange(suite: &Suite, tests: &mut [TestIx], depth: Option<usize>, permute: Permute) {
+    let is_grouped = |depth| depth == 0 || tests.iter().any(|test| suite.tests()[test.index()].groups.len() >= depth);
+    if !depth.is_some_and(is_grouped) {
+        let placed: Vec<TestIx> = permute(tests, tests.len()).into_iter().map(|at| tests[at]).collect();
+        return tests.copy_from_slice(&placed);
+    }
     let (mut parts, mut part_of_group) = (0, FxHashMap::default());
     let with_part = |&test: &TestIx| {
         let entry = &suite.tests()[test.index()];

@@ -20,7 +20,11 @@ impl Draws {
         if let Some((_, tests)) = kept.iter().find(|(known, _)| *known == draw) {
             return tests.clone();
         }
-        let tests: Rc<[TestIx]> = draw.tests(suite, job_seed).into();
+        let opposite = Draw { reversed: !draw.reversed, ..draw };
+        let tests: Rc<[TestIx]> = match kept.iter().find(|(known, _)| *known == opposite) {
+            Some((_, tests)) if suite.pins().is_empty() => tests.iter().rev().copied().collect(),
+            _ => draw.tests(suite, job_seed).into(),
+        };
         kept.truncate(MOST_DRAWS.min(MOST_POSITIONS / suite.len().max(1)));
         kept.push_front((draw, tests.clone()));
         tests

@@ -17,6 +17,9 @@ use super::{
 
 /// The overview shows these, and they are enough to single out one suspect among millions.
 const KEPT_ROUNDS: usize = Overview::FIRST_RUNS;
+/// Of all tests in those rounds. A suite so large that this is fewer still has a default job's rounds kept.
+const KEPT_TURNS: usize = 4 << 20;
+const USUAL_ROUNDS: usize = 72;
 /// For each test and side. The shortest contexts are kept.
 const KEPT_OCCURRENCES: usize = 12;
 /// A test that has failed on more workers than this is not tried on just those.
@@ -231,7 +234,8 @@ impl Ledger {
         self.entered[run.number as usize] = Some(run.had_other_runs());
         let mode = run.spec.mode;
         let in_round = matches!(mode, Mode::Original | Mode::Shuffled);
-        if in_round && self.rounds.len() < KEPT_ROUNDS {
+        let kept_turns = || self.rounds.iter().map(|run| run.order.len()).sum::<usize>();
+        if in_round && self.rounds.len() < KEPT_ROUNDS && kept_turns() < KEPT_TURNS.max(USUAL_ROUNDS * suite.len()) {
             self.rounds.push(run.clone());
         }
         // Tests that were not reached get their turn in the remainder, if there is one.

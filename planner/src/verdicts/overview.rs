@@ -35,10 +35,8 @@ impl Verdicts<'_> {
             let in_rounds = failures.filter(|run| matches!(run.spec.mode, Mode::Original | Mode::Shuffled));
             runs.extend(in_rounds.min_by_key(|run| run.number).map(|run| (run.number, run)));
         }
-        let row = |test| Row {
-            test: self.test_report(test, reason, replay),
-            marks: runs.values().map(|run| mark(run, test, &view.ledger[test])).collect(),
-        };
+        let marks = marks(&view.ledger, &view.job.suite, &chosen, runs.values());
+        let row = |(test, marks)| Row { test: self.test_report(test, reason, replay), marks };
         let unlisted: Vec<_> = self.unlisted_reports(reason).collect();
         unlisted.iter().for_each(|test| *overview.verdicts.entry(test.verdict).or_default() += 1);
         let failing: Vec<_> = unlisted.into_iter().filter(TestReport::has_failed).collect();
@@ -56,21 +54,34 @@ impl Verdicts<'_> {
         let only_native: Vec<_> = only_native.map(native_row).collect();
         Overview {
             columns: runs.values().map(|run| Column { run: run.number + 1, mode: run.spec.mode }).collect(),
-            rows: only_native.into_iter().chain(chosen.into_iter().map(row)).collect(),
+            rows: only_native.into_iter().chain(chosen.into_iter().zip(marks).map(row)).collect(),
             ..overview
         }
     }
 }
 
-fn mark(run: &Run, test: TestIx, entry: &TestLedger) -> char {
-    let stands = |&position: &usize| {
-        run.spec.mode == Mode::Native || entry.stands(run.number, run.had_other_runs(), run.status_at(position))
-    };
-    let position = run.position_of(test).filter(stands);
-    match position.map(|position| run.status_at(position)) {
-        Some(Status::Passed) => 'P',
-        Some(Status::Skipped) => 'S',
-        Some(status) if status.is_failure() => 'F',
+/// For each of `tests`. Asking each run for their positions would have it keep an index of the whole suite.
+fn marks<'a>(ledger: &Ledger, suite: &Suite, tests: &[TestIx], runs: impl Iterator<Item = &'a Rc<Run>>) -> Vec<String> {
+    let (mut rows, mut row_of) = (vec![String::new(); tests.len()], vec![None; suite.len()]);
+    (0_u16..).zip(tests).for_each(|(row, test)| row_of[test.index()] = Some(row));
+    for run in runs {
+        let mut column = vec!['-'; tests.len()];
+        for (test, status) in run.outcomes() {
+            row_of[test.index()]
+                .into_iter()
+                .for_each(|row| column[usize::from(row)] = mark(run, status, &ledger[test]));
+        }
+        rows.iter_mut().zip(column).for_each(|(row, mark)| row.push(mark));
+    }
+    rows
+}
+
+fn mark(run: &Run, status: Status, entry: &TestLedger) -> char {
+    match status {
+        _ if run.spec.mode != Mode::Native && !entry.stands(run.number, run.had_other_runs(), status) => '-',
+        Status::Passed => 'P',
+        Status::Skipped => 'S',
+        _ if status.is_failure() => 'F',
         _ => '-',
     }
 }
