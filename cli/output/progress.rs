@@ -14,6 +14,8 @@ use super::{
 };
 
 const PLAIN_INTERVAL: Duration = Duration::from_secs(30);
+/// An estimate that has doubled is given again if more than this is left.
+const LONG_WAIT_SECONDS: f64 = 30.0;
 const BAR_STEPS: u64 = 1000;
 
 pub struct Display {
@@ -21,7 +23,8 @@ pub struct Display {
     began: Instant,
     last_line: Instant,
     introduced: bool,
-    estimated: bool,
+    /// The seconds in all that it last said the job would take.
+    estimate: Option<f64>,
     /// What it last said that the job is held up by.
     hold_up: Option<String>,
     /// This process is also the job's worker, so the job never lacks one for long.
@@ -52,7 +55,7 @@ impl Display {
             began: now,
             last_line: now,
             introduced: false,
-            estimated: false,
+            estimate: None,
             hold_up: None,
             is_local: false,
             only_measures: false,
@@ -104,18 +107,16 @@ impl Display {
             self.line(&clean(&format!("Job {}: {tests}, {slots} at a time, with {}", job.id, progress.description)));
         }
         let seconds_left = progress.seconds_left;
-        if let Some(seconds) = seconds_left.filter(|_| is_running && !std::mem::replace(&mut self.estimated, true)) {
-            let (rounds, isolated) =
-                (counted(progress.rounds_left, "more round"), counted(progress.isolated_left, "isolated run"));
-            self.line(&format!(
-                "Estimate: {rounds} and {isolated}, in about {}. New failures add experiments",
-                duration(seconds)
-            ));
+        let spent = self.began.elapsed().as_secs_f64();
+        let is_news =
+            |left: &f64| self.estimate.is_none_or(|said| *left > LONG_WAIT_SECONDS && spent + left > 2.0 * said);
+        if let Some(seconds) = seconds_left.filter(|_| is_running).filter(is_news) {
+            self.estimate = Some(spent + seconds);
+            self.line(&estimate(progress, seconds));
         }
         findings.into_iter().filter_map(describe).for_each(|line| self.line(&line));
         let status = flakesift_pages::text::status(progress);
         if let Some(bar) = &self.bar {
-            let spent = self.began.elapsed().as_secs_f64();
             let done = seconds_left.map_or(0.0, |left| spent / (spent + left));
             bar.set_position(bar.position().max((done.min(0.99) * BAR_STEPS as f64) as u64));
             bar.set_message(status);
@@ -137,6 +138,16 @@ impl Drop for Display {
     fn drop(&mut self) {
         self.bar.iter().for_each(ProgressBar::finish_and_clear);
     }
+}
+
+fn estimate(progress: &flakesift_proto::v1::Progress, seconds: f64) -> String {
+    let (rounds, isolated) =
+        (counted(progress.rounds_left, "more round"), counted(progress.isolated_left, "isolated run"));
+    let runs = match progress.investigating {
+        0 => format!("{rounds} and {isolated}"),
+        tests => format!("{rounds}, {isolated} and experiments on {}", counted(tests, "test")),
+    };
+    format!("Estimate: {runs}, in about {}. New failures add experiments", duration(seconds))
 }
 
 fn describe(finding: Finding) -> Option<String> {

@@ -34,6 +34,8 @@ use crate::{
 
 /// A search, a comparison of seven pairs, and the trials of the printed command.
 const PROBES_OF_A_FAILURE: usize = 20;
+/// The comparisons that end without an effect, and the search for a cause.
+const PROBES_OF_A_FLAKE: usize = 100;
 
 /// The runs that the verdicts are yet to get, without any experiment.
 struct ScoredWork {
@@ -216,8 +218,9 @@ impl Planner {
         let ScoredWork { isolated: isolated_left, native, seconds, .. } = self.scored_work(&view);
         let rounds_left = self.schedule.rounds_left();
         let seconds_left = view.setup.filter(|_| view.spending.runs() > 0).map(|_| {
-            let open = view.findings.by_test.values().filter(|found| found.is_open()).count();
-            let probes = self.runtime.open_requests().saturating_sub(native as usize).max(open * PROBES_OF_A_FAILURE);
+            let open = view.findings.by_test.iter().filter(|(_, found)| found.is_open());
+            let probes = open.map(|(&test, _)| probes_left(&view, test)).sum();
+            let probes = self.runtime.open_requests().saturating_sub(native as usize).max(probes);
             seconds + view.timing.probe_seconds() * probes as f64
         });
         Progress {
@@ -325,6 +328,14 @@ impl Planner {
             leads.iter().for_each(|lead| experiments::follow(&self.handle, lead));
         });
     }
+}
+
+/// A lead that is still open after many rounds is likely a flake, which costs more.
+fn probes_left(view: &View, test: TestIx) -> usize {
+    let counts = view.ledger[test].counts();
+    let is_flake = counts.rounds() as usize > PROBES_OF_A_FAILURE && counts.in_rounds().is_mixed();
+    if is_flake { PROBES_OF_A_FLAKE.saturating_sub(counts.turns[Mode::Probe] as usize) } else { 0 }
+        .max(PROBES_OF_A_FAILURE)
 }
 
 fn reconsider_isolation(handle: &Handle) {

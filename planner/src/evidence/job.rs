@@ -123,6 +123,11 @@ impl JobDefinition {
         if self.affected.is_empty() { self.passes_needed } else { self.passes_needed.min(PASSES_OF_AN_AFFECTED_TEST) }
     }
 
+    /// For a test that only the project's own command has. Such a test may be new if the change has edited any other.
+    pub fn passes_wanted_natively(&self) -> u32 {
+        if self.affected.len() == self.judged_tests() { self.fewest_passes_wanted() } else { self.passes_needed }
+    }
+
     pub fn carried_in(&self, test: TestIx, mode: Mode) -> u32 {
         self.carried.of(test).map_or(0, |carried| carried.passes[mode])
     }

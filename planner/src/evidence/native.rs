@@ -242,8 +242,8 @@ impl NativeEvidence {
         if self.has_lead && !is_found {
             wanted = wanted.max((self.runs + WAVE).min(thorough.max(job.passes_needed)));
         }
-        let alone = job.passes_needed.saturating_sub(self.carried_runs(job));
-        let alone = if self.has_failure() { alone } else { job.share(alone) };
+        let missing = job.passes_wanted_natively().saturating_sub(self.carried_runs(job));
+        let alone = if self.has_failure() { job.passes_needed } else { job.share(missing) };
         if self.is_sole_evidence || job.is_only_native() { wanted.max(alone) } else { wanted }
     }
 

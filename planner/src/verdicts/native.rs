@@ -106,7 +106,7 @@ impl Verdicts<'_> {
             None if seen.tally.is_mixed() => {
                 (Verdict::Nod, StopCode::Exhausted, "It both passed and failed under the project's own command.".into())
             }
-            None if passed > 0 && passed + carried.passed >= job.passes_needed => {
+            None if passed > 0 && passed + carried.passed >= job.passes_wanted_natively() => {
                 return (Verdict::NonFlaky, Stopped::settled(job.policy.prior, seen.tally + carried));
             }
             None if self.view.native.is_pending(job) => return (Verdict::Undecided, self.cut_short(reason)),
@@ -119,7 +119,7 @@ impl Verdicts<'_> {
                 (Verdict::Skipped, StopCode::AlwaysSkipped, "It was skipped in every run.".into())
             }
             None => {
-                let (outcomes, needed) = (seen.tally.total(), job.passes_needed);
+                let (outcomes, needed) = (seen.tally.total(), job.passes_wanted_natively());
                 let message = format!("Only {outcomes} of its runs gave a pass or a failure, and it needs {needed}.");
                 (Verdict::Undecided, StopCode::TooFewOutcomes, message)
             }

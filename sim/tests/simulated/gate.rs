@@ -45,3 +45,16 @@ fn a_changed_test_that_needs_an_unchanged_one_is_brittle_and_not_broken() {
         assert_eq!((report.tests[0].verdict, &report.tests[0].culprits[0][0]), (Verdict::Od, &"m0::t3".into()));
     }
 }
+
+#[test]
+fn a_test_that_is_only_affected_needs_fourteen_passes_of_the_projects_command_too() -> anyhow::Result<()> {
+    let mut model = Model::healthy(3, 3);
+    model.abilities.runs_natively = true;
+    for (changed, affected, runs) in [(&[][..], &[0, 1, 2][..], 14), (&[0], &[1, 2], 71)] {
+        let mut job = Job { changed: Some(indices(changed)), affected: indices(affected), ..Job::with_seed(1) };
+        job.policy.modes = vec![flakesift_core::outcome::Mode::Native];
+        let report = job.run(&model)?.report;
+        assert_eq!((report.with_verdict(Verdict::NonFlaky).count(), report.tests[2].outcomes.native.passed), (3, runs));
+    }
+    Ok(())
+}
