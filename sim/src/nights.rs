@@ -5,9 +5,10 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::Result;
 use flakesift_core::{
     carried::{Carried, CarriedTest, Coverage, meetings_with},
+    history::carrying::TELLING_FAILURES,
     outcome::Mode,
     policy::{Limits, Policy},
-    report::TestReport,
+    report::{TestReport, Verdict},
     suite::TestIx,
 };
 
@@ -24,6 +25,12 @@ impl Ended {
             let mut test = before.of(TestIx(at)).cloned().unwrap_or_default();
             Mode::SCORED.into_iter().for_each(|mode| test.passes[mode] += report.outcomes.of(mode).passed);
             match new.contains(&TestIx(at)) || report.has_failed() {
+                true if report.verdict == Verdict::Nod
+                    && report.outcomes.total().failed >= TELLING_FAILURES
+                    && new.is_empty() =>
+                {
+                    CarriedTest { is_nod: true, ..CarriedTest::default() }
+                }
                 true => CarriedTest { is_new: true, ..CarriedTest::default() },
                 false => CarriedTest { is_new: false, ..test },
             }

@@ -4,13 +4,13 @@ use super::{Entry, History, Source};
 use crate::{
     carried::CarriedTest,
     outcome::{Mode, Status},
-    report::Verdict,
+    report::{Cause, Verdict},
 };
 
 /// Clocks and services change too, so a pass counts for only 30 days.
 pub const LIFETIME_MILLIS: u64 = 30 * 24 * 3_600_000;
 /// A flake that has failed so often will do so again, whatever runs beside it.
-const TELLING_FAILURES: u32 = 5;
+pub const TELLING_FAILURES: u32 = 5;
 
 /// What one earlier job is to a test.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +62,9 @@ pub fn of_test(
     let is_understood = finding.is_some_and(|judged| {
         judged.verdict != Verdict::Nod || judged.cause.is_some() || failed_here >= TELLING_FAILURES
     });
+    let is_own = |cause| !matches!(cause, Some(Cause::Infrastructure | Cause::Concurrency | Cause::Locator));
+    carried.is_nod =
+        is_understood && finding.is_some_and(|judged| judged.verdict == Verdict::Nod && is_own(judged.cause));
     let has_failed_since = meeting.is_some_and(|own| last_failure > Some(own.run_info.unix_millis));
     carried.is_new = meeting.is_none() || ((failed_here > 0 || has_failed_since) && !is_understood);
     carried

@@ -34,6 +34,8 @@ pub struct CarriedTest {
     pub is_new: bool,
     /// With the inputs that it has now, and not explained by an order.
     pub failures: u32,
+    /// A job with those inputs has found it flaky by itself.
+    pub is_nod: bool,
 }
 
 /// What jobs have shown of the suite as a whole. Each leaves this for the next.

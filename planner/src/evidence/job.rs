@@ -172,6 +172,11 @@ impl JobDefinition {
         self.known_flakes.binary_search(&test).is_ok()
     }
 
+    /// Whether an earlier job has found no order that explains its failures, and no test has changed since.
+    pub fn is_known_nod(&self, test: TestIx) -> bool {
+        self.carried.of(test).is_some_and(|own| own.is_nod && !own.is_new) && self.meetings() == 0
+    }
+
     /// Whether the other tests are yet to meet it.
     pub fn is_new(&self, test: TestIx) -> bool {
         self.carried.of(test).map_or_else(|| self.is_judged(test), |carried| carried.is_new)

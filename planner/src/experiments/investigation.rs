@@ -20,6 +20,7 @@ use super::{
         findings::Observation,
         handle::Handle,
         subject::Subject,
+        view::View,
     },
     worker,
 };
@@ -29,6 +30,8 @@ use crate::evidence::{Lead, run::Occurrence};
 const EARLY_LEADS: usize = 3;
 /// No comparison with the project's own command could show that a rarer failure is our doing.
 const COMPARABLE_RATE: f64 = 0.2;
+/// Enough for a rough rate.
+const OUTCOMES_OF_A_KNOWN_FLAKE: u32 = 14;
 
 /// The tests that are under investigation.
 #[derive(Default)]
@@ -136,6 +139,12 @@ impl Investigation {
     /// Gives no conclusion for a test that never passed but ran too seldom to be called broken.
     async fn conclude(mut self) -> Result<Option<Conclusion>, EvidenceSetAside> {
         let job = self.subject.handle.job.clone();
+        if job.is_known_nod(self.subject.test) && self.is_still_flaky().await {
+            self.subject
+                .note("An earlier job with the same inputs has examined its orders, so this one did not.".into());
+            self.parallelism_checked = true;
+            return self.conclude_as_nod().await;
+        }
         if self.subject.handle.view().ledger[self.subject.test].counts().tallies[Mode::Original].passed == 0 {
             self.check_against_native().await?;
         }
@@ -185,6 +194,19 @@ impl Investigation {
         if let Some(found) = super::explain(&self).await {
             return Ok(Some(found));
         }
+        self.conclude_as_nod().await
+    }
+
+    async fn is_still_flaky(&self) -> bool {
+        let has_shown = |view: &View| {
+            let scored = view.ledger[self.subject.test].counts().scored();
+            let is_flaky = scored.is_mixed() && scored.total() >= OUTCOMES_OF_A_KNOWN_FLAKE;
+            (is_flaky || self.subject.rounds_are_over(view)).then_some(is_flaky)
+        };
+        self.subject.handle.until(has_shown).await
+    }
+
+    async fn conclude_as_nod(mut self) -> Result<Option<Conclusion>, EvidenceSetAside> {
         let order_effect = if self.examines_order() { OrderEffect::Inconclusive } else { OrderEffect::Untested };
         let (cause, failing) = condition::explain(&self.subject).await;
         self.check_parallelism().await?;

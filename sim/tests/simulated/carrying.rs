@@ -134,3 +134,13 @@ fn tests_that_fail_after_a_flaky_one_has_failed_share_their_comparison() -> anyh
     assert!(explained >= 68 && runs < 10 * 620, "{explained} in {runs} runs");
     Ok(())
 }
+
+#[test]
+fn a_known_flake_is_seen_again_and_its_orders_are_left_alone() -> anyhow::Result<()> {
+    let model = (0..10).fold(Model::healthy(200, 10), |model, test| model.with(20 * test, Rule::flakes(0.3)));
+    let first = Job::with_seed(1).run(&model)?;
+    let second = Job { carried: after(&first, &[]), ..Job::with_seed(2) }.run(&model)?.report;
+    assert_eq!((second.with_verdict(Verdict::Nod).count(), healthy(&second)), (10, 190));
+    assert!(second.cost.runs * 3 < first.report.cost.runs, "{:?} against {:?}", second.cost, first.report.cost);
+    Ok(())
+}
