@@ -18,7 +18,9 @@ pub(super) async fn examine(subject: &Subject) -> Option<OrderDependence> {
     let (steps, rate) =
         (vec![Step::Test(source)], subject.handle.view().ledger[source].counts().in_rounds().share(Side::Fail));
     let id = subject.suite().id(source);
-    subject.note(format!("Each of its {failures} failures in rounds came after {id} had failed in the same run."));
+    if failures >= TELLING as usize {
+        subject.note(format!("Each of its {failures} failures in rounds came after {id} had failed in the same run."));
+    }
     if rate < COMPARABLE_RATE {
         return None;
     }
@@ -33,7 +35,7 @@ fn source_of_failures(subject: &Subject) -> Option<(TestIx, usize)> {
     let view = subject.handle.view();
     let turns: Vec<(Occurrence, Side)> = view.ledger.in_rounds(subject.test).collect();
     let failures: Vec<_> = turns.iter().filter(|(_, side)| *side == Side::Fail).map(|(turn, _)| turn).collect();
-    let first = failures.first().filter(|_| failures.len() >= TELLING as usize)?;
+    let first = failures.first()?;
     let has_failed_before =
         |turn: &Occurrence, other| turn.follows(other) && turn.run.side_of(other) == Some(Side::Fail);
     // A test that fails whenever it comes first is an ordinary polluter.
