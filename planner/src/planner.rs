@@ -334,8 +334,8 @@ impl Planner {
 fn probes_left(view: &View, test: TestIx) -> usize {
     let counts = view.ledger[test].counts();
     let is_flake = counts.rounds() as usize > PROBES_OF_A_FAILURE && counts.in_rounds().is_mixed();
-    if is_flake { PROBES_OF_A_FLAKE.saturating_sub(counts.turns[Mode::Probe] as usize) } else { 0 }
-        .max(PROBES_OF_A_FAILURE)
+    let in_all = if is_flake { PROBES_OF_A_FLAKE } else { PROBES_OF_A_FAILURE };
+    in_all.saturating_sub(counts.turns[Mode::Probe] as usize).max(PROBES_OF_A_FAILURE)
 }
 
 fn reconsider_isolation(handle: &Handle) {

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fs, io,
     path::Path,
 };
 
@@ -11,8 +10,10 @@ use prost::Message;
 use redb::{ReadTransaction, ReadableTable, WriteTransaction};
 
 use super::{
-    BY_JOB, BY_PART, Fallible, JOBS, JobId, Store, StoreError, history, number_job, part, parts, records::JobRecord,
-    upkeep::remove_jobs, write_report,
+    BY_JOB, BY_PART, Fallible, JOBS, JobId, Store, StoreError, history, number_job, part, parts,
+    records::JobRecord,
+    upkeep::{copy_if_there, remove_jobs},
+    write_report,
 };
 
 /// What one store has added to another.
@@ -81,12 +82,7 @@ impl Store {
         let rename = |test: &mut TestReport| test.rename_files(for_user, command);
         let files: Vec<String> = report.tests.iter_mut().flat_map(rename).collect();
         for file in &files {
-            fs::create_dir_all(&folder)?;
-            match fs::copy(source.replay_folder().join(name_of(file)), path_here(file)) {
-                // A cache of CI may have kept only the database.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                copied => drop(copied?),
-            }
+            copy_if_there(&source.replay_folder().join(name_of(file)), &path_here(file))?;
         }
         overview.rows.iter_mut().for_each(|row| drop(rename(&mut row.test)));
         if files.is_empty() { Ok(()) } else { write_report(write, here, &report, overview) }

@@ -132,12 +132,16 @@ fn copy_table<K: Key + 'static>(
 
 fn copy_files(from: &Path, to: &Path) -> io::Result<()> {
     for file in fs::read_dir(from).into_iter().flatten().flatten().filter(|entry| entry.path().is_file()) {
-        fs::create_dir_all(to)?;
-        match fs::copy(file.path(), to.join(file.file_name())) {
-            // It was evicted meanwhile.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            copied => drop(copied?),
-        }
+        copy_if_there(&file.path(), &to.join(file.file_name()))?;
     }
     Ok(())
+}
+
+/// A file beside the database may be evicted at any time, and a cache of CI may not have kept it.
+pub(super) fn copy_if_there(from: &Path, to: &Path) -> io::Result<()> {
+    to.parent().map_or(Ok(()), fs::create_dir_all)?;
+    match fs::copy(from, to) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        copied => copied.map(drop),
+    }
 }

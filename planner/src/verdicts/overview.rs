@@ -67,9 +67,9 @@ fn marks<'a>(ledger: &Ledger, suite: &Suite, tests: &[TestIx], runs: impl Iterat
     for run in runs {
         let mut column = vec!['-'; tests.len()];
         for (test, status) in run.outcomes() {
-            row_of[test.index()]
-                .into_iter()
-                .for_each(|row| column[usize::from(row)] = mark(run, status, &ledger[test]));
+            if let Some(row) = row_of[test.index()] {
+                column[usize::from(row)] = mark(run, status, &ledger[test]);
+            }
         }
         rows.iter_mut().zip(column).for_each(|(row, mark)| row.push(mark));
     }

@@ -35,13 +35,14 @@ pub(crate) struct ReportKey {
 
 impl ReportKey {
     pub fn of(report: &Report, provenance: &v1::Provenance) -> Self {
-        let (project, revision) = (provenance.project.as_bytes(), provenance.revision.clone().unwrap_or_default());
+        let (project, commit) = (&provenance.project, provenance.revision.clone().unwrap_or_default().commit);
         // The keys of one import start alike, so that it changes few pages.
-        let key = |start: u128, commit: &[u8]| start << 80 | hash(&[b"report", project, &report.digest, commit]) >> 48;
-        let commit = revision.commit.as_bytes();
+        let key = |among: RangeInclusive<u128>, commit: &[u8]| {
+            among.start() | hash(&[b"report", project.as_bytes(), &report.digest, commit]) >> 48
+        };
         Self {
-            at_commit: key(hash(&[project, commit]), commit),
-            anywhere: report.unix_millis.map(|millis| key(millis.into(), b"\0")),
+            at_commit: key(Self::at_commit(project, &commit), commit.as_bytes()),
+            anywhere: report.unix_millis.map(|millis| key(Self::starting_with(millis.into()), b"\0")),
         }
     }
 

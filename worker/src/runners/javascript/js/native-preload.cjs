@@ -56,14 +56,14 @@ function awaitLibraryCall() {
   const load = loader._load;
   let hasStarted = false;
   loader._load = (name, ...rest) => {
-    const library = load.call(Module, name, ...rest);
-    if (hasStarted || !["jest", "jest-cli"].includes(name) || !library.run) return library;
+    const loaded = load.call(Module, name, ...rest);
+    if (hasStarted || !["jest", "jest-cli"].includes(name) || !loaded.run) return loaded;
     const run = (words = process.argv.slice(2), /** @type {unknown[]} */ ...others) => {
       const own = hasStarted ? words : atStart(words);
       hasStarted = true;
-      return library.run(own, ...others);
+      return loaded.run(own, ...others);
     };
-    return { __esModule: true, ...library, run };
+    return { __esModule: true, ...loaded, run };
   };
 }
 
