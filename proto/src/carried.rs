@@ -24,9 +24,17 @@ impl From<worker::Coverage> for Coverage {
 
 impl From<Carried> for worker::Carried {
     fn from(Carried { tests, coverage, untraced }: Carried) -> Self {
-        let test = |CarriedTest { passes, recent_passes, is_skipped, is_new, failures, is_nod }| {
+        let test = |CarriedTest {
+                        passes,
+                        recent_passes,
+                        is_skipped,
+                        is_new,
+                        failures,
+                        is_nod,
+                        passes_among_failures,
+                    }| {
             let passes = Mode::SCORED.map(|mode| passes[mode]).into();
-            worker::CarriedTest { passes, recent_passes, is_skipped, is_new, failures, is_nod }
+            worker::CarriedTest { passes, recent_passes, is_skipped, is_new, failures, is_nod, passes_among_failures }
         };
         let untraced = untraced.into_iter().map(|module| module.0).collect();
         Self { tests: tests.into_iter().map(test).collect(), coverage: Some(coverage.into()), untraced }
@@ -35,9 +43,24 @@ impl From<Carried> for worker::Carried {
 
 impl From<worker::Carried> for Carried {
     fn from(worker::Carried { tests, coverage, untraced }: worker::Carried) -> Self {
-        let test = |worker::CarriedTest { passes, recent_passes, is_skipped, is_new, failures, is_nod }| {
-            let mut test =
-                CarriedTest { recent_passes, is_skipped, is_new, failures, is_nod, ..CarriedTest::default() };
+        let test = |worker::CarriedTest {
+                        passes,
+                        recent_passes,
+                        is_skipped,
+                        is_new,
+                        failures,
+                        is_nod,
+                        passes_among_failures,
+                    }| {
+            let mut test = CarriedTest {
+                recent_passes,
+                is_skipped,
+                is_new,
+                failures,
+                is_nod,
+                passes_among_failures,
+                ..CarriedTest::default()
+            };
             Mode::SCORED.into_iter().zip(passes).for_each(|(mode, passes)| test.passes[mode] = passes);
             test
         };

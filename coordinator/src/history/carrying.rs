@@ -6,7 +6,7 @@ use flakesift_core::{
     carried::{Carried, CarriedTest, Coverage, FEWEST_PASSES_TO_CARRY, meetings_with},
     history::{
         carrying::{self, EarlierJob, LIFETIME_MILLIS},
-        inputs::{BUILT, Difference, IF_READ, Input, Inputs, PRESENCE, SETTING, VARIABLE},
+        inputs::{BUILT, Difference, IF_READ, Input, Inputs, MENTIONED, PRESENCE, SETTING, VARIABLE},
     },
     report::counted,
     suite::{ModuleIx, Suite},
@@ -213,6 +213,7 @@ fn note(carried: &Carried, compared: &[Compared]) -> Option<String> {
             (SETTING, "the "),
             (BUILT, "the test binary of "),
             (PRESENCE, "the presence of "),
+            (MENTIONED, ""),
         ];
         let described = what.iter().find_map(|(start, words)| Some(format!("{words}{}", name.strip_prefix(start)?)));
         format!("{} has changed since job {}", described.unwrap_or(name.into()), latest.id)

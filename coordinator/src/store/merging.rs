@@ -55,7 +55,7 @@ impl Store {
                     self.copy_files_of(source, write, (there, here))?;
                     merged.jobs.insert(there, here);
                 }
-                merged.reports = history::merge(read, write, &merged.jobs)?;
+                merged.reports = history::merge(read, write, &mut merged.jobs)?;
                 Ok(merged)
             }))
         })?

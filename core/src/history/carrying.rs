@@ -1,9 +1,11 @@
 //! Which of a test's earlier passes still count towards its verdict.
 
+use std::collections::HashSet;
+
 use super::{Entry, History, Source};
 use crate::{
     carried::CarriedTest,
-    outcome::{Mode, Status},
+    outcome::{Mode, Status, Tally},
     report::{Cause, Verdict},
 };
 
@@ -63,8 +65,17 @@ pub fn of_test(
         judged.verdict != Verdict::Nod || judged.cause.is_some() || failed_here >= TELLING_FAILURES
     });
     let is_own = |cause| !matches!(cause, Some(Cause::Infrastructure | Cause::Concurrency | Cause::Locator));
-    carried.is_nod =
-        is_understood && finding.is_some_and(|judged| judged.verdict == Verdict::Nod && is_own(judged.cause));
+    let was_nod = finding.is_some_and(|judged| judged.verdict == Verdict::Nod && is_own(judged.cause));
+    carried.is_nod = is_understood && was_nod;
+    let failed_in: HashSet<Source> = failures().map(|entry| entry.run_info.source).collect();
+    let is_among_failures = |entry: &&Entry| {
+        let is_scored = entry.run_info.mode != Mode::Probe;
+        was_nod && is_scored && failed_in.contains(&entry.run_info.source) && kind_of(entry) != EarlierJob::Outdated
+    };
+    let earlier: Tally = history.entries.iter().filter(is_among_failures).map(Entry::tally).sum();
+    if was_nod {
+        (carried.failures, carried.passes_among_failures) = (earlier.failed.max(1), earlier.passed);
+    }
     let has_failed_since = meeting.is_some_and(|own| last_failure > Some(own.run_info.unix_millis));
     carried.is_new = meeting.is_none() || ((failed_here > 0 || has_failed_since) && !is_understood);
     carried

@@ -13,6 +13,8 @@ pub const VARIABLE: &str = "//variable/";
 pub const BUILT: &str = "//built/";
 /// Only whether the file of the name after it is there.
 pub const PRESENCE: &str = "//presence/";
+/// The file of the name after it, for a module that was not seen to read it but names it.
+pub const MENTIONED: &str = "//mentioned/";
 /// The digest of a file that is not there.
 pub const ABSENT: u64 = 0;
 

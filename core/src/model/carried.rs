@@ -36,6 +36,8 @@ pub struct CarriedTest {
     pub failures: u32,
     /// A job with those inputs has found it flaky by itself.
     pub is_nod: bool,
+    /// If a job with those inputs has called it NOD: its passes in the jobs that have those failures.
+    pub passes_among_failures: u32,
 }
 
 /// What jobs have shown of the suite as a whole. Each leaves this for the next.

@@ -2,9 +2,10 @@
 
 use flakesift_core::{
     carried::Coverage,
+    comparison::exact_p_value,
     outcome::{Mode, Tally},
     policy::Part,
-    report::{Report, StopCode, Stopped, TestReport, Verdict, counted},
+    report::{OrderEffect, Report, Score, StopCode, Stopped, TestReport, Verdict, counted},
     suite::TestIx,
 };
 
@@ -13,6 +14,9 @@ use crate::{
     evidence::{job::BASELINE_ROUNDS, native::Seen},
     rounds::needs::need,
 };
+
+/// Passes that are this unlikely at a test's earlier rate show that something outside its inputs has changed.
+const CHANGE_LEVEL: f64 = 0.001;
 
 /// The verdict of a test that has passed all its runs in a part of a job.
 pub(super) fn of_part(Part { number, count }: Part) -> (Verdict, Stopped) {
@@ -26,6 +30,15 @@ impl Verdicts<'_> {
     /// A failure shows that something has changed after all, so no earlier pass counts then.
     pub(super) fn carried(&self, test: TestIx, mode: Mode) -> Tally {
         Tally { passed: if self.view.has_failed(test) { 0 } else { self.view.job.carried_in(test, mode) }, failed: 0 }
+    }
+
+    /// The outcomes for which earlier jobs called it NOD, if it has not failed here and they still speak for it.
+    pub(super) fn earlier_flakiness(&self, test: TestIx) -> Option<Tally> {
+        let (view, own) = (&self.view, self.view.job.carried.of(test)?);
+        let earlier = Tally { passed: own.passes_among_failures, failed: own.failures };
+        let since = view.ledger[test].counts().scored() + Tally { passed: own.recent_passes, failed: 0 };
+        Some(earlier)
+            .filter(|_| earlier.is_mixed() && !view.has_failed(test) && exact_p_value(earlier, since) > CHANGE_LEVEL)
     }
 
     /// For what has only native runs to be judged on.
@@ -49,6 +62,12 @@ impl Verdicts<'_> {
             )
         }));
         let own = report.outcomes.total();
+        if let Some(earlier) = self.earlier_flakiness(test).filter(|_| report.verdict == Verdict::Nod) {
+            (report.flaky, report.reproduced) = (true, Some(false));
+            report.order_effect = Some(OrderEffect::Inconclusive);
+            report.score = Score::new(job.policy.prior, own + earlier, 0, report.score.upper_by_mode);
+            return;
+        }
         report.recent_upper = recent.map(|passed| job.policy.prior.posterior(own + Tally { passed, failed: 0 }).upper);
     }
 

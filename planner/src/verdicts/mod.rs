@@ -214,6 +214,10 @@ impl Verdicts<'_> {
 
     pub(super) fn verdict(&self, test: TestIx, reason: &JobEnd) -> (Verdict, Stopped) {
         match self.with_native(test, self.own_verdict(test, reason), reason) {
+            (Verdict::NonFlaky, _) if self.earlier_flakiness(test).is_some() => {
+                let message = "It both passed and failed in an earlier job, and its inputs are unchanged.";
+                (Verdict::Nod, Stopped::new(StopCode::Exhausted, message))
+            }
             (Verdict::NonFlaky, _) if let Some(part) = self.view.job.policy.part => carrying::of_part(part),
             verdict => verdict,
         }

@@ -148,7 +148,10 @@ impl<'a> RecordingBuilder<'a> {
         }
         let numbers = listed.iter().map(|test| test.0).chain(view.job.suite.len() as u32..);
         for ((position, number), report) in (0..).zip(numbers).zip(self.report.entries()) {
-            if matches!(report.verdict, Verdict::Od | Verdict::Nod | Verdict::Broken) {
+            // A verdict that is only carried over must expire with the job that found it.
+            let is_carried =
+                listed.get(position as usize).is_some_and(|&test| self.verdicts.earlier_flakiness(test).is_some());
+            if matches!(report.verdict, Verdict::Od | Verdict::Nod | Verdict::Broken) && !is_carried {
                 let (&TestReport { verdict, kind, cause, .. }, is_deterministic) =
                     (report, report.deterministic == Some(true));
                 let culprit = report.blamed_tests().to_vec();

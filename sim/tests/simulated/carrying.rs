@@ -1,7 +1,7 @@
 //! Jobs that count the passes of earlier ones, and jobs that a limit ends, against model suites.
 
 use flakesift_core::{
-    carried::Carried,
+    carried::{Carried, CarriedTest},
     policy::{Limits, Part, Policy},
     report::{Report, Verdict},
     suite::TestIx,
@@ -142,5 +142,19 @@ fn a_known_flake_is_seen_again_and_its_orders_are_left_alone() -> anyhow::Result
     let second = Job { carried: after(&first, &[]), ..Job::with_seed(2) }.run(&model)?.report;
     assert_eq!((second.with_verdict(Verdict::Nod).count(), healthy(&second)), (10, 190));
     assert!(second.cost.runs * 3 < first.report.cost.runs, "{:?} against {:?}", second.cost, first.report.cost);
+    Ok(())
+}
+
+#[test]
+fn a_flake_that_only_passes_tonight_stays_one_unless_its_old_rate_is_ruled_out() -> anyhow::Result<()> {
+    let model = Model::healthy(200, 10);
+    let mut carried = after(&Job::with_seed(1).run(&model)?, &[]);
+    for (test, failures) in [(0, 2), (1, 30)] {
+        carried.tests[test] = CarriedTest { failures, passes_among_failures: 71 - failures, ..CarriedTest::default() };
+    }
+    let report = Job { carried, ..Job::with_seed(2) }.run(&model)?.report;
+    let [rare, frequent] = [0, 1].map(|test| &report.tests[test]);
+    assert_eq!((rare.verdict, rare.flaky, frequent.verdict), (Verdict::Nod, true, Verdict::NonFlaky));
+    assert!(rare.score.lower > 0.004, "{:?}", rare.score);
     Ok(())
 }

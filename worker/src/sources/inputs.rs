@@ -9,7 +9,7 @@ use std::{
 };
 
 use flakesift_core::{
-    history::inputs::{ABSENT, BUILT, IF_READ, PRESENCE, SETTING, VARIABLE},
+    history::inputs::{ABSENT, BUILT, IF_READ, MENTIONED, PRESENCE, SETTING, VARIABLE, is_prose},
     secrets::Secrets,
 };
 use flakesift_proto::{v1::Execution, worker::PresentInputs};
@@ -18,6 +18,7 @@ use super::{
     Sources,
     digests::{Digests, digest, digest_of_size_and_time, digest_of_text},
     kinds::is_incidental,
+    mentions::Mentions,
     name, source_of,
 };
 use crate::toolchain::ToolchainInfo;
@@ -90,6 +91,7 @@ pub(crate) struct InputDigests {
     settings: Digests,
     left_out: Vec<PathBuf>,
     files: OnceLock<Digests>,
+    mentions: OnceLock<Option<Mentions>>,
     others: Mutex<HashMap<String, u64>>,
 }
 
@@ -132,13 +134,14 @@ impl InputDigests {
         let left_out = own
             .chain(OF_THE_MACHINE.map(PathBuf::from).into_iter().filter(|path| !project.starts_with(path)))
             .collect();
-        let (files, others) = Default::default();
+        let (files, mentions, others) = Default::default();
         Self {
             project: project.to_owned(),
             toolchain,
             settings: all.map(without_secrets).collect(),
             left_out,
             files,
+            mentions,
             others,
         }
     }
@@ -147,26 +150,44 @@ impl InputDigests {
         self.files.get_or_init(|| sources.versions(&self.toolchain))
     }
 
+    fn path_of(&self, name: &str) -> Option<PathBuf> {
+        match name.strip_prefix(BUILT) {
+            Some(module) => self.toolchain.built.iter().find(|(own, _)| own == module).map(|(_, file)| file.clone()),
+            None => Some(self.project.join(name)),
+        }
+    }
+
+    /// The project's files that its own code among `read` names.
+    fn mentioned(&self, sources: &Sources, read: &BTreeSet<String>) -> Vec<String> {
+        let (files, compiled) = (self.files(sources), self.toolchain.compiled_endings);
+        let is_inside = |name: &&str| !name.starts_with(IF_READ) && !name.starts_with('/');
+        let can_be_read = |name: &&str| !is_prose(name) && !compiled.iter().any(|ending| name.ends_with(ending));
+        let among = || Mentions::among(files.keys().map(String::as_str).filter(is_inside).filter(can_be_read));
+        let is_own = |name: &&str| {
+            name.starts_with(BUILT) || (is_inside(name) && (files.contains_key(*name) || !compiled.is_empty()))
+        };
+        let is_small = |path: &PathBuf| path.metadata().is_ok_and(|own| own.is_file() && own.len() <= LARGEST_HASHED);
+        let bytes_of = |name: &str| self.path_of(name).filter(is_small).and_then(|path| std::fs::read(path).ok());
+        let own = read.iter().map(String::as_str).filter(is_own).collect();
+        let mentions = self.mentions.get_or_init(among).iter();
+        let found = mentions.flat_map(|mentions| mentions.by(&own, |name| bytes_of(name).unwrap_or_default()));
+        found.map(|name| format!("{MENTIONED}{name}")).collect()
+    }
+
     fn digest(&self, sources: &Sources, name: &str) -> u64 {
         if let Some(name) = name.strip_prefix(PRESENCE) {
             return self.project.join(name).exists().into();
         }
-        let files = self.files(sources);
+        let (files, name) = (self.files(sources), name.strip_prefix(MENTIONED).unwrap_or(name));
         let others = || self.others.lock().unwrap_or_else(PoisonError::into_inner);
         let known = files.get(name).or(files.get(&format!("{IF_READ}{name}"))).copied().or(others().get(name).copied());
         known.unwrap_or_else(|| {
-            let path = match name.strip_prefix(BUILT) {
-                Some(module) => {
-                    self.toolchain.built.iter().find(|(own, _)| own == module).map(|(_, file)| file.clone())
-                }
-                None => Some(self.project.join(name)),
-            };
             let of_path = |path: PathBuf| match path.metadata().ok()? {
                 found if found.is_dir() || (found.is_file() && found.len() <= LARGEST_HASHED) => digest(&path),
                 found if found.is_file() => digest_of_size_and_time(&path),
                 _ => None,
             };
-            let taken = path.and_then(of_path).unwrap_or(ABSENT);
+            let taken = self.path_of(name).and_then(of_path).unwrap_or(ABSENT);
             others().insert(name.to_owned(), taken);
             taken
         })
@@ -212,7 +233,8 @@ impl InputDigests {
                 .is_some_and(|own| self.files(sources).contains_key(&name) || (path.exists() && is_incidental(own)));
             if is_opened { Some(name) } else { (!is_beside_tests).then(|| format!("{PRESENCE}{name}")) }
         };
-        let names: BTreeSet<String> = paths.iter().filter_map(name_of).collect();
+        let mut names: BTreeSet<String> = paths.iter().filter_map(name_of).collect();
+        names.extend(self.mentioned(sources, &names));
         names.into_iter().map(|name| (self.digest(sources, &name), name)).map(|(digest, name)| (name, digest)).collect()
     }
 }

@@ -8,6 +8,7 @@ mod digests;
 mod inputs;
 mod inventory;
 mod kinds;
+mod mentions;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

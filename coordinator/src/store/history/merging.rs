@@ -11,13 +11,14 @@ use super::{
     records::{BlockRecord, FindingRecord, LayerRecord, OtherRecord, RecheckRecord, RecordingRecord, SourceRecord},
     writing::Writer,
 };
-use crate::store::{Fallible, JobId};
+use crate::store::{Fallible, JOBS, JobId, number_job};
 
-/// Copies the recordings of `jobs`, and the imported reports that are new. Says how many of those there were.
+/// Copies the recordings of `jobs`, and those that are new of imported reports and of expired jobs. Those jobs are
+/// added to `jobs`. Says how many reports there were.
 pub(in crate::store) fn merge(
     read: &ReadTransaction,
     write: &WriteTransaction,
-    jobs: &BTreeMap<JobId, JobId>,
+    jobs: &mut BTreeMap<JobId, JobId>,
 ) -> Fallible<usize> {
     let mut reports = 0;
     for (number, project) in projects(&read.open_table(PROJECTS)?)? {
@@ -27,12 +28,22 @@ pub(in crate::store) fn merge(
         let numbers = renumber(&names, &mut writer.names);
         writer.names.write(write, writer.project)?;
         let (copier, mut batches) = (Copier { read, write, writer, project: number, numbers }, HashMap::new());
+        let own_jobs = copier.own_jobs()?;
         for entry in read.open_table(RECORDINGS)?.range(keys_of(number))? {
             let (key, bytes) = entry?;
             let (there, record) = (key.value() as u64, RecordingRecord::decode(bytes.value())?);
-            let (here, job, blocks) = match record.job.map(|job| jobs.get(&JobId(job))) {
-                Some(Some(&job)) => (copier.writer.empty_recording_for(job)?, Some(job.0), copier.blocks(there, None)?),
-                Some(None) => continue,
+            let (here, job, blocks) = match record.job.map(JobId) {
+                Some(job) if !jobs.contains_key(&job) && read.open_table(JOBS)?.get(job.0)?.is_some() => continue,
+                Some(job) => {
+                    let blocks = copier.blocks(there, None)?;
+                    let known = copier.same_job(own_jobs.get(&record.unix_millis).map_or(&[], |all| all), &blocks)?;
+                    if known.is_some_and(|known| jobs.get(&job) != Some(&known)) {
+                        continue;
+                    }
+                    let here = jobs.get(&job).map_or_else(|| number_job(write, ""), |here| Ok(*here))?;
+                    jobs.insert(job, here);
+                    (copier.writer.empty_recording_for(here)?, Some(here.0), blocks)
+                }
                 None => {
                     let (here, commit) =
                         (copier.writer.next_recording()?, record.revision.clone().unwrap_or_default().commit);
@@ -42,8 +53,7 @@ pub(in crate::store) fn merge(
                     }
                     reports += new.len();
                     let blocks = copier.blocks(there, Some(&new))?;
-                    let layers = blocks.values().flat_map(|block| &block.layers);
-                    for time in layers.map(|layer| layer.unix_millis).collect::<BTreeSet<_>>() {
+                    for time in times(blocks.values()) {
                         copier.copy_keys(ReportKey::starting_with(time.into()), there, here)?;
                     }
                     (here, None, blocks)
@@ -68,6 +78,10 @@ fn renumber(there: &Names, here: &mut Names) -> Vec<u32> {
     numbers
 }
 
+fn times<'a>(blocks: impl Iterator<Item = &'a BlockRecord>) -> BTreeSet<u64> {
+    blocks.flat_map(|block| &block.layers).map(|layer| layer.unix_millis).collect()
+}
+
 /// Copies one project.
 struct Copier<'a> {
     read: &'a ReadTransaction,
@@ -79,6 +93,34 @@ struct Copier<'a> {
 }
 
 impl Copier<'_> {
+    /// The recordings of this store's jobs with those jobs, by when they began.
+    fn own_jobs(&self) -> Fallible<HashMap<u64, Vec<(u64, JobId)>>> {
+        let mut own = HashMap::<_, Vec<_>>::new();
+        for entry in self.write.open_table(RECORDINGS)?.range(keys_of(self.writer.project))? {
+            let (key, bytes) = entry?;
+            let RecordingRecord { unix_millis, job, .. } = RecordingRecord::decode(bytes.value())?;
+            own.entry(unix_millis).or_default().extend(job.map(|job| (key.value() as u64, JobId(job))));
+        }
+        Ok(own)
+    }
+
+    /// Which of the `candidates` the `blocks` are of. Once a job has expired, only the times of its runs tell.
+    fn same_job(&self, candidates: &[(u64, JobId)], blocks: &BTreeMap<u32, BlockRecord>) -> Fallible<Option<JobId>> {
+        let (table, theirs) = (self.write.open_table(OUTCOMES)?, times(blocks.values()));
+        for &(recording, job) in candidates {
+            let mut own = Vec::new();
+            for &block in blocks.keys() {
+                let bytes = table.get(key(self.writer.project, block, recording))?;
+                own.extend(bytes.map(|bytes| BlockRecord::decode(bytes.value())).transpose()?);
+            }
+            let own = times(own.iter());
+            if !own.is_empty() && (own.is_subset(&theirs) || own.is_superset(&theirs)) {
+                return Ok(Some(job));
+            }
+        }
+        Ok(None)
+    }
+
     /// Of the keys in `range`, those that name a report of the recording `there`. It gives the reports that are new.
     fn copy_keys(&self, range: std::ops::RangeInclusive<u128>, there: u64, here: u64) -> Fallible<BTreeSet<u32>> {
         let (mut sources, recordings) = (self.write.open_table(SOURCES)?, self.write.open_table(RECORDINGS)?);

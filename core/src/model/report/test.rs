@@ -301,7 +301,7 @@ pub struct Score {
 }
 
 impl Score {
-    pub(super) fn new(prior: Prior, tally: Tally, consecutive_failures: u32, upper_by_mode: UpperByMode) -> Self {
+    pub fn new(prior: Prior, tally: Tally, consecutive_failures: u32, upper_by_mode: UpperByMode) -> Self {
         let posterior = prior.posterior(tally);
         Self {
             failure_rate: posterior.mean,
