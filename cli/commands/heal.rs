@@ -199,7 +199,7 @@ fn aim(spec: &mut JobSpec, pattern: &str, known: Option<&v1::TestRecord>) {
     spec.selection.get_or_insert_default().targets = vec![target];
     let is_od = known.is_some_and(|known| known.commits.iter().any(|commit| commit.verdict() == v1::Verdict::Od));
     let policy = spec.policy.get_or_insert_default();
-    (policy.heal, policy.no_leaks) = (Some(true), true);
+    (policy.heal, policy.no_leaks, policy.no_provoke) = (Some(true), true, true);
     policy.modes.extend((policy.modes.is_empty() && !is_od).then_some(i32::from(v1::Mode::Isolated)));
 }
 

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use flakesift_coordinator::replay::{DOWNLOADS, Replay};
 use flakesift_core::{
+    delay::Delay,
     outcome::{Failure, Status},
     overlap::Arrangement,
     policy::FIRST_TIMEOUT,
@@ -103,9 +104,11 @@ async fn repeat(replay: &Replay, times: u32) -> Result<Exit> {
     let env = replay.env.iter().filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)));
     let executor = Executor::prepare(replay.execution(env.collect()), None).await.map_err(cause)?;
     let test = clean(&replay.test);
-    let condition = replay.condition.map(|condition| format!(", {}", condition.description())).unwrap_or_default();
-    let (mut variation, slowdown) =
-        (replay.condition.map(Variation::Provoked), replay.condition.map_or(1, Provocation::slowdown));
+    let condition =
+        replay.delay.as_ref().map(Delay::description).or(replay.condition.map(|own| own.description().into()));
+    let condition = condition.map(|words| format!(", {}", clean(&words))).unwrap_or_default();
+    let mut variation = replay.delay.clone().map(Variation::Delayed).or(replay.condition.map(Variation::Provoked));
+    let slowdown = replay.condition.map_or(1, Provocation::slowdown);
     let (mut launch, mut hints) = (Launch::Fresh, String::new());
     if let (Some(pairing), Some(partner)) = (replay.pairing, replay.order.first()) {
         output::say(&format!("Replaying {test} beside {}.", clean(partner)));

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use console::style;
-use flakesift_core::report::{JobState, Kind, Report, StopCode, TestReport, Verdict, counted, with_commas};
+use flakesift_core::report::{
+    JobState, Kind, Report, Sensitivity, StopCode, TestReport, Verdict, counted, with_commas,
+};
 
 use super::text::{clean, failure, headline, indented, note, repair, row};
 
@@ -17,7 +19,10 @@ pub fn of(report: &Report, resume: Option<&str>) -> String {
     };
     let mut found: Vec<&TestReport> = report.entries().filter(|test| has_block(test)).collect();
     // Those that count come last, where the eye is.
-    found.sort_by_key(|test| (test.excuse.is_none(), test.flaky, test.verdict, &test.culprits, &test.advice));
+    let rank = |test: &TestReport| test.conditions.first().filter(|_| !test.flaky).map(Sensitivity::rank);
+    found.sort_by_key(|test| {
+        (test.excuse.is_none(), test.flaky, test.verdict, rank(test), &test.culprits, &test.advice)
+    });
     let mut sections: Vec<String> = found.chunk_by(|a, b| share_polluter(a, b)).map(victims).collect();
 
     let failing = report.tests.iter().filter(|test| test.verdict == Verdict::Broken || is_failing_so_far(test));

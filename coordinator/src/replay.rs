@@ -7,16 +7,20 @@ use std::{
 };
 
 use flakesift_core::{
+    delay::Delay,
     overlap::{Arrangement, Pairing},
     provocation::Provocation,
-    run::{Load, RunSpec},
+    run::{Load, RunSpec, Variation},
     suite::{Suite, TestIx},
 };
 use flakesift_proto::v1::{Execution, JobSpec, Sandbox};
 use serde::{Deserialize, Serialize};
 
-/// Format 2 adds `pairing`. A file without one is written in format 1, so that earlier releases still read it.
+/// Format 2 adds `pairing`, `delay` and some conditions. A file without those is written in format 1, so that earlier
+/// releases still read it.
 const FORMAT: u32 = 2;
+const CONDITIONS_OF_FORMAT_2: [Provocation; 4] =
+    [Provocation::Delays, Provocation::Second, Provocation::EarlyTimers, Provocation::Unordered];
 /// Where in its project a client keeps the replay files of jobs that it submitted.
 pub const DOWNLOADS: &str = ".flakesift/replays";
 
@@ -34,6 +38,8 @@ pub struct Replay {
     pub generator_seed: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub condition: Option<Provocation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delay: Option<Delay>,
     /// For a race: the two tests of the order run at once, in the project's own framework.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pairing: Option<Pairing>,
@@ -86,9 +92,11 @@ impl Replay {
             ..
         } = job.execution.clone().unwrap_or_default();
         let pairing = run.arrangement().and_then(Arrangement::pairing);
+        let is_new = pairing.is_some() || run.provocation().is_some_and(|own| CONDITIONS_OF_FORMAT_2.contains(&own));
         Self {
             kind: Kind::FlakesiftReplay,
-            format: if pairing.is_some() { FORMAT } else { 1 },
+            format: if is_new { FORMAT } else { 1 },
+            delay: run.variation.as_ref().and_then(Variation::delay).cloned(),
             pairing,
             test: suite.id(test).to_owned(),
             module: suite.module_name(suite.module_of(test)).to_owned(),

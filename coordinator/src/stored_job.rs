@@ -148,6 +148,11 @@ impl StoredJob {
             before: known.before.iter().copied().map(TestIx).collect(),
             replays: known.replays,
         }));
+        for known in &listing.known_failures {
+            selected
+                .known_failures
+                .insert(TestIx(known.test), known.failures.iter().cloned().map(Into::into).collect());
+        }
         selected.notes.extend(listing.notes.iter().cloned());
         self.description.clone_from(&listing.description);
         // Workers draw the same orders only if they know of the user's pins.

@@ -47,8 +47,13 @@ impl From<v1::Reproduce> for Reproduce {
 }
 
 impl From<Sensitivity> for v1::Sensitivity {
-    fn from(Sensitivity { cause, condition, description, with, without, failure, reproduce }: Sensitivity) -> Self {
+    fn from(own: Sensitivity) -> Self {
+        let Sensitivity { cause, condition, description, with, without, failure, reproduce, .. } = own;
         Self {
+            delay_millis: own.delay_millis,
+            lines: own.lines,
+            in_history: own.in_history,
+            earlier_job: own.earlier_job,
             cause: word(cause),
             condition,
             with: Some(Arm { description, outcomes: with }.into()),
@@ -71,6 +76,10 @@ impl v1::Sensitivity {
             without: without.outcomes,
             failure: self.failure.map(Into::into),
             reproduce: self.reproduce.unwrap_or_default().into(),
+            delay_millis: self.delay_millis,
+            lines: self.lines,
+            in_history: self.in_history,
+            earlier_job: self.earlier_job,
         })
     }
 }

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use flakesift_core::{
     browser::TestSnapshots,
+    delay::{Activity, Delay},
     order::{Draw, Order, Pattern},
     outcome::{Failure, Status},
     overlap::{Arrangement, Concurrency, Interval, Pairing},
@@ -17,7 +18,7 @@ use crate::{
     InvalidMessage,
     job::{decode_mode, encode_mode},
     paired_enums,
-    report::meaning,
+    report::{meaning, word},
     v1,
     worker::{self, run_spec},
 };
@@ -105,6 +106,9 @@ impl From<&RunSpec> for worker::RunSpec {
             twist: spec.variation.clone().map(|variation| match variation {
                 Variation::Provoked(provocation) => run_spec::Twist::Provoked(provocation.name()),
                 Variation::Control(provocation) => run_spec::Twist::Placebo(provocation.name()),
+                Variation::Delayed(Delay { millis, places, one_in, turn }) => {
+                    run_spec::Twist::Delayed(worker::Delay { millis, places, one_in, turn })
+                }
                 Variation::LongerWaits => run_spec::Twist::Patient(true),
                 Variation::Repaired(all) => run_spec::Twist::Repaired(worker::Repair {
                     replacements: all.into_iter().map(Into::into).collect(),
@@ -167,6 +171,9 @@ impl TryFrom<worker::RunSpec> for RunSpec {
         let provocation = |name| meaning(name).ok_or_else(|| InvalidMessage::unknown("condition"));
         let variation = match wire.twist {
             None => None,
+            Some(run_spec::Twist::Delayed(worker::Delay { millis, places, one_in, turn })) => {
+                Some(Variation::Delayed(Delay { millis, places, one_in, turn }))
+            }
             Some(run_spec::Twist::Patient(_)) => Some(Variation::LongerWaits),
             Some(run_spec::Twist::Repaired(repair)) => {
                 Some(Variation::Repaired(repair.replacements.into_iter().map(Into::into).collect()))
@@ -283,7 +290,13 @@ impl From<RunResult> for worker::RunResult {
             is_recalled,
             snapshots: Some(snapshots.into()),
         };
+        let activity = |(position, Activity { uses, places })| worker::Activity {
+            position,
+            uses: uses.into_iter().map(word).collect(),
+            places,
+        };
         Self {
+            activities: result.activities.into_iter().map(activity).collect(),
             reordered: result.reordered.as_deref().map(positions),
             reached: result.reached,
             exceptions: result.non_passes.into_iter().map(non_pass).collect(),
@@ -328,7 +341,11 @@ impl TryFrom<worker::RunResult> for RunResult {
             is_recalled,
             snapshots: snapshots.unwrap_or_default().into(),
         };
+        let activity = |worker::Activity { position, uses, places }| {
+            (position, Activity { uses: uses.into_iter().filter_map(meaning).collect(), places })
+        };
         Ok(Self {
+            activities: wire.activities.into_iter().map(activity).collect(),
             reordered: wire.reordered.map(tests),
             reached: wire.reached,
             non_passes: wire.exceptions.into_iter().map(non_pass).collect::<Result<_, _>>()?,

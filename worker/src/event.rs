@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use flakesift_core::{
     browser::Snapshot,
+    delay::Activity,
     features::Feature,
     outcome::{Failure, Status},
     overlap::Concurrency,
@@ -72,6 +73,8 @@ pub enum Event {
     Features {
         values: BTreeMap<Feature, f64>,
     },
+    /// In a run with a delay: that of the running test.
+    Activity(Activity),
     /// Those of the running test.
     Snapshots {
         snapshots: Vec<Snapshot>,

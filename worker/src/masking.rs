@@ -46,6 +46,7 @@ pub fn mask_result(result: &mut RunResult, secrets: &Secrets) {
     }
     result.stopped_writes.iter_mut().for_each(|write| secrets.conceal(&mut write.path));
     result.reads.iter_mut().flatten().for_each(|(name, _)| secrets.conceal(name));
+    result.activities.iter_mut().flat_map(|(_, own)| &mut own.places).for_each(|place| secrets.conceal(place));
     result.changes.iter_mut().for_each(|change| secrets.conceal(&mut change.name));
     // With stars in it, the command would not run. The report then gives a replay.
     result.command.take_if(|command| result.native.is_none() && secrets.would_conceal(command));

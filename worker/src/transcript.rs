@@ -6,6 +6,7 @@ use std::{
 };
 
 use flakesift_core::{
+    delay::Activity,
     outcome::{Failure, Status},
     run::{Incident, IncidentKind, NativeResult, NonPass, RunResult, StoppedWrite},
     suite::{self, Abilities, InvalidSuite, MAX_TESTS, ModuleIx, Pin, Suite, Test, TestIx},
@@ -22,6 +23,7 @@ use crate::{
 };
 
 const MAX_INCIDENTS: usize = 200;
+const MAX_PLACES: usize = 64;
 const MAX_CHANGES: usize = 400;
 const MAX_STOPPED_WRITES: usize = 200;
 /// Further ones are known by their folder.
@@ -53,6 +55,7 @@ struct Running {
     since: Duration,
     /// The shared thing that is being torn down, and the test's own ending if it has one.
     tearing_down: Option<(String, Option<Ending>)>,
+    activity: Option<Activity>,
 }
 
 /// What one process has said so far. The order that ran is taken from its events, never from the request.
@@ -212,7 +215,7 @@ impl Transcript {
                         self.started[test] = true;
                         self.order.push(test);
                         self.shared_progress.test_began();
-                        self.running = Some(Running { since: at, tearing_down: None });
+                        self.running = Some(Running { since: at, tearing_down: None, activity: None });
                     }
                     None => self.strayed = true,
                 }
@@ -223,6 +226,12 @@ impl Transcript {
                     self.result.features.resize(self.reached(), Default::default());
                     self.result.features.push(values.into_iter().collect());
                 }
+            }
+            Event::Activity(mut activity) => {
+                activity.uses.dedup();
+                activity.uses.truncate(MAX_PLACES);
+                activity.places = activity.places.into_iter().take(MAX_PLACES).map(shortened).collect();
+                self.running.iter_mut().zip([activity]).for_each(|(running, own)| running.activity = Some(own));
             }
             Event::OwnTimeout { millis } => self.own_timeout = Duration::from_millis(millis),
             Event::Snapshots { snapshots } => self
@@ -367,6 +376,12 @@ impl Transcript {
         let result = &mut self.result;
         result.slowest = result.slowest.max(duration);
         result.durations.push(duration.as_micros().try_into().unwrap_or(u32::MAX));
+        // The places of a pass matter only for the test that a probe is about, which is its last.
+        let has_places = status.is_failure() || self.order.len() == self.started.len();
+        let activity =
+            running.activity.map(|own| if has_places { own } else { Activity { places: Vec::new(), ..own } });
+        let activity = activity.filter(|own| has_places || !own.uses.is_empty());
+        result.activities.extend(activity.map(|own| (result.reached, own)));
         if status != Status::Passed {
             result.non_passes.push(NonPass { position: result.reached, status, failure, in_framework });
         }

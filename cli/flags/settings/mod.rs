@@ -56,10 +56,14 @@ pub struct Settings {
     #[serde(deserialize_with = "one_or_many")]
     modes: Vec<ScoredMode>,
 
-    /// Also run the tests with scarce CPU, pauses, other clocks, time zones and locales, to find rare flakes and their
-    /// causes. It at least doubles the time
+    /// Search deeper for rare flakes and their causes, with longer delays, scarce CPU, pauses, time zones and locales.
+    /// It at least doubles the time
     #[arg(long, help_heading = WHAT)]
     provoke: bool,
+
+    /// Leave out the delays, clocks, seeds and repeats that a job tries unasked, for up to a quarter of its time
+    #[arg(long, help_heading = WHAT)]
+    no_provoke: bool,
 
     /// Also run each test twice in one process, to find those that pollute themselves (NIO)
     #[arg(long, help_heading = WHAT)]
@@ -267,7 +271,7 @@ fn list<T>(own: Vec<T>, fallback: Vec<T>) -> Vec<T> {
 
 impl Settings {
     /// The flags that have no meaning where the tests only run again in their original order.
-    pub const SEARCH_FLAGS: [&str; 14] = [
+    pub const SEARCH_FLAGS: [&str; 15] = [
         "part",
         "fresh",
         "deepen",
@@ -279,6 +283,7 @@ impl Settings {
         "rate_width",
         "shard_time",
         "provoke",
+        "no_provoke",
         "twice",
         "no_leaks",
         "no_heal",
@@ -347,7 +352,8 @@ impl Settings {
             order: self.order.or(fallback.order),
             pin: list(self.pin, fallback.pin),
             modes: list(self.modes, fallback.modes),
-            provoke: self.provoke || fallback.provoke,
+            provoke: self.provoke || (fallback.provoke && !self.no_provoke),
+            no_provoke: self.no_provoke || fallback.no_provoke,
             fresh: self.fresh || fallback.fresh,
             deepen: self.deepen || fallback.deepen,
             part: self.part,

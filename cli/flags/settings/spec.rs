@@ -66,6 +66,7 @@ impl Settings {
             test_timeout: self.test_timeout.map(|timeout| timeout.0),
             shard_time: self.shard_time.map(|time| time.0),
             provoke: self.provoke,
+            no_provoke: self.no_provoke,
             twice: self.twice,
             fresh: self.fresh,
             deepen: self.deepen,

@@ -16,7 +16,7 @@ use super::Engine;
 use crate::{
     config::Workers,
     error::{Error, invalid},
-    history::{carrying, change, known_orders, provenance_of},
+    history::{carrying, change, known_failures, known_orders, provenance_of},
     job::Job,
     secrets::{self, SecretValues},
     store::{Claim, JobId},
@@ -134,6 +134,7 @@ impl Engine {
                 carrying::begin(&self.store, id, &stored.spec, &mut listing, &inputs)?;
             }
             listing.known_orders = known_orders::of(&self.store, &stored.spec, &listing)?;
+            listing.known_failures = known_failures::of(&self.store, &stored.spec, &listing)?;
             let planner = stored.plan(listing, self.config.most_tests)?;
             self.store.set_listing(id, &stored.listing)?;
             Ok(planner)

@@ -8,8 +8,8 @@ use flakesift_core::{
         carrying::{self, EarlierJob, LIFETIME_MILLIS},
         inputs::{BUILT, Difference, IF_READ, Input, Inputs, MENTIONED, PRESENCE, SETTING, VARIABLE},
     },
-    report::counted,
-    suite::{ModuleIx, Suite},
+    report::{Cause, Row, counted},
+    suite::{ModuleIx, Suite, TestIx},
 };
 use flakesift_proto::{
     v1::JobSpec,
@@ -146,6 +146,7 @@ pub fn begin(
     if !compared.is_empty() {
         let suite = listing.suite().map_err(invalid)?;
         (carried.tests, carried.coverage) = carry(&mut reader, &suite, &compared)?;
+        carry_conditions(store, &suite, &compared, &mut carried.tests)?;
         listing.notes.extend(note(&carried, &compared));
     }
     listing.carried = Some(carried.into());
@@ -203,6 +204,31 @@ fn carry(reader: &mut Reader, suite: &Suite, compared: &[Compared]) -> Result<(V
         shared_meetings: 0,
     };
     Ok((tests, coverage))
+}
+
+/// Gives each test the conditions of the latest job that showed any with its present inputs.
+fn carry_conditions(
+    store: &Store,
+    suite: &Suite,
+    compared: &[Compared],
+    tests: &mut [CarriedTest],
+) -> Result<(), Error> {
+    let positions: HashMap<&str, TestIx> = suite.indices().map(|test| (suite.id(test), test)).collect();
+    for earlier in compared.iter().filter(|earlier| !earlier.difference.unchanged_modules.is_empty()) {
+        for Row { test: mut report, .. } in store.overview(earlier.id)?.into_iter().flat_map(|overview| overview.rows) {
+            let Some(&test) = positions.get(&*report.id) else { continue };
+            let is_explained = report.conditions.first().is_some_and(|first| Some(first.cause) == report.cause);
+            let is_unchanged = earlier.kind(suite.module_name(suite.module_of(test))) != EarlierJob::Outdated;
+            if is_explained && is_unchanged && tests[test.index()].conditions.is_empty() {
+                // Races are run again.
+                report.conditions.retain(|own| own.cause != Cause::Concurrency);
+                // What that job only carried expires with the one that showed it.
+                report.conditions.retain_mut(|own| own.earlier_job.replace(earlier.id.to_string()).is_none());
+                tests[test.index()].conditions = report.conditions;
+            }
+        }
+    }
+    Ok(())
 }
 
 fn note(carried: &Carried, compared: &[Compared]) -> Option<String> {

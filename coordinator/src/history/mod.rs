@@ -7,6 +7,7 @@ pub mod change;
 pub mod files;
 pub mod forget;
 pub mod import;
+pub mod known_failures;
 pub mod known_orders;
 pub mod questions;
 mod shortfall;

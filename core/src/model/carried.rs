@@ -2,6 +2,7 @@
 
 use crate::{
     outcome::{Mode, PerMode},
+    report::Sensitivity,
     suite::{Hosting, ModuleIx, TestIx},
 };
 
@@ -38,6 +39,8 @@ pub struct CarriedTest {
     pub is_nod: bool,
     /// If a job with those inputs has called it NOD: its passes in the jobs that have those failures.
     pub passes_among_failures: u32,
+    /// What a job with those inputs has shown to make it fail.
+    pub conditions: Vec<Sensitivity>,
 }
 
 /// What jobs have shown of the suite as a whole. Each leaves this for the next.

@@ -5,6 +5,7 @@
 pub mod browser;
 pub mod carried;
 pub mod comparison;
+pub mod delay;
 pub mod features;
 pub mod names;
 pub mod order;

@@ -31,6 +31,8 @@ pub struct Policy {
     pub repeats: Option<u32>,
     /// Also run the tests under conditions that make rare failures likelier.
     pub provoke: bool,
+    /// Leave out the few provoked runs that a job makes unasked.
+    pub no_provoke: bool,
     /// Also run each test twice in one process.
     pub twice: bool,
     /// Do not look for what culprits leave behind, or for cleaners.
@@ -140,6 +142,7 @@ impl Default for Policy {
             shard_time: None,
             repeats: None,
             provoke: false,
+            no_provoke: false,
             twice: false,
             no_leaks: false,
             heal: None,

@@ -2,16 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::report::Cause;
+use crate::{delay::Use, report::Cause};
 
 /// Stored runs and replay files have their names, so a name never gets another meaning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Provocation {
+    Delays,
     LateThreads,
     Paused,
     Starved,
     Switching,
+    Second,
+    EarlyTimers,
     Midnight,
     MidnightInSetup,
     MonthEnd,
@@ -27,15 +30,19 @@ pub enum Provocation {
     Offline,
     RandomSeed,
     HashSeed,
+    Unordered,
     Twice,
 }
 
 impl Provocation {
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 24] = [
+        Self::Delays,
         Self::LateThreads,
         Self::Paused,
         Self::Starved,
         Self::Switching,
+        Self::Second,
+        Self::EarlyTimers,
         Self::Midnight,
         Self::MidnightInSetup,
         Self::MonthEnd,
@@ -51,15 +58,19 @@ impl Provocation {
         Self::Offline,
         Self::RandomSeed,
         Self::HashSeed,
+        Self::Unordered,
         Self::Twice,
     ];
 
     fn facts(self) -> (Cause, &'static str) {
         match self {
+            Self::Delays => (Cause::Timing, "when single threads or timers are late"),
             Self::LateThreads => (Cause::Timing, "when new threads start late"),
             Self::Paused => (Cause::Timing, "with brief pauses of the process"),
             Self::Starved => (Cause::Timing, "on one core that other work competes for"),
             Self::Switching => (Cause::Timing, "with frequent switches between threads"),
+            Self::Second => (Cause::Clock, "when a second ends during the test"),
+            Self::EarlyTimers => (Cause::Clock, "when the clock shows a timer to be 1 ms early"),
             Self::Midnight => (Cause::Clock, "when midnight falls during the test"),
             Self::MidnightInSetup => (Cause::Clock, "when midnight falls during its set-up"),
             Self::MonthEnd => (Cause::Clock, "at 23:30 on 31 January"),
@@ -75,6 +86,7 @@ impl Provocation {
             Self::Offline => (Cause::Network, "with no network, not even to this machine's servers"),
             Self::RandomSeed => (Cause::RandomSeed, "with one random seed"),
             Self::HashSeed => (Cause::HashSeed, "with one hash seed"),
+            Self::Unordered => (Cause::Unordered, "with one order of maps and folder listings"),
             Self::Twice => (Cause::Nio, "when it has already run in the process"),
         }
     }
@@ -99,7 +111,24 @@ impl Provocation {
     }
 
     pub fn is_seed(self) -> bool {
-        matches!(self, Self::RandomSeed | Self::HashSeed)
+        matches!(self, Self::RandomSeed | Self::HashSeed | Self::Unordered)
+    }
+
+    /// What a test must do for the condition to reach it, where that can be seen.
+    pub fn needs(self) -> &'static [Use] {
+        match (self, self.cause()) {
+            (Self::Delays, _) => &[Use::Timing],
+            (Self::EarlyTimers, _) => &[Use::Timing, Use::Clock],
+            (_, Cause::Clock) => &[Use::Clock],
+            (_, Cause::RandomSeed) => &[Use::Random],
+            (_, Cause::Unordered) => &[Use::Listing],
+            _ => &[],
+        }
+    }
+
+    /// Whether it moves the clock to another day.
+    pub fn is_date(self) -> bool {
+        self.cause() == Cause::Clock && !matches!(self, Self::Second | Self::EarlyTimers)
     }
 
     /// Whether one run under it says as much as many.
@@ -116,7 +145,7 @@ impl Provocation {
     pub fn slowdown(self) -> u32 {
         match self {
             Self::Paused | Self::Starved | Self::Switching => 10,
-            Self::Twice => 2,
+            Self::Delays | Self::Twice => 2,
             _ => 1,
         }
     }

@@ -5,6 +5,7 @@ use std::{collections::HashSet, time::Duration};
 
 use crate::{
     browser::{Replacement, TestSnapshots},
+    delay::{Activity, Delay},
     features::Features,
     order::Order,
     outcome::{Failure, Mode, Status},
@@ -134,6 +135,8 @@ pub enum Variation {
     Provoked(Provocation),
     /// The clock is shifted in the same way, but to an ordinary day.
     Control(Provocation),
+    /// It stands for [`Provocation::Delays`].
+    Delayed(Delay),
     /// Reports what the first `tests` have changed, and undoes `restore` before the others.
     Inspected {
         tests: u32,
@@ -155,8 +158,13 @@ impl Variation {
     pub fn provocation(&self) -> Option<Provocation> {
         match self {
             Self::Provoked(provocation) | Self::Control(provocation) => Some(*provocation),
+            Self::Delayed(_) => Some(Provocation::Delays),
             _ => None,
         }
+    }
+
+    pub fn delay(&self) -> Option<&Delay> {
+        if let Self::Delayed(delay) = self { Some(delay) } else { None }
     }
 
     pub fn arrangement(&self) -> Option<Arrangement> {
@@ -291,6 +299,8 @@ pub struct RunResult {
     pub changes: Vec<Change>,
     /// For [`Variation::Measured`]: by position, as far as the runner gave any.
     pub features: Vec<Features>,
+    /// For [`Variation::Delayed`]: by rising position, for the tests that had any.
+    pub activities: Vec<(u32, Activity)>,
     pub snapshots: Vec<TestSnapshots>,
     /// For [`Variation::Repaired`]. Empty unless every replacement could be made.
     pub edits: Vec<Edit>,

@@ -1,13 +1,13 @@
 //! Finds the tests that a user's words name: targets, pins and an order from CI.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use wildmatch::WildMatch;
 
 use crate::{
     carried::Carried,
     names::{Reported, pairs, without_subtest},
-    report::counted,
+    report::{FailureCount, counted},
     suite::{Anchor, Pin, Suite, TestIx},
 };
 
@@ -47,6 +47,8 @@ pub struct SelectedSuite {
     pub overlaps: Vec<(TestIx, Vec<TestIx>)>,
     /// The orders in which tests are known to have failed.
     pub known_orders: Vec<KnownOrder>,
+    /// How tests have failed lately, in jobs or in imported reports.
+    pub known_failures: BTreeMap<TestIx, Vec<FailureCount>>,
     pub notes: Vec<String>,
 }
 
@@ -129,6 +131,7 @@ impl Selection {
             riskiest,
             overlaps,
             known_orders: Vec::new(),
+            known_failures: BTreeMap::new(),
             notes,
         })
     }

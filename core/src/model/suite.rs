@@ -88,6 +88,8 @@ pub struct Abilities {
     /// Runs in an overlay can be forked from a process that has already started.
     pub forks: bool,
     pub provocations: Provocations,
+    /// A run with a delay gives each test's [activity](crate::delay::Activity).
+    pub sees_activity: bool,
     /// An [inspection](crate::run::Variation::Inspected) sees files.
     pub inspects_files: bool,
     /// It also sees the process's own state. Otherwise the tests after it get a new process.

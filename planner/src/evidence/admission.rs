@@ -67,7 +67,7 @@ pub(super) fn admit_run(run: &Run, isolation: Isolation) -> RunAdmission {
     match spec.purpose {
         Purpose::Baseline { .. } => RunAdmission::Held,
         // A fork only guides a search.
-        Purpose::Experiment { .. } if run.forked => RunAdmission::LeftOut,
+        Purpose::Experiment { .. } | Purpose::Imitation { .. } if run.forked => RunAdmission::LeftOut,
         _ if is_ordinary => RunAdmission::Entered,
         _ => RunAdmission::LeftOut,
     }

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, HashSet};
 
 use flakesift_core::{
-    carried::{Carried, CarriedTest, FEWEST_MEETINGS},
+    carried::{Carried, CarriedTest, FEWEST_MEETINGS, FEWEST_PASSES_TO_CARRY},
     order::{Draw, Order},
     outcome::Mode,
     policy::Policy,
     random::{Generator, Seeds, Stream},
+    report::FailureCount,
     run::RunSpec,
     select::{KnownOrder, SelectedSuite},
     suite::{Anchor, Suite, TestIx},
@@ -43,7 +44,10 @@ pub(crate) struct JobDefinition {
     /// Tests that failed in a concurrent run elsewhere, each with those that ran beside it.
     pub given_overlaps: BTreeMap<TestIx, Vec<TestIx>>,
     pub known_orders: Vec<KnownOrder>,
+    known_failures: BTreeMap<TestIx, Vec<FailureCount>>,
     pub policy: Policy,
+    /// It makes a few provoked runs without being asked to.
+    pub provokes_unasked: bool,
     pub passes_needed: u32,
     pub seed: u64,
     pub draws: Draws,
@@ -63,6 +67,7 @@ impl JobDefinition {
             riskiest,
             overlaps,
             known_orders,
+            known_failures,
             mut notes,
         } = selected;
         let by_risk = by_risk(riskiest, &targets);
@@ -82,6 +87,8 @@ impl JobDefinition {
             policy.modes.iter_mut().for_each(|mode| *mode = Mode::Original);
         }
         let (passes_needed, draws) = (policy.passes_needed(), Draws::default());
+        // Whoever names the modes or wants a quick look gets just that.
+        let provokes_unasked = !policy.no_provoke && policy.modes.is_empty() && passes_needed >= FEWEST_PASSES_TO_CARRY;
         let given_overlaps = overlaps.into_iter().collect();
         (
             Self {
@@ -96,6 +103,8 @@ impl JobDefinition {
                 by_risk,
                 given_overlaps,
                 known_orders,
+                known_failures,
+                provokes_unasked,
                 policy,
                 passes_needed,
                 seed,
@@ -166,6 +175,16 @@ impl JobDefinition {
         let wanted = if self.watches_others() { FEWEST_MEETINGS } else { self.carried.coverage.meetings };
         // A whole job has one outcome that is not of a round.
         if self.has_rounds() { wanted.min(self.passes_needed.saturating_sub(1).max(2)) } else { 0 }
+    }
+
+    /// How the history says that it has failed.
+    pub fn known_failures(&self, test: TestIx) -> &[FailureCount] {
+        self.known_failures.get(&test).map_or(&[], |failures| failures)
+    }
+
+    /// Whether no earlier job has had a proper look at it as it is now, nor is it only affected by a change.
+    pub fn is_unexamined(&self, test: TestIx) -> bool {
+        self.carried_in(test, Mode::Shuffled) < FEWEST_PASSES_TO_CARRY && self.affected.binary_search(&test).is_err()
     }
 
     pub fn is_known_flake(&self, test: TestIx) -> bool {

@@ -4,6 +4,7 @@ use std::{cell::OnceCell, rc::Rc, time::Duration};
 
 use flakesift_core::{
     browser::{Snapshot, TestSnapshots},
+    delay::Activity,
     order::Order,
     outcome::{Failure, Side, Status},
     overlap::Interval,
@@ -53,6 +54,7 @@ pub(crate) struct Run {
     pub shared: Vec<Resource>,
     pub advice: String,
     stopped_writes: Vec<StoppedWrite>,
+    activities: Vec<(u32, Activity)>,
     /// Only a run with a variation has these, as the evidence keeps those of the others.
     snapshots: Vec<TestSnapshots>,
     /// Only a run with a variation has these, since no ledger keeps its failures.
@@ -90,6 +92,7 @@ impl Run {
             changes: result.changes.clone(),
             non_passes: if record.spec.variation.is_some() { result.non_passes.clone() } else { Vec::new() },
             edits: result.edits.clone(),
+            activities: result.activities.clone(),
             stopped_writes: result.stopped_writes.clone(),
             snapshots: if record.spec.variation.is_some() { result.snapshots.clone() } else { Vec::new() },
             positions: OnceCell::new(),
@@ -141,6 +144,11 @@ impl Run {
         let position = self.position_of(test)? as u32;
         let at = self.non_passes.binary_search_by_key(&position, |non_pass| non_pass.position).ok()?;
         Some(&self.non_passes[at]).filter(|non_pass| non_pass.status.is_failure()).map(|found| &found.failure)
+    }
+
+    pub fn activity_of(&self, test: TestIx) -> Option<&Activity> {
+        let at = self.activities.binary_search_by_key(&(self.position_of(test)? as u32), |(position, _)| *position);
+        Some(&self.activities[at.ok()?].1)
     }
 
     /// The writes that were stopped before the test at `position` had ended.

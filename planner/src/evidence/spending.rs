@@ -88,6 +88,11 @@ impl Spending {
         self.process_seconds
     }
 
+    /// On one slot.
+    pub fn unprovoked_seconds(&self) -> f64 {
+        self.process_seconds - self.provoked_seconds
+    }
+
     /// Their number, and their seconds on one slot.
     pub fn probes(&self) -> (u64, f64) {
         (self.runs_by_mode.get(&Mode::Probe).copied().unwrap_or(0), self.probe_seconds)

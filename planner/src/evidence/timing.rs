@@ -6,7 +6,7 @@ use flakesift_core::{
     outcome::{Mode, Status},
     policy::FIRST_TIMEOUT,
     run::{Load, Purpose, RunResult},
-    suite::{Hosting, TestIx},
+    suite::{Hosting, Suite, TestIx},
 };
 
 use super::{job::JobDefinition, run::Run};
@@ -159,6 +159,15 @@ impl Timing {
         self.alone.count as u32
     }
 
+    /// About what a run of just `tests` takes, if it loads only their modules.
+    pub fn part_seconds(&self, suite: &Suite, tests: &[TestIx], forks: bool) -> f64 {
+        let modules = tests.chunk_by(|a, b| suite.module_of(*a) == suite.module_of(*b)).count();
+        let (fixed, share) = (fixed_share(suite), modules as f64 / suite.modules().len().max(1) as f64);
+        let start =
+            if forks { FORK_SECONDS } else { self.startup_seconds() * (fixed + (1.0 - fixed) * share.min(1.0)) };
+        start + tests.iter().map(|&test| self.seconds_of(test)).sum::<f64>()
+    }
+
     /// The mean cost of running a target alone: as measured, or until there are enough of those, as the rounds suggest.
     pub fn alone_seconds(&self, job: &JobDefinition, forks: bool) -> f64 {
         let is_telling = self.isolated_runs() >= TELLING_ISOLATED_RUNS || !job.has_rounds();
@@ -168,11 +177,15 @@ impl Timing {
         let targets = job.targets.len().max(1) as f64;
         let own = job.targets.iter().map(|&test| self.seconds_of(test)).sum::<f64>() / targets;
         let (startup, modules) = (self.startup_seconds(), job.suite.modules().len().max(1) as f64);
-        // Alone, a run loads one module. Take half of a shared start-up to be fixed, and the rest to be the modules.
-        let fixed = if job.suite.abilities().hosting == Hosting::Apart { 0.0 } else { 0.5 };
+        let fixed = fixed_share(&job.suite);
         let fresh = startup * (fixed + (1.0 - fixed) / modules);
         own + if forks { FORK_SECONDS + startup * 0.25 * (modules / targets).min(1.0) } else { fresh }
     }
+}
+
+/// Half of a shared start-up is taken to be fixed, and the rest to be the modules'.
+fn fixed_share(suite: &Suite) -> f64 {
+    if suite.abilities().hosting == Hosting::Apart { 0.0 } else { 0.5 }
 }
 
 /// A framework that stops a test says more of it than we can. Its hooks may each take as long again.

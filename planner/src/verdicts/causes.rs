@@ -1,6 +1,7 @@
 //! Puts what is known of why a test fails into its report.
 
 use flakesift_core::{
+    delay::{Delay, MOST_TELLING_MILLIS},
     report::{Cause, FailureCount, Sensitivity, TestReport, Verdict, counted},
     run::RunSpec,
     suite::Suite,
@@ -15,6 +16,7 @@ pub(super) fn describe(
     report: &mut TestReport,
     findings: &TestFindings,
     suite: &Suite,
+    carried: &[Sensitivity],
     failures: u32,
     replay: &mut dyn FnMut(&RunSpec) -> (String, String),
 ) {
@@ -29,7 +31,9 @@ pub(super) fn describe(
         _ => !has_failed,
     };
     let mut shown: Vec<(bool, &Trigger)> = findings.triggers.iter().map(|found| (explains(found), found)).collect();
-    shown.sort_by_key(|(explains, trigger)| (!explains, trigger.provocation as u8));
+    // A longer delay than the test is ever likely to meet says less than any other condition.
+    let is_far = |trigger: &Trigger| trigger.delay.as_ref().is_some_and(|own| own.total_millis() > MOST_TELLING_MILLIS);
+    shown.sort_by_key(|(explains, own)| (!explains, !own.in_history, is_far(own), own.provocation as u8));
     let sensitivity = |&(_, trigger): &(bool, &Trigger)| Sensitivity {
         cause: trigger.cause(),
         condition: trigger.provocation.name(),
@@ -38,9 +42,16 @@ pub(super) fn describe(
         without: trigger.comparison.control,
         failure: trigger.failure.clone().map(|failure| FailureCount::new(failure, trigger.comparison.treatment.failed)),
         reproduce: trigger.failing.describe(replay),
+        delay_millis: trigger.delay.as_ref().map(Delay::total_millis),
+        lines: trigger.delay.iter().flat_map(Delay::lines).collect(),
+        in_history: trigger.in_history,
+        earlier_job: None,
     };
     report.conditions = shown.iter().map(sensitivity).collect();
-    if let (Some((true, _)), Some(first)) = (shown.first(), report.conditions.first()) {
+    let is_carried = shown.is_empty() && report.cause.is_none() && (report.verdict == Verdict::Nod || !has_failed);
+    report.conditions.extend(carried.iter().filter(|_| is_carried).cloned());
+    let is_explained = shown.first().map_or(is_carried, |(explains, _)| *explains);
+    if let Some(first) = report.conditions.first().filter(|_| is_explained) {
         (report.cause, report.reproduce) = (Some(first.cause), Some(first.reproduce.clone()));
     }
     let has = |cause| report.conditions.iter().any(|found| found.cause == cause);

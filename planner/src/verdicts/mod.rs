@@ -172,11 +172,13 @@ impl Verdicts<'_> {
         report.flaky = is_trusted && counts.everywhere().is_mixed();
         report.notes = notes(entry);
         self.describe_carried(test, &mut report);
-        if let Some(findings) = findings.filter(|_| report.stopped.code != StopCode::WriteStopped) {
+        let carried = job.carried.of(test).map_or(&[][..], |own| &own.conditions);
+        let known = findings.or((!carried.is_empty()).then(|| view.findings.of(test)));
+        if let Some(findings) = known.filter(|_| report.stopped.code != StopCode::WriteStopped) {
             report.experiments.clone_from(&findings.comparisons);
             report.notes.extend(findings.notes.iter().cloned());
             self.describe_conclusion(&mut report, findings, &mut |spec| replay(test, spec));
-            causes::describe(&mut report, findings, &job.suite, counts.everywhere().failed, &mut |spec| {
+            causes::describe(&mut report, findings, &job.suite, carried, counts.everywhere().failed, &mut |spec| {
                 replay(test, spec)
             });
             let (culprit, effect) = match &findings.conclusion {

@@ -23,7 +23,10 @@ const MOST_NATIVE_ROWS: usize = 20;
 impl Verdicts<'_> {
     pub fn overview(&self, reason: &JobEnd, uncollected: &[Incident], replay: ReplayCommand) -> Overview {
         let view = &self.view;
-        let is_sensitive = |test| !view.findings.of(test).triggers.is_empty() || view.findings.of(test).race.is_some();
+        let is_carried = |test| view.job.carried.of(test).is_some_and(|own| !own.conditions.is_empty());
+        let is_sensitive = |test| {
+            !view.findings.of(test).triggers.is_empty() || view.findings.of(test).race.is_some() || is_carried(test)
+        };
         let has_failed = |test| view.ledger[test].has_failed() || view.native.of(test).tally.failed > 0;
         let judged = |test| (test, self.verdict(test, reason).0, has_failed(test) || is_sensitive(test));
         let (mut overview, chosen) = Overview::choose(self.judged().into_iter().map(judged));

@@ -31,7 +31,21 @@ pub(super) fn describe(
         let failure = race.failure.clone().map(|failure| FailureCount::new(failure, with.failed));
         let (cause, condition, description) = (Cause::Concurrency, "overlap".into(), "when they overlap".into());
         let reproduce = reproduce.clone();
-        report.conditions.insert(0, Sensitivity { cause, condition, description, with, without, failure, reproduce });
+        let (delay_millis, lines, in_history, earlier_job) = Default::default();
+        let own = Sensitivity {
+            cause,
+            condition,
+            description,
+            with,
+            without,
+            failure,
+            reproduce,
+            delay_millis,
+            lines,
+            in_history,
+            earlier_job,
+        };
+        report.conditions.insert(0, own);
         report.sensitive = true;
     }
     let has_port = race.shared.iter().any(|resource| resource.kind == ResourceKind::Port);

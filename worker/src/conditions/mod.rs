@@ -11,6 +11,7 @@ use std::{
 };
 
 use flakesift_core::{
+    delay::Delay,
     provocation::{Provocation, Provocations},
     random::Seeds,
     run::Variation,
@@ -43,11 +44,15 @@ pub struct ConditionSupport {
 pub enum Preloading {
     /// Its processes go past the C library.
     Nothing,
+    /// They do, and have code of ours that does the library's work.
+    BuiltIn,
     #[default]
     Clock,
-    /// Also midnight, since the injected code says when a test begins.
+    /// Also the end of a day or a second, and folder listings, since the injected code says when a test begins.
     ToldOfTests,
-    /// Also late threads and hash seeds, since it is Rust's harness, which gives each test a thread.
+    /// Also delays, which a JVM's injected code cannot make.
+    Jvm,
+    /// Also seeds and late threads, since it is Rust's harness, which gives each test a thread.
     SeesTests,
 }
 
@@ -108,6 +113,7 @@ impl Conditions {
         let mut made = ConditionSetup::default();
         let Some(provocation) = variation.and_then(Variation::provocation) else { return Some(made) };
         let ConditionSupport { own, preloading, .. } = self.condition_support;
+        let is_control = matches!(variation, Some(Variation::Control(_)));
         let has_zone = |zone: &str| zone == "UTC" || Path::new(ZONES).join(zone).is_file();
         let zone = |zone: &str| has_zone(zone).then(|| vec![("TZ", zone.to_owned())]);
         match (provocation, preloading) {
@@ -118,10 +124,38 @@ impl Conditions {
             (Provocation::ZoneUtc, _) => made.typed = zone("UTC")?,
             (Provocation::Offline, _) => made.is_offline = self.can_go_offline.then_some(true)?,
             (Provocation::Midnight, Preloading::Clock) => return None,
+            (Provocation::Second, _) if preloading != Preloading::Clock => {
+                made.internal = self.preloaded(vec![("FLAKESIFT_CROSSING", u8::from(!is_control).to_string())])?;
+            }
+            (Provocation::Delays, _) => {
+                let by_library = matches!(preloading, Preloading::Jvm | Preloading::SeesTests);
+                let Delay { millis, places, one_in, turn } = variation?.delay().cloned().unwrap_or_default();
+                made.internal = match preloading {
+                    _ if by_library => self.preloaded(vec![("FLAKESIFT_DELAYS_THREADS", "1".into())])?,
+                    _ if !own.iter().any(|(own, _)| *own == provocation) => return None,
+                    // The library counts the readings of the clock for it.
+                    Preloading::ToldOfTests => self.preloaded(Vec::new()).unwrap_or_default(),
+                    _ => Vec::new(),
+                };
+                made.internal.extend([
+                    ("FLAKESIFT_DELAY_MILLIS", millis.to_string()),
+                    ("FLAKESIFT_DELAY_PLACES", places.join("\n")),
+                    ("FLAKESIFT_DELAY_ONE_IN", one_in.to_string()),
+                    ("FLAKESIFT_DELAY_TURN", turn.to_string()),
+                ]);
+            }
+            (Provocation::Unordered, _) if preloading != Preloading::Clock => {
+                made.internal =
+                    self.preloaded(vec![("FLAKESIFT_ORDER_SEED", (u64::from(seeds.hash) + 1).to_string())])?;
+            }
+            (Provocation::RandomSeed, Preloading::SeesTests) => {
+                let seed = u64::from(seeds.generator) + 1;
+                made.internal = self.preloaded(vec![("FLAKESIFT_RANDOM_SEED", seed.to_string())])?;
+            }
             (Provocation::MidnightInSetup, _) if preloading != Preloading::ToldOfTests => return None,
             _ if Moment::of(provocation).is_some() => {
                 let moment = Moment::of(provocation).filter(|moment| has_zone(moment.zone))?;
-                let moment = if matches!(variation, Some(Variation::Control(_))) { moment.ordinary() } else { moment };
+                let moment = if is_control { moment.ordinary() } else { moment };
                 made.internal = self.preloaded(moment.variables())?;
             }
             (Provocation::LateThreads, Preloading::SeesTests) => {
@@ -138,15 +172,24 @@ impl Conditions {
         }
         made.internal
             .extend([("FLAKESIFT_CONDITION", provocation.name()), ("FLAKESIFT_SEED", seeds.generator.to_string())]);
+        made.internal.extend(is_control.then(|| ("FLAKESIFT_IS_CONTROL", "1".into())));
         // What the job itself sets is part of how the project runs its tests.
         made.typed.iter().all(|(name, _)| !self.variables.is_of_job(name)).then_some(made)
     }
 
     fn preloaded(&self, mut settings: Vec<(&'static str, String)>) -> Option<Vec<(&'static str, String)>> {
-        let usable = self.condition_support.preloading != Preloading::Nothing;
+        let preloading = self.condition_support.preloading;
+        if preloading == Preloading::BuiltIn {
+            return Some(settings);
+        }
+        let usable = preloading != Preloading::Nothing;
         let preload = self.preload.get_or_init(|| usable.then(|| self.install()).flatten()).clone()?;
-        let sees_tests = u8::from(self.condition_support.preloading == Preloading::SeesTests);
-        settings.extend([("LD_PRELOAD", preload), ("FLAKESIFT_TESTS_ARE_THREADS", sees_tests.to_string())]);
+        let is = |kind| u8::from(preloading == kind).to_string();
+        settings.extend([
+            ("LD_PRELOAD", preload),
+            ("FLAKESIFT_TESTS_ARE_THREADS", is(Preloading::SeesTests)),
+            ("FLAKESIFT_IS_JVM", is(Preloading::Jvm)),
+        ]);
         Some(settings)
     }
 

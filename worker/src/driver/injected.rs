@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::Result;
+use flakesift_core::delay::Activity;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -16,7 +17,7 @@ use super::{
     DriverFiles, Ended, Relay, RequestedTest,
     child::{Line, PAUSE_MILLIS, watch},
 };
-use crate::event::Ending;
+use crate::event::{Ending, Event};
 
 #[derive(Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -37,6 +38,7 @@ enum Message {
     Trace {
         file: PathBuf,
     },
+    Activity(Activity),
     End(Ending),
     /// Listing only: what else the runner wants to know.
     Facts {
@@ -121,6 +123,7 @@ pub fn run_traced(
             None => relay.stray(),
         },
         Message::Loading | Message::Done => relay.between(),
+        Message::Activity(activity) => relay.attach(&Event::Activity(activity)),
         Message::End(ending) => relay.end(ending),
         Message::SharedFailure { name, message } => relay.shared_failure(&name, message),
         Message::Uncollected { module, message } => relay.uncollected(&module, message),

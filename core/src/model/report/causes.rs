@@ -16,6 +16,18 @@ pub struct Sensitivity {
     pub without: Tally,
     pub failure: Option<FailureCount>,
     pub reproduce: Reproduce,
+    /// For "delays": the least that was found to make it fail, in all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delay_millis: Option<u32>,
+    /// For "delays": what is late, such as "shop/events.py:41".
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lines: Vec<String>,
+    /// The history has a failure of the test with the same signature.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_history: bool,
+    /// The earlier job that showed it, with the same inputs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_job: Option<String>,
 }
 
 /// What an OD test's culprit leaves behind.
@@ -104,7 +116,14 @@ impl Sensitivity {
     /// "7 of 7 runs on 29 February, against 0 of 7 without".
     pub fn rates(&self) -> String {
         let [with, without] = [self.with, self.without].map(|tally| format!("{} of {}", tally.failed, tally.total()));
-        format!("{with} runs {}, against {without} without", clean(&self.description))
+        let job = self.earlier_job.as_ref().map(|job| format!(", in job {}", clean(job))).unwrap_or_default();
+        let real = if self.in_history { ". The history has this very failure" } else { "" };
+        format!("{with} runs {}, against {without} without{job}{real}", clean(&self.description))
+    }
+
+    /// The least comes first: a failure that has really happened, and then what takes the least disturbance.
+    pub fn rank(&self) -> (bool, u32) {
+        (!self.in_history, self.delay_millis.unwrap_or(if self.cause == Cause::Timing { u32::MAX } else { 0 }))
     }
 }
 
@@ -113,6 +132,7 @@ impl Cause {
         match self {
             Self::HashSeed => "the hash seed",
             Self::RandomSeed => "the random seed",
+            Self::Unordered => "the order of a map or a folder's listing",
             Self::Timing => "timing",
             Self::Clock => "the date or the time of day",
             Self::Timezone => "the time zone",
@@ -130,6 +150,7 @@ impl Cause {
         match self {
             Self::HashSeed => "Sort what comes out of a set or a hash map, or compare it without its order.",
             Self::RandomSeed => "Seed the generator in the test, or assert what holds for every value.",
+            Self::Unordered => "Sort what comes out of the map or the folder, or compare it without its order.",
             Self::Timing => "Wait for the event itself, not for a length of time, and lock what threads share.",
             Self::Clock => "Give the code a fixed time, and read the clock only once.",
             Self::Timezone => "Name the time zone wherever a time is made or shown.",

@@ -54,6 +54,8 @@ pub enum OrderEffect {
 pub enum Cause {
     HashSeed,
     RandomSeed,
+    /// The order of a map, or of a folder's listing.
+    Unordered,
     Timing,
     Clock,
     Timezone,

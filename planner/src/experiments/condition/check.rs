@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use flakesift_core::{
     comparison::{Comparison, Significance},
+    delay::Delay,
     order::Order,
     outcome::{Failure, Mode, Side, Tally},
     provocation::Provocation,
@@ -23,7 +24,7 @@ use crate::{
     evidence::run::Run,
     experiments::toolkit::{
         compare::{self, begin_comparisons, wave_size},
-        conclusion::Trigger,
+        conclusion::{Trigger, is_among},
         context::{self, Step},
         findings::{JobEvent, Observation},
         handle::Handle,
@@ -84,6 +85,8 @@ pub(super) struct Check<'a> {
     /// Those of the failure, of which a seed's provocation holds one.
     pub seeds: Seeds,
     pub context: &'a [Step],
+    /// For [`Provocation::Delays`].
+    pub delay: Option<&'a Delay>,
 }
 
 struct Member {
@@ -93,9 +96,22 @@ struct Member {
     void_pairs: u32,
 }
 
-impl Check<'_> {
-    fn treated(self, tests: &[TestIx]) -> RunSpec {
-        let spec = spec(self.handle, self.context, tests, Some(Variation::Provoked(self.provocation)));
+impl<'a> Check<'a> {
+    pub fn of(handle: &'a Handle, provocation: Provocation) -> Self {
+        Self { handle, provocation, seeds: Seeds::default(), context: &[], delay: None }
+    }
+
+    fn variation(self) -> Variation {
+        self.delay.cloned().map_or(Variation::Provoked(self.provocation), Variation::Delayed)
+    }
+
+    fn descriptions(self) -> (String, String) {
+        let (treatment, control) = descriptions(self.provocation, self.seeds);
+        (self.delay.map_or(treatment, Delay::description), control)
+    }
+
+    pub fn treated(self, tests: &[TestIx]) -> RunSpec {
+        let spec = spec(self.handle, self.context, tests, Some(self.variation()));
         let parallelism = if self.provocation.needs_idle_cores() { Parallelism::Solo } else { spec.parallelism };
         RunSpec { seeds: holding(self.provocation, self.seeds, spec.seeds), parallelism, ..spec }
     }
@@ -104,7 +120,8 @@ impl Check<'_> {
         let variation = match self.provocation.cause() {
             Cause::Clock => Some(Variation::Control(self.provocation)),
             Cause::HashSeed | Cause::RandomSeed => treated.variation.clone(),
-            _ => None,
+            // Watching the places takes some time too.
+            _ => self.delay.map(|delay| Variation::Delayed(Delay { millis: 0, ..delay.clone() })),
         };
         let spec = spec(self.handle, self.context, tests, variation);
         RunSpec {
@@ -116,7 +133,7 @@ impl Check<'_> {
 
     pub fn side(self, run: &Run, test: TestIx) -> Option<Side> {
         let side = self.handle.view().ledger[test].side_at(run, run.position_of(test)?);
-        if side == Some(Side::Pass) && run.spec.variation == Some(Variation::Provoked(self.provocation)) {
+        if side == Some(Side::Pass) && run.spec.variation == Some(self.variation()) {
             with_tried(self.handle, test, |tried| tried.survived.insert(self.provocation));
         }
         side
@@ -178,9 +195,12 @@ impl Check<'_> {
             };
             for member in open.extract_if(.., is_over).collect::<Vec<_>>() {
                 let is_shown = member.comparison.significance() == Significance::Shown && !is_refuted(&member);
-                let (subject, words) =
-                    (Subject::new(self.handle, member.test), descriptions(self.provocation, self.seeds));
-                compare::log(&subject, &member.comparison, words, is_shown);
+                compare::log(
+                    &Subject::new(self.handle, member.test),
+                    &member.comparison,
+                    self.descriptions(),
+                    is_shown,
+                );
                 if is_shown {
                     open.iter_mut().for_each(|other| other.void_pairs = 0);
                     shown.push(member);
@@ -194,7 +214,7 @@ impl Check<'_> {
     async fn conclude(self, Member { test, comparison, failure, .. }: Member, group: &[TestIx]) {
         let Self { handle, provocation, .. } = self;
         let mut subject = Subject::new(handle, test);
-        subject.variation = Some(Variation::Provoked(provocation));
+        subject.variation = Some(self.variation());
         let times = match () {
             () if !comparison.is_deterministic() => 2 * SCREENS,
             () if group.len() > 1 && provocation.is_steady() => 1,
@@ -214,8 +234,10 @@ impl Check<'_> {
             failing = attempt(&subject, &before, Launch::Fresh, attempts).await;
         }
         let is_news = handle.view().findings.of(test).triggers.is_empty() && !handle.view().ledger[test].has_failed();
-        let description = descriptions(provocation, self.seeds).0;
-        subject.report(Observation::Trigger(Trigger { provocation, description, comparison, failure, failing }.into()));
+        let (description, delay) = (self.descriptions().0, self.delay.cloned());
+        let in_history = failure.as_ref().is_some_and(|own| is_among(own, handle.job.known_failures(test)));
+        let trigger = Trigger { provocation, description, comparison, failure, failing, delay, in_history };
+        subject.report(Observation::Trigger(trigger.into()));
         if is_news {
             handle.tell(JobEvent::Concluded(test));
         }

@@ -4,18 +4,22 @@
 //! condition is reported only once a comparison of new runs with it and without it has shown its effect.
 
 mod check;
+mod delays;
 mod diagnose;
+mod passes;
 mod screening;
 mod seeds;
+mod unasked;
 
 use std::collections::HashMap;
 
 use flakesift_core::{
     provocation::{Provocation, Provocations},
-    random::Seeds,
     report::{Cause, FailureCount},
     suite::TestIx,
 };
+
+use futures::future::join_all;
 
 use self::check::Check;
 use crate::experiments::toolkit::{
@@ -24,7 +28,8 @@ use crate::experiments::toolkit::{
     subject::Subject,
 };
 
-pub(super) use self::screening::screen_suite;
+/// Up to so many tests that the user has named each get a search of their own.
+const MOST_NAMED: usize = 5;
 
 /// What has been tried so far.
 #[derive(Default)]
@@ -46,6 +51,26 @@ fn with_tried<T>(handle: &Handle, test: TestIx, work: impl FnOnce(&mut Tried) ->
     handle.with_state(|trials: &mut Trials| work(trials.by_test.entry(test).or_default()))
 }
 
+pub(super) async fn screen_suite(handle: Handle) {
+    const IF_UNFINISHED: &str = "The job ended before its provoked runs did, so more tests may be sensitive.";
+    let (job, policy) = (&handle.job, &handle.job.policy);
+    if (policy.provoke || policy.twice) && !policy.only_measures {
+        handle.noting_if_unfinished(IF_UNFINISHED, screening::screen(handle.clone())).await;
+    }
+    if job.provokes_unasked && !policy.provoke {
+        unasked::provoke(&handle).await;
+    }
+    let are_named = job.is_narrow() && !job.watches_others() && job.targets.len() <= MOST_NAMED;
+    let is_wanted = |&test: &TestIx| {
+        let (view, has_failed_elsewhere) = (handle.view(), !job.known_failures(test).is_empty());
+        let is_reproduced = view.findings.of(test).triggers.iter().any(|own| own.in_history || !has_failed_elsewhere);
+        let is_asked = policy.provoke || (job.provokes_unasked && has_failed_elsewhere);
+        is_asked && !is_reproduced && passes::is_candidate(&view, test, Cause::Concurrency)
+    };
+    let named: Vec<TestIx> = job.targets.iter().copied().filter(|test| are_named && is_wanted(test)).collect();
+    join_all(named.into_iter().map(async |test| diagnose::diagnose(&Subject::new(&handle, test)).await)).await;
+}
+
 /// Gives the cause if that is a seed, and a way to make the test fail. Other conditions are reported as they are shown.
 pub(super) async fn explain(subject: &Subject) -> (Option<Cause>, Reproduction) {
     let (cause, failing) = seeds::explain(subject).await;
@@ -60,7 +85,7 @@ pub(super) async fn fails_under_load(subject: &Subject, failures: &[FailureCount
     let (handle, test, provocation) = (&subject.handle, subject.test, Provocation::Starved);
     let is_new = with_tried(handle, test, |tried| !tried.checked.contains(&provocation));
     if is_new && handle.suite().abilities().provocations.contains(provocation) {
-        Check { handle, provocation, seeds: Seeds::default(), context: &[] }.screen_and_compare(vec![test]).await;
+        Check::of(handle, provocation).screen_and_compare(vec![test]).await;
     }
     let is_load = |trigger: &Trigger| trigger.provocation == provocation && trigger.resembles(failures);
     handle.view().findings.of(test).triggers.iter().any(is_load)

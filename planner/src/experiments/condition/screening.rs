@@ -1,29 +1,24 @@
-//! Runs the healthy tests under each condition, and spends more on the conditions that pay.
-
-use std::rc::Rc;
+//! For `--provoke` and `--twice`: runs the healthy tests under each condition, and spends more on the conditions that pay.
 
 use flakesift_core::{
-    order::{Draw, Order},
-    outcome::Status,
     provocation::Provocation,
     report::{Cause, counted},
-    run::{Launch, Load, Parallelism, Purpose, RunSpec, Variation},
+    run::{Parallelism, Variation},
     suite::TestIx,
 };
 use futures::future::join_all;
 
 use super::{
-    Trials,
-    check::{self, Check, offered},
+    check::{Check, offered},
+    delays::{self, Search},
+    passes::{Pass, Survey, follow, forks, is_candidate, try_their_seeds},
     with_tried,
 };
 use crate::{
-    evidence::run::{Occurrence, Run},
+    evidence::run::Occurrence,
     experiments::toolkit::{
-        context,
         findings::{JobEvent, Observation},
         handle::Handle,
-        view::View,
     },
 };
 
@@ -31,12 +26,10 @@ use crate::{
 const WAVES: u32 = 4;
 /// Forks are cheap, and the first ones include starting the process to fork from.
 const FIRST_FORKS: u32 = 8;
+/// The turns of the first pattern.
+const FIRST_DELAYS: u32 = 4;
 /// The most runs of one condition in a wave, for each round of the job.
 const MOST_RUNS_PER_ROUND: u32 = 3;
-/// For each test and condition that is not steady.
-const MOST_CHECKS: usize = 2;
-/// Runs that go on after a crash, in one pass over the suite.
-const MOST_REMAINDERS: usize = 8;
 const PROVOKED_CAUSES: [Cause; 6] =
     [Cause::Timing, Cause::Clock, Cause::Timezone, Cause::Locale, Cause::HashSeed, Cause::RandomSeed];
 
@@ -61,31 +54,28 @@ fn median(mut values: Vec<f64>) -> f64 {
     values.get(values.len().saturating_sub(1) / 2).map_or(0.0, |&value| value).max(1e-3)
 }
 
-pub(crate) async fn screen_suite(handle: Handle) {
-    const IF_UNFINISHED: &str = "The job ended before its provoked runs did, so more tests may be sensitive.";
-    let policy = &handle.job.policy;
-    if (policy.provoke || policy.twice) && !policy.only_measures {
-        handle.noting_if_unfinished(IF_UNFINISHED, screen(handle.clone())).await;
-    }
-}
-
-async fn screen(handle: Handle) {
+pub(super) async fn screen(handle: Handle) {
     handle.until(|view| view.setup.map(drop)).await;
-    let (policy, forks) = (&handle.job.policy, handle.view().can_fork());
+    let policy = &handle.job.policy;
     let arm = |provocation| {
-        let runs = if provocation == Provocation::RandomSeed && forks { FIRST_FORKS } else { 1 };
+        let usual = if forks(&handle, provocation) { FIRST_FORKS } else { 1 };
+        let runs = if provocation == Provocation::Delays { FIRST_DELAYS } else { usual };
         Arm { provocation, seconds: Vec::new(), found: 0, runs }
     };
-    let causes = offered(&handle, |one| if one == Provocation::Twice { policy.twice } else { policy.provoke });
+    let is_repeated = policy.twice || handle.job.provokes_unasked;
+    let causes = offered(&handle, |one| if one == Provocation::Twice { is_repeated } else { policy.provoke });
+    let survey =
+        &Survey::of(&handle, &if policy.provoke { candidates(&handle, Cause::Timing) } else { Vec::new() }).await;
     let mut causes: Vec<Vec<Arm>> = causes.into_iter().map(|all| all.into_iter().map(arm).collect()).collect();
     let mut round_seconds = None;
     for _ in 0..=WAVES {
-        join_all(causes.iter_mut().map(|arms| pursue(&handle, arms))).await;
+        join_all(causes.iter_mut().map(|arms| pursue(&handle, survey, arms))).await;
         let mut arms: Vec<&mut Arm> = causes.iter_mut().flatten().collect();
         let firsts = || median(arms.iter().filter_map(|arm| arm.seconds.first().copied()).collect());
         let round = *round_seconds.get_or_insert_with(firsts);
         apportion(&mut arms, round, handle.job.share(handle.job.passes_needed));
     }
+    measure_timing(&handle, survey).await;
     let arms: Vec<&Arm> = causes.iter().flatten().collect();
     notes(&handle, &arms).into_iter().for_each(|note| handle.tell(JobEvent::Note(note)));
 }
@@ -104,16 +94,29 @@ fn apportion(arms: &mut [&mut Arm], round_seconds: f64, rounds: u32) {
     }
 }
 
-fn is_candidate(view: &View, test: TestIx, cause: Cause) -> bool {
-    let entry = &view.ledger[test];
-    let is_skipped = entry.skips > 0 && entry.counts().scored().passed == 0;
-    let is_known = view.findings.of(test).is_sure_of(cause);
-    view.job.is_target(test) && !(view.only_watches(test) || entry.has_failed() || is_skipped || is_known)
+fn candidates(handle: &Handle, cause: Cause) -> Vec<TestIx> {
+    let view = handle.view();
+    handle.job.targets.iter().copied().filter(|&test| is_candidate(&view, test, cause)).collect()
+}
+
+/// Pauses and load show that a test is sensitive, but neither how much nor where. A delay does.
+async fn measure_timing(handle: &Handle, survey: &Survey) {
+    let is_unmeasured = |&test: &TestIx| {
+        let view = handle.view();
+        let is_rough =
+            view.findings.of(test).triggers.iter().any(|own| own.cause() == Cause::Timing && own.delay.is_none());
+        is_rough && !view.ledger[test].has_failed() && survey.may_reach(Provocation::Delays, test)
+    };
+    let has_delays = handle.suite().abilities().provocations.contains(Provocation::Delays);
+    let tests: Vec<TestIx> =
+        handle.job.targets.iter().copied().filter(|test| has_delays && is_unmeasured(test)).collect();
+    join_all(tests.into_iter().map(async |test| Search { handle, test, context: &[] }.hunt(Vec::new(), None).await))
+        .await;
 }
 
 /// One wave of the conditions of one cause. Their leads are checked in turn, as the first may settle the others'.
-async fn pursue(handle: &Handle, arms: &mut [Arm]) {
-    let passes = arms.iter().map(|arm| join_all((0..arm.runs).map(|_| pass(handle, arm))));
+async fn pursue(handle: &Handle, survey: &Survey, arms: &mut [Arm]) {
+    let passes = arms.iter().map(|arm| join_all((0..arm.runs).map(|number| pass(handle, survey, arm, number))));
     let passes = join_all(passes).await;
     for (arm, passes) in arms.iter_mut().zip(passes) {
         let (seconds, leads): (Vec<_>, Vec<_>) = passes.into_iter().flatten().unzip();
@@ -122,7 +125,8 @@ async fn pursue(handle: &Handle, arms: &mut [Arm]) {
         arm.found += follow(handle, arm.provocation, leads.clone()).await;
         try_their_seeds(handle, arm.provocation, leads).await;
     }
-    for arm in arms.iter_mut().filter(|arm| arm.provocation.cause() == Cause::Timing) {
+    let is_rough = |arm: &&Arm| arm.provocation.cause() == Cause::Timing && arm.provocation != Provocation::Delays;
+    for arm in arms.iter().filter(is_rough) {
         let mut weak: Vec<TestIx> = {
             let view = handle.view();
             let is_unchecked =
@@ -135,106 +139,36 @@ async fn pursue(handle: &Handle, arms: &mut [Arm]) {
                 .collect()
         };
         weak.sort_unstable();
-        Check { handle, provocation: arm.provocation, seeds: Default::default(), context: &[] }
-            .screen_and_compare(weak)
-            .await;
+        Check::of(handle, arm.provocation).screen_and_compare(weak).await;
     }
 }
 
 /// Runs the candidates once in their original order. Gives its seconds and its failures, unless there are no candidates.
-async fn pass(handle: &Handle, arm: &Arm) -> Option<(f64, Vec<Occurrence>)> {
-    let mut whole = whole_pass(handle, arm.provocation)?;
-    if arm.runs_solo() {
-        whole.parallelism = Parallelism::Solo;
+async fn pass(handle: &Handle, survey: &Survey, arm: &Arm, number: u32) -> Option<(f64, Vec<Occurrence>)> {
+    let (provocation, mut tests) = (arm.provocation, candidates(handle, arm.provocation.cause()));
+    let mut variation = Variation::Provoked(provocation);
+    if provocation == Provocation::Delays {
+        tests.retain(|&test| survey.may_reach(provocation, test));
+        variation = Variation::Delayed(delays::of_pass(arm.seconds.len() as u32 + number));
     }
-    let (mut next, mut seconds, mut leads) = (Some(whole), 0.0, Vec::new());
-    for _ in 0..MOST_REMAINDERS {
-        let Some(spec) = next else { break };
-        let run = handle.run(spec).await;
-        seconds += run.wall.as_secs_f64();
-        leads.extend(note_failures(handle, &run, arm.provocation));
-        next = run.remainder(handle.suite());
-    }
-    Some((seconds, leads))
+    tests.first()?;
+    let pass =
+        Pass::over(handle, &tests, variation, if arm.runs_solo() { Parallelism::Solo } else { Parallelism::Any }).await;
+    let leads = pass.leads(handle, provocation.cause());
+    leads.iter().for_each(|lead| note_failure(handle, lead, provocation));
+    Some((pass.seconds(), leads))
 }
 
-fn whole_pass(handle: &Handle, provocation: Provocation) -> Option<RunSpec> {
-    let (tests, is_whole, forks) = {
-        let view = handle.view();
-        let targets = handle.job.targets.iter().copied();
-        let tests: Vec<TestIx> = targets.filter(|&test| is_candidate(&view, test, provocation.cause())).collect();
-        let is_deadly = |run: &Rc<Run>| matches!(run.statuses.last(), Some(Status::TimedOut | Status::Crashed));
-        // The whole order takes no room in the store, but it would wait for every hang again.
-        let is_whole = 2 * tests.len() > handle.suite().len() && !view.ledger.rounds().iter().any(is_deadly);
-        (tests, is_whole, provocation == Provocation::RandomSeed && view.can_fork())
-    };
-    let end = tests.last()?.0 + 1;
-    let mut spec = check::spec(handle, &[], &tests, Some(Variation::Provoked(provocation)));
-    spec.purpose = Purpose::Screening { serial: handle.with_state(|trials: &mut Trials| trials.serial) };
-    if is_whole && handle.suite().pins().is_empty() {
-        (spec.order, spec.load) = (Order::Drawn { draw: Draw::ORIGINAL, from: 0, to: end }, Load::Suite);
+fn note_failure(handle: &Handle, lead: &Occurrence, provocation: Provocation) {
+    let test = lead.test();
+    if handle.view().findings.of(test).failed_under.is_empty()
+        && with_tried(handle, test, |tried| tried.checked.is_empty())
+    {
+        handle.tell(JobEvent::Suspected { test, context: format!("fails {}", provocation.description()) });
     }
-    if forks {
-        (spec.launch, spec.seeds) = (Launch::Forked, handle.job.fork_seeds(spec.seeds));
-    }
-    Some(spec)
-}
-
-fn note_failures(handle: &Handle, run: &Rc<Run>, provocation: Provocation) -> Vec<Occurrence> {
-    let mut leads = Vec::new();
-    for (position, (test, _)) in run.outcomes().enumerate().filter(|(_, (_, status))| status.is_failure()) {
-        if !is_candidate(&handle.view(), test, provocation.cause()) {
-            continue;
-        }
-        if handle.view().findings.of(test).failed_under.is_empty()
-            && with_tried(handle, test, |tried| tried.checked.is_empty())
-        {
-            handle.tell(JobEvent::Suspected { test, context: format!("fails {}", provocation.description()) });
-        }
-        // A fork's failure may be its own.
-        if !run.forked {
-            handle.report(test, Observation::FailedUnder(provocation));
-        }
-        leads.push(Occurrence { run: run.clone(), position });
-    }
-    leads
-}
-
-/// Gives the number of tests that the condition is shown to make fail.
-async fn follow(handle: &Handle, provocation: Provocation, mut leads: Vec<Occurrence>) -> u32 {
-    leads.sort_by_key(Occurrence::test);
-    leads.dedup_by_key(|lead| lead.test());
-    leads.retain(|lead| {
-        let view = handle.view();
-        let checks =
-            with_tried(handle, lead.test(), |tried| tried.checked.iter().filter(|&&done| done == provocation).count());
-        checks < MOST_CHECKS && is_candidate(&view, lead.test(), provocation.cause())
-    });
-    let check = Check { handle, provocation, seeds: Default::default(), context: &[] };
-    if !provocation.is_seed() && provocation != Provocation::Twice {
-        return check.screen_and_compare(leads.iter().map(Occurrence::test).collect()).await;
-    }
-    // Each has its own seed. And run twice among others, a test could be their victim.
-    let alone = async |lead: &Occurrence| {
-        let (check, tests) = (Check { seeds: lead.run.spec.seeds, ..check }, vec![lead.test()]);
-        let (screened, before) = (check.screen(tests.clone()).await, context::before(lead, handle.suite()));
-        // What a generator gives depends on what was drawn from it before.
-        match screened.is_empty() && provocation == Provocation::RandomSeed && !before.is_empty() {
-            true => Check { context: &before, ..check }.screen_and_compare(tests).await,
-            false => check.compare(&screened).await,
-        }
-    };
-    join_all(leads.iter().map(alone)).await.into_iter().sum()
-}
-
-/// Where every run has seeds, a failure that its condition does not explain may be theirs.
-async fn try_their_seeds(handle: &Handle, provocation: Provocation, mut leads: Vec<Occurrence>) {
-    if handle.suite().abilities().unseeded || provocation == Provocation::Twice {
-        return;
-    }
-    for seed in offered(handle, |other| other.is_seed() && other != provocation).concat() {
-        leads.retain(|lead| handle.view().findings.of(lead.test()).triggers.is_empty());
-        follow(handle, seed, leads.clone()).await;
+    // A fork's failure may be its own.
+    if !lead.run.forked {
+        handle.report(test, Observation::FailedUnder(provocation));
     }
 }
 

@@ -48,7 +48,15 @@ pub(crate) async fn explain(subject: &Subject) -> (Option<Cause>, Reproduction) 
             None => attempt(subject, context, Launch::Fresh, held(3)).await,
         };
         let description = holding.descriptions().0;
-        let trigger = Trigger { provocation, description, comparison, failure: None, failing: failing.clone() };
+        let trigger = Trigger {
+            provocation,
+            description,
+            comparison,
+            failure: None,
+            failing: failing.clone(),
+            delay: None,
+            in_history: false,
+        };
         subject.report(Observation::Trigger(trigger.into()));
         return (Some(provocation.cause()), failing);
     }
@@ -84,7 +92,7 @@ struct FixedSeed<'a> {
 /// `fresh`, but for the seed of `held` that the provocation is about.
 pub(super) fn holding(provocation: Provocation, held: Seeds, fresh: Seeds) -> Seeds {
     match provocation {
-        Provocation::HashSeed => Seeds { hash: held.hash, ..fresh },
+        Provocation::HashSeed | Provocation::Unordered => Seeds { hash: held.hash, ..fresh },
         Provocation::RandomSeed => Seeds { generator: held.generator, ..fresh },
         _ => fresh,
     }
@@ -95,7 +103,7 @@ pub(super) fn descriptions(provocation: Provocation, held: Seeds) -> (String, St
     match provocation {
         Provocation::HashSeed => (format!("with hash seed {}", held.hash), "with fresh seeds".into()),
         Provocation::RandomSeed => (format!("with random seed {}", held.generator), "with fresh seeds".into()),
-        _ if provocation.cause() == Cause::Clock => (provocation.description().into(), "on an ordinary day".into()),
+        _ if provocation.is_date() => (provocation.description().into(), "on an ordinary day".into()),
         _ => (provocation.description().into(), "unprovoked".into()),
     }
 }

@@ -3,6 +3,7 @@
 //! A run in which the test did the opposite of what it does alone goes in. A culprit comes out only once it is minimal
 //! and a comparison on new runs has confirmed it. The victims of one polluter share their replays, searches and comparisons.
 
+pub(super) mod after_victims;
 mod cascade;
 mod joint;
 

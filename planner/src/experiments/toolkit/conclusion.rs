@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use flakesift_core::{
     comparison::Comparison,
+    delay::Delay,
     outcome::{Failure, Side, Tally},
     provocation::Provocation,
     report::{Cause, FailureCount, Kind, OrderEffect, Reproduce, Resource},
@@ -116,6 +117,8 @@ impl Reproduction {
     }
 }
 
+/// A command that fails so often is good enough to work with.
+const RELIABLE_RATE: f64 = 0.8;
 /// A network that is gone gives another error than one that is unreliable.
 const NETWORK_WORDS: [&str; 8] = ["connect", "timeout", "timed out", "socket", "http", "dns", "resol", "network"];
 
@@ -126,6 +129,9 @@ pub(crate) struct Trigger {
     pub comparison: Comparison,
     pub failure: Option<Failure>,
     pub failing: Reproduction,
+    pub delay: Option<Delay>,
+    /// The history has the same failure.
+    pub in_history: bool,
 }
 
 impl Trigger {
@@ -137,17 +143,26 @@ impl Trigger {
         self.comparison.treatment.share(Side::Fail)
     }
 
+    /// Of two with one cause, the stronger says more: of a real failure, of the place to look at, or more reliably.
+    pub(super) fn strength(&self) -> (bool, bool, f64) {
+        (self.in_history, self.delay.is_some() && self.rate() >= RELIABLE_RATE, self.rate())
+    }
+
     /// Whether it is the failure that the test has by itself.
     pub fn resembles(&self, own: &[FailureCount]) -> bool {
         let is_of_network = |own: &FailureCount| {
             let text = format!("{} {}", own.error_type, own.message).to_lowercase();
             self.cause() == Cause::Network && NETWORK_WORDS.iter().any(|word| text.contains(word))
         };
-        let provoked = self.failure.as_ref().map(Signature::of).filter(|_| self.cause() != Cause::Nio);
-        provoked.is_some_and(|provoked| {
-            own.iter().any(|own| provoked.resembles(&Signature::of_counted(own)) || is_of_network(own))
-        })
+        let provoked = self.failure.as_ref().filter(|_| self.cause() != Cause::Nio);
+        provoked.is_some_and(|provoked| is_among(provoked, own) || own.iter().any(is_of_network))
     }
+}
+
+/// Whether one of the `known` failures starts as this one does. A report may have lost its type.
+pub(crate) fn is_among(failure: &Failure, known: &[FailureCount]) -> bool {
+    let own = Signature::of(failure);
+    known.iter().map(Signature::of_counted).any(|known| own.resembles(&known) || own.matches(&known))
 }
 
 impl From<OrderDependence> for Conclusion {

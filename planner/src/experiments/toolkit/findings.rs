@@ -35,7 +35,7 @@ pub(crate) enum Observation {
     Conclusion(Option<Conclusion>),
     Comparison(report::Experiment),
     Note(String),
-    /// It is kept unless a condition of the same cause is known to do it more often.
+    /// It is kept unless a condition of the same cause is known to say more.
     Trigger(Box<Trigger>),
     /// The cause was varied without an effect.
     RuledOut(Cause),
@@ -114,7 +114,7 @@ impl Findings {
             Observation::Comparison(comparison) => own.comparisons.push(comparison),
             Observation::Note(note) => own.notes.push(note),
             Observation::Trigger(new) => {
-                own.triggers.retain(|known| known.cause() != new.cause() || known.rate() > new.rate());
+                own.triggers.retain(|known| known.cause() != new.cause() || known.strength() > new.strength());
                 let is_strongest = !own.reacts_to(new.cause());
                 own.triggers.extend(is_strongest.then_some(*new));
             }

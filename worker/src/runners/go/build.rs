@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, ensure};
 use walkdir::{DirEntry, WalkDir};
 
-use super::{GINKGO, Go, ROOT, native::NativeGo};
+use super::{GINKGO, Go, ROOT, hooks, native::NativeGo};
 use crate::runners::{
     BuildContext,
     context::Build,
@@ -18,6 +18,8 @@ use crate::runners::{
 
 pub const INJECTED_NAME: &str = "zz_flakesift_test.go";
 const INJECTED: &str = include_str!("inject/flakesift_test.go");
+const CONDITIONS_NAME: &str = "zz_flakesift_conditions_test.go";
+const CONDITIONS: &str = include_str!("inject/flakesift_conditions_test.go.in");
 /// The first with `-test.v=test2json`.
 const OLDEST_MINOR: u32 = 20;
 /// These would repeat, reorder or hide an outcome, and all take a value.
@@ -92,7 +94,10 @@ pub fn build(context: &BuildContext, folder: &Path) -> Result<Go> {
 
     // `go test` removes each binary once it has run.
     let recorder = Recorder::create(context.scratch().join("record"), folder.join("packages"), r#"cp "$1" "$files/""#)?;
-    let overlay = overlay_flag([WalkDir::new(context.project)], &context.scratch().join("overlay"))?;
+    let laid_over = context.scratch().join("overlay");
+    let hooks = hooks::write(Path::new(&context.ask(&go, &["env", "GOROOT"])?), &laid_over.join("library"));
+    let hooks = hooks.filter(|hooks| can_compile(context, &go, hooks, &laid_over, &flags));
+    let overlay = overlay_flag([WalkDir::new(context.project)], hooks.as_ref(), &laid_over)?;
     let exec = format!("-exec='{}'", recorder.script.display());
     let ours = ["test", &overlay, &exec, "-vet=off", "-count=1", "-shuffle=off", "-failfast=false", "-timeout=0"];
     let arguments = [&ours.map(String::from)[..], &packages, &selection, &flags].concat();
@@ -120,29 +125,61 @@ pub fn build(context: &BuildContext, folder: &Path) -> Result<Go> {
         packages.push((name, Launcher { program, arguments, folder, variables }));
     }
     packages.sort_by(|a, b| a.0.cmp(&b.0));
-    Ok(Go { description: version.replace("go1", "Go 1"), flags, packages, native, libraries })
+    Ok(Go {
+        description: version.replace("go1", "Go 1"),
+        flags,
+        packages,
+        native,
+        libraries,
+        has_hooks: hooks.is_some(),
+    })
 }
 
-/// Adds the injected file to the external test package of every folder of the `walks` that has tests.
-pub fn overlay_flag(walks: impl IntoIterator<Item = WalkDir>, folder: &Path) -> Result<String> {
+/// Go refuses to lay files over a toolchain that it has downloaded itself, for one.
+fn can_compile(
+    context: &BuildContext,
+    go: &Path,
+    hooks: &BTreeMap<PathBuf, PathBuf>,
+    folder: &Path,
+    flags: &[String],
+) -> bool {
+    let Ok(overlay) = overlay_flag([], Some(hooks), folder) else { return false };
+    // With other flags than the tests', the library would be compiled twice.
+    let same = flags.iter().filter(|flag| ["-race", "-trimpath"].contains(&flag.as_str())).cloned();
+    let arguments = ["build".into(), overlay]
+        .into_iter()
+        .chain(same)
+        .chain(["time", "math/rand", "math/rand/v2"].map(String::from));
+    context.build(Build { program: go.into(), arguments: arguments.collect(), ..Build::default() }).is_ok()
+}
+
+/// Adds the injected files to the external test package of every folder of the `walks` that has tests.
+pub fn overlay_flag(
+    walks: impl IntoIterator<Item = WalkDir>,
+    hooks: Option<&BTreeMap<PathBuf, PathBuf>>,
+    folder: &Path,
+) -> Result<String> {
     let is_seen_by_go = |entry: &DirEntry| {
         let name = entry.file_name().to_string_lossy();
         entry.depth() == 0
             || !(name.starts_with(['.', '_']) || ["testdata", "vendor", "node_modules"].contains(&&*name))
     };
     fs::create_dir_all(folder)?;
-    let mut replaced = BTreeMap::new();
+    let mut replaced = hooks.cloned().unwrap_or_default();
     for file in
         walks.into_iter().flat_map(|walk| walk.sort_by_file_name().into_iter().filter_entry(is_seen_by_go)).flatten()
     {
-        let added = file.path().with_file_name(INJECTED_NAME);
         if file.file_name().to_string_lossy().ends_with("_test.go")
-            && !replaced.contains_key(&added)
+            && !replaced.contains_key(&file.path().with_file_name(INJECTED_NAME))
             && let Some(package) = package_of(&String::from_utf8_lossy(&fs::read(file.path()).unwrap_or_default()))
         {
-            let source = folder.join(format!("{package}.go"));
-            fs::write(&source, INJECTED.replace("package inject_test", &format!("package {package}_test")))?;
-            replaced.insert(added, source);
+            for (name, text) in
+                [(INJECTED_NAME, INJECTED)].into_iter().chain(hooks.map(|_| (CONDITIONS_NAME, CONDITIONS)))
+            {
+                let source = folder.join(format!("{package}-{name}"));
+                fs::write(&source, text.replace("package inject_test", &format!("package {package}_test")))?;
+                replaced.insert(file.path().with_file_name(name), source);
+            }
         }
     }
     let path = folder.join("overlay.json");

@@ -4,6 +4,7 @@
 //! and turns their output into events. The project's files are not changed.
 
 mod build;
+mod hooks;
 mod native;
 mod pairs;
 pub(crate) mod stream;
@@ -26,7 +27,7 @@ use serde::{Deserialize, Serialize};
 
 use self::stream::Stream;
 use crate::{
-    conditions::{ConditionSupport, Preloading},
+    conditions::{ConditionSupport, Preloading, Settings},
     driver::{self, Assignment, DriverFiles, Framework, Lister, Profile, Relay, RequestedTest, by_module},
     runner::Runner,
     runners::{
@@ -59,15 +60,13 @@ const NAMING: Naming = Naming {
     also_skips: |skipped, other| name(skipped) == name(other),
 };
 
-const CONDITION_SUPPORT: ConditionSupport = ConditionSupport {
-    own: &[
-        (Provocation::Switching, &[("GOMAXPROCS", "32")]),
-        (Provocation::RandomSeed, &[]),
-        (Provocation::Twice, &[]),
-    ],
-    preloading: Preloading::Nothing,
-    starts_slowly: false,
-};
+/// The first needs the hooks in the standard library.
+const CONDITIONS: &[(Provocation, Settings)] = &[
+    (Provocation::Delays, &[]),
+    (Provocation::Switching, &[("GOMAXPROCS", "32")]),
+    (Provocation::RandomSeed, &[]),
+    (Provocation::Twice, &[]),
+];
 
 /// The injected code's own lines start with this.
 const SAID: &str = "\u{16}flakesift ";
@@ -92,6 +91,8 @@ struct Go {
     native: native::NativeGo,
     /// Libraries that some test binary has, and that call for a note or a setting.
     libraries: Vec<String>,
+    #[serde(default)]
+    has_hooks: bool,
 }
 
 /// "cart/cart_test.go::TestTotal" is "cart_test.go::TestTotal" in the package "cart".
@@ -115,9 +116,14 @@ impl Framework for Go {
             abilities: Abilities {
                 reordering: Reordering::WithinGroups,
                 hosting: Hosting::Apart,
+                sees_activity: self.has_hooks,
                 ..Abilities::default()
             },
-            condition_support: CONDITION_SUPPORT,
+            condition_support: ConditionSupport {
+                own: &CONDITIONS[usize::from(!self.has_hooks)..],
+                preloading: if self.has_hooks { Preloading::BuiltIn } else { Preloading::Nothing },
+                starts_slowly: false,
+            },
             stack_signal: Some(Signal::SIGQUIT),
             toolchain: ToolchainInfo {
                 built: self.packages.iter().map(|(name, launcher)| (name.clone(), launcher.program.clone())).collect(),
@@ -168,6 +174,7 @@ impl Framework for Go {
                 command = Command::new("go");
                 command.args(&words[1..2]).arg("-v").args(&words[2..]);
             } else {
+                command.env("FLAKESIFT_GO_PACKAGE", package);
                 command.env("FLAKESIFT_GO", "run").args(&launchers[package].arguments).arg("-test.v=test2json");
             }
             relay.loading(0);

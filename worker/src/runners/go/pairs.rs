@@ -47,7 +47,7 @@ impl Go {
         let packages = run.parts(|id| split(id).0);
         let walks =
             packages.iter().map(|package| WalkDir::new(project.join(package).components().as_path()).max_depth(1));
-        command.args([&overlay_flag(walks, &driver_files.path("overlay")?)?, "-vet=off", "-count=1", "-p=2"]);
+        command.args([&overlay_flag(walks, None, &driver_files.path("overlay")?)?, "-vet=off", "-count=1", "-p=2"]);
         command.args(packages.into_iter().map(as_argument)).args(&self.flags).envs([meeting]);
         command.env("FLAKESIFT_GO", "pair").env("FLAKESIFT_REPEATS", pairing.repeats.to_string());
         Ok(command)

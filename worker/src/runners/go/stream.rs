@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use super::{build::INJECTED_NAME, name, said};
 use crate::{
     driver::{Ended, Relay, RequestedTest},
-    event::{Ending, Reported},
+    event::{Ending, Event, Reported},
 };
 
 /// With `-test.v=test2json`, it starts each of the framework's own lines.
@@ -86,6 +86,9 @@ impl<'a> Stream<'a> {
         // A TestMain may run the tests again, and only its exit status tells of that.
         if self.is_rehearsing || self.is_over {
             return;
+        }
+        if let Some(activity) = said(line, "activity ").and_then(|text| serde_json::from_str(text).ok()) {
+            return relay.attach(&Event::Activity(activity));
         }
         let (printed, own) = match line.rsplit_once(MARKER) {
             Some((printed, own)) => (printed, own),

@@ -67,15 +67,23 @@ const INJECTED: &[(&str, &str)] = js_files![
     "jest-shuffler.cjs",
     "meeting.cjs",
     "native-preload.cjs",
+    "vitest-2.mjs",
     "vitest-listener.mjs",
     "jest-sequencer.cjs",
     "vitest-main.mjs",
     "vitest-meeting.mjs",
     "vitest-runner.mjs"
 ];
+const COMPILE_CACHE: &str = "NODE_COMPILE_CACHE";
 /// Jest has no way to repeat a test.
-const CONDITIONS: &[(Provocation, Settings)] =
-    &[(Provocation::Twice, &[]), (Provocation::Turkish, &[("LC_ALL", "tr_TR.UTF-8")]), (Provocation::RandomSeed, &[])];
+const CONDITIONS: &[(Provocation, Settings)] = &[
+    (Provocation::Twice, &[]),
+    (Provocation::Turkish, &[("LC_ALL", "tr_TR.UTF-8")]),
+    (Provocation::RandomSeed, &[]),
+    (Provocation::Delays, &[]),
+    (Provocation::Second, &[]),
+    (Provocation::EarlyTimers, &[]),
+];
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Tool {
@@ -94,7 +102,7 @@ impl Tool {
     fn oldest_major(self) -> u32 {
         match self {
             Self::Jest => 27,
-            Self::Vitest => 3,
+            Self::Vitest => 1,
         }
     }
 
@@ -246,6 +254,10 @@ impl Node {
     fn command(&self, arguments: &[String], is_plain: bool) -> Command {
         let mut command = Command::new(&self.node);
         command.args(&self.node_options).envs(&self.variables).env_remove("FLAKESIFT_ROOT");
+        // From version 22, Node.js loads what the listing has compiled.
+        if std::env::var_os(COMPILE_CACHE).is_none() {
+            command.env(COMPILE_CACHE, self.cache.join("node"));
+        }
         command.env("FLAKESIFT_WATCH", if is_plain { "1" } else { "" });
         if self.tool == Tool::Vitest {
             command.arg(self.injected.join("vitest-main.mjs")).args(arguments);
@@ -285,6 +297,7 @@ impl Framework for Node {
             abilities: Abilities {
                 reordering: Reordering::WithinGroups,
                 hosting: Hosting::InTurn,
+                sees_activity: true,
                 ..Abilities::default()
             },
             toolchain: ToolchainInfo {

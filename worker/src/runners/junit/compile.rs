@@ -15,8 +15,15 @@ macro_rules! java_files {
     ($($name:literal),+) => { &[$(($name, include_str!(concat!("java/flakesift/", $name)))),+] };
 }
 
-const COMMON: &[(&str, &str)] =
-    java_files!["Main.java", "Framework.java", "Node.java", "Reporter.java", "Selection.java", "Settings.java"];
+const COMMON: &[(&str, &str)] = java_files![
+    "Main.java",
+    "Framework.java",
+    "Node.java",
+    "Reporter.java",
+    "Seeds.java",
+    "Selection.java",
+    "Settings.java"
+];
 const JUNIT_4: &[(&str, &str)] = java_files!["Junit4.java"];
 const PLATFORM: &[(&str, &str)] = java_files!["Platform.java"];
 const OVERLAPS: &[(&str, &str)] = java_files!["Overlaps.java"];

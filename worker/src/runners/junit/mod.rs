@@ -12,6 +12,7 @@ mod reports;
 
 use std::{
     collections::BTreeMap,
+    io::Write,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -52,8 +53,8 @@ const ROOT: &str = ".";
 const LONGEST_ARGUMENT: usize = 100_000;
 const MOST_FRAMES: usize = 6;
 const CONDITION_SUPPORT: ConditionSupport = ConditionSupport {
-    own: &[ASCII, (Provocation::Turkish, &[]), (Provocation::Twice, &[])],
-    preloading: Preloading::Clock,
+    own: &[ASCII, (Provocation::Turkish, &[]), (Provocation::RandomSeed, &[]), (Provocation::Twice, &[])],
+    preloading: Preloading::Jvm,
     starts_slowly: true,
 };
 
@@ -215,6 +216,13 @@ impl Module {
         if provocation == Some(Provocation::Turkish) {
             command.args(["-Duser.language=tr", "-Duser.country=TR"]);
         }
+        if provocation == Some(Provocation::RandomSeed) {
+            command.arg(format!(
+                "-javaagent:{}={}",
+                seeding_agent(driver_files)?.display(),
+                std::env::var("FLAKESIFT_SEED")?
+            ));
+        }
         // The JVM reads neither variable.
         for (property, variable) in [("java.io.tmpdir", "TMPDIR"), ("user.home", "HOME")] {
             command.args(driver_files.stand_in(variable).map(|folder| format!("-D{property}={}", folder.display())));
@@ -229,6 +237,16 @@ impl Module {
         command.arg("flakesift.Main").arg(driver_files.file("settings", [&*self.settings.as_properties()])?);
         Ok(command)
     }
+}
+
+/// Its class is on the class path already.
+fn seeding_agent(driver_files: &DriverFiles) -> Result<PathBuf> {
+    let path = driver_files.path("seeds.jar")?;
+    let mut jar = zip::ZipWriter::new(std::fs::File::create(&path)?);
+    jar.start_file("META-INF/MANIFEST.MF", zip::write::SimpleFileOptions::default())?;
+    jar.write_all(b"Manifest-Version: 1.0\nPremain-Class: flakesift.Seeds\nCan-Redefine-Classes: true\n")?;
+    jar.finish()?;
+    Ok(path)
 }
 
 impl Framework for Junit {

@@ -52,6 +52,7 @@ const PLUGIN_FILES: &[(&str, &str)] = python_files![
     "flakesift_plugin.py",
     "_flakesift/__init__.py",
     "_flakesift/channel.py",
+    "_flakesift/delaying.py",
     "_flakesift/forking.py",
     "_flakesift/holders.py",
     "_flakesift/inspecting.py",
@@ -73,6 +74,7 @@ const PLUGIN_FILES: &[(&str, &str)] = python_files![
 const CONDITIONS: &[(Provocation, Settings)] = &[
     (Provocation::HashSeed, &[]),
     (Provocation::RandomSeed, &[]),
+    (Provocation::Delays, &[]),
     (Provocation::LateThreads, &[]),
     (Provocation::Switching, &[]),
     (Provocation::Twice, &[]),
@@ -191,7 +193,7 @@ impl Runner for Pytest {
     }
 
     fn abilities(&self) -> Abilities {
-        Abilities { forks: true, inspects_memory: true, ..Abilities::default() }
+        Abilities { forks: true, inspects_memory: true, sees_activity: true, ..Abilities::default() }
     }
 
     fn toolchain(&self) -> ToolchainInfo {

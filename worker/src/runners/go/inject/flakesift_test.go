@@ -35,6 +35,9 @@ var flakesiftExamples []testing.InternalExample
 // An example replaces os.Stdout while it runs.
 var flakesiftOutput = os.Stdout
 
+// In a provoked run, it is told when each test begins.
+var flakesiftBegin = func(name string) (end func()) { return nil }
+
 // Enough for nearly any order of 7 tests, in under a second.
 const flakesiftMostSeeds = 50000
 
@@ -69,10 +72,24 @@ func flakesiftSeedGenerator() {
 	}
 }
 
-func flakesiftID(name string, function interface{}) string {
+func flakesiftFile(function interface{}) string {
 	found := runtime.FuncForPC(reflect.ValueOf(function).Pointer())
 	file, _ := found.FileLine(found.Entry())
-	return path.Base(file) + "::" + name
+	return file
+}
+
+func flakesiftID(name string, function interface{}) string {
+	return path.Base(flakesiftFile(function)) + "::" + name
+}
+
+func flakesiftBody(test testing.InternalTest, hasEnded chan bool) testing.InternalTest {
+	return testing.InternalTest{Name: test.Name, F: func(t *testing.T) {
+		defer func() { hasEnded <- true }()
+		if end := flakesiftBegin(test.Name); end != nil {
+			t.Cleanup(end)
+		}
+		test.F(t)
+	}}
 }
 
 // Each body is replaced, so that the framework's own flags still select the tests.
@@ -179,12 +196,19 @@ func flakesiftStart(test testing.InternalTest) (finish func() bool, isPaused boo
 	reached, released, results := make(chan bool, 1), make(chan bool), make(chan bool, 1)
 	// The gate is reached once the test before it has ended or paused. A paused one goes on when the gate returns.
 	pair := []testing.InternalTest{
-		{Name: test.Name, F: func(t *testing.T) { defer func() { hasEnded <- true }(); test.F(t) }},
+		flakesiftBody(test, hasEnded),
 		{Name: "flakesift_gate", F: func(*testing.T) { reached <- true; <-released }},
 	}
 	go func() { results <- testing.RunTests(regexp.MatchString, pair) }()
 	<-reached
-	return func() bool { close(released); return <-results }, len(hasEnded) == 0
+	isPaused = len(hasEnded) == 0
+	return func() bool {
+		if isPaused {
+			flakesiftBegin(test.Name)
+		}
+		close(released)
+		return <-results
+	}, isPaused
 }
 
 // Runs this package's tests of a pair, each after its delay. One that does not call t.Parallel still runs by itself.
@@ -271,14 +295,15 @@ func flakesiftRunAtOnce(tests []testing.InternalTest, delays []time.Duration) bo
 func flakesiftRunNested(tests []testing.InternalTest) bool {
 	passed := true
 	for len(tests) > 0 {
-		body, name, hasEnded := tests[0].F, tests[0].Name, make(chan bool, 1)
+		test, hasEnded := tests[0], make(chan bool, 1)
 		tests = tests[1:]
 		othersPassed := true
 		pair := []testing.InternalTest{
-			{Name: name, F: func(t *testing.T) { defer func() { hasEnded <- true }(); body(t) }},
+			flakesiftBody(test, hasEnded),
 			{Name: "flakesift_gate", F: func(*testing.T) {
 				if len(hasEnded) == 0 {
 					othersPassed, tests = flakesiftRunNested(tests), nil
+					flakesiftBegin(test.Name)
 				}
 			}},
 		}

@@ -2,8 +2,8 @@
 // Runs a file with jest-circus as ever, and listens through the project's own environment.
 
 const { createRequire } = require("node:module");
-const { seedGenerator } = require("./conditions.cjs");
-const { Tree, isWatching, nameProjects, reportOutsideTests } = require("./reporting.cjs");
+const { beginTest, endTest, provoke } = require("./conditions.cjs");
+const { Tree, isWatching, nameProjects, reportOutsideTests, send } = require("./reporting.cjs");
 
 /**
  * @typedef {import("@jest/types").Circus.DescribeBlock | import("@jest/types").Circus.TestEntry} Node
@@ -64,10 +64,14 @@ function listener(module, environment) {
       reportOutsideTests("shared_failure", module, event.error);
     } else if (event.name === "test_start") {
       tree?.started(event.test);
+      beginTest();
     } else if (event.name === "test_skip" || event.name === "test_todo") {
       tree?.finished(event.test, "skipped");
     } else if (event.name === "test_done") {
-      const { errors } = event.test;
+      const [{ errors }, activity] = [event.test, endTest()];
+      if (activity) {
+        send("activity", activity);
+      }
       // An error may come with a second one, which only marks where the test is.
       tree?.finished(event.test, errors.length > 0 ? "failed" : "passed", errors.flat()[0]);
     }
@@ -102,7 +106,7 @@ function handleEvents(environment, handle) {
  * @param {unknown[]} rest
  */
 function runFile(globalConfig, config, environment, runtime, path, ...rest) {
-  seedGenerator(environment.global.Math);
+  provoke(/** @type {typeof globalThis} */ (/** @type {unknown} */ (environment.global)));
   handleEvents(environment, listener(naming.nameOf(path, config), environment));
   const settings = isWatching ? globalConfig : { ...globalConfig, randomize: false };
   return circus()(settings, config, environment, runtime, path, ...rest);

@@ -3,6 +3,7 @@
 import { fileURLToPath } from "node:url";
 
 import { Tree, moduleName, reportOutcome, reportOutsideTests, reportTimes, send } from "./reporting.cjs";
+import { asReported, isBefore3 } from "./vitest-2.mjs";
 
 /**
  * @typedef {import("vitest/node").TestModule} Module
@@ -23,11 +24,15 @@ const failedBlock = (block) =>
   block.errors().length > 0 ? block : block.type === "suite" ? failedBlock(block.parent) : undefined;
 
 export default class Listener {
-  /** @type {Map<Module, number>} */
+  /** @type {Map<string, number>} */
   #starts = new Map();
 
   /** @param {import("vitest/node").Vitest} vitest */
-  onInit({ config, projects }) {
+  onInit(vitest) {
+    const { config, projects } = vitest;
+    if (isBefore3(vitest)) {
+      this.#hearAsBefore3(vitest);
+    }
     for (const project of process.env.FLAKESIFT_MEETING ? projects : []) {
       project.config.setupFiles.push(fileURLToPath(new URL("vitest-meeting.mjs", import.meta.url)));
     }
@@ -36,13 +41,45 @@ export default class Listener {
     }
   }
 
+  /** @param {import("vitest/node").Vitest} vitest */
+  #hearAsBefore3({ state }) {
+    /** @typedef {import("vitest").RunnerTestFile} File */
+    const ended = new Set();
+    const end = (/** @type {File} */ file) => {
+      if (!ended.has(file.id)) {
+        ended.add(file.id);
+        this.onTestModuleEnd(asReported(file));
+      }
+    };
+    const hear = (/** @type {[string]} */ [id]) => {
+      const task = state.idMap.get(id);
+      if (task && "filepath" in task && ["pass", "fail"].includes(task.result?.state ?? "")) {
+        end(task);
+      } else if (task?.file && !ended.has(task.file.id)) {
+        this.onTestCaseResult(/** @type {any} */ ({ module: asReported({ ...task.file, tasks: [] }), options: task }));
+      }
+    };
+    Object.assign(this, {
+      onCollected: (/** @type {File[]} */ files) => {
+        // It first tells of every file, without its tests.
+        const collected = files.filter((file) => file.tasks.length > 0 && !ended.has(file.id));
+        collected.forEach((file) => this.onTestModuleCollected(asReported(file)));
+      },
+      onTaskUpdate: (/** @type {[string][]} */ updates) => updates.forEach(hear),
+      onFinished: (/** @type {File[]} */ files = [], /** @type {unknown[]} */ errors = []) => {
+        files.forEach(end);
+        this.onTestRunEnd([], errors);
+      },
+    });
+  }
+
   /**
    * A worker reports in batches, and loses the last one when it dies. So only a file is said to be running.
    * @param {Module} module
    */
   onTestModuleCollected(module) {
     send("began", { id: nameOf(module) });
-    this.#starts.set(module, Date.now());
+    this.#starts.set(nameOf(module), Date.now());
   }
 
   /** @param {Test} test */
@@ -80,7 +117,7 @@ export default class Listener {
       const times = test.diagnostic();
       return times ? { id, start: times.startTime, duration: times.duration } : [];
     });
-    const start = Math.min(this.#starts.get(module) ?? Date.now(), timed[0]?.start ?? Date.now());
+    const start = Math.min(this.#starts.get(name) ?? Date.now(), timed[0]?.start ?? Date.now());
     reportTimes(name, { start, end: Date.now() }, timed);
     const event = tests.size > 0 ? "shared_failure" : "uncollected";
     unexplained.forEach((block) => reportOutsideTests(event, name, block.errors()[0]));

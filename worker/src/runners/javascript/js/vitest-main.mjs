@@ -1,13 +1,22 @@
 // Starts Vitest as its own command would, but with one file at a time, in our order and with our runner.
 
 import { fileURLToPath } from "node:url";
-import { createVitest, parseCLI, version } from "vitest/node";
+import * as api from "vitest/node";
+import { withPresentNames } from "./vitest-2.mjs";
 import { arrangeFiles, done, isWatching, moduleName, reportOutsideTests, send } from "./reporting.cjs";
 
 /** @typedef {import("vitest/node").TestSpecification} File */
 
+const { createVitest, parseCLI, version } = api;
+
+/**
+ * Up to Vitest 2.0, it is a list of the project and the path.
+ * @param {File} file
+ */
+const projectOf = (file) => file.project ?? Reflect.get(file, 0);
+
 /** @param {File} file */
-const nameOf = (file) => moduleName(file.moduleId, file.project.name);
+const nameOf = (file) => moduleName(file.moduleId ?? Reflect.get(file, 1), projectOf(file).config.name);
 
 class Sequencer {
   /** @param {File[]} files */
@@ -31,7 +40,7 @@ const { filter, options } = parseCLI(["vitest", ...process.argv.slice(2)]);
 /** @type {import("vitest/node").CliOptions} */
 const serial = { fileParallelism: false, bail: 0, coverage: { enabled: false }, typecheck: { enabled: false } };
 const quiet = { run: true, watch: false, passWithNoTests: true, reporters: [{}] };
-const vitest = await createVitest("test", { ...options, ...(isWatching ? {} : serial), ...quiet });
+const vitest = withPresentNames(await createVitest("test", { ...options, ...(isWatching ? {} : serial), ...quiet }));
 
 for (const { config } of vitest.projects) {
   if (config.runner || config.browser.enabled) {
@@ -51,7 +60,7 @@ await (vitest.standalone ?? vitest.init).call(vitest);
 const files = arrangeFiles(await vitest.globTestSpecifications(filter), nameOf);
 // Projects with different pools would run at once, so each stretch of one project's files has a run of its own.
 while (files.length > 0) {
-  const other = files.findIndex((file) => file.project !== files[0].project || file.pool !== files[0].pool);
+  const other = files.findIndex((file) => projectOf(file) !== projectOf(files[0]) || file.pool !== files[0].pool);
   const stretch = files.splice(0, other < 0 ? files.length : other);
   const { unhandledErrors } = await vitest.runTestSpecifications(stretch, filter.length === 0);
   // First, in case a test has ended its worker.

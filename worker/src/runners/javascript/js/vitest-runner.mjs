@@ -1,7 +1,7 @@
 // Vitest's own runner, which also orders a file's tests and reports on them.
 
 import * as vitest from "vitest";
-import { repeats, seedGenerator } from "./conditions.cjs";
+import { beginTest, endTest, provoke, repeats } from "./conditions.cjs";
 import { Tree, isWatching, moduleName, reportOutsideTests, send } from "./reporting.cjs";
 
 /**
@@ -39,7 +39,7 @@ export default class Runner extends Base {
 
   onBeforeCollect() {
     send("loading");
-    seedGenerator(Math);
+    provoke(globalThis);
   }
 
   /** @param {Suite} suite */
@@ -83,6 +83,7 @@ export default class Runner extends Base {
     this.#tree?.started(test);
     this.#running = test;
     await super.onBeforeRunTask(test);
+    beginTest();
     if (test.mode === "skip" || test.mode === "todo") {
       this.#settle();
     }
@@ -119,7 +120,11 @@ export default class Runner extends Base {
   #settle() {
     const test = this.#running;
     this.#running = undefined;
+    const activity = endTest();
     if (test) {
+      if (activity) {
+        send("activity", activity);
+      }
       const state = test.result?.state;
       const status = state === "pass" ? "passed" : state === "fail" ? "failed" : "skipped";
       this.#tree?.finished(test, status, test.result?.errors?.[0]);

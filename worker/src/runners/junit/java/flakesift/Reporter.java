@@ -1,5 +1,6 @@
 package flakesift;
 
+import java.io.File;
 import java.io.FileOutputStream;
 import java.io.IOException;
 import java.io.OutputStream;
@@ -13,6 +14,7 @@ import java.util.Set;
 /** Tells the driver what happens. Frameworks call it for tests and for what holds them. */
 final class Reporter {
     private static final int MOST_MESSAGE_CHARACTERS = 4000;
+    private static final boolean IS_PROVOKED = System.getenv("FLAKESIFT_CONDITION") != null;
 
     private final OutputStream pipe;
     private final Set<String> listed = new HashSet<>();
@@ -49,6 +51,10 @@ final class Reporter {
         if (!left.isEmpty() && left.get(0) != running) {
             running = left.get(0);
             send("start", "\"test\":" + running.place);
+            if (IS_PROVOKED) {
+                // The preloaded library takes this to mean that a test begins.
+                new File("/flakesift/test-begins").canRead();
+            }
         }
     }
 

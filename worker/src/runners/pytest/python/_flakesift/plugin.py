@@ -45,7 +45,11 @@ def install(manager: pytest.PytestPluginManager) -> None:
     outcomes = Outcomes(channel)
     outcomes.separate_shared_teardowns()
     manager.register(outcomes, f"{NAME}-outcomes")
-    if instructions["condition"]:
+    if instructions["condition"] == "delays":
+        from .delaying import Delays
+
+        manager.register(Delays(channel, generators), f"{NAME}-delays")
+    elif instructions["condition"]:
         from .provoking import provoke
 
         provoke(instructions["condition"], manager)

@@ -11,14 +11,21 @@ from typing import Any
 import pytest
 from _pytest.runner import runtestprotocol
 
-# The preloaded library takes a reading of this clock to mean that a test begins.
+# The preloaded library takes a reading of these clocks to mean that a test begins, or its set-up.
 TEST_BEGINS = 0x51F7
+SETUP_BEGINS = 0x51F8
 DELAY_SECONDS = 0.15
 DELAYS_PER_TEST = 4
 
 
 def provoke(condition: str, manager: pytest.PytestPluginManager) -> None:
-    plugins = {"late-threads": LateThreads, "midnight": Midnight, "midnight-in-setup": MidnightInSetup, "twice": Twice}
+    plugins = {
+        "late-threads": LateThreads,
+        "midnight": Crossing,
+        "midnight-in-setup": MidnightInSetup,
+        "second": Crossing,
+        "twice": Twice,
+    }
     if condition in plugins:
         manager.register(plugins[condition](), f"flakesift-{condition}")
     elif condition == "switching":
@@ -32,21 +39,21 @@ class LateThreads:
         self._delays_left = 0
         start = threading.Thread.start
 
-        def start_late(thread: Any) -> None:
+        def start_some_late(thread: Any) -> None:
             # A timer is meant to be late, and is often what a test's own timeout is made of.
             if self._delays_left > 0 and not isinstance(thread, threading.Timer):
                 self._delays_left -= 1
-                _delay(thread)
+                start_late(thread, DELAY_SECONDS)
             start(thread)
 
-        threading.Thread.start = start_late  # type: ignore[method-assign, assignment]
+        threading.Thread.start = start_some_late  # type: ignore[method-assign, assignment]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:
         self._delays_left = DELAYS_PER_TEST
 
 
-def _delay(thread: Any) -> None:
+def start_late(thread: Any, seconds: float) -> None:
     run, is_own = thread.run, "run" in vars(thread)
 
     def run_late() -> None:
@@ -54,13 +61,19 @@ def _delay(thread: Any) -> None:
         thread.run = run
         if not is_own:
             del thread.run
-        sleep(DELAY_SECONDS)
+        sleep(seconds)
         run()
 
     thread.run = run_late
 
 
-class Midnight:
+class Crossing:
+    """A day or a second ends right after the test's first reading of the clock."""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        clock_gettime(SETUP_BEGINS)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self) -> None:
         clock_gettime(TEST_BEGINS)

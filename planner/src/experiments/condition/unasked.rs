@@ -1,0 +1,203 @@
+//! The provoked runs of a job that has not asked for any. Each goes only to the tests that its condition can reach.
+
+use std::collections::{BTreeSet, HashMap};
+
+use flakesift_core::{
+    provocation::Provocation::{
+        self, Delays, EarlyTimers, LeapDay, Midnight, MonthEnd, NewYear, RandomSeed, Second, Twice, Unordered,
+    },
+    random::{Generator, Stream},
+    report::{Cause, counted},
+    run::{Parallelism, Variation},
+    suite::TestIx,
+};
+use futures::future::join_all;
+
+use super::{
+    delays,
+    passes::{Pass, Survey, follow, forks, is_candidate, is_checked_alone, try_their_seeds, worth_checking},
+};
+use crate::{
+    evidence::run::Occurrence,
+    experiments::toolkit::{conclusion::is_among, findings::JobEvent, handle::Handle},
+};
+
+/// Of what the rest of the job has cost.
+const SHARE: f64 = 0.25;
+const LEAST_SECONDS: f64 = 5.0;
+/// The conditions of each wave with their passes, the likeliest to find a flake first.
+const WAVES: [&[(Provocation, u32)]; 3] = [
+    &[(Delays, 4), (Twice, 1), (Second, 1), (EarlyTimers, 1), (Unordered, 2), (RandomSeed, 4)],
+    &[(Delays, 12), (Midnight, 1), (MonthEnd, 1), (LeapDay, 1), (NewYear, 1), (RandomSeed, 32)],
+    &[(Delays, 21), (RandomSeed, 400)],
+];
+/// A search, a comparison and the trials of the printed command.
+const RUNS_OF_A_LEAD: f64 = 25.0;
+/// So many leads of each condition are followed even when the time is up.
+const FEWEST_LEADS: usize = 3;
+/// Of a pass that is cut to fit the time.
+const SMALLEST_SHARE: f64 = 0.1;
+
+struct Provoking<'a> {
+    handle: &'a Handle,
+    tests: Vec<TestIx>,
+    survey: Survey,
+    seconds_left: f64,
+    delay_passes: u32,
+    /// How many delays a test gets in a pass, on average.
+    delays_of_a_test: f64,
+    followed: HashMap<Provocation, usize>,
+    unfollowed: BTreeSet<TestIx>,
+}
+
+struct Planned {
+    variation: Variation,
+    tests: Vec<TestIx>,
+    /// Without its delays.
+    seconds: f64,
+}
+
+/// It waits for the rounds, which show what the job costs, and which tests are healthy.
+pub(super) async fn provoke(handle: &Handle) {
+    let job = &handle.job;
+    handle.until(|view| view.setup.filter(|_| !job.targets.iter().any(|&test| view.needs_rounds(test)))).await;
+    let is_due = |&test: &TestIx| {
+        let has_failed_elsewhere =
+            !job.known_failures(test).is_empty() && job.carried.of(test).is_none_or(|own| own.is_new);
+        let is_open = job.policy.deepen || job.is_unexamined(test) || has_failed_elsewhere;
+        is_open && job.isolates(test) && is_candidate(&handle.view(), test, Cause::Nio)
+    };
+    let tests: Vec<TestIx> = job.targets.iter().copied().filter(is_due).collect();
+    let budget = job.policy.limits.budget.filter(|_| job.policy.deepen).unwrap_or_default().as_secs_f64();
+    let allowed = (SHARE * handle.view().spending.unprovoked_seconds().max(budget)).max(LEAST_SECONDS);
+    if tests.is_empty() {
+        return;
+    }
+    let survey = Survey::of(handle, &tests).await;
+    let (seconds_left, delays_of_a_test) = (allowed - survey.seconds, if survey.is_known() { 1.0 } else { 0.3 });
+    let (followed, unfollowed) = Default::default();
+    let mut own =
+        Provoking { handle, tests, survey, seconds_left, delay_passes: 0, delays_of_a_test, followed, unfollowed };
+    for wave in WAVES {
+        own.make(wave).await;
+    }
+    own.unfollowed.retain(|&test| handle.view().findings.of(test).triggers.is_empty());
+    if !own.unfollowed.is_empty() {
+        let tests = counted(own.unfollowed.len(), "more test");
+        handle.tell(JobEvent::Note(format!(
+            "{tests} failed in a provoked run, with no time left to check why. --provoke does."
+        )));
+    }
+}
+
+impl Provoking<'_> {
+    fn is_worthwhile(&self, provocation: Provocation) -> bool {
+        // The rounds draw seeds too, so more of those pay only for the few tests that are known to use them.
+        let is_cheap = provocation != RandomSeed || self.survey.is_known();
+        let is_done = provocation == Twice && self.handle.job.policy.twice;
+        is_cheap && !is_done && self.handle.suite().abilities().provocations.contains(provocation)
+    }
+
+    /// The passes that fit into `seconds`, which they are taken from. One that does not fit gets a stretch of its tests.
+    fn plan(&mut self, provocation: Provocation, passes: u32, seconds: &mut f64) -> Vec<Planned> {
+        let (handle, forks) = (self.handle, forks(self.handle, provocation));
+        let view = handle.view();
+        let is_open =
+            |&test: &TestIx| self.survey.may_reach(provocation, test) && is_candidate(&view, test, provocation.cause());
+        let all: Vec<TestIx> = self.tests.iter().copied().filter(is_open).collect();
+        let mut planned = Vec::new();
+        for _ in (0..passes).filter(|_| !all.is_empty()) {
+            let delay = (provocation == Delays).then(|| delays::of_pass(self.delay_passes));
+            let waiting = self.delays_of_a_test * delay.as_ref().map_or(0.0, |own| f64::from(own.millis) / 1e3);
+            let plain = |tests: &[TestIx]| {
+                let again = if provocation == Twice {
+                    tests.iter().map(|&test| view.timing.seconds_of(test)).sum()
+                } else {
+                    0.0
+                };
+                view.timing.part_seconds(handle.suite(), tests, forks) + again
+            };
+            let cost = |tests: &[TestIx]| plain(tests) + waiting * tests.len() as f64;
+            let share = (*seconds / cost(&all).max(1e-3)).min(1.0);
+            let length = (share * all.len() as f64) as usize;
+            let start = Generator::new(handle.job.seed, Stream::ProvokedSeeds, 2, provocation as u64)
+                .below(all.len() - length + 1);
+            let tests = &all[start..start + length];
+            if share < SMALLEST_SHARE || tests.is_empty() || cost(tests) > *seconds * (1.0 + SMALLEST_SHARE) {
+                break;
+            }
+            *seconds -= cost(tests);
+            self.delay_passes += u32::from(delay.is_some());
+            let variation = delay.map_or(Variation::Provoked(provocation), Variation::Delayed);
+            planned.push(Planned { variation, tests: tests.to_vec(), seconds: plain(tests) });
+        }
+        planned
+    }
+
+    async fn make(&mut self, wave: &[(Provocation, u32)]) {
+        let (handle, mut seconds, mut planned) = (self.handle, self.seconds_left, Vec::new());
+        let wave: Vec<_> = wave.iter().copied().filter(|(provocation, _)| self.is_worthwhile(*provocation)).collect();
+        for (at, &(provocation, passes)) in wave.iter().enumerate() {
+            // No condition may take all the time from those after it.
+            let kept = if at + 1 < wave.len() { seconds * 0.4 } else { 0.0 };
+            seconds -= kept;
+            planned.push((provocation, self.plan(provocation, passes, &mut seconds)));
+            seconds += kept;
+        }
+        let make = async |own: &Planned| Pass::over(handle, &own.tests, own.variation.clone(), Parallelism::Any).await;
+        let made = join_all(planned.iter().map(|(_, all)| join_all(all.iter().map(make)))).await;
+        self.seconds_left -= made.iter().flatten().map(Pass::seconds).sum::<f64>();
+        let mut checks = Vec::new();
+        for ((provocation, planned), passes) in planned.iter().zip(&made) {
+            self.learn(planned, passes);
+            let leads = passes.iter().flat_map(|pass| pass.leads(handle, provocation.cause())).collect();
+            checks.push((*provocation, self.affordable(*provocation, worth_checking(handle, *provocation, leads))));
+        }
+        // The conditions of one cause take turns, as the first may settle the others' leads.
+        let check = async |of_a_cause: &[(Provocation, Vec<Occurrence>)]| {
+            for (provocation, leads) in of_a_cause {
+                follow(handle, *provocation, leads.clone()).await;
+                try_their_seeds(handle, *provocation, leads.clone()).await;
+            }
+        };
+        join_all(checks.chunk_by(|a, b| a.0.cause() == b.0.cause()).map(check)).await;
+    }
+
+    fn learn(&mut self, planned: &[Planned], passes: &[Pass]) {
+        let offered = |own: &Planned| Some(own.tests.len() as f64 * f64::from(own.variation.delay()?.millis) / 1e3);
+        let offered: f64 = planned.iter().filter_map(offered).sum();
+        let waited: f64 = planned.iter().zip(passes).map(|(own, pass)| pass.seconds() - own.seconds).sum();
+        if offered > 0.0 {
+            self.delays_of_a_test = (waited / offered).clamp(0.05, 3.0);
+        }
+    }
+
+    /// A failure that the history has comes first, and then what took the least delay.
+    fn affordable(&mut self, provocation: Provocation, mut leads: Vec<Occurrence>) -> Vec<Occurrence> {
+        let (job, view) = (&self.handle.job, self.handle.view());
+        let is_real = |lead: &Occurrence| {
+            lead.run.failure_of(lead.test()).is_some_and(|own| is_among(own, job.known_failures(lead.test())))
+        };
+        let millis =
+            |lead: &Occurrence| lead.run.spec.variation.as_ref().and_then(Variation::delay).map(|own| own.millis);
+        leads.sort_by_key(|lead| (!is_real(lead), millis(lead)));
+        let mut taken = Vec::new();
+        for lead in leads {
+            let (test, followed) = (lead.test(), self.followed.entry(provocation).or_default());
+            let is_shared = !is_checked_alone(provocation) && !taken.is_empty();
+            let once = if is_shared {
+                view.timing.seconds_of(test)
+            } else {
+                view.timing.part_seconds(&job.suite, &[test], false)
+            };
+            if *followed < FEWEST_LEADS || is_real(&lead) || RUNS_OF_A_LEAD * once <= self.seconds_left {
+                (*followed, self.seconds_left) = (*followed + 1, self.seconds_left - RUNS_OF_A_LEAD * once);
+                self.unfollowed.remove(&test);
+                taken.push(lead);
+            } else {
+                self.unfollowed.insert(test);
+            }
+        }
+        taken
+    }
+}
