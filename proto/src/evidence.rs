@@ -51,7 +51,7 @@ impl From<Sensitivity> for v1::Sensitivity {
         let Sensitivity { cause, condition, description, with, without, failure, reproduce, .. } = own;
         Self {
             delay_millis: own.delay_millis,
-            lines: own.lines,
+            line: own.line,
             in_history: own.in_history,
             earlier_job: own.earlier_job,
             cause: word(cause),
@@ -77,7 +77,7 @@ impl v1::Sensitivity {
             failure: self.failure.map(Into::into),
             reproduce: self.reproduce.unwrap_or_default().into(),
             delay_millis: self.delay_millis,
-            lines: self.lines,
+            line: self.line,
             in_history: self.in_history,
             earlier_job: self.earlier_job,
         })

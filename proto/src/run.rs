@@ -106,8 +106,8 @@ impl From<&RunSpec> for worker::RunSpec {
             twist: spec.variation.clone().map(|variation| match variation {
                 Variation::Provoked(provocation) => run_spec::Twist::Provoked(provocation.name()),
                 Variation::Control(provocation) => run_spec::Twist::Placebo(provocation.name()),
-                Variation::Delayed(Delay { millis, places, one_in, turn }) => {
-                    run_spec::Twist::Delayed(worker::Delay { millis, places, one_in, turn })
+                Variation::Delayed(Delay { millis, place, is_of_starts, number }) => {
+                    run_spec::Twist::Delayed(worker::Delay { millis, place, is_of_starts, number })
                 }
                 Variation::LongerWaits => run_spec::Twist::Patient(true),
                 Variation::Repaired(all) => run_spec::Twist::Repaired(worker::Repair {
@@ -171,8 +171,8 @@ impl TryFrom<worker::RunSpec> for RunSpec {
         let provocation = |name| meaning(name).ok_or_else(|| InvalidMessage::unknown("condition"));
         let variation = match wire.twist {
             None => None,
-            Some(run_spec::Twist::Delayed(worker::Delay { millis, places, one_in, turn })) => {
-                Some(Variation::Delayed(Delay { millis, places, one_in, turn }))
+            Some(run_spec::Twist::Delayed(worker::Delay { millis, place, is_of_starts, number })) => {
+                Some(Variation::Delayed(Delay { millis, place, is_of_starts, number }))
             }
             Some(run_spec::Twist::Patient(_)) => Some(Variation::LongerWaits),
             Some(run_spec::Twist::Repaired(repair)) => {
@@ -290,10 +290,12 @@ impl From<RunResult> for worker::RunResult {
             is_recalled,
             snapshots: Some(snapshots.into()),
         };
-        let activity = |(position, Activity { uses, places })| worker::Activity {
+        let activity = |(position, Activity { uses, places, starts, others })| worker::Activity {
             position,
             uses: uses.into_iter().map(word).collect(),
             places,
+            starts,
+            others,
         };
         Self {
             activities: result.activities.into_iter().map(activity).collect(),
@@ -341,8 +343,8 @@ impl TryFrom<worker::RunResult> for RunResult {
             is_recalled,
             snapshots: snapshots.unwrap_or_default().into(),
         };
-        let activity = |worker::Activity { position, uses, places }| {
-            (position, Activity { uses: uses.into_iter().filter_map(meaning).collect(), places })
+        let activity = |worker::Activity { position, uses, places, starts, others }| {
+            (position, Activity { uses: uses.into_iter().filter_map(meaning).collect(), places, starts, others })
         };
         Ok(Self {
             activities: wire.activities.into_iter().map(activity).collect(),

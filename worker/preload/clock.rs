@@ -14,7 +14,6 @@ use crate::{
 };
 
 const SYS_CLOCK_GETTIME: c_long = if cfg!(target_arch = "x86_64") { 228 } else { 113 };
-const STEADY_CLOCK: c_long = 1;
 const WALL_CLOCKS: [c_int; 2] = [0, 5];
 /// No real clock has these numbers. Reading the first says that a test begins, and the second that its set-up does. Their
 /// seconds are the readings of the wall clock so far.
@@ -105,12 +104,6 @@ pub unsafe extern "C" fn clock_gettime(clock: c_int, time: *mut Time) -> c_int {
         }
         failed
     }
-}
-
-pub fn steady_nanos() -> i64 {
-    let mut time = Time::default();
-    unsafe { syscall(SYS_CLOCK_GETTIME, STEADY_CLOCK, &raw mut time) };
-    time.seconds * SECOND + time.fraction
 }
 
 fn now() -> Time {

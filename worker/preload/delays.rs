@@ -1,4 +1,4 @@
-//! Makes a few of a test's threads start late, wake late or stall after reading the clock.
+//! Makes one of a test's threads start late, wake late or stall after reading the clock.
 
 use core::{
     ffi::{c_char, c_int, c_long, c_uint, c_void},
@@ -9,7 +9,7 @@ use core::{
 
 use crate::{
     IS_JVM, TESTS_ARE_THREADS,
-    clock::{Time, steady_nanos, unshifted},
+    clock::{Time, unshifted},
     common::{Pointer, Routine, is_main_thread, starting_late, syscall, usleep},
 };
 
@@ -23,21 +23,17 @@ const PR_GET_NAME: c_long = 16;
 /// For the condition `late-threads`.
 const LATE_START_MICROS: c_uint = 150_000;
 const LATE_STARTS_PER_TEST: i64 = 4;
-const DELAYS_PER_TEST: i64 = 2;
 /// The names of a JVM's own threads start so.
 const JVM_THREADS: [&[u8]; 9] = [b"C1 ", b"C2 ", b"G1 ", b"GC ", b"VM ", b"Common-", b"Monitor ", b"Service ", b"Sweeper"];
 
 pub static LATE_THREADS: AtomicI64 = AtomicI64::new(0);
 pub static IS_ON: AtomicI64 = AtomicI64::new(0);
 pub static MILLIS: AtomicI64 = AtomicI64::new(0);
-pub static ONE_IN: AtomicI64 = AtomicI64::new(0);
-pub static TURN: AtomicI64 = AtomicI64::new(0);
+pub static IS_OF_STARTS: AtomicI64 = AtomicI64::new(0);
+pub static NUMBER: AtomicI64 = AtomicI64::new(0);
 static LATE_STARTS_LEFT: AtomicI64 = AtomicI64::new(0);
-static DELAYS_LEFT: AtomicI64 = AtomicI64::new(0);
-/// Only one thread is late at a time, or their delays would cancel out.
-static LATE_UNTIL: AtomicI64 = AtomicI64::new(0);
-/// How often the test has come by each kind of place.
-static TIMES: [AtomicI64; 4] = [const { AtomicI64::new(0) }; 4];
+/// The places that the test has yet to come by, up to the one that is late.
+static PLACES_LEFT: AtomicI64 = AtomicI64::new(0);
 
 #[derive(Clone, Copy)]
 pub enum Place {
@@ -49,9 +45,7 @@ pub enum Place {
 
 pub fn begin_test() {
     LATE_STARTS_LEFT.store(LATE_THREADS.load(Relaxed) * LATE_STARTS_PER_TEST, Relaxed);
-    DELAYS_LEFT.store(IS_ON.load(Relaxed) * DELAYS_PER_TEST, Relaxed);
-    LATE_UNTIL.store(0, Relaxed);
-    TIMES.iter().for_each(|times| times.store(0, Relaxed));
+    PLACES_LEFT.store(IS_ON.load(Relaxed) * (NUMBER.load(Relaxed) + 1), Relaxed);
 }
 
 /// Whether this thread is not the harness's or the JVM's own.
@@ -64,18 +58,11 @@ pub fn is_of_tests() -> bool {
     !JVM_THREADS.iter().any(|start| name.starts_with(start))
 }
 
-/// The microseconds that this place is late, if it is drawn.
+/// The microseconds that this place is late, if it is the one.
 fn lateness(place: Place) -> Option<c_uint> {
-    if DELAYS_LEFT.load(Relaxed) <= 0 || MILLIS.load(Relaxed) == 0 || !is_of_tests() {
-        return None;
-    }
-    let number = TIMES[place as usize].fetch_add(1, Relaxed) + place as i64;
-    if number.checked_rem(ONE_IN.load(Relaxed)) != Some(TURN.load(Relaxed)) || steady_nanos() < LATE_UNTIL.load(Relaxed) {
-        return None;
-    }
-    DELAYS_LEFT.fetch_sub(1, Relaxed);
-    LATE_UNTIL.store(steady_nanos() + MILLIS.load(Relaxed) * 1_000_000, Relaxed);
-    Some((MILLIS.load(Relaxed) * 1000) as c_uint)
+    let is_counted = matches!(place, Place::Start | Place::Timer) == (IS_OF_STARTS.load(Relaxed) != 0);
+    let is_late = is_counted && PLACES_LEFT.load(Relaxed) > 0 && is_of_tests() && PLACES_LEFT.fetch_sub(1, Relaxed) == 1;
+    Some((MILLIS.load(Relaxed) * 1000) as c_uint).filter(|&micros| is_late && micros > 0)
 }
 
 pub fn stall(place: Place) {

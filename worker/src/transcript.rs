@@ -23,7 +23,7 @@ use crate::{
 };
 
 const MAX_INCIDENTS: usize = 200;
-const MAX_PLACES: usize = 64;
+const MAX_PLACES: usize = 200;
 const MAX_CHANGES: usize = 400;
 const MAX_STOPPED_WRITES: usize = 200;
 /// Further ones are known by their folder.
@@ -231,6 +231,8 @@ impl Transcript {
                 activity.uses.dedup();
                 activity.uses.truncate(MAX_PLACES);
                 activity.places = activity.places.into_iter().take(MAX_PLACES).map(shortened).collect();
+                activity.starts = activity.places.iter().filter(|place| Activity::is_start(place)).count() as u32;
+                activity.others = activity.places.len() as u32 - activity.starts;
                 self.running.iter_mut().zip([activity]).for_each(|(running, own)| running.activity = Some(own));
             }
             Event::OwnTimeout { millis } => self.own_timeout = Duration::from_millis(millis),

@@ -47,6 +47,7 @@ const EXPERIMENTS: &[Start] = &[
     Start::ForJob(|handle| Box::pin(race::let_pairs_meet(handle))),
     Start::ForJob(|handle| Box::pin(race::find_partners(handle, condition::fails_under_load))),
     Start::ForJob(|handle| Box::pin(condition::screen_suite(handle))),
+    Start::ForJob(|handle| Box::pin(condition::explain_native_failures(handle))),
     Start::ForJob(|handle| Box::pin(leak::examine_culprits(handle))),
     Start::ForJob(|handle| Box::pin(order::after_victims::try_after_victims(handle))),
     Start::ForJob(|handle| Box::pin(recheck::replay_known_orders(handle))),

@@ -32,7 +32,7 @@ pub(super) fn describe(
     };
     let mut shown: Vec<(bool, &Trigger)> = findings.triggers.iter().map(|found| (explains(found), found)).collect();
     // A longer delay than the test is ever likely to meet says less than any other condition.
-    let is_far = |trigger: &Trigger| trigger.delay.as_ref().is_some_and(|own| own.total_millis() > MOST_TELLING_MILLIS);
+    let is_far = |trigger: &Trigger| trigger.delay.as_ref().is_some_and(|own| own.millis > MOST_TELLING_MILLIS);
     shown.sort_by_key(|(explains, own)| (!explains, !own.in_history, is_far(own), own.provocation as u8));
     let sensitivity = |&(_, trigger): &(bool, &Trigger)| Sensitivity {
         cause: trigger.cause(),
@@ -42,8 +42,8 @@ pub(super) fn describe(
         without: trigger.comparison.control,
         failure: trigger.failure.clone().map(|failure| FailureCount::new(failure, trigger.comparison.treatment.failed)),
         reproduce: trigger.failing.describe(replay),
-        delay_millis: trigger.delay.as_ref().map(Delay::total_millis),
-        lines: trigger.delay.iter().flat_map(Delay::lines).collect(),
+        delay_millis: trigger.delay.as_ref().map(|delay| delay.millis),
+        line: trigger.delay.as_ref().and_then(Delay::line).map(str::to_owned),
         in_history: trigger.in_history,
         earlier_job: None,
     };

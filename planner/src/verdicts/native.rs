@@ -131,7 +131,7 @@ impl Verdicts<'_> {
     pub(super) fn describe_native(&self, report: &mut TestReport, seen: &Seen) {
         let Tally { passed, failed } = report.outcomes.native;
         match report.verdict {
-            Verdict::Nod if report.reproduce.is_none() => {
+            Verdict::Nod if report.order_effect.is_none() => {
                 (report.order_effect, report.reproduced) = (Some(OrderEffect::Inconclusive), Some(failed > 1));
                 report.flaky = true;
             }

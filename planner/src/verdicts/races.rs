@@ -31,7 +31,7 @@ pub(super) fn describe(
         let failure = race.failure.clone().map(|failure| FailureCount::new(failure, with.failed));
         let (cause, condition, description) = (Cause::Concurrency, "overlap".into(), "when they overlap".into());
         let reproduce = reproduce.clone();
-        let (delay_millis, lines, in_history, earlier_job) = Default::default();
+        let (delay_millis, line, in_history, earlier_job) = Default::default();
         let own = Sensitivity {
             cause,
             condition,
@@ -41,7 +41,7 @@ pub(super) fn describe(
             failure,
             reproduce,
             delay_millis,
-            lines,
+            line,
             in_history,
             earlier_job,
         };

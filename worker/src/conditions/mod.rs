@@ -129,7 +129,7 @@ impl Conditions {
             }
             (Provocation::Delays, _) => {
                 let by_library = matches!(preloading, Preloading::Jvm | Preloading::SeesTests);
-                let Delay { millis, places, one_in, turn } = variation?.delay().cloned().unwrap_or_default();
+                let Delay { millis, place, is_of_starts, number } = variation?.delay().cloned().unwrap_or_default();
                 made.internal = match preloading {
                     _ if by_library => self.preloaded(vec![("FLAKESIFT_DELAYS_THREADS", "1".into())])?,
                     _ if !own.iter().any(|(own, _)| *own == provocation) => return None,
@@ -139,9 +139,9 @@ impl Conditions {
                 };
                 made.internal.extend([
                     ("FLAKESIFT_DELAY_MILLIS", millis.to_string()),
-                    ("FLAKESIFT_DELAY_PLACES", places.join("\n")),
-                    ("FLAKESIFT_DELAY_ONE_IN", one_in.to_string()),
-                    ("FLAKESIFT_DELAY_TURN", turn.to_string()),
+                    ("FLAKESIFT_DELAY_PLACE", place),
+                    ("FLAKESIFT_DELAY_IS_OF_STARTS", u8::from(is_of_starts).to_string()),
+                    ("FLAKESIFT_DELAY_NUMBER", number.to_string()),
                 ]);
             }
             (Provocation::Unordered, _) if preloading != Preloading::Clock => {

@@ -16,12 +16,12 @@ pub struct Sensitivity {
     pub without: Tally,
     pub failure: Option<FailureCount>,
     pub reproduce: Reproduce,
-    /// For "delays": the least that was found to make it fail, in all.
+    /// For "delays": the least that was found to make it fail every time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delay_millis: Option<u32>,
     /// For "delays": what is late, such as "shop/events.py:41".
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub lines: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line: Option<String>,
     /// The history has a failure of the test with the same signature.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_history: bool,

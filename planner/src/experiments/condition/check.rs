@@ -156,6 +156,11 @@ impl<'a> Check<'a> {
             });
             return tests;
         }
+        self.screen_strictly(tests).await
+    }
+
+    /// Gives those of `tests` that fail in each of a few runs.
+    pub async fn screen_strictly(self, mut tests: Vec<TestIx>) -> Vec<TestIx> {
         for _ in 0..SCREENS {
             if !tests.is_empty() {
                 let run = self.handle.run(self.treated(&tests)).await;

@@ -60,13 +60,13 @@ pub(super) async fn diagnose(subject: &Subject) {
         _ if one.is_seed() => (is_unseeded || !has_failed) && (provokes || subject.seen().failed > 1) && can_reach(one),
         _ => {
             provokes
-                && (is_deep || !has_failed || varies_by_itself(one))
+                && (is_deep || !handle.view().has_failed(test) || varies_by_itself(one))
                 && (can_reach(one) || (is_deep && one.is_date()))
         }
     };
     let (seeds, others): (Vec<_>, Vec<_>) = offered(handle, is_wanted).into_iter().partition(|all| all[0].is_seed());
     for causes in [seeds, others] {
-        let own = handle.view().ledger[test].failures().most_common_first();
+        let own = handle.view().failures(test);
         let is_explained = handle.view().findings.of(test).triggers.iter().any(|known| known.resembles(&own));
         if !is_explained {
             join_all(causes.iter().map(|provocations| vary(subject, provocations, &context, &watched))).await;
@@ -104,9 +104,9 @@ async fn vary(subject: &Subject, provocations: &[Provocation], context: &[Step],
                 let runs = watched.iter().filter(|run| run.side_of(test) == Some(side));
                 runs.filter_map(|run| Some(&run.activity_of(test)?.places[..])).collect()
             };
-            let suspects = late_in_failures(&places(Side::Fail), &places(Side::Pass)).into_iter().cloned().collect();
-            let most = watched.iter().filter_map(|run| Some(run.activity_of(test)?.places.len() as u32)).max();
-            Search { handle, test, context }.hunt(suspects, most).await;
+            let suspects = late_in_failures(&places(Side::Fail), &places(Side::Pass));
+            let activity = watched.iter().filter_map(|run| run.activity_of(test)).max_by_key(|own| own.places.len());
+            Search { handle, test, context }.hunt(&suspects, activity).await;
         } else {
             let mut check = Check { context, ..Check::of(handle, provocation) };
             if provocation.is_seed() {

@@ -26,10 +26,12 @@ use crate::experiments::toolkit::{
     conclusion::{Reproduction, Trigger},
     handle::Handle,
     subject::Subject,
+    view::View,
 };
 
 /// Up to so many tests that the user has named each get a search of their own.
 const MOST_NAMED: usize = 5;
+const MOST_NATIVE_FAILURES: usize = 10;
 
 /// What has been tried so far.
 #[derive(Default)]
@@ -69,6 +71,25 @@ pub(super) async fn screen_suite(handle: Handle) {
     };
     let named: Vec<TestIx> = job.targets.iter().copied().filter(|test| are_named && is_wanted(test)).collect();
     join_all(named.into_iter().map(async |test| diagnose::diagnose(&Subject::new(&handle, test)).await)).await;
+}
+
+/// A test that has failed only in the project's own command is no lead for any other search of a condition.
+pub(super) async fn explain_native_failures(handle: Handle) {
+    let (job, mut tried) = (&handle.job, Vec::new());
+    while (job.provokes_unasked || job.policy.provoke) && job.runs_natively() && tried.len() < MOST_NATIVE_FAILURES {
+        let next = |view: &View| {
+            let is_due = |&test: &TestIx| {
+                let is_only_native = view.native.of(test).tally.is_mixed() && !view.ledger[test].has_failed();
+                let is_open =
+                    view.findings.of(test).race.is_none() && !job.is_known_flake(test) && !view.needs_rounds(test);
+                is_only_native && is_open && !tried.contains(&test) && passes::is_candidate(view, test, Cause::Timing)
+            };
+            view.setup.filter(|_| !view.native.is_pending(job)).and_then(|_| job.targets.iter().copied().find(is_due))
+        };
+        let test = handle.until(next).await;
+        tried.push(test);
+        diagnose::diagnose(&Subject::new(&handle, test)).await;
+    }
 }
 
 /// Gives the cause if that is a seed, and a way to make the test fail. Other conditions are reported as they are shown.

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, rc::Rc};
 
 use flakesift_core::{
-    delay::{Delay, Use},
+    delay::{Activity, Delay},
     order::{Draw, Order},
     outcome::{Side, Status},
     provocation::Provocation,
@@ -16,8 +16,7 @@ use futures::future::join_all;
 use super::{
     Trials,
     check::{self, Check, offered},
-    delays::Search,
-    with_tried,
+    delays, with_tried,
 };
 use crate::{
     evidence::run::{Occurrence, Run},
@@ -28,6 +27,10 @@ use crate::{
 const MOST_CHECKS: usize = 2;
 /// Runs that go on after a crash, in one pass over the suite.
 const MOST_REMAINDERS: usize = 8;
+
+/// Of each kind, where the runner does not tell how many a test has.
+const MOST_UNSEEN_PLACES: u32 = 6;
+const MOST_DELAYS: usize = 200;
 
 /// The runs of one pass: the first, and those that go on after a crash.
 pub(super) struct Pass(Vec<Rc<Run>>);
@@ -63,32 +66,51 @@ impl Pass {
 
 /// What each test was seen to use, where the runner can see that.
 pub(super) struct Survey {
-    uses: Option<HashMap<TestIx, Vec<Use>>>,
+    activities: Option<HashMap<TestIx, Activity>>,
     pub seconds: f64,
 }
 
 impl Survey {
     pub async fn of(handle: &Handle, tests: &[TestIx]) -> Self {
         if !handle.suite().abilities().sees_activity {
-            return Self { uses: None, seconds: 0.0 };
+            return Self { activities: None, seconds: 0.0 };
         }
         let pass = Pass::over(handle, tests, Variation::Delayed(Delay::default()), Parallelism::Any).await;
-        let mut uses = HashMap::new();
+        let mut activities = HashMap::new();
         for (run, &test) in pass.0.iter().flat_map(|run| run.order.iter().map(move |test| (run, test))) {
+            let Some(mut activity) = run.activity_of(test).cloned() else { continue };
             // Being watched may be enough to upset a test, and then a delay shows nothing.
-            let is_usable = |own: &Use| *own != Use::Timing || run.side_of(test) == Some(Side::Pass);
-            uses.extend(run.activity_of(test).map(|own| (test, own.uses.iter().copied().filter(is_usable).collect())));
+            if run.side_of(test) != Some(Side::Pass) {
+                (activity.starts, activity.others) = (0, 0);
+            }
+            activities.insert(test, activity);
         }
-        Self { uses: Some(uses), seconds: pass.seconds() }
+        Self { activities: Some(activities), seconds: pass.seconds() }
     }
 
     pub fn is_known(&self) -> bool {
-        self.uses.is_some()
+        self.activities.is_some()
     }
 
-    pub fn may_reach(&self, provocation: Provocation, test: TestIx) -> bool {
-        let uses = |needed| self.uses.as_ref().is_none_or(|all| all.get(&test).is_some_and(|own| own.contains(needed)));
-        provocation.needs().iter().all(uses)
+    pub fn activity_of(&self, test: TestIx) -> Option<&Activity> {
+        self.activities.as_ref()?.get(&test)
+    }
+
+    pub fn may_reach(&self, variation: &Variation, test: TestIx) -> bool {
+        let (needs, activity) = (variation.provocation().map_or(&[][..], Provocation::needs), self.activity_of(test));
+        match variation.delay() {
+            Some(delay) if self.is_known() => activity.is_some_and(|own| own.is_reached_by(delay)),
+            Some(delay) => delay.number < MOST_UNSEEN_PLACES,
+            None => {
+                !self.is_known() || needs.iter().all(|needed| activity.is_some_and(|own| own.uses.contains(needed)))
+            }
+        }
+    }
+
+    /// The delays that reach any of the `tests`, in the order to try them.
+    pub fn delays(&self, tests: &[TestIx]) -> Vec<Variation> {
+        let all = delays::in_turn().take(MOST_DELAYS).map(Variation::Delayed);
+        all.filter(|delay| tests.iter().any(|&test| self.may_reach(delay, test))).collect()
     }
 }
 
@@ -124,12 +146,13 @@ fn spec(handle: &Handle, tests: &[TestIx], variation: Variation, parallelism: Pa
 /// Whether each test that fails under the condition needs runs of its own.
 pub(super) fn is_checked_alone(provocation: Provocation) -> bool {
     // Among others, a test could be their victim when it runs twice, and the clock would leap for each of them.
-    provocation.is_seed() || matches!(provocation, Provocation::Twice | Provocation::Second | Provocation::Delays)
+    provocation.is_seed() || matches!(provocation, Provocation::Twice | Provocation::Second)
 }
 
-/// The first lead of each test that is still worth a check.
+/// The first lead of each test that is still worth a check, or the one with the least delay.
 pub(super) fn worth_checking(handle: &Handle, provocation: Provocation, mut leads: Vec<Occurrence>) -> Vec<Occurrence> {
-    leads.sort_by_key(Occurrence::test);
+    let millis = |lead: &Occurrence| lead.run.spec.variation.as_ref().and_then(Variation::delay).map(|own| own.millis);
+    leads.sort_by_key(|lead| (lead.test(), millis(lead)));
     leads.dedup_by_key(|lead| lead.test());
     leads.retain(|lead| {
         let checks =
@@ -142,14 +165,13 @@ pub(super) fn worth_checking(handle: &Handle, provocation: Provocation, mut lead
 /// Gives the number of tests that the condition is shown to make fail.
 pub(super) async fn follow(handle: &Handle, provocation: Provocation, leads: Vec<Occurrence>) -> u32 {
     let (leads, check) = (worth_checking(handle, provocation, leads), Check::of(handle, provocation));
+    if provocation == Provocation::Delays {
+        return delays::follow(handle, &leads).await;
+    }
     if !is_checked_alone(provocation) {
         return check.screen_and_compare(leads.iter().map(Occurrence::test).collect()).await;
     }
     let alone = async |lead: &Occurrence| {
-        if provocation == Provocation::Delays {
-            with_tried(handle, lead.test(), |tried| tried.checked.push(provocation));
-            return Search { handle, test: lead.test(), context: &[] }.follow(&lead.run).await.into();
-        }
         let (check, tests) = (Check { seeds: lead.run.spec.seeds, ..check }, vec![lead.test()]);
         let (screened, before) = (check.screen(tests.clone()).await, context::before(lead, handle.suite()));
         // What a generator gives depends on what was drawn from it before.

@@ -10,7 +10,7 @@ use futures::future::join_all;
 
 use super::{
     check::{Check, offered},
-    delays::{self, Search},
+    delays::Search,
     passes::{Pass, Survey, follow, forks, is_candidate, try_their_seeds},
     with_tried,
 };
@@ -26,8 +26,8 @@ use crate::{
 const WAVES: u32 = 4;
 /// Forks are cheap, and the first ones include starting the process to fork from.
 const FIRST_FORKS: u32 = 8;
-/// The turns of the first pattern.
-const FIRST_DELAYS: u32 = 4;
+/// Most tests have no more places that matter.
+const FIRST_DELAYS: u32 = 12;
 /// The most runs of one condition in a wave, for each round of the job.
 const MOST_RUNS_PER_ROUND: u32 = 3;
 const PROVOKED_CAUSES: [Cause; 6] =
@@ -105,13 +105,17 @@ async fn measure_timing(handle: &Handle, survey: &Survey) {
         let view = handle.view();
         let is_rough =
             view.findings.of(test).triggers.iter().any(|own| own.cause() == Cause::Timing && own.delay.is_none());
-        is_rough && !view.ledger[test].has_failed() && survey.may_reach(Provocation::Delays, test)
+        is_rough && !view.ledger[test].has_failed() && (!survey.is_known() || survey.activity_of(test).is_some())
     };
     let has_delays = handle.suite().abilities().provocations.contains(Provocation::Delays);
     let tests: Vec<TestIx> =
         handle.job.targets.iter().copied().filter(|test| has_delays && is_unmeasured(test)).collect();
-    join_all(tests.into_iter().map(async |test| Search { handle, test, context: &[] }.hunt(Vec::new(), None).await))
-        .await;
+    join_all(
+        tests
+            .into_iter()
+            .map(async |test| Search { handle, test, context: &[] }.hunt(&[], survey.activity_of(test)).await),
+    )
+    .await;
 }
 
 /// One wave of the conditions of one cause. Their leads are checked in turn, as the first may settle the others'.
@@ -148,8 +152,8 @@ async fn pass(handle: &Handle, survey: &Survey, arm: &Arm, number: u32) -> Optio
     let (provocation, mut tests) = (arm.provocation, candidates(handle, arm.provocation.cause()));
     let mut variation = Variation::Provoked(provocation);
     if provocation == Provocation::Delays {
-        tests.retain(|&test| survey.may_reach(provocation, test));
-        variation = Variation::Delayed(delays::of_pass(arm.seconds.len() as u32 + number));
+        variation = survey.delays(&tests).into_iter().nth(arm.seconds.len() + number as usize)?;
+        tests.retain(|&test| survey.may_reach(&variation, test));
     }
     tests.first()?;
     let pass =

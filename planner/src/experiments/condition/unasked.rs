@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use flakesift_core::{
+    delay::Delay,
     provocation::Provocation::{
         self, Delays, EarlyTimers, LeapDay, Midnight, MonthEnd, NewYear, RandomSeed, Second, Twice, Unordered,
     },
@@ -27,14 +28,16 @@ const SHARE: f64 = 0.25;
 const LEAST_SECONDS: f64 = 5.0;
 /// The conditions of each wave with their passes, the likeliest to find a flake first.
 const WAVES: [&[(Provocation, u32)]; 3] = [
-    &[(Delays, 4), (Twice, 1), (Second, 1), (EarlyTimers, 1), (Unordered, 2), (RandomSeed, 4)],
+    &[(Delays, 6), (Twice, 1), (Second, 1), (EarlyTimers, 1), (Unordered, 2), (RandomSeed, 4)],
     &[(Delays, 12), (Midnight, 1), (MonthEnd, 1), (LeapDay, 1), (NewYear, 1), (RandomSeed, 32)],
-    &[(Delays, 21), (RandomSeed, 400)],
+    &[(Delays, 60), (RandomSeed, 400)],
 ];
 /// A search, a comparison and the trials of the printed command.
 const RUNS_OF_A_LEAD: f64 = 25.0;
 /// So many leads of each condition are followed even when the time is up.
-const FEWEST_LEADS: usize = 3;
+const FEWEST_LEADS: usize = 4;
+/// And so many that share their runs.
+const MOST_SHARED: usize = 20;
 /// Of a pass that is cut to fit the time.
 const SMALLEST_SHARE: f64 = 0.1;
 
@@ -42,10 +45,13 @@ struct Provoking<'a> {
     handle: &'a Handle,
     tests: Vec<TestIx>,
     survey: Survey,
+    /// For passes, and as much again for the checks of their leads. A suite without findings needs none of those.
     seconds_left: f64,
-    delay_passes: u32,
-    /// How many delays a test gets in a pass, on average.
-    delays_of_a_test: f64,
+    checking_seconds_left: f64,
+    /// Those that are yet to be tried, with the next one last.
+    delays: Vec<Variation>,
+    /// The share of a pass's tests that are late in it.
+    late_share: f64,
     followed: HashMap<Provocation, usize>,
     unfollowed: BTreeSet<TestIx>,
 }
@@ -74,10 +80,19 @@ pub(super) async fn provoke(handle: &Handle) {
         return;
     }
     let survey = Survey::of(handle, &tests).await;
-    let (seconds_left, delays_of_a_test) = (allowed - survey.seconds, if survey.is_known() { 1.0 } else { 0.3 });
-    let (followed, unfollowed) = Default::default();
-    let mut own =
-        Provoking { handle, tests, survey, seconds_left, delay_passes: 0, delays_of_a_test, followed, unfollowed };
+    let (seconds_left, late_share) = (allowed - survey.seconds, if survey.is_known() { 1.0 } else { 0.3 });
+    let (delays, (followed, unfollowed)) = (survey.delays(&tests).into_iter().rev().collect(), Default::default());
+    let mut own = Provoking {
+        handle,
+        checking_seconds_left: allowed,
+        tests,
+        survey,
+        seconds_left,
+        delays,
+        late_share,
+        followed,
+        unfollowed,
+    };
     for wave in WAVES {
         own.make(wave).await;
     }
@@ -88,6 +103,16 @@ pub(super) async fn provoke(handle: &Handle) {
             "{tests} failed in a provoked run, with no time left to check why. --provoke does."
         )));
     }
+}
+
+/// Of several that a delay has made fail, those are also given that the least one does, so that they can go first.
+async fn leads_of(handle: &Handle, variation: &Variation, pass: &Pass) -> Vec<Occurrence> {
+    let Some(cause) = variation.provocation().map(Provocation::cause) else { return Vec::new() };
+    let leads = pass.leads(handle, cause);
+    let Some(delay) = variation.delay().filter(|_| !leads.is_empty()) else { return leads };
+    let least = Variation::Delayed(Delay { millis: delays::STEPS_MILLIS[0], ..delay.clone() });
+    let again = Pass::over(handle, &Vec::from_iter(leads.iter().map(Occurrence::test)), least, Parallelism::Any).await;
+    [again.leads(handle, cause), leads].concat()
 }
 
 impl Provoking<'_> {
@@ -102,13 +127,23 @@ impl Provoking<'_> {
     fn plan(&mut self, provocation: Provocation, passes: u32, seconds: &mut f64) -> Vec<Planned> {
         let (handle, forks) = (self.handle, forks(self.handle, provocation));
         let view = handle.view();
-        let is_open =
-            |&test: &TestIx| self.survey.may_reach(provocation, test) && is_candidate(&view, test, provocation.cause());
-        let all: Vec<TestIx> = self.tests.iter().copied().filter(is_open).collect();
         let mut planned = Vec::new();
-        for _ in (0..passes).filter(|_| !all.is_empty()) {
-            let delay = (provocation == Delays).then(|| delays::of_pass(self.delay_passes));
-            let waiting = self.delays_of_a_test * delay.as_ref().map_or(0.0, |own| f64::from(own.millis) / 1e3);
+        for _ in 0..passes {
+            let next = if provocation == Delays {
+                self.delays.last().cloned()
+            } else {
+                Some(Variation::Provoked(provocation))
+            };
+            let Some(variation) = next else { break };
+            let is_open = |&test: &TestIx| {
+                self.survey.may_reach(&variation, test) && is_candidate(&view, test, provocation.cause())
+            };
+            let all: Vec<TestIx> = self.tests.iter().copied().filter(is_open).collect();
+            if all.is_empty() {
+                self.delays.pop_if(|_| provocation == Delays);
+                continue;
+            }
+            let waiting = self.late_share * variation.delay().map_or(0.0, |own| f64::from(own.millis) / 1e3);
             let plain = |tests: &[TestIx]| {
                 let again = if provocation == Twice {
                     tests.iter().map(|&test| view.timing.seconds_of(test)).sum()
@@ -127,8 +162,7 @@ impl Provoking<'_> {
                 break;
             }
             *seconds -= cost(tests);
-            self.delay_passes += u32::from(delay.is_some());
-            let variation = delay.map_or(Variation::Provoked(provocation), Variation::Delayed);
+            self.delays.pop_if(|_| provocation == Delays);
             planned.push(Planned { variation, tests: tests.to_vec(), seconds: plain(tests) });
         }
         planned
@@ -150,7 +184,9 @@ impl Provoking<'_> {
         let mut checks = Vec::new();
         for ((provocation, planned), passes) in planned.iter().zip(&made) {
             self.learn(planned, passes);
-            let leads = passes.iter().flat_map(|pass| pass.leads(handle, provocation.cause())).collect();
+            let leads = join_all(planned.iter().zip(passes).map(|(own, pass)| leads_of(handle, &own.variation, pass)))
+                .await
+                .concat();
             checks.push((*provocation, self.affordable(*provocation, worth_checking(handle, *provocation, leads))));
         }
         // The conditions of one cause take turns, as the first may settle the others' leads.
@@ -168,7 +204,7 @@ impl Provoking<'_> {
         let offered: f64 = planned.iter().filter_map(offered).sum();
         let waited: f64 = planned.iter().zip(passes).map(|(own, pass)| pass.seconds() - own.seconds).sum();
         if offered > 0.0 {
-            self.delays_of_a_test = (waited / offered).clamp(0.05, 3.0);
+            self.late_share = (waited / offered).clamp(0.05, 1.0);
         }
     }
 
@@ -184,14 +220,24 @@ impl Provoking<'_> {
         let mut taken = Vec::new();
         for lead in leads {
             let (test, followed) = (lead.test(), self.followed.entry(provocation).or_default());
-            let is_shared = !is_checked_alone(provocation) && !taken.is_empty();
+            let place = |lead: &Occurrence| delays::late_in(&lead.run, lead.test()).filter(|own| own.line().is_some());
+            let is_shared = match provocation {
+                Delays => place(&lead).is_some() && taken.iter().any(|other| place(other) == place(&lead)),
+                _ => !is_checked_alone(provocation) && !taken.is_empty(),
+            };
             let once = if is_shared {
                 view.timing.seconds_of(test)
             } else {
                 view.timing.part_seconds(&job.suite, &[test], false)
             };
-            if *followed < FEWEST_LEADS || is_real(&lead) || RUNS_OF_A_LEAD * once <= self.seconds_left {
-                (*followed, self.seconds_left) = (*followed + 1, self.seconds_left - RUNS_OF_A_LEAD * once);
+            let is_cheap = is_shared && taken.len() < MOST_SHARED;
+            if *followed < FEWEST_LEADS
+                || is_cheap
+                || is_real(&lead)
+                || RUNS_OF_A_LEAD * once <= self.checking_seconds_left
+            {
+                *followed += usize::from(!is_shared);
+                self.checking_seconds_left -= RUNS_OF_A_LEAD * once;
                 self.unfollowed.remove(&test);
                 taken.push(lead);
             } else {

@@ -91,6 +91,9 @@ fn next_search(view: &View, stages: &HashMap<TestIx, Stage>, have_pairs_met: boo
         let is_judged = job.is_target(test) && !view.only_watches(test) && !view.ledger[test].is_set_aside;
         let is_explained = matches!(found.conclusion, Some(Conclusion::OrderDependent(_) | Conclusion::Broken));
         let own = view.ledger[test].counts().everywhere();
+        // A command that repeats its tests draws more seeds in each run, so it fails more often for that alone.
+        let is_explained =
+            is_explained || (own.failed > 0 && found.triggers.iter().any(|known| known.provocation.is_seed()));
         match stages.get(&test) {
             _ if !is_judged
                 || job.is_known_flake(test)

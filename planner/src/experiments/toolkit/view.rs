@@ -6,6 +6,7 @@ use flakesift_core::{
     order::Order,
     outcome::Mode,
     random::{Generator, Stream},
+    report::FailureCount,
     run::{Launch, Load, Parallelism, Purpose, RunSpec},
     suite::TestIx,
 };
@@ -66,6 +67,11 @@ impl View<'_> {
     /// In our runs, or in those of the project's own command.
     pub fn has_failed(&self, test: TestIx) -> bool {
         self.ledger[test].has_failed() || self.native.of(test).tally.failed > 0
+    }
+
+    /// Its distinct failures in all of those.
+    pub fn failures(&self, test: TestIx) -> Vec<FailureCount> {
+        [self.ledger[test].failures().most_common_first(), self.native.of(test).failures.most_common_first()].concat()
     }
 
     pub fn can_fork(&self) -> bool {

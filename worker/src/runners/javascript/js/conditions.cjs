@@ -5,7 +5,6 @@ const { createHash } = require("node:crypto");
 
 const { FLAKESIFT_CONDITION: condition, FLAKESIFT_SEED: seed, FLAKESIFT_IS_CONTROL: isControl } = process.env;
 const BYTES = 6;
-const DELAYS_PER_TEST = 3;
 /** Of each kind. A test's later ones are no places. */
 const MOST_PLACES = 16;
 /** A reading of the clock that is closer than this to a timer's start or end is taken to measure that timer. */
@@ -14,18 +13,16 @@ const NEAR_MILLIS = 15;
 /** How often each test runs again. */
 const repeats = condition === "twice" ? 1 : 0;
 
-const [millis, oneIn, turn] = ["MILLIS", "ONE_IN", "TURN"].map((name) =>
+const [millis, isOfStarts, number] = ["MILLIS", "IS_OF_STARTS", "NUMBER"].map((name) =>
   Number(process.env[`FLAKESIFT_DELAY_${name}`] ?? 0),
 );
-const chosen = process.env.FLAKESIFT_DELAY_PLACES?.split("\n").filter(Boolean) ?? [];
+/** The place that is late. None has a line, since finding that takes longer than many a timer. */
+const chosen = process.env.FLAKESIFT_DELAY_PLACE || `${isOfStarts ? "timer" : "after"}  ${number + 1}`;
 const never = new Int32Array(new SharedArrayBuffer(4));
 
 /** @type {{ uses: Set<string>, places: string[], times: Record<string, number> } | undefined} */
 let test;
 const watched = new WeakSet();
-
-/** @param {string} text */
-const hashOf = (text) => createHash("sha256").update(text).digest().readUIntBE(0, BYTES);
 
 /**
  * An event loop keeps its timers in order, so only a stall of the whole loop can really happen.
@@ -36,9 +33,7 @@ function stall(kind) {
   test.uses.add("timing");
   test.times[kind] = (test.times[kind] ?? 0) + 1;
   const place = `${kind}  ${test.times[kind]}`;
-  const isInTurn = ((test.times.timer ?? 0) + (test.times.after ?? 0) - 1) % oneIn === turn;
-  const isLate = chosen.length > 0 ? chosen.includes(place) : test.places.length < DELAYS_PER_TEST && isInTurn;
-  if (test.times[kind] <= MOST_PLACES && (isLate || millis === 0)) {
+  if (test.times[kind] <= MOST_PLACES && (place === chosen || millis === 0)) {
     test.places.push(place);
     Atomics.wait(never, 0, 0, millis);
   }
@@ -92,12 +87,19 @@ function watchTime(global) {
   global.setInterval = new Proxy(global.setInterval, { apply });
 }
 
-/** @param {typeof globalThis} global */
-function provoke(global) {
+/** @param {Math} math */
+function seedGenerator(math) {
   let draws = 0;
   if (condition === "random-seed") {
-    global.Math.random = () => hashOf(`${seed} ${draws++}`) / 256 ** BYTES;
+    math.random = () => createHash("sha256").update(`${seed} ${draws++}`).digest().readUIntBE(0, BYTES) / 256 ** BYTES;
   }
+}
+
+/**
+ * The framework must have taken the real clock and timers for itself by now.
+ * @param {typeof globalThis} global
+ */
+function watch(global) {
   if (["delays", "second", "early-timers"].includes(condition ?? "") && !watched.has(global.Math)) {
     watched.add(global.Math);
     const { random } = global.Math;
@@ -117,4 +119,4 @@ function endTest() {
   return activity;
 }
 
-module.exports = { beginTest, endTest, provoke, repeats };
+module.exports = { beginTest, endTest, repeats, seedGenerator, watch };

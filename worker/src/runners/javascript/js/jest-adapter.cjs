@@ -2,7 +2,7 @@
 // Runs a file with jest-circus as ever, and listens through the project's own environment.
 
 const { createRequire } = require("node:module");
-const { beginTest, endTest, provoke } = require("./conditions.cjs");
+const { beginTest, endTest, seedGenerator, watch } = require("./conditions.cjs");
 const { Tree, isWatching, nameProjects, reportOutsideTests, send } = require("./reporting.cjs");
 
 /**
@@ -47,7 +47,9 @@ function listener(module, environment) {
    * @param {import("@jest/types").Circus.State} state
    */
   return (event, state) => {
-    if (event.name === "run_start") {
+    if (event.name === "setup") {
+      watch(/** @type {typeof globalThis} */ (/** @type {unknown} */ (environment.global)));
+    } else if (event.name === "run_start") {
       reached.add(module);
       const top = /** @type {Node} */ (state.rootDescribeBlock);
       tree = new Tree(module, top, (node) => (node.type === "describeBlock" ? node.children : undefined));
@@ -106,7 +108,7 @@ function handleEvents(environment, handle) {
  * @param {unknown[]} rest
  */
 function runFile(globalConfig, config, environment, runtime, path, ...rest) {
-  provoke(/** @type {typeof globalThis} */ (/** @type {unknown} */ (environment.global)));
+  seedGenerator(environment.global.Math);
   handleEvents(environment, listener(naming.nameOf(path, config), environment));
   const settings = isWatching ? globalConfig : { ...globalConfig, randomize: false };
   return circus()(settings, config, environment, runtime, path, ...rest);

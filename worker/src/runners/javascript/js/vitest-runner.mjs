@@ -1,7 +1,7 @@
 // Vitest's own runner, which also orders a file's tests and reports on them.
 
 import * as vitest from "vitest";
-import { beginTest, endTest, provoke, repeats } from "./conditions.cjs";
+import { beginTest, endTest, repeats, seedGenerator, watch } from "./conditions.cjs";
 import { Tree, isWatching, moduleName, reportOutsideTests, send } from "./reporting.cjs";
 
 /**
@@ -39,7 +39,8 @@ export default class Runner extends Base {
 
   onBeforeCollect() {
     send("loading");
-    provoke(globalThis);
+    seedGenerator(Math);
+    watch(globalThis);
   }
 
   /** @param {Suite} suite */

@@ -14,7 +14,7 @@ from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import wraps
-from time import clock_gettime, monotonic, sleep
+from time import clock_gettime, sleep
 from types import FrameType
 from typing import Any
 
@@ -24,10 +24,9 @@ from .channel import Channel
 from .provoking import SETUP_BEGINS, start_late
 from .seeds import Generators
 
-DELAYS_PER_TEST = 3
 # A loop's later turns are no places of their own.
 TIMES_OF_A_LINE = 4
-MOST_PLACES = 64
+MOST_PLACES = 200
 # After so many, a test goes on at its own speed.
 MOST_VISITS = 3000
 CLOCKS = ("time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns")
@@ -60,17 +59,16 @@ class Delays:
 
     def __init__(self, channel: Channel, generators: Generators | None) -> None:
         self._channel, self._generators = channel, generators
-        millis, self._one_in, self._turn = (
-            int(os.environ[f"FLAKESIFT_DELAY_{name}"]) for name in ("MILLIS", "ONE_IN", "TURN")
+        millis, self._is_of_starts, self._number = (
+            int(os.environ[f"FLAKESIFT_DELAY_{name}"]) for name in ("MILLIS", "IS_OF_STARTS", "NUMBER")
         )
-        self._seconds = millis / 1000
-        self._chosen = os.environ["FLAKESIFT_DELAY_PLACES"].splitlines()
+        self._seconds, self._chosen = millis / 1000, os.environ["FLAKESIFT_DELAY_PLACE"]
         self._root = os.getcwd() + os.sep
         self._names: dict[str, str] = {}
         self._times: Counter[str] = Counter()
         self._places: list[str] = []
         self._uses: set[str] = set()
-        self._visits_left, self._number, self._late_until = 0, 0, 0.0
+        self._visits_left = self._counted = 0
         self._watch_clocks()
         self._watch_threads()
         sys.addaudithook(self._audit)
@@ -103,14 +101,10 @@ class Delays:
 
     def _is_late(self, place: str) -> bool:
         if self._chosen:
-            return place in self._chosen
-        self._number += 1
-        # Only one thread is late at a time, or their delays would cancel out.
-        is_free = len(self._places) < DELAYS_PER_TEST and monotonic() >= self._late_until
-        if is_free and (self._number - 1) % self._one_in == self._turn:
-            self._late_until = monotonic() + self._seconds
-            return True
-        return False
+            return place == self._chosen
+        is_counted = place.startswith(("start ", "timer ")) == self._is_of_starts
+        self._counted += is_counted
+        return is_counted and self._counted == self._number + 1
 
     def _stall(self, kind: str, frame: FrameType | None) -> None:
         seconds = self._lateness(kind, frame)
@@ -195,7 +189,7 @@ class Delays:
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, Any, None]:
         self._times, self._places, self._uses = Counter(), [], set()
-        self._visits_left, self._number, self._late_until = MOST_VISITS, 0, 0.0
+        self._visits_left, self._counted = MOST_VISITS, 0
         # Hypothesis puts the global generator back as it was.
         if getattr(getattr(item, "function", None), "is_hypothesis_test", False):
             self._uses.add("random")
