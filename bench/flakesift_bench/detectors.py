@@ -36,7 +36,7 @@ def without_result(output: Output) -> Claims:
 
 
 def flakesift(workspace: Workspace, stopwatch: Stopwatch, limit: float) -> Claims:
-    output = workspace.flakesift(stopwatch, limit, "--no-leaks")
+    output = workspace.flakesift(stopwatch, limit, "--no-leaks", "--no-provoke")
     if not workspace.report().exists():
         return without_result(output)
     tests = json.loads(workspace.report().read_text())["tests"]

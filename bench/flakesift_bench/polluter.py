@@ -38,7 +38,9 @@ def compare(suite: Suite, victim: str, limit: float) -> None:
         for order in orders:
             with copy_of(suite) as workspace:
                 file = str(workspace.write_order(order))
-                output = workspace.flakesift(Stopwatch(), limit, "--no-leaks", "--target", victim, "--order", file)
+                output = workspace.flakesift(
+                    Stopwatch(), limit, "--no-leaks", "--no-provoke", "--target", victim, "--order", file
+                )
                 leads.append(output.last_time_of("lead: "))
                 ours.append(output.last_time_of("found OD"))
                 if ours[-1]:

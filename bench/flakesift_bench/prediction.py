@@ -17,7 +17,7 @@ from .workspace import FLAKESIFT, copy_of
 
 # What is there is not measured again, so that an interrupted benchmark can go on.
 KEPT = CACHE / "prediction"
-JOB = ["--no-leaks", "--confidence", "0.9"]
+JOB = ["--no-leaks", "--no-provoke", "--confidence", "0.9"]
 PATIENCE = 4
 SEEDS = (1, 2, 3)
 FLAKY = ("nod", "od")

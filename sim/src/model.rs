@@ -47,6 +47,8 @@ pub enum When {
     Provoked(Provocation),
     /// The same, and no other run is on the machine.
     ProvokedInQuiet(Provocation),
+    /// Its start of this number is late by so many milliseconds or more.
+    Late(u32, u32),
     /// The clock is shifted, to whatever day.
     Shifted,
     /// A test has changed this state, and it has not been restored.
@@ -300,6 +302,11 @@ impl Process<'_> {
             When::Isolated(applies) => applies(self.spec.isolation),
             When::Provoked(provocation) => self.spec.variation == Some(Variation::Provoked(*provocation)),
             When::ProvokedInQuiet(provocation) => !self.had_other_runs && self.meets(&When::Provoked(*provocation)),
+            When::Late(number, millis) => {
+                self.spec.variation.as_ref().and_then(Variation::delay).is_some_and(|delay| {
+                    (delay.is_of_starts, delay.number) == (true, *number) && delay.millis >= *millis
+                })
+            }
             When::Shifted => self.spec.provocation().is_some_and(|provocation| provocation.cause() == Cause::Clock),
             When::Changed(state) => self.changed.contains(state),
             When::Restored(state) => self.restored.contains(state),

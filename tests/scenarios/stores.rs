@@ -1,6 +1,6 @@
 //! Stores that earlier versions wrote, which every later one must open. No file in `tests/stores` may ever change.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, time::Duration};
 
 use flakesift_coordinator::store::{JobId, Store, StoreError};
 use flate2::read::GzDecoder;
@@ -101,4 +101,16 @@ fn a_store_of_format_2_opens_whole() {
     assert!(project.ask(&["export"]).stdout.contains("it is dirty"));
     let store = Store::open(&project.path().join(".flakesift")).unwrap();
     assert_eq!(store.spec(JobId(1)).unwrap().execution.unwrap().env["CURRENCY"], "USD");
+}
+
+#[test]
+fn the_history_of_an_expired_job_is_merged_once() {
+    let [expired, kept] = [(); 2].map(|()| with_store_of_format(2, "store.redb.gz"));
+    let [expired_store, kept_store] = [&expired, &kept].map(|project| project.path().join(".flakesift"));
+    assert_eq!(Store::open(&expired_store).unwrap().remove_jobs_older_than(Duration::ZERO).unwrap(), 1);
+    let (project, history) = (Project::on("python3".into()), kept.ask(&["export"]).stdout);
+    for source in [&expired_store, &expired_store, &kept_store] {
+        assert_eq!(project.ask(&["merge", source.to_str().unwrap()]).status, 0);
+        assert_eq!(project.ask(&["export"]).stdout, history);
+    }
 }

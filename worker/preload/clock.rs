@@ -84,7 +84,11 @@ fn shifted(time: Time) -> Time {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn clock_gettime(clock: c_int, time: *mut Time) -> c_int {
     if clock == TEST_BEGINS || clock == SETUP_BEGINS {
-        if clock == TEST_BEGINS { crate::begin_test() } else { begin_setup() }
+        if clock == TEST_BEGINS {
+            crate::begin_test()
+        } else {
+            begin_setup()
+        }
         unsafe { time.write(Time { seconds: READINGS.load(Relaxed), fraction: 0 }) };
         return 0;
     }
@@ -154,4 +158,3 @@ with_deadline! {
     sem_clockwait as c"sem_clockwait"(semaphore: Pointer, clock: c_int);
     sem_timedwait as c"sem_timedwait"(semaphore: Pointer);
 }
-

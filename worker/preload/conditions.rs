@@ -92,7 +92,15 @@ pub unsafe extern "C" fn access(path: *const c_char, mode: c_int) -> c_int {
 /// Rust waits and asks for entropy through this. It goes to the kernel itself, since an allocator may call it, and looking
 /// a function up allocates.
 #[unsafe(export_name = "syscall")]
-pub unsafe extern "C" fn system_call(number: c_long, a: c_long, b: c_long, c: c_long, d: c_long, e: c_long, f: c_long) -> c_long {
+pub unsafe extern "C" fn system_call(
+    number: c_long,
+    a: c_long,
+    b: c_long,
+    c: c_long,
+    d: c_long,
+    e: c_long,
+    f: c_long,
+) -> c_long {
     if number == SYS_GETRANDOM && unsafe { seeds::fill(a as *mut u8, b as usize, c as u32) } {
         return b;
     }

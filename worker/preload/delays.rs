@@ -24,7 +24,8 @@ const PR_GET_NAME: c_long = 16;
 const LATE_START_MICROS: c_uint = 150_000;
 const LATE_STARTS_PER_TEST: i64 = 4;
 /// The names of a JVM's own threads start so.
-const JVM_THREADS: [&[u8]; 9] = [b"C1 ", b"C2 ", b"G1 ", b"GC ", b"VM ", b"Common-", b"Monitor ", b"Service ", b"Sweeper"];
+const JVM_THREADS: [&[u8]; 9] =
+    [b"C1 ", b"C2 ", b"G1 ", b"GC ", b"VM ", b"Common-", b"Monitor ", b"Service ", b"Sweeper"];
 
 pub static LATE_THREADS: AtomicI64 = AtomicI64::new(0);
 pub static IS_ON: AtomicI64 = AtomicI64::new(0);
@@ -61,7 +62,8 @@ pub fn is_of_tests() -> bool {
 /// The microseconds that this place is late, if it is the one.
 fn lateness(place: Place) -> Option<c_uint> {
     let is_counted = matches!(place, Place::Start | Place::Timer) == (IS_OF_STARTS.load(Relaxed) != 0);
-    let is_late = is_counted && PLACES_LEFT.load(Relaxed) > 0 && is_of_tests() && PLACES_LEFT.fetch_sub(1, Relaxed) == 1;
+    let is_late =
+        is_counted && PLACES_LEFT.load(Relaxed) > 0 && is_of_tests() && PLACES_LEFT.fetch_sub(1, Relaxed) == 1;
     Some((MILLIS.load(Relaxed) * 1000) as c_uint).filter(|&micros| is_late && micros > 0)
 }
 
@@ -129,7 +131,12 @@ pub unsafe extern "C" fn pthread_setname_np(thread: Pointer, name: *const c_char
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pthread_create(thread: Pointer, attributes: Pointer, mut routine: Routine, mut argument: Pointer) -> c_int {
+pub unsafe extern "C" fn pthread_create(
+    thread: Pointer,
+    attributes: Pointer,
+    mut routine: Routine,
+    mut argument: Pointer,
+) -> c_int {
     if TESTS_ARE_THREADS.load(Relaxed) != 0 && is_main_thread() {
         crate::begin_test();
     } else if IS_JVM.load(Relaxed) == 0 {

@@ -85,8 +85,11 @@ impl Listing {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn readdir64(folder: Pointer) -> Pointer {
     unsafe {
-        let listing = (SEED.load(Relaxed) != 0).then(|| Listing::of(folder).or_else(|| Listing::begin(folder))).flatten();
-        let Some(own) = listing.filter(|own| !own.entries.load(Relaxed).is_null()) else { return next_as_stored(folder) };
+        let listing =
+            (SEED.load(Relaxed) != 0).then(|| Listing::of(folder).or_else(|| Listing::begin(folder))).flatten();
+        let Some(own) = listing.filter(|own| !own.entries.load(Relaxed).is_null()) else {
+            return next_as_stored(folder);
+        };
         let Some(left) = own.left.load(Relaxed).checked_sub(1) else { return null_mut() };
         own.left.store(left, Relaxed);
         (&raw mut (*own.entries.load(Relaxed).add(left as usize)).1).cast()

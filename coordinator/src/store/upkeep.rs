@@ -15,7 +15,7 @@ const JOBS_AT_ONCE: usize = 100;
 
 impl Store {
     /// By when they ended. Says how many there were.
-    pub(crate) fn remove_jobs_older_than(&self, age: Duration) -> Result<usize, StoreError> {
+    pub fn remove_jobs_older_than(&self, age: Duration) -> Result<usize, StoreError> {
         let old = self.jobs_ended_before(records::now_unix_millis().saturating_sub(millis(age)), None)?;
         if !old.is_empty() {
             self.database.write(|write| remove_jobs(write, &old))?;

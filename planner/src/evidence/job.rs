@@ -87,8 +87,9 @@ impl JobDefinition {
             policy.modes.iter_mut().for_each(|mode| *mode = Mode::Original);
         }
         let (passes_needed, draws) = (policy.passes_needed(), Draws::default());
-        // Whoever names the modes or wants a quick look gets just that.
-        let provokes_unasked = !policy.no_provoke && policy.modes.is_empty() && passes_needed >= FEWEST_PASSES_TO_CARRY;
+        // Whoever leaves modes out or wants a quick look gets just that.
+        let is_whole = Mode::SCORED.into_iter().all(|mode| policy.allows(mode));
+        let provokes_unasked = !policy.no_provoke && is_whole && passes_needed >= FEWEST_PASSES_TO_CARRY;
         let given_overlaps = overlaps.into_iter().collect();
         (
             Self {

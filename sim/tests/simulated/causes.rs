@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use flakesift_core::{
     outcome::Status,
+    policy::Policy,
     provocation::Provocation,
     report::{Cause, Report, TestReport, Verdict},
     run::{Parallelism, Purpose},
@@ -37,6 +38,11 @@ fn provoked(model: &Model) -> impl Iterator<Item = Report> {
 }
 
 fn unprovoked(model: &Model) -> impl Iterator<Item = Report> {
+    let policy = Policy { no_provoke: true, ..Policy::default() };
+    SEEDS.map(move |seed| run(&Job { policy: policy.clone(), ..Job::with_seed(seed) }, model).report)
+}
+
+fn by_default(model: &Model) -> impl Iterator<Item = Report> {
     SEEDS.map(|seed| run(&Job::with_seed(seed), model).report)
 }
 
@@ -250,4 +256,42 @@ fn a_job_that_was_killed_finds_the_same_causes() {
         let report = provoking(1).resume(&model, killed.matrix).unwrap().report;
         assert_eq!((causes(&report), leaked(&report.tests[5])), (vec![(3, Cause::Clock)], Some(vec!["b"])));
     }
+}
+
+#[test]
+fn a_default_job_provokes_for_at_most_a_quarter_of_its_time() {
+    let model = Model { durations: vec![Duration::from_secs(1); 40], ..suite() };
+    let Ended { matrix, .. } = run(&Job::with_seed(1), &model);
+    let (provoked, rest): (Vec<_>, Vec<_>) = matrix.iter().partition(|run| run.spec.provocation().is_some());
+    let [provoked, rest] = [provoked, rest].map(|runs| runs.iter().map(|run| run.result.wall).sum::<Duration>());
+    assert!(provoked * 4 <= rest && provoked * 6 > rest, "{provoked:?} against {rest:?}");
+}
+
+#[test]
+fn a_default_job_gives_the_least_delay_and_leaves_out_a_long_one() {
+    let delays = [(3, 0, 15), (4, 2, 60), (5, 0, 250)];
+    let model = delays
+        .into_iter()
+        .fold(suite(), |model, (test, number, millis)| model.with(test, Rule::fails(When::Late(number, millis))));
+    let least =
+        |report: Report| [3, 4, 5].map(|test| report.tests[test].conditions.first().and_then(|own| own.delay_millis));
+    assert!(by_default(&model).map(least).all(|least| least == [Some(20), Some(90), None]));
+    let mut named = provoking(1);
+    named.selection.targets = vec!["m0::t5".into()];
+    assert_eq!(run(&named, &model).report.tests[0].conditions[0].delay_millis, Some(300));
+}
+
+#[test]
+fn a_default_job_finds_a_flakes_cause_and_gives_none_to_chance() {
+    let model = suite().with(3, Rule::fails(When::Late(1, 10))).with(3, Rule::flakes(0.15)).with(9, Rule::flakes(0.3));
+    assert!(by_default(&model).all(|report| causes(&report) == [(3, Cause::Timing)]));
+}
+
+#[test]
+fn a_test_that_fails_only_directly_after_a_failed_victim_is_found() {
+    let cleaners: Vec<u32> = (0..200).filter(|test| ![20, 150, 153].contains(test)).collect();
+    let mut model = Model::healthy(200, 10).with(150, Rule::victim_of(&[20], &[]));
+    model = model.with(153, Rule::victim_of(&[20, 150], &cleaners));
+    (model.abilities.overlay, model.abilities.forks) = (true, true);
+    assert!(by_default(&model).all(|report| report.tests[153].culprits == [["m2::t20", "m15::t150"]]));
 }

@@ -75,9 +75,9 @@ fn command() {
 fn go_also_with_a_leaked_file_and_a_test_that_pollutes_itself() {
     let Some(fixture) = Fixture::needing(&["go"]) else { return };
     let fixture = fixture.with("watchers/go");
-    let judged = sees(&fixture, &[], &[EAST, SEEDED, ("switching", "threads=32")]);
+    let judged = sees(&fixture, &[], &[EAST, LEAP_DAY, SEEDED, ("switching", "threads=32")]);
     assert_eq!(judged.test("shop_test.go::TestRepeated").cause, Some(Cause::Nio), "{}", judged.text);
-    judged.assert_says("cannot vary the date or the time of day");
+    judged.assert_says("cannot vary the locale");
     let judged = fixture.run(&[]);
     let leak = judged.test("shop_test.go::TestVictim").leak.as_ref().unwrap();
     assert_eq!(Vec::from_iter(leak.changes.iter().map(Change::phrase)), ["the file lock, created"]);

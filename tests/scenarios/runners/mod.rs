@@ -5,3 +5,4 @@ mod conditions;
 mod conformance;
 pub mod fixture;
 mod projects;
+mod rare;

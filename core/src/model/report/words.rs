@@ -153,9 +153,8 @@ impl Cost {
     pub fn advice(&self) -> Option<String> {
         let DeeperJob { confidence, wall_seconds, .. } = self.deeper.as_ref()?;
         let (rate, time) = (percent(1.0 - confidence), duration(*wall_seconds));
-        let provoking = if self.provoked_runs == 0 { " --provoke makes many of them likelier." } else { "" };
         Some(format!(
-            "Rarer flakes can remain: --confidence {confidence} would rule out {rate}, in about {time}.{provoking}"
+            "Rarer flakes can remain: --confidence {confidence} would rule out {rate}, in about {time}. --provoke makes many of them likelier."
         ))
     }
 }

@@ -26,8 +26,9 @@ use crate::{
 /// A seed is sought for as long as a few rounds take, within these bounds.
 const SEED_SEARCHES: (u32, u32) = (12, 400);
 const ROUNDS_OF_SEED_SEARCH: f64 = 40.0;
+const LEAST_ROUND_SECONDS: f64 = 0.25;
 /// By then, the test should have failed about this often.
-const EXPECTED_FAILURES: f64 = 7.0;
+const EXPECTED_FAILURES: f64 = 10.0;
 const AT_ONCE: u32 = 4;
 /// Runs whose failures are compared with their passes, for a test that fails often enough to have both.
 const WATCHED_RUNS: u32 = 12;
@@ -127,20 +128,20 @@ async fn vary(subject: &Subject, provocations: &[Provocation], context: &[Step],
 
 /// `rate` is how often the test fails with any seed.
 async fn failing_seeds(check: Check<'_>, test: TestIx, rate: f64) -> Option<Seeds> {
-    let affordable = {
-        let timing = &check.handle.view().timing;
-        let own = timing.part_seconds(check.handle.suite(), &[test], false);
-        ROUNDS_OF_SEED_SEARCH * timing.round_seconds().unwrap_or(0.0) / own.max(timing.probe_seconds()).max(1e-3)
-    };
-    let searches =
-        ((EXPECTED_FAILURES / rate.max(1e-3)).min(affordable) as u32).clamp(SEED_SEARCHES.0, SEED_SEARCHES.1);
+    let mut seconds_left =
+        ROUNDS_OF_SEED_SEARCH * check.handle.view().timing.round_seconds().unwrap_or(0.0).max(LEAST_ROUND_SECONDS);
+    let searches = ((EXPECTED_FAILURES / rate.max(1e-3)) as u32).clamp(SEED_SEARCHES.0, SEED_SEARCHES.1);
     let run =
         || check.handle.run(spec(check.handle, check.context, &[test], Some(Variation::Provoked(check.provocation))));
-    for _ in 0..searches.div_ceil(AT_ONCE) {
+    for made in (0..searches).step_by(AT_ONCE as usize) {
+        if made >= SEED_SEARCHES.0 && seconds_left <= 0.0 {
+            break;
+        }
         let runs = join_all((0..AT_ONCE).map(|_| run())).await;
         if let Some(failed) = runs.iter().find(|run| check.side(run, test) == Some(Side::Fail)) {
             return Some(failed.spec.seeds);
         }
+        seconds_left -= runs.iter().map(|run| run.wall.as_secs_f64()).sum::<f64>();
     }
     None
 }

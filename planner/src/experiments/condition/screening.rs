@@ -30,8 +30,8 @@ const FIRST_FORKS: u32 = 8;
 const FIRST_DELAYS: u32 = 12;
 /// The most runs of one condition in a wave, for each round of the job.
 const MOST_RUNS_PER_ROUND: u32 = 3;
-const PROVOKED_CAUSES: [Cause; 6] =
-    [Cause::Timing, Cause::Clock, Cause::Timezone, Cause::Locale, Cause::HashSeed, Cause::RandomSeed];
+const PROVOKED_CAUSES: [Cause; 7] =
+    [Cause::Timing, Cause::Clock, Cause::Timezone, Cause::Locale, Cause::HashSeed, Cause::RandomSeed, Cause::Unordered];
 
 struct Arm {
     provocation: Provocation,

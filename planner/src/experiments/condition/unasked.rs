@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use flakesift_core::{
     delay::Delay,
     provocation::Provocation::{
-        self, Delays, EarlyTimers, LeapDay, Midnight, MonthEnd, NewYear, RandomSeed, Second, Twice, Unordered,
+        self, Delays, EarlyTimers, LeapDay, Midnight, MonthEnd, NewYear, RandomSeed, Second, Starved, Twice, Unordered,
     },
     random::{Generator, Stream},
     report::{Cause, counted},
@@ -15,6 +15,7 @@ use flakesift_core::{
 use futures::future::join_all;
 
 use super::{
+    check::Check,
     delays,
     passes::{Pass, Survey, follow, forks, is_candidate, is_checked_alone, try_their_seeds, worth_checking},
 };
@@ -96,12 +97,28 @@ pub(super) async fn provoke(handle: &Handle) {
     for wave in WAVES {
         own.make(wave).await;
     }
+    try_load(handle, &own.tests).await;
     own.unfollowed.retain(|&test| handle.view().findings.of(test).triggers.is_empty());
     if !own.unfollowed.is_empty() {
         let tests = counted(own.unfollowed.len(), "more test");
         handle.tell(JobEvent::Note(format!(
             "{tests} failed in a provoked run, with no time left to check why. --provoke does."
         )));
+    }
+}
+
+/// A test that our own parallel runs have made fail may do so on any busy machine, unless it only needed a port.
+async fn try_load(handle: &Handle, tests: &[TestIx]) {
+    let is_suspect = |&test: &TestIx| {
+        let view = handle.view();
+        view.ledger[test].solo_only
+            && view.ledger[test].parallel_failures() > 0
+            && is_candidate(&view, test, Cause::Timing)
+    };
+    if handle.suite().abilities().provocations.contains(Starved) {
+        Check::of(handle, Starved)
+            .screen_and_compare(tests.iter().copied().filter(is_suspect).take(MOST_SHARED).collect())
+            .await;
     }
 }
 

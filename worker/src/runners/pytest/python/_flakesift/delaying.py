@@ -162,7 +162,12 @@ class Delays:
         self._surround(threading.Thread, "start", before_start)
         self._surround(ThreadPoolExecutor, "submit", before_submit)
         self._surround(asyncio.BaseEventLoop, "call_later", before_timer)
-        for owner, name in (threading.Event, "wait"), (threading.Event, "set"), (queue.Queue, "get"), (Future, "result"):
+        for owner, name in (
+            (threading.Event, "wait"),
+            (threading.Event, "set"),
+            (queue.Queue, "get"),
+            (Future, "result"),
+        ):
             self._surround(owner, name)
         threading.settrace(self._trace)
 
