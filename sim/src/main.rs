@@ -257,7 +257,8 @@ impl Simulation {
     fn victims(&self) -> Result<()> {
         header(&["Tests", "Runs with 1 victim", "With 100", "Ratio", "Without the isolated runs", "Explained"]);
         for size in [200, 2000, 20_000] {
-            let with = |victims| self.study(20, size..=size).run(move |_, _| Scenario::of_one_polluter(victims));
+            let with =
+                |victims| self.study(20, size..=size).unprovoked().run(move |_, _| Scenario::of_one_polluter(victims));
             let (one, hundred) = (with(1)?, with(100)?);
             let (few, many) = (one.runs / one.jobs, hundred.runs / hundred.jobs);
             let ratio = |less: usize| (many as f64 - less as f64) / (few as f64 - less as f64);

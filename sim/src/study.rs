@@ -33,6 +33,13 @@ pub struct Study {
 }
 
 impl Study {
+    /// Its jobs also leave out the runs that follow a victim with every other test.
+    #[must_use]
+    pub fn unprovoked(mut self) -> Self {
+        self.job.policy.no_provoke = true;
+        self
+    }
+
     pub fn run(&self, scenarios: impl Scenarios) -> Result<Marks> {
         self.run_adjusted(scenarios, |_, _| {})
     }

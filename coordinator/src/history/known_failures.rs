@@ -31,7 +31,7 @@ pub fn of(store: &Store, spec: &JobSpec, listing: &Listing) -> Result<Vec<KnownF
         return Ok(known);
     }
     let (numbers, positions) = numbered(&mut reader, listing.tests.iter().map(|test| &*test.id));
-    reader.each_that_failed(&numbers, |number, history| {
+    reader.each(&numbers, Some(u32::MAX), |number, history| {
         let groups = history.signatures().into_iter().take(MOST_SIGNATURES);
         let failures =
             groups.map(|own| FailureCount::new(own.latest.raw.clone(), own.ordinary.saturating_add(own.apart)));

@@ -185,7 +185,7 @@ impl JobDefinition {
 
     /// Whether no earlier job has had a proper look at it as it is now, nor is it only affected by a change.
     pub fn is_unexamined(&self, test: TestIx) -> bool {
-        self.carried_in(test, Mode::Shuffled) < FEWEST_PASSES_TO_CARRY && self.affected.binary_search(&test).is_err()
+        3 * self.carried_in(test, Mode::Shuffled) < self.passes_needed && self.affected.binary_search(&test).is_err()
     }
 
     pub fn is_known_flake(&self, test: TestIx) -> bool {

@@ -31,7 +31,7 @@ fn a_flake_at_the_rate_that_is_ruled_out_is_rarely_missed() {
 
 #[test]
 fn a_hundred_victims_of_one_polluter_share_their_runs() {
-    let with = |victims| study(6, 200..=2000).run(move |_, _| Scenario::of_one_polluter(victims)).unwrap();
+    let with = |victims| study(6, 200..=2000).unprovoked().run(move |_, _| Scenario::of_one_polluter(victims)).unwrap();
     let (one, hundred) = (with(1), with(100));
     assert_eq!(hundred.od_explained.count, 600);
     // Each victim's own command is run once, and the rest is shared.

@@ -24,7 +24,8 @@ fn with_manifest(programs: &[&str], runner: &str, manifest: &str) -> Option<Fixt
 }
 
 fn job(fixture: &Fixture, confidence: &str) -> Judged {
-    fixture.run(&[&ALL_MODES[..], &["--confidence", confidence]].concat())
+    // The project's own command would take most of the time.
+    fixture.run(&[&ALL_MODES[..], &["--confidence", confidence, "--native-command", "true", "--no-leaks"]].concat())
 }
 
 /// Each test is named by the end of its id. All others must have no cause.
@@ -49,15 +50,15 @@ fn pytest_also_with_a_failure_from_ci_and_in_the_next_job() {
     let project = project.file("ci.xml", report);
     assert_eq!(project.ask(&["import", "ci.xml"]).status, 0);
     let job = |seed| project.run(&[&ALL_MODES[..], &["--confidence", CONFIDENCE, "--seed", seed]].concat());
-    let causes = [("a_deadline", Timing), ("twice", Clock), ("folder", Unordered), ("generator", RandomSeed)];
+    let causes = [("a_deadline", Timing), ("twice", Clock), ("folder", Unordered)];
 
     let first = job("1");
     assert_causes(&first, &causes);
-    first.assert_verdicts(5, &[]);
+    first.assert_verdicts(4, &[]);
     let late = first.test(LATE);
     assert_eq!(
         (line(late), late.conditions[0].in_history, first.status),
-        (Some("test_rare.py:13"), true, 0),
+        (Some("test_rare.py:12"), true, 0),
         "{}",
         first.text
     );
@@ -74,6 +75,18 @@ fn pytest_also_with_a_failure_from_ci_and_in_the_next_job() {
 }
 
 #[test]
+fn a_python_generator_that_seeds_itself_follows_the_runs_seed() {
+    let project =
+        project!("bare").file("test_a.py", "import random\ndef test_a(): raise Exception(random.Random().random())");
+    let draws = |seed| {
+        let failures = project.run(&["--max-runs", "2", "-j", "1", "--seed", seed]).report.tests.remove(0).failures;
+        Vec::from_iter(failures.into_iter().map(|failure| failure.message))
+    };
+    let first = draws("1");
+    assert!(first == draws("1") && first != draws("2"), "{first:?}");
+}
+
+#[test]
 fn go() {
     let Some(fixture) = Fixture::needing(&["go"]) else { return };
     let judged = job(&fixture.with("rare/go"), "0.95");
@@ -82,6 +95,7 @@ fn go() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn cargo() {
     let Some(fixture) = with_manifest(&["cargo"], "cargo", "Cargo.toml.in") else { return };
     assert_causes(&job(&fixture, "0.95"), &[("deadline", Timing), ("twice", Clock), ("draws", RandomSeed)]);

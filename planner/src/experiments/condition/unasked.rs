@@ -27,6 +27,8 @@ use crate::{
 /// Of what the rest of the job has cost.
 const SHARE: f64 = 0.25;
 const LEAST_SECONDS: f64 = 5.0;
+/// Of one test each. A job at the usual confidence has more than four times as many.
+const FEWEST_RUNS: f64 = 16.0;
 /// The conditions of each wave with their passes, the likeliest to find a flake first.
 const WAVES: [&[(Provocation, u32)]; 3] = [
     &[(Delays, 6), (Twice, 1), (Second, 1), (EarlyTimers, 1), (Unordered, 2), (RandomSeed, 4)],
@@ -76,10 +78,9 @@ pub(super) async fn provoke(handle: &Handle) {
     };
     let tests: Vec<TestIx> = job.targets.iter().copied().filter(is_due).collect();
     let budget = job.policy.limits.budget.filter(|_| job.policy.deepen).unwrap_or_default().as_secs_f64();
-    let allowed = (SHARE * handle.view().spending.unprovoked_seconds().max(budget)).max(LEAST_SECONDS);
-    if tests.is_empty() {
-        return;
-    }
+    let Some(&first) = tests.first() else { return };
+    let least = (FEWEST_RUNS * handle.view().timing.part_seconds(&job.suite, &[first], false)).max(LEAST_SECONDS);
+    let allowed = (SHARE * handle.view().spending.unprovoked_seconds().max(budget)).max(least);
     let survey = Survey::of(handle, &tests).await;
     let (seconds_left, late_share) = (allowed - survey.seconds, if survey.is_known() { 1.0 } else { 0.3 });
     let (delays, (followed, unfollowed)) = (survey.delays(&tests).into_iter().rev().collect(), Default::default());

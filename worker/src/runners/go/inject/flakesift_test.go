@@ -135,6 +135,15 @@ func flakesiftArrange(order map[string]int) {
 	tests = tests[flakesiftSort(tests, len(tests), order, testID):]
 	flakesiftFuzzTargets = targets[flakesiftSort(targets, len(targets), order, targetID):]
 	flakesiftExamples = examples[flakesiftSort(examples, len(examples), order, exampleID):]
+	for i, example := range flakesiftExamples {
+		name, body := example.Name, example.F
+		flakesiftExamples[i].F = func() {
+			if end := flakesiftBegin(name); end != nil {
+				defer end()
+			}
+			body()
+		}
+	}
 
 	// The user's -run is for the subtests now, and would not match the test that runs all the others.
 	pattern := ""

@@ -46,6 +46,9 @@ class Watched:
         self._after(sys._getframe(1))
         return result
 
+    def __repr__(self) -> str:
+        return repr(self._function)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _of_time, (self.__name__,)
 
