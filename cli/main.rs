@@ -10,6 +10,7 @@ mod output;
 mod quarantine;
 mod session;
 mod signals;
+mod verifying;
 
 use std::process::ExitCode;
 

@@ -1,19 +1,15 @@
 //! `flakesift heal`.
 
-use std::{
-    fs,
-    path::{Component, Path, PathBuf},
-};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use flakesift_client::{Client, Update};
 use flakesift_core::{
-    report::{Edit, JobState, Locators, SCHEMA, clean},
+    report::{JobState, Locators, SCHEMA, clean},
     select::too_many,
 };
 use flakesift_proto::v1::{self, JobSpec};
-use futures::TryStreamExt;
 use serde::Serialize;
 use tokio::sync::Notify;
 
@@ -29,11 +25,13 @@ use crate::{
     session::{
         backend::{Backend, IfMissing, project_folder},
         follow::follow,
+        history::recorded,
         request::Request,
         runtime,
         upload::upload,
     },
     signals::interruption,
+    verifying::files::{apply_edits, edited_by},
 };
 
 /// Only its traces have the pages.
@@ -96,7 +94,8 @@ pub fn heal(
     let mut healed = runtime()?.block_on(backend.with_client(Some(settings.slots()?), async |client| {
         let (mut interrupted, known) = (Box::pin(interruption()?), recorded(client, &provenance.project, &test).await?);
         let found = known.as_ref().and_then(|known| Some((known.id.clone(), Locators::from(known.locators.clone()?))));
-        let still_fits = |found: &Locators| found.verified().is_some_and(|heal| edited(project, &heal.edits).is_ok());
+        let still_fits =
+            |found: &Locators| found.verified().is_some_and(|heal| edited_by(project, &heal.edits).is_ok());
         if let Some((id, found)) = found.filter(|(_, found)| !rerun && still_fits(found)) {
             return Ok(Healed { schema: SCHEMA, id, job: None, locators: Some(found), applied: false });
         }
@@ -133,9 +132,7 @@ pub fn heal(
     }))?;
     let edits = healed.locators.as_ref().and_then(Locators::verified).map(|heal| &heal.edits);
     if let Some(edits) = edits.filter(|_| apply) {
-        for (path, text) in edited(project, edits)? {
-            fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
-        }
+        apply_edits(project, edits)?;
         healed.applied = true;
     }
     destination.deliver(&summary(&healed), &[], &healed)?;
@@ -175,19 +172,6 @@ async fn until_several_tests(client: &Client, job: &str) {
     }
 }
 
-/// The test's history, if it has one.
-async fn recorded(client: &Client, project: &str, test: &str) -> Result<Option<v1::TestRecord>> {
-    let scope = Some(v1::Scope { project: project.to_owned(), ..v1::Scope::default() });
-    let request = v1::GetHistoryRequest { scope, test: test.to_owned(), criteria: None, latest_commits: 1 };
-    let pages: Result<Vec<_>, _> = async { client.get_history(request).await?.try_collect().await }.await;
-    let mut records: Vec<_> = match pages {
-        Err(flakesift_client::Error::Refused { code: tonic::Code::NotFound, .. }) => Vec::new(),
-        pages => pages?.into_iter().filter_map(|page| page.test).collect(),
-    };
-    ensure!(records.len() <= 1, too_many(test, records.len(), &records[0].id));
-    Ok(records.pop())
-}
-
 /// The test runs alone, unless its order is known to matter.
 fn aim(spec: &mut JobSpec, pattern: &str, known: Option<&v1::TestRecord>) {
     let target = match known {
@@ -201,25 +185,6 @@ fn aim(spec: &mut JobSpec, pattern: &str, known: Option<&v1::TestRecord>) {
     let policy = spec.policy.get_or_insert_default();
     (policy.heal, policy.no_leaks, policy.no_provoke) = (Some(true), true, true);
     policy.modes.extend((policy.modes.is_empty() && !is_od).then_some(i32::from(v1::Mode::Isolated)));
-}
-
-/// Each file, and what its text would be.
-fn edited(project: &Path, edits: &[Edit]) -> Result<Vec<(PathBuf, String)>> {
-    let edit = |Edit { file, diff }: &Edit| {
-        // The name comes from a worker, which must not choose where this command writes.
-        let is_plain =
-            Path::new(file).components().all(|part| matches!(part, Component::Normal(name) if name != ".git"));
-        let path = project.join(file).canonicalize().ok().filter(|path| is_plain && path.starts_with(project));
-        let path = path.with_context(|| format!("the project has no file {file:?}"))?;
-        let text = diffy::apply(&fs::read_to_string(&path)?, &diffy::Patch::from_str(diff)?);
-        Ok((
-            path,
-            text.with_context(|| {
-                format!("{file} has changed since the repair was verified. Run `flakesift heal` again")
-            })?,
-        ))
-    };
-    edits.iter().map(edit).collect()
 }
 
 fn summary(Healed { id, locators, applied, .. }: &Healed) -> String {

@@ -7,7 +7,7 @@ use clap::{ArgMatches, Command, CommandFactory, FromArgMatches, error::ErrorKind
 use super::Arguments;
 
 /// These get a line each.
-const EVERYDAY: [&str; 5] = ["run", "explain", "report", "replay", "ui"];
+const EVERYDAY: [&str; 7] = ["run", "explain", "fix", "verify", "report", "replay", "ui"];
 const GROUPS: [(&str, &[&str]); 6] = [
     ("Acting", &["quarantine", "heal"]),
     ("History", &["import", "history", "triage", "sweep", "bisect", "export", "project"]),

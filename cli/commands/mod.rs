@@ -12,6 +12,7 @@ mod drain;
 mod explain;
 mod export;
 mod features;
+mod fix;
 mod forget;
 mod heal;
 pub mod help;
@@ -30,6 +31,7 @@ mod submit;
 mod sweep;
 mod triage;
 mod ui;
+mod verify;
 mod watch;
 mod worker;
 mod workers;
@@ -76,6 +78,12 @@ pub enum Command {
     /// Repeat the run in a replay file
     #[command(after_help = "Exit status: 1 the test failed; 0 it passed; 2 it could not be run; 130 interrupted.")]
     Replay(Box<replay::Arguments>),
+    /// Propose a patch that ends a flake, and verify it in a copy
+    #[command(after_help = "Exit status: 130 interrupted; 2 could not run; 3 some test has no verified patch; 0.")]
+    Fix(Box<fix::Arguments>),
+    /// Say whether an edit has ended a flake
+    #[command(after_help = "Exit status: 130 interrupted; 2 could not run; 1 not fixed; 3 unknown; 0 fixed.")]
+    Verify(Box<verify::Arguments>),
     /// Find, verify and show a replacement for a browser test's unstable locator
     #[command(after_help = "Exit status: 130 interrupted; 2 could not run; 3 there is no verified repair; 0.")]
     Heal(Box<heal::Arguments>),
@@ -167,6 +175,8 @@ impl Command {
             Self::Export(arguments) => export::export(&arguments),
             Self::Forget(arguments) => forget::forget(*arguments),
             Self::Project(arguments) => project::project(&arguments),
+            Self::Fix(arguments) => fix::fix(&arguments),
+            Self::Verify(arguments) => verify::verify(&arguments),
             Self::Heal(arguments) => heal::heal(*arguments),
             Self::Features(arguments) => features::features(*arguments),
             Self::Model(arguments) => model::model(*arguments),

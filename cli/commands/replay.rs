@@ -1,9 +1,6 @@
 //! `flakesift replay`.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
@@ -11,15 +8,10 @@ use flakesift_coordinator::replay::{DOWNLOADS, Replay};
 use flakesift_core::{
     delay::Delay,
     outcome::{Failure, Status},
-    overlap::Arrangement,
-    policy::FIRST_TIMEOUT,
-    provocation::Provocation,
     random::Seeds,
     report::counted,
-    run::{Isolation, Launch, RunResult, Variation},
-    suite::TestIx,
 };
-use flakesift_worker::{Executor, Request, TaskError};
+use flakesift_worker::Executor;
 
 use crate::{
     exit::Exit,
@@ -29,7 +21,11 @@ use crate::{
     },
     input,
     output::{self, text::clean},
-    session::{backend::located, runtime},
+    session::{
+        backend::located,
+        replaying::{NamedRun, cause},
+        runtime,
+    },
     signals::interruption,
 };
 
@@ -95,61 +91,32 @@ pub fn replay(arguments: &Arguments) -> Result<Exit> {
     })
 }
 
-fn cause(error: TaskError) -> anyhow::Error {
-    let (TaskError::Fault(error) | TaskError::Refusal(error)) = error;
-    error
-}
-
 async fn repeat(replay: &Replay, times: u32) -> Result<Exit> {
     let env = replay.env.iter().filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)));
     let executor = Executor::prepare(replay.execution(env.collect()), None).await.map_err(cause)?;
-    let test = clean(&replay.test);
+    let (test, run, mut hints) = (clean(&replay.test), NamedRun::from(replay), String::new());
     let condition =
         replay.delay.as_ref().map(Delay::description).or(replay.condition.map(|own| own.description().into()));
     let condition = condition.map(|words| format!(", {}", clean(&words))).unwrap_or_default();
-    let mut variation = replay.delay.clone().map(Variation::Delayed).or(replay.condition.map(Variation::Provoked));
-    let slowdown = replay.condition.map_or(1, Provocation::slowdown);
-    let (mut launch, mut hints) = (Launch::Fresh, String::new());
-    if let (Some(pairing), Some(partner)) = (replay.pairing, replay.order.first()) {
+    if let (Some(_), Some(partner)) = (replay.pairing, replay.order.first()) {
         output::say(&format!("Replaying {test} beside {}.", clean(partner)));
-        variation = Some(Variation::Arranged(Arrangement::Together(pairing)));
-        (launch, hints) = (Launch::Native, executor.hints().await.map_err(cause)?);
+        hints = executor.listing().await.map_err(cause)?.hints;
     } else {
         output::say(&format!("Replaying {test} after {}{condition}.", counted(replay.order.len() - 1, "other test")));
     }
-    for run in 1..=times {
-        let request = Request {
-            tests: (0..).map(TestIx).zip(replay.order.iter().map(String::as_str)).collect(),
-            modules: replay.load.as_ref().map(|modules| modules.iter().map(String::as_str).collect()),
-            seeds: Seeds { hash: replay.hash_seed, generator: replay.generator_seed },
-            launch,
-            variation: variation.as_ref(),
-            is_drawn: false,
-            wants_snapshots: false,
-            isolation: Isolation { overlay: replay.overlay, private_network: replay.private_network },
-            slots: vec![0],
-            run: run.into(),
-            test_timeout: replay
-                .test_timeout_millis
-                .map_or(FIRST_TIMEOUT, Duration::from_millis)
-                .saturating_mul(slowdown),
-            silence: FIRST_TIMEOUT,
-            is_whole: false,
-            hints: &hints,
-            shared_progress: Default::default(),
-        };
-        let result = executor.run(&request).await.map_err(cause)?;
-        match outcome(replay, &result) {
+    let seeds = Seeds { hash: replay.hash_seed, generator: replay.generator_seed };
+    for attempt in 1..=times {
+        let outcomes = run.make(&executor, &hints, seeds, attempt.into()).await?;
+        match outcomes.of(&replay.test) {
             (Status::Passed, _) => {}
             (Status::Skipped, _) => bail!("{test} was skipped, so nothing was replayed. Check what it skips on"),
             (Status::NotRun, _) => {
-                let incidents =
-                    result.incidents.iter().map(|incident| format!("\n{} {}", incident.subject, incident.message));
+                let incidents = outcomes.incidents.iter().map(|incident| format!("\n{incident}"));
                 bail!("{test} did not run. Check that it still has that id.{}", incidents.collect::<String>())
             }
             (_, Failure { error_type, message }) => {
                 output::print(&format!(
-                    "FAILED {test}, in attempt {run}\n{}\n",
+                    "FAILED {test}, in attempt {attempt}\n{}\n",
                     output::text::failure(&error_type, &message, usize::MAX)
                 ))?;
                 return Ok(Exit::Found);
@@ -158,17 +125,4 @@ async fn repeat(replay: &Replay, times: u32) -> Result<Exit> {
     }
     output::print(&format!("PASSED {test}, in {}. --repeat N tries more often.\n", counted(times, "attempt")))?;
     Ok(Exit::Success)
-}
-
-fn outcome(replay: &Replay, result: &RunResult) -> (Status, Failure) {
-    let asked = replay.order.iter().position(|id| *id == replay.test);
-    let position = match &result.reordered {
-        Some(order) => order.iter().position(|test| Some(test.index()) == asked),
-        None => asked,
-    };
-    let Some(position) = position.filter(|&position| position < result.reached as usize) else {
-        return (Status::NotRun, Failure::default());
-    };
-    let non_pass = result.non_passes.iter().find(|non_pass| non_pass.position as usize == position);
-    non_pass.map_or((Status::Passed, Failure::default()), |non_pass| (non_pass.status, non_pass.failure.clone()))
 }

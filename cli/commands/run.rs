@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use flakesift_coordinator::store::Store;
+use flakesift_core::report::TestReport;
 use flakesift_proto::v1::{Job, JobSpec};
 use flakesift_worker::file_newer_than;
 
@@ -14,15 +15,17 @@ use crate::{
     exit::Exit,
     flags::{RunFlags, StoreLocation, settings::DEFAULT_STORE},
     git::Repository,
-    output::progress::Display,
+    output::{self, progress::Display},
     session::{
         embedded::with_cluster,
+        fixes,
         follow::{follow, overview_for},
         measuring::MeasureOn,
         request::Request,
         runtime,
     },
     signals::interruption,
+    verifying::earlier,
 };
 
 pub fn run(run: &RunFlags) -> Result<Exit> {
@@ -49,9 +52,11 @@ pub fn run(run: &RunFlags) -> Result<Exit> {
             (spec, store)
         }
     };
+    let replay_folder = store.replay_folder();
     let (report, overview) = runtime()?.block_on(async {
         let interrupted = interruption()?;
         with_cluster(store, slots, async |client| {
+            fixes::record_committed(client, project).await;
             let job = match run.resume {
                 None => client.submit(spec, Some(String::new())).await?,
                 Some(job) => request.resume(client, job, &run.settings).await?,
@@ -61,6 +66,11 @@ pub fn run(run: &RunFlags) -> Result<Exit> {
         })
         .await
     })?;
+    if report.tests.iter().any(TestReport::is_finding)
+        && let Err(error) = earlier::keep(project, &replay_folder, &report.job)
+    {
+        output::remark(&format!("`flakesift verify` will lack the code as it is now: {error:#}."));
+    }
     let location = StoreLocation { store: run.settings.store.clone(), remote: Default::default() };
     let resume = location.resume_command("run", &run.dir, &report.job);
     job_output.deliver(report, overview, Some(&resume))

@@ -15,7 +15,7 @@ use flakesift_proto::v1::{CodeChange, Revision};
 use sha2::{Digest, Sha256};
 
 /// Of untracked files, only source counts as a change. Reports and logs come and go.
-const SOURCE_ENDINGS: [&str; 22] = [
+pub const SOURCE_ENDINGS: [&str; 22] = [
     "c", "cc", "cjs", "cpp", "cs", "ex", "exs", "go", "h", "java", "js", "jsx", "kt", "mjs", "mts", "php", "py", "rb",
     "rs", "scala", "ts", "tsx",
 ];
@@ -26,7 +26,7 @@ const BASE_COMMITS: &str = "--max-count=2000";
 /// The git repository that a project is in, which is read by running `git`.
 #[derive(Clone)]
 pub struct Repository {
-    top: PathBuf,
+    pub top: PathBuf,
     /// The project's folder, from the top. Empty, or with a slash at its end.
     pub prefix: String,
 }
@@ -159,17 +159,44 @@ impl Repository {
     /// What the work tree has changed since it left the history of `other`.
     pub fn change_since(&self, other: &str) -> Result<CodeChange> {
         ensure!(!other.trim().is_empty(), "it is empty. Check the variable that it comes from");
-        let (base, project) = (self.merge_base(other, "HEAD")?, self.top.join(&self.prefix));
-        let edited = ["diff", "-z", "--name-only", "--relative", "--no-renames", &base, "--"];
-        let files = output_of(git(&project).args(edited))? + &output_of(&mut untracked(&project))?;
+        let base = self.merge_base(other, "HEAD")?;
         Ok(CodeChange {
-            files: files.split_terminator('\0').map(str::to_owned).collect(),
+            files: self.files_changed_since(&base)?,
             base_commits: self
                 .ask(&["rev-list", "--date-order", BASE_COMMITS, &base, "--"])?
                 .lines()
                 .map(str::to_owned)
                 .collect(),
         })
+    }
+
+    /// In the work tree, with the untracked ones, from the project's folder.
+    pub fn files_changed_since(&self, commit: &str) -> Result<Vec<String>> {
+        let project = self.top.join(&self.prefix);
+        let edited = ["diff", "-z", "--name-only", "--relative", "--no-renames", commit, "--"];
+        let files = output_of(git(&project).args(edited))? + &output_of(&mut untracked(&project))?;
+        Ok(files.split_terminator('\0').map(str::to_owned).collect())
+    }
+
+    /// As a checkout would write it. Nothing if the commit lacks it.
+    pub fn file_at(&self, commit: &str, file: &str) -> Option<Vec<u8>> {
+        let shown = git(&self.top).args(["cat-file", "--filters", &format!("{commit}:{}{file}", self.prefix)]).output();
+        shown.ok().filter(|shown| shown.status.success()).map(|shown| shown.stdout)
+    }
+
+    /// Those of the work tree and that are not tracked, from the project's folder.
+    pub fn untracked_files(&self) -> Result<Vec<String>> {
+        let files = output_of(&mut untracked(&self.top.join(&self.prefix)))?;
+        Ok(files.split_terminator('\0').map(str::to_owned).collect())
+    }
+
+    /// What git would call the content of a file of the work tree. Nothing if there is none.
+    pub fn present_blob(&self, file: &str) -> Option<String> {
+        self.ask(&["hash-object", "--", &format!("{}{file}", self.prefix)]).ok()
+    }
+
+    pub fn blob_at(&self, commit: &str, file: &str) -> Option<String> {
+        self.ask(&["rev-parse", "--verify", "--quiet", &format!("{commit}:{}{file}", self.prefix)]).ok()
     }
 
     /// Where `commit` left the history of `other`.

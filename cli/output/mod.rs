@@ -10,6 +10,7 @@ pub mod progress;
 pub mod summary;
 pub mod tables;
 pub mod text;
+pub mod verification;
 
 use std::io::{self, BufWriter, Write};
 

@@ -53,10 +53,14 @@ pub fn locators(found: &Locators) -> String {
 }
 
 pub fn repair(found: &Locators) -> Option<String> {
+    Some(row("repair", &diff(&found.diff()?)))
+}
+
+pub fn diff(text: &str) -> String {
     let coloured = |line: &str| match line.chars().next() {
         Some('+') => style(line).green().to_string(),
         Some('-') => style(line).red().to_string(),
         _ => line.to_owned(),
     };
-    Some(row("repair", &plain(&found.diff()?).lines().map(coloured).collect::<Vec<_>>().join("\n")))
+    plain(text).lines().map(coloured).collect::<Vec<_>>().join("\n")
 }

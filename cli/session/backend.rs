@@ -6,7 +6,10 @@ use anyhow::Result;
 use flakesift_client::Client;
 use flakesift_coordinator::store::{Store, StoreError};
 
-use super::embedded::{with_cluster, with_coordinator};
+use super::{
+    embedded::{with_cluster, with_coordinator},
+    fixes,
+};
 use crate::flags::{
     StoreLocation,
     remote::Remote,
@@ -51,8 +54,15 @@ impl Backend {
         Ok(if let Self::Store(store) = self { store.projects()? } else { Vec::new() })
     }
 
-    /// A store gets a coordinator in this process, and with `slots` a worker too.
+    /// A store gets a coordinator in this process, and with `slots` a worker too. The history first hears of the verified
+    /// fixes that have been committed since.
     pub async fn with_client<T>(self, slots: Option<u32>, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
+        let work = async |client: &Client| {
+            if let Ok(project) = project_folder() {
+                fixes::record_committed(client, &project).await;
+            }
+            work(client).await
+        };
         match (self, slots) {
             (Self::Store(store), Some(slots)) => with_cluster(store, slots, work).await,
             (Self::Store(store), None) => with_coordinator(store, work).await,

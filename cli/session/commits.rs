@@ -266,13 +266,7 @@ impl CommitTester<'_> {
             }
             return Ok(None);
         }
-        let execution = spec.execution.get_or_insert_default();
-        (execution.project_dir, execution.work_tree) = (text_of(&folder)?, text_of(project)?);
-        for argument in &mut execution.runner_args {
-            if let Ok(inside) = std::path::Path::new(argument).strip_prefix(project) {
-                *argument = text_of(&folder.join(inside))?;
-            }
-        }
+        spec.execution.get_or_insert_default().move_to_checkout(&text_of(&folder)?);
         Ok(None)
     }
 

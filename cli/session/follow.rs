@@ -1,6 +1,11 @@
 //! Following a job to its report, the same way whether its coordinator is in this process or not.
 
-use std::{collections::BTreeSet, fs, os::unix::fs::DirBuilderExt, path::Path};
+use std::{
+    collections::BTreeSet,
+    fs,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, bail};
 use flakesift_client::{Client, Error};
@@ -51,6 +56,15 @@ pub async fn overview_for(job_output: &JobOutput, client: &Client, job: &str) ->
     Ok(if job_output.needs_overview() { Some(answers::overview(client, job).await?) } else { None })
 }
 
+pub fn make_download_folder(project: &Path) -> Result<PathBuf> {
+    let folder = project.join(DOWNLOADS);
+    // A trace has cookies, and a store may come to share the folder.
+    (fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder))
+        .and_then(|()| fs::write(folder.join(".gitignore"), "*\n"))
+        .with_context(|| format!("cannot write to {}", folder.display()))?;
+    Ok(folder)
+}
+
 /// Puts the report's traces, and the files that its `flakesift replay` commands read, where it says that they are.
 pub async fn fetch_replays(client: &Client, report: &Report, project: &Path) {
     let commands = report
@@ -67,15 +81,8 @@ pub async fn fetch_replays(client: &Client, report: &Report, project: &Path) {
             } else {
                 client.replay(&report.job, name).await?.into()
             };
-            let folder = project.join(DOWNLOADS);
-            // A trace has cookies, and a store may come to share the folder.
-            fs::DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(&folder)
-                .and_then(|()| fs::write(folder.join(".gitignore"), "*\n"))
-                .and_then(|()| fs::write(folder.join(name), bytes))
-                .with_context(|| format!("cannot write to {}", folder.display()))?;
+            let path = make_download_folder(project)?.join(name);
+            fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
         }
         anyhow::Ok(())
     };

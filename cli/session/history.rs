@@ -1,8 +1,11 @@
 //! Finds the project whose history a command reads or adds to.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
+use flakesift_client::Client;
+use flakesift_core::select::too_many;
 use flakesift_proto::v1::{self, Provenance, Scope};
+use futures::TryStreamExt;
 
 use super::backend::{Backend, IfMissing, project_folder};
 use crate::{
@@ -53,6 +56,19 @@ impl Reading {
         let (project, branch) = (home.provenance.project.clone(), self.branch.clone().unwrap_or_default());
         Ok((home, Some(Scope { project, branch, jobs: Vec::new() })))
     }
+}
+
+/// The test's history, if it has one.
+pub async fn recorded(client: &Client, project: &str, test: &str) -> Result<Option<v1::TestRecord>> {
+    let scope = Some(v1::Scope { project: project.to_owned(), ..v1::Scope::default() });
+    let request = v1::GetHistoryRequest { scope, test: test.to_owned(), criteria: None, latest_commits: 1 };
+    let pages: Result<Vec<_>, _> = async { client.get_history(request).await?.try_collect().await }.await;
+    let mut records: Vec<_> = match pages {
+        Err(flakesift_client::Error::Refused { code: tonic::Code::NotFound, .. }) => Vec::new(),
+        pages => pages?.into_iter().filter_map(|page| page.test).collect(),
+    };
+    ensure!(records.len() <= 1, too_many(test, records.len(), &records[0].id));
+    Ok(records.pop())
 }
 
 pub fn errors_of(files: &[v1::ImportedFile], verb: &str) -> Vec<String> {

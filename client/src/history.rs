@@ -78,6 +78,10 @@ impl Client {
         self.call(|| async { self.history_service().import_page_snapshots(request.clone()).await }).await
     }
 
+    pub async fn record_fixes(&self, request: v1::RecordFixesRequest) -> Result<(), Error> {
+        self.call(|| async { self.history_service().record_fixes(request.clone()).await }).await.map(drop)
+    }
+
     pub async fn bisect(&self, request: v1::BisectRequest) -> Result<v1::BisectResponse, Error> {
         self.call(|| async { self.history_service().bisect(request.clone()).await }).await
     }

@@ -85,14 +85,16 @@ impl v1::Sensitivity {
 }
 
 impl From<Change> for v1::StateChange {
-    fn from(Change { kind, name, how }: Change) -> Self {
-        Self { kind: word(kind), name, how: word(how) }
+    fn from(Change { kind, name, how, owner, shape }: Change) -> Self {
+        Self { kind: word(kind), name, how: word(how), owner, shape: shape.map(word).unwrap_or_default() }
     }
 }
 
 impl From<v1::StateChange> for Change {
-    fn from(v1::StateChange { kind, name, how }: v1::StateChange) -> Self {
+    fn from(v1::StateChange { kind, name, how, owner, shape }: v1::StateChange) -> Self {
         Self {
+            owner,
+            shape: meaning(shape),
             kind: meaning(kind).unwrap_or(StateKind::Other),
             name,
             how: meaning(how).unwrap_or(StateChangeKind::Changed),

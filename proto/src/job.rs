@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use flakesift_core::{
     outcome::Mode,
@@ -110,6 +110,16 @@ impl v1::Job {
 }
 
 impl v1::Execution {
+    /// Makes it one of the files in `folder`, with the installed packages of the project's own.
+    pub fn move_to_checkout(&mut self, folder: &str) {
+        self.work_tree = std::mem::replace(&mut self.project_dir, folder.to_owned());
+        for argument in &mut self.runner_args {
+            if let Ok(inside) = Path::new(argument).strip_prefix(&self.work_tree) {
+                *argument = Path::new(folder).join(inside).to_string_lossy().into_owned();
+            }
+        }
+    }
+
     /// The commands and arguments, in which a user's shell may have put a variable's value.
     pub fn commands_mut(&mut self) -> impl Iterator<Item = &mut String> {
         let hooks = [&mut self.before_run, &mut self.after_run, &mut self.setup];

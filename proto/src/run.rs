@@ -120,10 +120,13 @@ impl From<&RunSpec> for worker::RunSpec {
                 Variation::Arranged(Arrangement::Traced) => run_spec::Twist::Traced(true),
                 Variation::Measured => run_spec::Twist::Measured(true),
                 Variation::Traced => run_spec::Twist::NotesReads(true),
-                Variation::Inspected { tests, restore } => run_spec::Twist::Inspected(worker::Inspection {
-                    tests,
-                    restore: restore.into_iter().map(Into::into).collect(),
-                }),
+                Variation::Inspected { tests, restore, is_in_process } => {
+                    run_spec::Twist::Inspected(worker::Inspection {
+                        is_in_process,
+                        tests,
+                        restore: restore.into_iter().map(Into::into).collect(),
+                    })
+                }
             }),
         }
     }
@@ -189,8 +192,12 @@ impl TryFrom<worker::RunSpec> for RunSpec {
             Some(run_spec::Twist::NotesReads(_)) => Some(Variation::Traced),
             Some(run_spec::Twist::Provoked(name)) => Some(Variation::Provoked(provocation(name)?)),
             Some(run_spec::Twist::Placebo(name)) => Some(Variation::Control(provocation(name)?)),
-            Some(run_spec::Twist::Inspected(worker::Inspection { tests, restore })) => {
-                Some(Variation::Inspected { tests, restore: restore.into_iter().map(Into::into).collect() })
+            Some(run_spec::Twist::Inspected(worker::Inspection { tests, restore, is_in_process })) => {
+                Some(Variation::Inspected {
+                    tests,
+                    is_in_process,
+                    restore: restore.into_iter().map(Into::into).collect(),
+                })
             }
         };
         Ok(Self {

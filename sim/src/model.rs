@@ -314,12 +314,11 @@ impl Process<'_> {
     }
 
     fn inspect_before(&mut self, position: u32) -> Vec<Change> {
-        let Some(Variation::Inspected { tests, restore }) = &self.spec.variation else { return Vec::new() };
+        let Some(Variation::Inspected { tests, restore, .. }) = &self.spec.variation else { return Vec::new() };
         if *tests != position {
             return Vec::new();
         }
-        let change =
-            |&name: &&str| Change { kind: StateKind::Attribute, name: name.into(), how: StateChangeKind::Changed };
+        let change = |&name: &&str| Change::new(StateKind::Attribute, name, StateChangeKind::Changed);
         let changes = self.changed.iter().map(change).collect();
         (self.restored, self.changed) = self.changed.iter().partition(|state| restore.contains(&change(state)));
         changes

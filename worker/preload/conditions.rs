@@ -10,6 +10,7 @@
 mod common;
 mod clock;
 mod delays;
+mod inspecting;
 mod listings;
 mod seeds;
 
@@ -45,6 +46,7 @@ unsafe extern "C" fn on_load() {
     let settings = [
         (c"FLAKESIFT_TESTS_ARE_THREADS", &TESTS_ARE_THREADS),
         (c"FLAKESIFT_IS_JVM", &IS_JVM),
+        (c"FLAKESIFT_INSPECTED", &inspecting::TESTS),
         (c"FLAKESIFT_SHIFT", &clock::SHIFT),
         (c"FLAKESIFT_CROSSING", &clock::CROSSING),
         (c"FLAKESIFT_LATE_THREADS", &delays::LATE_THREADS),
@@ -68,6 +70,7 @@ unsafe extern "C" fn on_load() {
 fn begin_test() {
     clock::begin_test();
     delays::begin_test();
+    inspecting::begin_test();
     seeds::begin_test();
 }
 

@@ -12,10 +12,11 @@ use super::{Answer, Answers, without_silences};
 use crate::{
     error::{Error, check_name, invalid},
     handle::Coordinator,
-    history::{Sink, forget::forget, import::import, project_name, questions, standings, triage::triage},
+    history::{Sink, forget::forget, import::import, project_name, provenance, questions, standings, triage::triage},
     store::Store,
 };
 
+const MOST_FIXES: usize = 10_000;
 /// A client that stops reading must not keep its turn.
 const LONGEST_WAIT_FOR_A_READER: Duration = Duration::from_secs(600);
 
@@ -110,6 +111,17 @@ impl HistoryService for Coordinator {
 
     async fn get_standings(&self, request: Request<v1::GetStandingsRequest>) -> Answer<Self::GetStandingsStream> {
         self.stream(move |store, send| standings::of_named(store, request.get_ref(), send)).await
+    }
+
+    async fn record_fixes(&self, request: Request<v1::RecordFixesRequest>) -> Answer<v1::RecordFixesResponse> {
+        let v1::RecordFixesRequest { provenance: given, passes } = request.into_inner();
+        if !(1..=MOST_FIXES).contains(&passes.len()) {
+            return Err(invalid(format!("give from 1 to {MOST_FIXES} tests, not {}", passes.len())).into());
+        }
+        let provenance = provenance(given, "")?;
+        self.with_history_turn(move |store| Ok(store.record_fixes(&provenance, &passes.into_iter().collect())?))
+            .await?;
+        Ok(Response::new(v1::RecordFixesResponse {}))
     }
 
     async fn forget(&self, request: Request<v1::ForgetRequest>) -> Answer<v1::ForgetResponse> {

@@ -333,7 +333,7 @@ impl Store {
         })?
     }
 
-    pub(crate) fn replay_folder(&self) -> PathBuf {
+    pub fn replay_folder(&self) -> PathBuf {
         self.folder.path().join("replays")
     }
 

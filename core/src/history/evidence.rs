@@ -67,7 +67,9 @@ impl<'a> Evidence<'a> {
             position(&commits, found.0.rank).into_iter().for_each(|at| commits[at].finding = Some(found));
         }
         for (run_info, passes) in &history.rechecks {
-            position(&commits, run_info.rank).into_iter().for_each(|at| commits[at].runs.replays += passes);
+            if let Some(at) = position(&commits, run_info.rank) {
+                commits[at].runs.replays = commits[at].runs.replays.saturating_add(*passes);
+            }
         }
         Self { period: Period::latest(&commits), episodes, commits }
     }

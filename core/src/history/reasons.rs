@@ -67,6 +67,7 @@ pub(super) fn needs(recovery: &Recovery, has_known_order: bool) -> String {
 pub(super) fn recovered(period: &Period, recovery: &Recovery) -> String {
     let until = period.last_failure.revision.name();
     match recovery.replayed {
+        true if period.is_verified() => format!("It was flaky until {until}, and a later fix was verified."),
         true => format!("It was flaky until {until}, and the order in which it failed now passes."),
         false => format!("It was flaky until {until}, and has since passed {}.", ruling_out(recovery)),
     }
@@ -78,6 +79,9 @@ fn ruling_out(recovery: &Recovery) -> String {
 }
 
 pub(super) fn claimed(recovery: &Recovery) -> String {
+    if recovery.replayed {
+        return "Since it was quarantined, a fix was verified.".into();
+    }
     if recovery.is_complete() {
         return format!("Since it was quarantined, it has passed {}.", ruling_out(recovery));
     }

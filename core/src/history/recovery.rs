@@ -25,6 +25,9 @@ const LOWEST_RATE: f64 = 0.001;
 const SHORT_PERIOD: u32 = 100;
 const FEW_FAILURES: u32 = 3;
 
+/// In place of a number of replays: `flakesift verify` has made all that the flake needs.
+pub const VERIFIED: u32 = u32::MAX;
+
 /// The runs whose passes count towards a recovery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -45,7 +48,7 @@ pub struct Recovery {
     pub passes_needed: u32,
     /// The failure rate that those rule out.
     pub old_rate: f64,
-    /// Its failing order has passed since, which is enough by itself.
+    /// Its failing order has passed since, or a fix was verified. Either is enough by itself.
     pub replayed: bool,
 }
 
@@ -158,6 +161,10 @@ impl<'a> Period<'a> {
         latest
     }
 
+    pub fn is_verified(&self) -> bool {
+        self.after.replays == VERIFIED
+    }
+
     pub fn has_recovered(&self) -> bool {
         (self.after.replays > 0 || self.after.scored().passed >= FEWEST_PASSES) && self.recovery().is_complete()
     }
@@ -180,6 +187,6 @@ impl<'a> Period<'a> {
         let is_replayed =
             |judged: &Judged| judged.verdict == Verdict::Od && after.replays >= replays_needed(judged.is_deterministic);
         let recovery = Recovery::from_rate(counted_runs, passes, bounded(least_rate(old)).min(seen));
-        Recovery { replayed: judged.is_some_and(is_replayed), ..recovery }
+        Recovery { replayed: self.is_verified() || judged.is_some_and(is_replayed), ..recovery }
     }
 }

@@ -13,7 +13,7 @@ use super::{
     evidence::Evidence,
     reasons,
     recording::Judged,
-    recovery::{Commit, CountedRuns, Recovery, bounded, least_rate},
+    recovery::{Commit, CountedRuns, Recovery, VERIFIED, bounded, least_rate},
     stability::{Criteria, Stability},
     timeline::Revision,
 };
@@ -224,6 +224,8 @@ impl<'a> State<'a> {
         let since_failure = history.entries.iter().rev().take_while(|entry| !entry.status.is_failure());
         let passes: Tally = since_failure.filter(|entry| counts(&entry.run_info)).map(|entry| entry.tally()).sum();
         let recovery = Recovery::from_rate(counted_runs, passes.passed, claim.min_rate.map_or(PRESUMED_RATE, bounded));
+        let is_fix = |(at, replays): &(Rc<RunInfo>, u32)| *replays == VERIFIED && at.unix_millis >= claim.unix_millis;
+        let recovery = Recovery { replayed: history.rechecks.iter().any(is_fix), ..recovery };
         let condition = if recovery.is_complete() { Condition::Recovered } else { Condition::Flaky };
         Self { recovery: Some(recovery), ..Self::new(condition, None, reasons::claimed(&recovery)) }
     }

@@ -21,4 +21,5 @@ pub mod secrets;
 pub mod select;
 pub mod signature;
 pub mod suite;
+pub mod verification;
 pub mod worker;

@@ -141,6 +141,8 @@ pub enum Variation {
     Inspected {
         tests: u32,
         restore: Vec<Change>,
+        /// For a runner that sees either files or memory: it is to look at memory, and to start no new process.
+        is_in_process: bool,
     },
     /// The tests are instrumented, for their features.
     Measured,

@@ -57,8 +57,8 @@ impl Signature {
         self.error_type == other.error_type && self.pattern.lines().next() == other.pattern.lines().next()
     }
 
-    pub fn of_counted(FailureCount { error_type, message, .. }: &FailureCount) -> Self {
-        Self::of(&Failure { error_type: error_type.clone(), message: message.clone() })
+    pub fn of_counted(counted: &FailureCount) -> Self {
+        Self::of(&counted.failure())
     }
 
     /// Whether they are equal, but for a type that one road to it has lost.

@@ -94,6 +94,8 @@ pub struct Abilities {
     pub inspects_files: bool,
     /// It also sees the process's own state. Otherwise the tests after it get a new process.
     pub inspects_memory: bool,
+    /// An inspection can see the process's own state instead of the files.
+    pub inspects_in_process: bool,
     /// Its runs give the pages that their locators met.
     pub takes_snapshots: bool,
     /// The project's own command can be run, and listened to.

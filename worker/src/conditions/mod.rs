@@ -111,8 +111,15 @@ impl Conditions {
     /// Nothing if the condition cannot be had here.
     pub fn arrange(&self, variation: Option<&Variation>, seeds: Seeds) -> Option<ConditionSetup> {
         let mut made = ConditionSetup::default();
-        let Some(provocation) = variation.and_then(Variation::provocation) else { return Some(made) };
         let ConditionSupport { own, preloading, .. } = self.condition_support;
+        // Only the library can look into a process that has no other code of ours.
+        if matches!(
+            (variation, preloading),
+            (Some(Variation::Inspected { is_in_process: true, .. }), Preloading::SeesTests)
+        ) {
+            made.internal = self.preloaded(Vec::new())?;
+        }
+        let Some(provocation) = variation.and_then(Variation::provocation) else { return Some(made) };
         let is_control = matches!(variation, Some(Variation::Control(_)));
         let has_zone = |zone: &str| zone == "UTC" || Path::new(ZONES).join(zone).is_file();
         let zone = |zone: &str| has_zone(zone).then(|| vec![("TZ", zone.to_owned())]);

@@ -6,6 +6,7 @@
 mod accesses;
 mod child;
 mod injected;
+mod inspection;
 mod lister;
 mod native;
 mod own_command;
@@ -145,7 +146,7 @@ impl Runner for Driven {
             tests: plan.tests.iter().map(|&id| id.to_owned()).collect(),
             first: 0,
             inspected: match plan.variation {
-                Some(&Variation::Inspected { tests, .. }) => Some(tests as usize),
+                Some(&Variation::Inspected { tests, is_in_process: false, .. }) => Some(tests as usize),
                 _ => None,
             },
             provocation: plan.variation.and_then(Variation::provocation),
@@ -162,7 +163,8 @@ impl Runner for Driven {
         let instructions = format!("[{framework},{}]", serde_json::to_string(&(location.scratch, assignment))?);
         let arguments = vec![own_executable()?.into(), FLAG.into(), self.profile.runner.into()];
         let stack_signal = self.profile.stack_signal;
-        Ok((Command { arguments, environment: Vec::new(), stack_signal, is_driver: true }, instructions))
+        let environment = inspection::variables(plan.and_then(|plan| plan.variation), location.scratch);
+        Ok((Command { arguments, environment, stack_signal, is_driver: true }, instructions))
     }
 
     fn last_words(&self, output: &str) -> String {
@@ -249,15 +251,18 @@ pub fn drive<F: Framework>(instructions: &str, channel: &mut Channel) -> Result<
     let mut relay = Relay::new(channel, assignment.tests.len());
     if let Some(inspected) = assignment.inspected {
         let others = assignment.tests.split_off(inspected.min(assignment.tests.len()));
-        relay.checkpoint()?;
+        relay.checkpoint(Vec::new())?;
         framework.run(&assignment, &driver_files, &mut relay)?;
         if relay.is_cut_short {
             return Ok(());
         }
-        relay.checkpoint()?;
+        relay.checkpoint(Vec::new())?;
         (assignment.first, assignment.tests) = (assignment.tests.len(), others);
     }
     framework.run(&assignment, &driver_files, &mut relay)?;
+    if let Some(changes) = inspection::changes().filter(|_| !relay.is_cut_short) {
+        relay.checkpoint(changes)?;
+    }
     relay.finish();
     Ok(())
 }

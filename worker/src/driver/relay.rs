@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use flakesift_core::report::Change;
+
 use super::{Channel, Ended};
 use crate::event::{Ending, Event, Reported, shortened};
 
@@ -150,8 +152,8 @@ impl<'a> Relay<'a> {
         self.channel.send(&Event::Done { lingering: false, is_red: false });
     }
 
-    pub(super) fn checkpoint(&mut self) -> anyhow::Result<()> {
-        self.channel.send(&Event::Checkpoint { changes: Vec::new() });
+    pub(super) fn checkpoint(&mut self, changes: Vec<Change>) -> anyhow::Result<()> {
+        self.channel.send(&Event::Checkpoint { changes });
         self.channel.receive().map(drop)
     }
 

@@ -43,9 +43,9 @@ impl Executor {
         self.with_inputs(move |inputs, sources| inputs.present(sources, wanted, can_trace)).await
     }
 
-    /// What a listing leaves for the runs, for a run that is made outside any job.
-    pub async fn hints(&self) -> Result<String, TaskError> {
-        Ok(self.list(0, u64::MAX, &[]).await?.hints)
+    /// For runs that are made outside any job.
+    pub async fn listing(&self) -> Result<Listing, TaskError> {
+        self.list(0, u64::MAX, &[]).await
     }
 
     async fn list_once(&self, slot: u32, spare_run: u64, changed_files: &[String]) -> Result<Listing, TaskError> {

@@ -58,7 +58,7 @@ impl Inspector {
             // If this fails, the victim goes on failing, and the change is not confirmed.
             restore(found, start).ok();
         }
-        let change = |(name, found): (String, Found)| Change { kind: StateKind::File, name, how: found.how };
+        let change = |(name, found): (String, Found)| Change::new(StateKind::File, name, found.how);
         named.into_iter().take(MOST_CHANGES).map(change).collect()
     }
 

@@ -89,7 +89,7 @@ pub(super) struct BlockRecord {
     pub rechecks: Vec<RecheckRecord>,
 }
 
-/// How often a job saw an OD test's failing order pass.
+/// How often a job saw an OD test's failing order pass. The highest number stands for a verified fix.
 #[derive(Message)]
 pub(super) struct RecheckRecord {
     #[prost(uint32, tag = "1")]

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use flakesift_core::{
-    history::recording::{Layer, Recording},
+    history::{
+        recording::{Layer, Recording},
+        recovery::VERIFIED,
+    },
     outcome::{Failure, Mode, Status},
     report::SUITE_FAILURE,
     suite::Suite,
@@ -245,6 +248,27 @@ pub(in crate::store) fn record_job(
 }
 
 impl Store {
+    /// Each test comes with how often it passed the run in which it used to fail.
+    pub(crate) fn record_fixes(
+        &self,
+        provenance: &v1::Provenance,
+        tests: &BTreeMap<String, u32>,
+    ) -> Result<(), StoreError> {
+        self.database.write(|write| {
+            let (mut writer, mut recording) = (Writer::open(write, provenance)?, Recording::default());
+            let numbers = writer.names.number(&Vec::from_iter(tests.keys().map(|id| Name { id, ..Name::default() })));
+            writer.names.write(write, writer.project)?;
+            let (id, unix_millis) = (writer.next_recording()?, now_unix_millis());
+            for (test, &count) in (0..).zip(tests.values()) {
+                recording.layers.push(Layer { count, passed: vec![test], ..Layer::new(unix_millis, "", Mode::Probe) });
+                recording.rechecks.push((test, VERIFIED));
+            }
+            let revision = provenance.revision.clone();
+            let record = RecordingRecord { revision, unix_millis, job: None, batch: id, is_partial: true };
+            writer.add(id, &record, &recording, &numbers)
+        })
+    }
+
     /// All of them, or none. Says of each whether it was stored already.
     pub(crate) fn import(&self, import: &mut Import, reports: Vec<Report>) -> Result<Vec<bool>, StoreError> {
         let duplicates = self.database.write(|write| {

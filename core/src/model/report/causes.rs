@@ -44,6 +44,23 @@ pub struct Change {
     pub kind: StateKind,
     pub name: String,
     pub how: StateChangeKind,
+    /// The module or the class that the name starts with, if it is a path through the program's objects.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub owner: String,
+    /// For an object that was changed in place, and not replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shape: Option<Shape>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Shape {
+    Map,
+    List,
+    Set,
+    Array,
+    /// It holds one value, as an atomic or a thread's local does.
+    Cell,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -55,6 +72,12 @@ pub enum StateKind {
     Attribute,
     /// A function or a class that was replaced.
     Patch,
+    /// A system property of the JVM.
+    Property,
+    /// One part of the state of all mocks: their "calls", "behaviour" or "spies". It is only ever shown by restoring it.
+    Mocks,
+    /// One that was left running.
+    Thread,
     /// Any other state of the process.
     #[serde(other)]
     Other,
@@ -70,6 +93,10 @@ pub enum StateChangeKind {
 }
 
 impl Change {
+    pub fn new(kind: StateKind, name: impl Into<String>, how: StateChangeKind) -> Self {
+        Self { kind, name: name.into(), how, owner: String::new(), shape: None }
+    }
+
     fn subject(&self) -> String {
         let name = clean(&self.name);
         match self.kind {
@@ -77,6 +104,9 @@ impl Change {
             StateKind::File => format!("the file {name}"),
             StateKind::Variable => format!("the environment variable {name}"),
             StateKind::WorkingFolder => "the working folder".into(),
+            StateKind::Property => format!("the system property {name}"),
+            StateKind::Mocks => format!("the mocks' {name}"),
+            StateKind::Thread => format!("the thread {name}"),
             StateKind::Attribute | StateKind::Patch | StateKind::Other => name,
         }
     }
@@ -85,6 +115,7 @@ impl Change {
     pub fn phrase(&self) -> String {
         let how = match (self.kind, self.how) {
             (StateKind::Patch, _) => "left patched",
+            (StateKind::Thread, _) => "left running",
             (StateKind::File, StateChangeKind::Created) => "created",
             (_, StateChangeKind::Created) => "set",
             (_, StateChangeKind::Changed) => "changed",
@@ -100,14 +131,9 @@ impl Change {
                 format!("Have the polluter write in a temporary folder of its own, or remove {subject} when it ends.")
             }
             (StateKind::File, _) => format!("Have the polluter work on a copy of {subject}."),
-            (StateKind::Variable, _) => format!("Change {subject} through monkeypatch, which restores it."),
-            (StateKind::WorkingFolder, _) => {
-                "Change the working folder with monkeypatch.chdir, which goes back.".into()
-            }
+            (StateKind::Thread, _) => format!("Have the polluter stop {subject}, and wait for its end."),
             (StateKind::Patch, _) => format!("Stop the patch of {subject} when the polluter ends, even if it fails."),
-            (StateKind::Attribute | StateKind::Other, _) => {
-                format!("Restore {subject} in the polluter's teardown, or reset it before every test.")
-            }
+            _ => format!("Restore {subject} in the polluter's teardown, or reset it before every test."),
         }
     }
 }

@@ -22,6 +22,10 @@ pub struct FailureCount {
 }
 
 impl FailureCount {
+    pub fn failure(&self) -> Failure {
+        Failure { error_type: self.error_type.clone(), message: self.message.clone() }
+    }
+
     pub fn new(Failure { error_type, message }: Failure, count: u32) -> Self {
         let found = recognise(&error_type, &message);
         let (locator, locator_error) =

@@ -85,6 +85,16 @@ pub struct Edit {
     pub diff: String,
 }
 
+impl Edit {
+    /// There is no text `before` for a new file.
+    pub fn between(file: &str, before: Option<&str>, after: &str) -> Self {
+        let mut options = diffy::DiffOptions::new();
+        let old_name = before.map_or("/dev/null".into(), |_| format!("a/{file}"));
+        options.set_original_filename(old_name).set_modified_filename(format!("b/{file}"));
+        Self { file: file.into(), diff: options.create_patch(before.unwrap_or_default(), after).to_string() }
+    }
+}
+
 impl ElementState {
     pub fn raises_flag(self) -> bool {
         matches!(self, Self::Changed | Self::Ambiguous | Self::Removed)

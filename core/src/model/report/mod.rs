@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    causes::{Change, Leak, Sensitivity, StateChangeKind, StateKind},
+    causes::{Change, Leak, Sensitivity, Shape, StateChangeKind, StateKind},
     failures::{FailureCount, FailureLog},
     locators::{Edit, ElementChange, ElementState, Heal, HealState, LocatorFinding, Locators},
     overview::{Column, Overview, Row},

@@ -29,9 +29,9 @@ const SHARE: f64 = 0.25;
 const LEAST_SECONDS: f64 = 5.0;
 /// Of one test each. A job at the usual confidence has more than four times as many.
 const FEWEST_RUNS: f64 = 16.0;
-/// The conditions of each wave with their passes, the likeliest to find a flake first.
+/// The conditions of each wave with their passes. Those that need only one go first, so that they always get it.
 const WAVES: [&[(Provocation, u32)]; 3] = [
-    &[(Delays, 6), (Twice, 1), (Second, 1), (EarlyTimers, 1), (Unordered, 2), (RandomSeed, 4)],
+    &[(Twice, 1), (Second, 1), (EarlyTimers, 1), (Delays, 6), (Unordered, 2), (RandomSeed, 4)],
     &[(Delays, 12), (Midnight, 1), (MonthEnd, 1), (LeapDay, 1), (NewYear, 1), (RandomSeed, 32)],
     &[(Delays, 60), (RandomSeed, 400)],
 ];

@@ -13,7 +13,7 @@ use std::{
 
 use flakesift_core::{
     outcome::Side,
-    report::{Change, Kind, Leak},
+    report::{Change, Kind, Leak, StateKind},
     run::{RunSpec, Variation},
     signature::Signature,
     suite::TestIx,
@@ -92,6 +92,13 @@ struct LeakSearch {
     is_reliable: bool,
     failures: Vec<Signature>,
     runs: Cell<u32>,
+    /// A new process is free of the state, so it is in no file.
+    is_in_process: Cell<bool>,
+}
+
+fn unconfirmed(seen: &[Change]) -> Option<Leak> {
+    let changes = Vec::from_iter(seen.iter().filter(|own| own.kind != StateKind::Mocks).take(MOST_SHOWN).cloned());
+    (!changes.is_empty()).then_some(Leak { changes, confirmed: false })
 }
 
 impl LeakSearch {
@@ -102,7 +109,15 @@ impl LeakSearch {
         subject.base.clone_from(&od.base);
         let failures = view.ledger[test].failures().most_common_first().iter().map(Signature::of_counted).collect();
         let steps = Some(od.steps.clone()).filter(|steps| !steps.is_empty() && od.imports.is_empty())?;
-        Some(Self { subject, steps, kind: od.kind, is_reliable: od.is_reliable, failures, runs: Cell::new(0) })
+        Some(Self {
+            subject,
+            steps,
+            kind: od.kind,
+            is_reliable: od.is_reliable,
+            failures,
+            runs: Cell::new(0),
+            is_in_process: Cell::new(false),
+        })
     }
 
     /// Takes and gives the changes that matter, and the cleaners.
@@ -119,18 +134,19 @@ impl LeakSearch {
     }
 
     async fn leak(&self, known: &[Change]) -> Option<Leak> {
-        let run = self.inspect(&[]).await;
-        let (effect, sees_memory) = (self.effect_in(&run), self.subject.suite().abilities().inspects_memory);
-        if effect == Effect::Gone && self.is_reliable && !sees_memory && self.undoes(&[], 1).await {
-            self.subject.note("The state is in the process, not in a file: a new process is free of it.".into());
-            return None;
+        let (run, abilities) = (self.inspect(&[]).await, self.subject.suite().abilities());
+        let effect = self.effect_in(&run);
+        if effect == Effect::Gone && self.is_reliable && !abilities.inspects_memory && self.undoes(&[], 1).await {
+            self.is_in_process.set(true);
+            let leak = if abilities.inspects_in_process { self.leak_in_process(known).await } else { None };
+            if !leak.as_ref().is_some_and(|leak| leak.confirmed) {
+                self.subject.note("The state is in the process, not in a file: a new process is free of it.".into());
+            }
+            return leak;
         }
         if effect == Effect::Stays && self.is_reliable {
-            if !known.is_empty() && self.undoes(known, CONFIRMATIONS - 1).await {
-                return Some(Leak { changes: known.to_vec(), confirmed: true });
-            }
-            if let Some(changes) = self.narrow(&run.changes).await {
-                return Some(Leak { changes, confirmed: true });
+            if let Some(leak) = self.confirmed(known, &run.changes).await {
+                return Some(leak);
             }
             let note = match run.changes.is_empty() {
                 true => "Its culprit was seen to change nothing. The state may be in a database or another server.",
@@ -138,8 +154,19 @@ impl LeakSearch {
             };
             self.subject.note(note.into());
         }
-        let changes: Vec<Change> = run.changes.iter().take(MOST_SHOWN).cloned().collect();
-        (!changes.is_empty()).then_some(Leak { changes, confirmed: false })
+        unconfirmed(&run.changes)
+    }
+
+    /// Looking at the process can itself undo the effect, and restoring anything would then seem to.
+    async fn leak_in_process(&self, known: &[Change]) -> Option<Leak> {
+        let run = Some(self.inspect(&[]).await).filter(|run| self.effect_in(run) == Effect::Stays)?;
+        self.confirmed(known, &run.changes).await.or_else(|| unconfirmed(&run.changes))
+    }
+
+    async fn confirmed(&self, known: &[Change], seen: &[Change]) -> Option<Leak> {
+        let is_known = !known.is_empty() && self.undoes(known, CONFIRMATIONS - 1).await;
+        let changes = if is_known { known.to_vec() } else { self.narrow(seen).await? };
+        Some(Leak { changes, confirmed: true })
     }
 
     async fn inspect(&self, restore: &[Change]) -> Rc<Run> {
@@ -147,8 +174,8 @@ impl LeakSearch {
         let Subject { handle, test, .. } = &self.subject;
         let spec = self.subject.spec(&self.steps, self.subject.fresh_seeds());
         let own = handle.suite().unit_of(test).partition_point(|member| member <= test);
-        let variation =
-            Variation::Inspected { tests: spec.order.len().saturating_sub(own) as u32, restore: restore.to_vec() };
+        let (tests, is_in_process) = (spec.order.len().saturating_sub(own) as u32, self.is_in_process.get());
+        let variation = Variation::Inspected { tests, restore: restore.to_vec(), is_in_process };
         handle.run(RunSpec { variation: Some(variation), ..spec }).await
     }
 
@@ -208,13 +235,10 @@ impl Oracle<Change> for LeakSearch {
 mod tests {
     use super::*;
     use crate::experiments::toolkit::fake::FakeSuite;
-    use flakesift_core::{
-        outcome::Failure,
-        report::{StateChangeKind, StateKind},
-    };
+    use flakesift_core::{outcome::Failure, report::StateChangeKind};
 
     fn change(name: &str) -> Change {
-        Change { kind: StateKind::File, name: name.into(), how: StateChangeKind::Created }
+        Change::new(StateKind::File, name, StateChangeKind::Created)
     }
 
     #[test]
@@ -231,9 +255,17 @@ mod tests {
         suite.round("a", &[1, 2, 3, 4, 0]);
         let found = suite.run(0, async |subject| {
             let (steps, failures) = (vec![Step::Test(TestIx(1))], vec![Signature::of(&Failure::default())]);
-            LeakSearch { subject, steps, kind: Kind::Victim, is_reliable: true, failures, runs: Cell::new(0) }
-                .conclude(&[], &[])
-                .await
+            LeakSearch {
+                subject,
+                steps,
+                kind: Kind::Victim,
+                is_reliable: true,
+                failures,
+                runs: Cell::new(0),
+                is_in_process: Cell::new(false),
+            }
+            .conclude(&[], &[])
+            .await
         });
         assert_eq!(found, (vec![change("b"), change("e")], vec![TestIx(3)]));
     }

@@ -11,6 +11,7 @@ use flakesift_core::{
     outcome::{Side, Tally},
     report::{Edit, ElementState, Heal, HealState, LocatorFinding, counted, percent},
     run::Variation,
+    verification::passes_to_rule_out,
 };
 
 use super::FailingContext;
@@ -22,9 +23,7 @@ use crate::{
 /// A repair can bring the test to a further locator that has changed.
 const MOST_ATTEMPTS: usize = 8;
 const LARGEST_WAVE: u32 = 16;
-/// The most that the passes may owe to luck, if the test still failed at its old rate.
-const LUCK: f64 = 0.01;
-const MOST_RUNS_AGAINST_LUCK: f64 = 100.0;
+const MOST_RUNS_AGAINST_LUCK: u32 = 100;
 
 struct Healer<'a> {
     context: &'a FailingContext,
@@ -77,9 +76,8 @@ impl Healer<'_> {
 
     fn runs_needed(&self) -> u32 {
         let (subject, rate) = (&self.context.subject, self.context.subject.seen().share(Side::Fail));
-        let against_luck =
-            if rate > 0.0 { (LUCK.ln() / (1.0 - rate).ln()).ceil().min(MOST_RUNS_AGAINST_LUCK) } else { 0.0 };
-        subject.handle.job.passes_needed.max(against_luck as u32)
+        let against_luck = if rate > 0.0 { passes_to_rule_out(rate).min(MOST_RUNS_AGAINST_LUCK) } else { 0 };
+        subject.handle.job.passes_needed.max(against_luck)
     }
 
     /// Gives the edits if every run passes, and otherwise the first that does not.

@@ -81,7 +81,12 @@ impl Framework for Cargo {
         Profile {
             runner: KIND.name,
             description: self.description.clone(),
-            abilities: Abilities { reordering: Reordering::BySeed, hosting: Hosting::Apart, ..Abilities::default() },
+            abilities: Abilities {
+                reordering: Reordering::BySeed,
+                hosting: Hosting::Apart,
+                inspects_in_process: true,
+                ..Abilities::default()
+            },
             toolchain: ToolchainInfo {
                 toolchain: vec![self.target_folder.clone()],
                 compiled_endings: &[".rs"],

@@ -18,6 +18,8 @@ use crate::runners::{
 
 pub const INJECTED_NAME: &str = "zz_flakesift_test.go";
 const INJECTED: &str = include_str!("inject/flakesift_test.go");
+const INSPECTION_NAME: &str = "zz_flakesift_inspection_test.go";
+const INSPECTION: &str = include_str!("inject/flakesift_inspection_test.go");
 const CONDITIONS_NAME: &str = "zz_flakesift_conditions_test.go";
 const CONDITIONS: &str = include_str!("inject/flakesift_conditions_test.go.in");
 /// The first with `-test.v=test2json`.
@@ -173,8 +175,9 @@ pub fn overlay_flag(
             && !replaced.contains_key(&file.path().with_file_name(INJECTED_NAME))
             && let Some(package) = package_of(&String::from_utf8_lossy(&fs::read(file.path()).unwrap_or_default()))
         {
-            for (name, text) in
-                [(INJECTED_NAME, INJECTED)].into_iter().chain(hooks.map(|_| (CONDITIONS_NAME, CONDITIONS)))
+            for (name, text) in [(INJECTED_NAME, INJECTED), (INSPECTION_NAME, INSPECTION)]
+                .into_iter()
+                .chain(hooks.map(|_| (CONDITIONS_NAME, CONDITIONS)))
             {
                 let source = folder.join(format!("{package}-{name}"));
                 fs::write(&source, text.replace("package inject_test", &format!("package {package}_test")))?;

@@ -117,6 +117,7 @@ impl Framework for Go {
                 reordering: Reordering::WithinGroups,
                 hosting: Hosting::Apart,
                 sees_activity: self.has_hooks,
+                inspects_in_process: true,
                 ..Abilities::default()
             },
             condition_support: ConditionSupport {

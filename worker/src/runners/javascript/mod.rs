@@ -58,6 +58,7 @@ macro_rules! js_files {
 
 const INJECTED: &[(&str, &str)] = js_files![
     "conditions.cjs",
+    "inspecting.cjs",
     "reporting.cjs",
     "jest-adapter.cjs",
     "jest-filler.cjs",
@@ -298,6 +299,7 @@ impl Framework for Node {
                 reordering: Reordering::WithinGroups,
                 hosting: Hosting::InTurn,
                 sees_activity: true,
+                inspects_in_process: true,
                 ..Abilities::default()
             },
             toolchain: ToolchainInfo {

@@ -18,7 +18,9 @@ macro_rules! java_files {
 const COMMON: &[(&str, &str)] = java_files![
     "Main.java",
     "Framework.java",
+    "Inspector.java",
     "Node.java",
+    "Picture.java",
     "Reporter.java",
     "Seeds.java",
     "Selection.java",

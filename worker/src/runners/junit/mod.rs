@@ -255,7 +255,13 @@ impl Framework for Junit {
         Profile {
             runner: KIND.name,
             description: self.description.clone(),
-            abilities: Abilities { reordering, hosting, replay_only: true, ..Abilities::default() },
+            abilities: Abilities {
+                reordering,
+                hosting,
+                replay_only: true,
+                inspects_in_process: true,
+                ..Abilities::default()
+            },
             toolchain: ToolchainInfo {
                 inputs: self.modules.iter().flat_map(|module| module.class_path.clone()).collect(),
                 litter: &["hsperfdata_"],

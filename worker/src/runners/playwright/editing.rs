@@ -226,10 +226,7 @@ pub fn apply(replacements: &[Replacement], project: &Path, shared: &[PathBuf]) -
         let mut new = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
         new.write_all(after.as_bytes())?;
         new.persist(path)?;
-        let file = file.to_string_lossy().into_owned();
-        let mut options = diffy::DiffOptions::new();
-        options.set_original_filename(format!("a/{file}")).set_modified_filename(format!("b/{file}"));
-        edits.push(Edit { diff: options.create_patch(before, &after).to_string(), file });
+        edits.push(Edit::between(&file.to_string_lossy(), Some(before), &after));
     }
     Ok(Some(edits))
 }

@@ -270,7 +270,7 @@ impl Runner for Pytest {
             "slot": location.slot,
             "condition": variation.and_then(Variation::provocation),
             "inspection": match variation {
-                Some(Variation::Inspected { tests, restore }) => json!({ "tests": tests, "restore": restore }),
+                Some(Variation::Inspected { tests, restore, .. }) => json!({ "tests": tests, "restore": restore }),
                 _ => json!(null),
             },
             "instruments": self.instruments.as_ref().filter(|_| variation == Some(&Variation::Measured)),

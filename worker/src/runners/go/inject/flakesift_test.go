@@ -85,6 +85,7 @@ func flakesiftID(name string, function interface{}) string {
 func flakesiftBody(test testing.InternalTest, hasEnded chan bool) testing.InternalTest {
 	return testing.InternalTest{Name: test.Name, F: func(t *testing.T) {
 		defer func() { hasEnded <- true }()
+		flakesiftInspect()
 		if end := flakesiftBegin(test.Name); end != nil {
 			t.Cleanup(end)
 		}
@@ -138,6 +139,7 @@ func flakesiftArrange(order map[string]int) {
 	for i, example := range flakesiftExamples {
 		name, body := example.Name, example.F
 		flakesiftExamples[i].F = func() {
+			flakesiftInspect()
 			if end := flakesiftBegin(name); end != nil {
 				defer end()
 			}

@@ -3,6 +3,7 @@
 
 const { createRequire } = require("node:module");
 const { beginTest, endTest, seedGenerator, watch } = require("./conditions.cjs");
+const { inspect } = require("./inspecting.cjs");
 const { Tree, isWatching, nameProjects, reportOutsideTests, send } = require("./reporting.cjs");
 
 /**
@@ -51,6 +52,8 @@ function listener(module, environment) {
       watch(/** @type {typeof globalThis} */ (/** @type {unknown} */ (environment.global)));
     } else if (event.name === "run_start") {
       reached.add(module);
+      const useRealTimers = () => [environment.fakeTimersModern, environment.fakeTimers].map((one) => one?.useRealTimers());
+      inspect({ owner: "jest", global: environment.global, mocker: environment.moduleMocker, useRealTimers });
       const top = /** @type {Node} */ (state.rootDescribeBlock);
       tree = new Tree(module, top, (node) => (node.type === "describeBlock" ? node.children : undefined));
       tree.prepare((test) => state.testNamePattern?.test(titles(test).join(" ")) ?? true);

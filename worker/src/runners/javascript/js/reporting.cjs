@@ -5,6 +5,7 @@
 const { openSync, readFileSync, writeSync } = require("node:fs");
 const { relative } = require("node:path");
 const { inspect, stripVTControlCharacters } = require("node:util");
+const { reach } = require("./inspecting.cjs");
 const { stringify } = JSON;
 
 const MOST_MESSAGE_CHARACTERS = 4000;
@@ -178,9 +179,10 @@ class Tree {
    * @param {Node} node
    */
   started(node) {
-    const [first] = this.left(node);
-    if (first) {
-      send("start", { test: this.placeOf(first) });
+    const places = this.left(node).map((test) => this.placeOf(test) ?? 0);
+    if (places.length > 0) {
+      reach(places[0], places[places.length - 1]);
+      send("start", { test: places[0] });
     }
   }
 

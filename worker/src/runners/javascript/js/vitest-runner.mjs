@@ -2,6 +2,7 @@
 
 import * as vitest from "vitest";
 import { beginTest, endTest, repeats, seedGenerator, watch } from "./conditions.cjs";
+import { inspect } from "./inspecting.cjs";
 import { Tree, isWatching, moduleName, reportOutsideTests, send } from "./reporting.cjs";
 
 /**
@@ -41,6 +42,7 @@ export default class Runner extends Base {
     send("loading");
     seedGenerator(Math);
     watch(globalThis);
+    inspect({ owner: "vi", global: globalThis, mocker: vitest.vi, useRealTimers: vitest.vi.useRealTimers });
   }
 
   /** @param {Suite} suite */

@@ -15,6 +15,7 @@ import java.util.Set;
 final class Reporter {
     private static final int MOST_MESSAGE_CHARACTERS = 4000;
     private static final boolean IS_PROVOKED = System.getenv("FLAKESIFT_CONDITION") != null;
+    private static final boolean IS_INSPECTED = System.getenv("FLAKESIFT_INSPECTED") != null;
 
     private final OutputStream pipe;
     private final Set<String> listed = new HashSet<>();
@@ -48,6 +49,9 @@ final class Reporter {
     /** A class is set up on behalf of its first test. */
     void started(Node node) {
         List<Node> left = node.testsLeft();
+        if (!left.isEmpty() && IS_INSPECTED) {
+            Inspector.reach(left.get(0).place, left.get(left.size() - 1).place);
+        }
         if (!left.isEmpty() && left.get(0) != running) {
             running = left.get(0);
             send("start", "\"test\":" + running.place);

@@ -33,6 +33,8 @@ class Difference(NamedTuple):
     undo: Callable[[], object]
     # The lowest is the likeliest to matter.
     rank: int = 0
+    # For an object that was changed in place.
+    shape: str | None = None
 
 
 def is_a(value: object, kinds: type | tuple[type, ...]) -> bool:
@@ -72,12 +74,15 @@ class Holder:
     def write(self) -> None:
         """Puts back what was saved."""
 
+    def shape(self) -> str | None:
+        return None
+
     def children(self) -> Children:
         return ()
 
     def differences(self) -> Iterator[Difference]:
         if not is_same(self.saved, self.read()):
-            yield Difference("attribute", self.name, "changed", self.write)
+            yield Difference("attribute", self.name, "changed", self.write, shape=self.shape())
 
 
 class Attributes(Holder):
@@ -138,6 +143,9 @@ class Mapping(Holder):
     def read(self) -> tuple[tuple[object, object], ...]:
         return tuple(dict.items(self.value))
 
+    def shape(self) -> str:
+        return "map"
+
     def write(self) -> None:
         self.value.clear()
         for key, value in self.saved:
@@ -157,6 +165,9 @@ class Collection(Holder):
     def read(self) -> tuple[object, ...]:
         # pytest puts its own handlers among the loggers', and takes them out again.
         return tuple(item for item in self._items() if type(item) in ATOMS or not is_frameworks(item))
+
+    def shape(self) -> str:
+        return "set" if is_a(self.value, set) else "list"
 
     def write(self) -> None:
         items = [*self.saved, *filter(is_frameworks, self._items())]
@@ -204,6 +215,9 @@ class Array(Holder):
 
     def read(self) -> object:
         return self.value.tobytes()
+
+    def shape(self) -> str:
+        return "array"
 
     def write(self) -> None:
         self.value[...] = self._copy

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
@@ -21,6 +22,14 @@ def inspect(inspection: Inspection, asked: list[pytest.Item | None], channel: Ch
     victim = asked[inspection["tests"]]
     if victim is not None:
         victim.config.pluginmanager.register(Inspector(inspection, victim, channel), "flakesift-inspector")
+
+
+def _described(difference: Difference) -> dict[str, object]:
+    kind, name, how, _, _, shape = difference
+    parts = name.removeprefix("the cache of ").split(".") if kind in ("attribute", "patch") else []
+    modules = (".".join(parts[:length]) for length in range(len(parts) - 1, 0, -1))
+    owner = next((module for module in modules if module in sys.modules), "")
+    return {"kind": kind, "name": name, "how": how, "owner": owner, "shape": shape}
 
 
 class Inspector:
@@ -81,7 +90,7 @@ class Inspector:
             self._found += part.differences()
 
     def _checkpoint(self, found: list[Difference]) -> None:
-        distinct = {(one.kind, one.name): {"kind": one.kind, "name": one.name, "how": one.how} for one in found}
+        distinct = {(one.kind, one.name): _described(one) for one in found}
         self._channel.send("checkpoint", changes=list(distinct.values())[:MOST_CHANGES])
         self._channel.receive_line()
 

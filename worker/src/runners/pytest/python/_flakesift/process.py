@@ -9,6 +9,7 @@ import random
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -20,6 +21,7 @@ from .holders import ABSENT, Difference, how_of, is_frameworks, put
 
 # Generators change with any draw, so they are the least likely to matter.
 UNLIKELY = 9
+JOINING_SECONDS = 1
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD, signal.SIGPIPE, signal.SIGUSR1)
 
 Setting = tuple[str, str, int, Callable[[], Any], Callable[[Any], object]]
@@ -70,6 +72,7 @@ def _read(read: Callable[[], object]) -> object:
 class Process:
     def __init__(self) -> None:
         self._variables = dict(environ)
+        self._threads = threading.enumerate()
         self._settings = [(setting, _read(setting[3])) for setting in _settings()]
 
     def differences(self) -> Iterator[Difference]:
@@ -80,6 +83,10 @@ class Process:
         for (kind, name, rank, read, write), old in self._settings:
             if old != _read(read) and not is_frameworks(old):
                 yield Difference(kind, name, "changed", partial(write, old), rank)
+        for thread in threading.enumerate():
+            if thread not in self._threads:
+                # It cannot be stopped, only waited for.
+                yield Difference("thread", thread.name, "created", partial(thread.join, JOINING_SECONDS), rank=1)
 
 
 def _put_variable(name: str, old: object) -> None:

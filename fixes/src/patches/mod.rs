@@ -1,0 +1,277 @@
+//! Proposes patches for a finding, the smallest first. Each edits only the code of tests.
+//!
+//! A language's module makes steps, and renders them. Until a proposal is rendered, any of its steps can be left out.
+
+mod borrowed;
+mod go;
+mod java;
+mod javascript;
+mod python;
+mod rust;
+
+use std::collections::BTreeMap;
+
+use flakesift_core::report::{Cause, Change, Kind, TestReport};
+use tree_sitter::Node;
+
+use crate::source::{Language, Source, Splice, ancestors, name_in};
+
+/// Of changes that are not shown to matter: so many are tried one by one, and so many together.
+const MOST_ALONE: usize = 6;
+const MOST_TOGETHER: usize = 20;
+
+/// The text of source files, by their paths from the project's folder.
+pub type Files = BTreeMap<String, String>;
+
+/// One thing that a patch does. Its lines are those of the file's language.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Step {
+    /// A word for what it restores, from which names are made.
+    subject: String,
+    imports: Vec<String>,
+    /// The fixtures that it takes in Python, and the members that it adds to a class in Java.
+    needs: Vec<String>,
+    /// These run before the test, and those after it, even if it fails.
+    before: Vec<String>,
+    after: Vec<String>,
+    /// The same as both, for the start of a test of `unittest`.
+    cleanups: Vec<String>,
+    /// In place of all that, a change to the text.
+    splice: Option<Splice>,
+}
+
+/// The tests around which a proposal's steps run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Test,
+    Class,
+    File,
+    /// Once around all the file's tests, for what their shared set-up leaves.
+    WholeFile,
+    Folder,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Proposal {
+    /// What it does, such as "undoes what test_a leaves behind".
+    pub purpose: String,
+    pub steps: Vec<Step>,
+    /// Some of its steps are probably needless.
+    pub is_padded: bool,
+    pub scope: Scope,
+    /// The ids of the tests that it edits, or whose class, file or folder it edits.
+    tests: Vec<String>,
+}
+
+/// A test's file, and its definition there if that can be told.
+struct Located<'a> {
+    id: &'a str,
+    source: Source<'a>,
+}
+
+impl<'a> Located<'a> {
+    fn find(files: &'a Files, id: &'a str) -> Option<Self> {
+        let parsed = |(path, text): (&'a String, &'a String)| Some(Self { id, source: Source::parse(path, text)? });
+        let file = id.split("::").next()?;
+        let named =
+            files.get_key_value(file.strip_suffix(']').and_then(|own| own.rsplit_once('[')).map_or(file, |own| own.0));
+        let named = named.or_else(|| java::file_of(files, id)).and_then(parsed)?;
+        if named.source.language != Language::Rust {
+            return Some(named);
+        }
+        // The id has only the root of the crate, and then modules that may or may not be files.
+        let (folder, modules) =
+            (file.rsplit_once('/').map_or("", |(folder, _)| folder), Vec::from_iter(id.split("::")));
+        let others =
+            files.iter().filter(|(path, text)| path.starts_with(folder) && text.contains(name_in(id, Language::Rust)));
+        let depth = |own: &Self| {
+            (own.source.path.split(['/', '.']).filter(|part| modules.contains(part)).count(), own.source.path == file)
+        };
+        others
+            .filter_map(parsed)
+            .filter(|own| own.source.language == Language::Rust && own.test().is_some())
+            .max_by_key(depth)
+    }
+
+    /// Of namesakes, the one inside the most classes and blocks of the id.
+    fn test(&self) -> Option<Node<'_>> {
+        let (source, name) = (&self.source, name_in(self.id, self.source.language));
+        let is_in_id = |node: &Node| {
+            let own = source.title(*node, &["describe"]).unwrap_or(source.field(*node, "name"));
+            self.id.split([':', '#', '$', '.']).any(|part| !own.is_empty() && part == own)
+                || self.id.contains(&format!("::{own}::"))
+        };
+        let namesakes = source.tests().into_iter().filter(|(_, own)| *own == name).map(|(node, _)| node);
+        namesakes.max_by_key(|node| ancestors(*node).filter(is_in_id).count())
+    }
+
+    fn proposal(&self, purpose: String, scope: Scope, steps: Vec<Step>) -> Proposal {
+        Proposal { purpose, steps, is_padded: false, scope, tests: vec![self.id.to_owned()] }
+    }
+
+    fn undoing(&self, scope: Scope, steps: Vec<Step>) -> Proposal {
+        self.proposal(format!("undoes what {} leaves behind", self.id), scope, steps)
+    }
+
+    /// The ways to undo these changes around the tests of a scope. A way has a step for each change that it can undo.
+    fn ways_to_undo(&self, files: &Files, changes: &[Change], scope: Scope) -> Vec<Vec<Step>> {
+        match self.source.language {
+            Language::Python => python::ways_to_undo(self, files, changes, scope),
+            Language::Java => java::ways_to_undo(self, files, changes),
+            Language::JavaScript => vec![javascript::undo(self, changes)],
+            Language::Go => go::ways_to_undo(self, changes),
+            Language::Rust => vec![rust::undo(self, changes)],
+        }
+    }
+
+    fn scopes(&self) -> &'static [Scope] {
+        match self.source.language {
+            Language::Python => &[Scope::Test, Scope::Class, Scope::File, Scope::WholeFile, Scope::Folder],
+            Language::Java => &[Scope::Class],
+            Language::JavaScript => &[Scope::File],
+            Language::Go | Language::Rust => &[Scope::Test],
+        }
+    }
+
+    /// What its own text shows it to leave behind.
+    fn evident_leaks(&self, scope: Scope) -> Vec<Step> {
+        match self.source.language {
+            Language::Python if scope != Scope::Folder => python::evident_leaks(self),
+            Language::Go => go::evident_leaks(self),
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// `seen` is all that its culprit was seen to change, the likeliest to matter first.
+pub fn propose(finding: &TestReport, seen: &[Change], files: &Files) -> Vec<Proposal> {
+    let (own, blamed) = (Located::find(files, &finding.id), finding.blamed_tests());
+    let others = Vec::from_iter(blamed.iter().filter_map(|id| Located::find(files, id)));
+    let mut all = match (finding.kind, finding.cause, &own) {
+        (Some(Kind::Victim), ..) => for_a_victim(finding, own.as_ref(), &others, seen, files),
+        (Some(Kind::Brittle), _, Some(own)) => borrowed::set_ups(own, &others),
+        (_, Some(Cause::Concurrency), Some(own)) => {
+            others.first().map_or(Vec::new(), |other| apart(finding, own, other))
+        }
+        (.., Some(own)) if finding.nio => for_a_victim(finding, None, std::slice::from_ref(own), seen, files),
+        _ => Vec::new(),
+    };
+    all.retain(|proposal| !proposal.steps.is_empty());
+    let mut patches = Vec::new();
+    all.retain(|proposal| {
+        proposal.render(files).filter(|patch| !patches.contains(patch)).map(|patch| patches.push(patch)).is_some()
+    });
+    all
+}
+
+fn for_a_victim(
+    finding: &TestReport,
+    victim: Option<&Located>,
+    polluters: &[Located],
+    seen: &[Change],
+    files: &Files,
+) -> Vec<Proposal> {
+    let confirmed = finding.leak.as_ref().filter(|leak| leak.confirmed).map_or(&[][..], |leak| &leak.changes);
+    let cleaners = Vec::from_iter(finding.cleaners.iter().filter_map(|id| Located::find(files, id)));
+    let (mut first, mut second, mut last) = (Vec::new(), Vec::new(), Vec::new());
+    for polluter in polluters {
+        for &scope in polluter.scopes() {
+            let ways = |changes| {
+                polluter.ways_to_undo(files, changes, scope).into_iter().map(|steps| polluter.undoing(scope, steps))
+            };
+            let padded = |proposal: Proposal| Proposal { is_padded: proposal.steps.len() > 1, ..proposal };
+            first.extend(ways(confirmed));
+            first.push(padded(polluter.undoing(scope, polluter.evident_leaks(scope))));
+            second.extend(cleaners.iter().flat_map(|cleaner| borrowed::teardowns(polluter, scope, cleaner)));
+            let is_narrow = scope == polluter.scopes()[0];
+            last.extend(seen.chunks(1).take(if is_narrow { MOST_ALONE } else { 0 }).flat_map(ways));
+            last.extend(ways(&seen[..seen.len().min(MOST_TOGETHER)]).map(padded));
+        }
+    }
+    // Of a chain, the test that begins it is often all that needs a change.
+    first.sort_by_key(|proposal| proposal.scope);
+    let of_the_victim = victim.filter(|_| !cleaners.is_empty()).map(|victim| borrowed::set_ups(victim, &cleaners));
+    [first, second, last, of_the_victim.unwrap_or_default()].concat()
+}
+
+/// Keeps two tests that race from sharing what they do, or else from running at once.
+fn apart(finding: &TestReport, own: &Located, other: &Located) -> Vec<Proposal> {
+    let shared = finding.race.as_ref().map_or(&[][..], |race| &race.shared);
+    let steps = match own.source.language {
+        Language::Python => python::apart(shared),
+        Language::Java => java::apart(own, shared),
+        Language::Go => return [other, own].map(go::apart).into(),
+        Language::Rust if own.source.path == other.source.path => return vec![rust::apart(own, other)],
+        _ => Vec::new(),
+    };
+    let of_both = |step| Proposal {
+        tests: vec![own.id.to_owned(), other.id.to_owned()],
+        ..own.proposal(format!("keeps it apart from {}", other.id), Scope::Test, vec![step])
+    };
+    steps.into_iter().map(of_both).collect()
+}
+
+impl Proposal {
+    /// The new text of each file that it edits.
+    pub fn render(&self, files: &Files) -> Option<Files> {
+        let mut patch = Files::new();
+        for id in &self.tests {
+            let mut present = Files::new();
+            let files = if patch.is_empty() {
+                files
+            } else {
+                present.extend(files.clone().into_iter().chain(patch.clone()));
+                &present
+            };
+            let (at, steps) = (Located::find(files, id)?, &self.steps[..]);
+            let (path, text) = match at.source.language {
+                Language::Python => python::render(&at, files, steps, self.scope)?,
+                language => {
+                    let mut splices = match language {
+                        Language::Java => java::render(&at, steps, self.scope)?,
+                        Language::JavaScript => javascript::render(&at, steps, self.scope)?,
+                        Language::Go => go::render(&at, steps)?,
+                        _ => rust::render(&at, steps)?,
+                    };
+                    splices.extend(steps.iter().filter_map(|step| step.splice.clone()));
+                    let text = at.source.spliced(splices)?;
+                    (
+                        at.source.path.to_owned(),
+                        if language == Language::Go { go::without_unused_os(text) } else { text },
+                    )
+                }
+            };
+            patch.insert(path, text);
+        }
+        Some(patch)
+    }
+}
+
+/// One part of each step, in their order.
+fn gathered(steps: &[Step], part: fn(&Step) -> &Vec<String>) -> Vec<String> {
+    steps.iter().flat_map(part).cloned().collect()
+}
+
+/// The same, and each line only once.
+fn distinct(steps: &[Step], part: fn(&Step) -> &Vec<String>) -> Vec<String> {
+    let mut lines = gathered(steps, part);
+    let mut seen = std::collections::HashSet::new();
+    lines.retain(|line| seen.insert(line.clone()));
+    lines
+}
+
+fn indented(lines: Vec<String>) -> impl Iterator<Item = String> {
+    lines.into_iter().map(|line| format!("\t{}", line.replace('\n', "\n\t")))
+}
+
+/// A literal that all these languages read alike. Nothing for a text that would need an escape.
+fn quoted(text: &str) -> Option<String> {
+    (!text.contains(|letter: char| letter.is_control() || "\"'\\".contains(letter))).then(|| format!("\"{text}\""))
+}
+
+/// The last word of the steps' subjects, if they have only one.
+fn subject_of(steps: &[Step]) -> &str {
+    let first = steps.first().map_or("", |step| &step.subject);
+    let word = crate::source::words(first).last().filter(|_| steps.iter().all(|step| step.subject == first));
+    word.map(|word| word.trim_matches('_')).filter(|word| !word.is_empty()).unwrap_or("state")
+}
