@@ -52,7 +52,7 @@ struct Answer {
 pub fn verify(Arguments { tests, before, flags }: &Arguments) -> Result<Exit> {
     let (destination, project) = (flags.destination()?, project_folder()?.canonicalize()?);
     let before = before.as_ref().map(|name| Repository::of(&project)?.resolve(name)).transpose()?;
-    let (mut all, mut edited) = (Verification { tests: Vec::new(), other_tests: Default::default() }, Vec::new());
+    let (mut all, mut edited) = (Verification::default(), Vec::new());
     let found = flags.find(tests)?;
     let limits = Limits::new(flags.budget(), USUAL_BUDGET, found.first().map_or(0, |first| first.setup.spec.seed));
     for findings in found {
@@ -69,6 +69,7 @@ pub fn verify(Arguments { tests, before, flags }: &Arguments) -> Result<Exit> {
         let own = until_interrupted(compare(&project, &earlier, findings, &limits))?;
         all.tests.extend(own.tests);
         all.other_tests.runs += own.other_tests.runs;
+        all.other_tests.only_nearby = all.other_tests.only_nearby.or(own.other_tests.only_nearby);
         all.other_tests.harmed.extend(own.other_tests.harmed);
         all.other_tests.unsettled.extend(own.other_tests.unsettled);
         edited.extend(earlier.into_keys());

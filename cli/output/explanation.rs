@@ -11,7 +11,9 @@ use super::{
 };
 
 pub fn of(report: &Report, test: &TestReport) -> String {
-    let mut out = block(test, true) + &row("job", &report.job) + "\n";
+    let id = shlex::try_quote(&test.id).unwrap_or_default();
+    let next = test.next_commands().into_iter().map(|(name, _)| row(name, &clean(&format!("flakesift {name} {id}"))));
+    let mut out = block(test, true) + &next.collect::<String>() + &row("job", &report.job) + "\n";
     let uppers = test.score.upper_by_mode;
     for (mode, upper) in
         Mode::SCORED.into_iter().zip([uppers.original, uppers.shuffled, uppers.isolated, uppers.native])

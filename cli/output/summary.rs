@@ -41,6 +41,8 @@ pub fn of(report: &Report, resume: Option<&str>) -> String {
         )
     });
     sections.push(limited(broken.collect()));
+    let next = BTreeMap::from_iter(found.iter().flat_map(|test| test.next_commands()));
+    sections.push(next.iter().map(|(name, effect)| format!("`flakesift {name} TEST` {effect}.\n")).collect());
     sections.push(undecided(report));
 
     let noted = report.tests.iter().filter(|test| !has_block(test)).flat_map(|test| {

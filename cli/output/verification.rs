@@ -43,16 +43,20 @@ pub fn of_test(test: &VerifiedTest) -> String {
     out
 }
 
-fn of_harm(Harm { id, before, after, failure }: &Harm) -> String {
+fn of_harm(Harm { id, before, after, failure, .. }: &Harm) -> String {
     let head = format!("{}  {}\n", style("harmed").red().bold(), style(clean(id)).bold());
     head + &row("before", &failed(*before)) + &row("now", &failed(*after)) + &error_row(failure)
 }
 
-fn of_others(OtherTests { runs, harmed, unsettled }: &OtherTests) -> Option<String> {
-    Some(match unsettled.first() {
+fn of_others(OtherTests { runs, only_nearby, harmed, unsettled }: &OtherTests) -> Option<String> {
+    let head = format!("No other test failed because of the edit, in {}", counted(*runs, "run"));
+    Some(match (unsettled.first(), only_nearby) {
         _ if *runs == 0 || !harmed.is_empty() => return None,
-        Some(id) => format!("{} failed with the edit and not without, and was not checked further.\n", clean(id)),
-        None => format!("In {} of the whole suite, no other test failed because of the edit.\n", counted(*runs, "run")),
+        (Some(id), _) => format!("{} failed with the edit and not without, and was not checked further.\n", clean(id)),
+        (None, Some(tests)) => {
+            format!("{head} of the {} near it. A larger --budget runs the whole suite.\n", counted(*tests, "test"))
+        }
+        (None, None) => format!("{head} of the whole suite.\n"),
     })
 }
 

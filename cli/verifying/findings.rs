@@ -9,7 +9,7 @@ use flakesift_coordinator::store::JobId;
 use flakesift_core::{
     outcome::Failure,
     policy::FIRST_TIMEOUT,
-    report::{FailureCount, Report, TestReport, Verdict},
+    report::{Cost, FailureCount, Report, TestReport, Verdict},
     select::named,
     verification::{FixState, Verification},
 };
@@ -105,8 +105,6 @@ impl FindingFlags {
             if !tests.is_empty() {
                 source.fetch_replays(&report);
                 let is_unordered = |test: &&TestReport| test.verdict == Verdict::Nod && test.flaky;
-                // No test that passed can have taken longer than its job.
-                let timeout = Duration::try_from_secs_f64(report.cost.wall_seconds).unwrap_or(FIRST_TIMEOUT);
                 found.push(Findings {
                     flakes: tests
                         .into_iter()
@@ -115,7 +113,7 @@ impl FindingFlags {
                     known: report.tests.iter().filter(is_unordered).map(|test| test.id.clone()).collect(),
                     commit: source.job(job)?.revision.unwrap_or_default().commit,
                     kept: store.map(|store| earlier::file_of(&store.replay_folder(), &report.job)),
-                    setup: self.setup(spec, timeout.clamp(LEAST_TIMEOUT, FIRST_TIMEOUT))?,
+                    setup: self.setup(spec, Some(&report.cost))?,
                 });
             }
             if left.is_empty() {
@@ -147,11 +145,11 @@ impl FindingFlags {
             known: Vec::new(),
             commit: last.unwrap_or_default().commit,
             kept: None,
-            setup: self.setup(latest, FIRST_TIMEOUT)?,
+            setup: self.setup(latest, None)?,
         })
     }
 
-    fn setup(&self, of_job: Option<JobSpec>, usual_timeout: Duration) -> Result<Setup> {
+    fn setup(&self, of_job: Option<JobSpec>, cost: Option<&Cost>) -> Result<Setup> {
         let Request { project, settings } = Request::new(&project_folder()?, &self.settings)?;
         let mut spec = settings.job_spec(&project)?;
         if let Some(JobSpec { execution: Some(old), selection, policy, .. }) = of_job {
@@ -163,7 +161,12 @@ impl FindingFlags {
             *timeout = timeout.or(policy.and_then(|policy| policy.test_timeout_millis));
         }
         let chosen = spec.policy.as_ref().and_then(|policy| policy.test_timeout_millis).map(Duration::from_millis);
-        Ok(Setup { spec, slots: settings.slots()?, test_timeout: chosen.unwrap_or(usual_timeout) })
+        let wall = cost.and_then(|cost| Duration::try_from_secs_f64(cost.wall_seconds).ok());
+        // No test that passed can have taken longer than its job.
+        let test_timeout = chosen.or(wall.map(|wall| wall.max(LEAST_TIMEOUT))).unwrap_or(FIRST_TIMEOUT);
+        let round_time =
+            wall.zip(cost).map(|(wall, cost)| wall.div_f64((cost.rounds as f64).max(1.0))).unwrap_or_default();
+        Ok(Setup { spec, slots: settings.slots()?, round_time, test_timeout })
     }
 
     /// Tells the history of the tests that are fixed in the work tree, and gives what the user should know of that.

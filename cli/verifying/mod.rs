@@ -107,12 +107,9 @@ impl Verifier<'_> {
         for flake in flakes {
             tests.push(self.own_runs(flake).await?);
         }
-        self.with_the_rest(tests, known).await
-    }
-
-    pub async fn with_the_rest(&self, mut tests: Vec<VerifiedTest>, known: &[String]) -> Result<Verification> {
         let is_hopeless = tests.iter().all(|test| test.state == FixState::NotFixed);
-        let other_tests = if is_hopeless { Default::default() } else { self.run_the_suite(&mut tests, known).await? };
+        let other_tests =
+            if is_hopeless { Default::default() } else { self.run_the_suite(flakes, &mut tests, known).await? };
         for test in &mut tests {
             if let Some(harm) = other_tests.harmed.first() {
                 judge(test, (FixState::NotFixed, format!("The edit makes {} fail.", harm.id)));
@@ -124,7 +121,7 @@ impl Verifier<'_> {
         Ok(Verification { tests, other_tests })
     }
 
-    pub async fn own_runs(&self, flake: &Flake) -> Result<VerifiedTest> {
+    async fn own_runs(&self, flake: &Flake) -> Result<VerifiedTest> {
         let mut test = unexamined(&flake.id, (FixState::Fixed, "What made it fail no longer does.".into()));
         let (ids, read) = (flake.tests(), review(self.edited, &flake.tests()));
         test.warnings = read.warnings;

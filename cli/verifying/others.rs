@@ -10,66 +10,114 @@ use flakesift_core::{
     comparison::{BASE_ODDS, Comparison, Significance},
     outcome::{Failure, Mode, Side, Tally},
     report::FailureCount,
+    run::Launch,
     verification::{FixState, Harm, OtherTests, VerifiedTest},
 };
+use tokio::time::timeout;
 
-use super::{Verifier, judge};
+use super::{Verifier, flake::Flake, judge};
 use crate::session::replaying::{NamedRun, Outcomes};
 
-/// Unless the user has named a budget.
-const USUAL_TIME: Duration = Duration::from_secs(20);
-const USUAL_SHUFFLES: u32 = 15;
+/// Unless the user has named a budget, so many shuffles are enough once they have taken so long.
+const ENOUGH: [(u32, Duration); 3] =
+    [(15, Duration::ZERO), (7, Duration::from_secs(20)), (1, Duration::from_secs(120))];
 /// As many as a job makes.
 const MOST_SHUFFLES: u32 = 71;
+const SLOWEST_ROUND: Duration = Duration::from_secs(60);
+/// In a row, from the first run, until a known flake is suspected of being broken.
+const FAILURES_OF_A_FLAKE: u32 = 4;
+
+/// Which failures of other tests need no further look.
+struct Suspicion {
+    cleared: HashSet<String>,
+    /// They were flaky before, so only failing in every run makes them suspect.
+    known: HashSet<String>,
+    /// They have failed in every run so far, and in the first without the edit too.
+    broken: HashSet<String>,
+    /// They have failed in every run so far. Unset before the first.
+    always_failing: Option<HashSet<String>>,
+}
+
+impl Suspicion {
+    fn suspects_in<'a>(&mut self, outcomes: &'a Outcomes, runs: u32) -> Vec<(&'a String, &'a Failure)> {
+        let always = self.always_failing.get_or_insert_with(|| outcomes.failures().map(|(id, _)| id.clone()).collect());
+        always.retain(|id| outcomes.of(id).0.side() != Some(Side::Pass));
+        self.broken.retain(|id| always.contains(id));
+        let is_excused = |id: &String| self.known.contains(id) && (runs < FAILURES_OF_A_FLAKE || !always.contains(id));
+        outcomes
+            .failures()
+            .filter(|(id, _)| !is_excused(id) && !self.cleared.contains(*id) && !self.broken.contains(*id))
+            .collect()
+    }
+}
 
 impl Verifier<'_> {
     /// One of the `tests` that fails in any of these runs is not fixed.
-    pub(super) async fn run_the_suite(&self, tests: &mut [VerifiedTest], known: &[String]) -> Result<OtherTests> {
-        let (began, mut others) = (Instant::now(), OtherTests::default());
-        let is_new = |(module, _): &&(String, String)| self.before.uncollected.iter().all(|(old, _)| old != module);
-        others.harmed.extend(self.after.uncollected.iter().filter(is_new).map(|(module, message)| Harm {
-            id: module.clone(),
-            before: Tally { passed: 1, failed: 0 },
-            after: Tally { passed: 0, failed: 1 },
-            failure: FailureCount::new(Failure { error_type: String::new(), message: message.clone() }, 1),
-        }));
-        let mut cleared: HashSet<String> = known.iter().chain(tests.iter().map(|test| &test.id)).cloned().collect();
-        // Tests that have failed in every run on both sides.
-        let mut broken: Option<HashSet<String>> = None;
-        let shuffles = if self.limits.is_chosen { MOST_SHUFFLES } else { USUAL_SHUFFLES };
+    pub(super) async fn run_the_suite(
+        &self,
+        flakes: &[Flake],
+        tests: &mut [VerifiedTest],
+        known: &[String],
+    ) -> Result<OtherTests> {
+        let (began, nearby) = (Instant::now(), self.nearby_tests(flakes));
+        let only_nearby = nearby.as_ref().map(|tests| tests.len() as u32);
+        let mut others = OtherTests { harmed: self.broken_modules(), only_nearby, ..OtherTests::default() };
+        let (cleared, known) = (tests.iter().map(|test| test.id.clone()).collect(), known.iter().cloned().collect());
+        let mut suspicion = Suspicion { cleared, known, broken: HashSet::new(), always_failing: None };
         let plain = [(Mode::Native, 0), (Mode::Original, 0)];
-        for (mode, number) in plain.into_iter().chain((0..shuffles).map(|number| (Mode::Shuffled, number))) {
-            let is_enough = number > 0 && !self.limits.is_chosen && began.elapsed() > USUAL_TIME;
-            let is_decided = !others.harmed.is_empty() || tests.iter().all(|test| test.state == FixState::NotFixed);
-            if is_enough || is_decided || self.limits.left().is_zero() {
+        for (mode, number) in plain.into_iter().chain((0..MOST_SHUFFLES).map(|number| (Mode::Shuffled, number))) {
+            let is_enough = !self.limits.is_chosen
+                && ENOUGH.iter().any(|&(shuffles, time)| number >= shuffles && began.elapsed() >= time);
+            if is_enough || !others.harmed.is_empty() || tests.iter().all(|test| test.state == FixState::NotFixed) {
                 break;
             }
             let (mut run, seeds) = (self.after.whole(mode, number, self.limits.seed), self.limits.new_seeds());
-            let after = self.after.make(&run, seeds).await?;
+            if let Some(nearby) = &nearby {
+                run.order.retain(|id| nearby.contains(&**id));
+                run.load = Some(Vec::new());
+            }
+            let Ok(after) = timeout(self.limits.left(), self.after.make(&run, seeds)).await else { break };
+            let after = after?;
             others.runs += 1;
             run.order = after.tests.iter().map(|(id, ..)| id.clone()).collect();
             for test in tests.iter_mut().filter(|test| test.state != FixState::NotFixed) {
                 if let Some((_, failure)) = after.failures().find(|(id, _)| **id == test.id) {
                     (test.failure, test.other_order) = (Some(FailureCount::new(failure.clone(), 1)), run.order.clone());
-                    judge(test, (FixState::NotFixed, "It still fails in a run of the whole suite.".into()));
+                    judge(test, (FixState::NotFixed, "It still fails in a run of the suite.".into()));
                 }
             }
-            broken.iter_mut().for_each(|broken| broken.retain(|id| after.of(id).0.side() != Some(Side::Pass)));
-            let is_suspect =
-                |id: &String| !cleared.contains(id) && !broken.as_ref().is_some_and(|all| all.contains(id));
-            let suspects = Vec::from_iter(after.failures().filter(|(id, _)| is_suspect(id)));
-            if suspects.is_empty() {
-                continue;
+            let suspects = suspicion.suspects_in(&after, others.runs);
+            if !suspects.is_empty() {
+                let before = self.before.make(&run, seeds).await?;
+                let (old, new): (Vec<_>, Vec<_>) =
+                    suspects.into_iter().partition(|(id, _)| self.side_before(&before, id) != Some(Side::Pass));
+                suspicion.broken.extend(old.into_iter().map(|(id, _)| id.clone()).filter(|_| others.runs == 1));
+                suspicion.cleared.extend(self.compare(run, new, &mut others).await?);
             }
-            let before = self.before.make(&run, seeds).await?;
-            let (old, new): (Vec<_>, Vec<_>) =
-                suspects.into_iter().partition(|(id, _)| self.side_before(&before, id) != Some(Side::Pass));
-            if others.runs == 1 {
-                broken = Some(old.into_iter().map(|(id, _)| id.clone()).collect());
-            }
-            cleared.extend(self.compare(run, new, &mut others).await?);
         }
         Ok(others)
+    }
+
+    /// Those in the files of the flakes and of the edit, if a few runs of the whole suite would take too long.
+    fn nearby_tests(&self, flakes: &[Flake]) -> Option<HashSet<&str>> {
+        let affordable = if self.limits.is_chosen { self.limits.left() / 4 } else { SLOWEST_ROUND };
+        let own = flakes.iter().flat_map(Flake::tests).filter_map(|id| id.split(['#', '[']).next()?.split("::").next());
+        let edited = self.edited.iter().filter_map(|file| file.path.rsplit('/').next()?.split('.').next());
+        let starts = Vec::from_iter(own.chain(edited).filter(|start| !start.is_empty()));
+        let nearby = self.after.ids().filter(|id| starts.iter().any(|start| id.contains(start)));
+        (self.setup.round_time > affordable).then(|| nearby.collect())
+    }
+
+    fn broken_modules(&self) -> Vec<Harm> {
+        let is_new = |(module, _): &&(String, String)| self.before.uncollected.iter().all(|(old, _)| old != module);
+        let harm = |(module, message): &(String, String)| Harm {
+            id: module.clone(),
+            before: Tally { passed: 1, failed: 0 },
+            after: Tally { passed: 0, failed: 1 },
+            failure: FailureCount::new(Failure { error_type: String::new(), message: message.clone() }, 1),
+            order: Vec::new(),
+        };
+        self.after.uncollected.iter().filter(is_new).map(harm).collect()
     }
 
     /// A new test did not fail before.
@@ -90,7 +138,7 @@ impl Verifier<'_> {
             if !others.harmed.is_empty() || self.limits.left().is_zero() {
                 break;
             }
-            run.order.truncate(if run.launch == flakesift_core::run::Launch::Native { usize::MAX } else { last + 1 });
+            run.order.truncate(if run.launch == Launch::Native { usize::MAX } else { last + 1 });
             let seeds = self.limits.new_seeds();
             let (after, before) = (self.after.make(&run, seeds).await?, self.before.make(&run, seeds).await?);
             open.retain(|&id, (comparison, failure)| {
@@ -102,7 +150,7 @@ impl Verifier<'_> {
                     Significance::Futile => cleared.push(id.clone()),
                     Significance::Shown => {
                         let failure = FailureCount::new((*failure).clone(), after.failed);
-                        others.harmed.push(Harm { id: id.clone(), before, after, failure });
+                        others.harmed.push(Harm { id: id.clone(), before, after, failure, order: run.order.clone() });
                     }
                 }
                 false

@@ -31,6 +31,8 @@ pub struct Setup {
     /// Of the work tree.
     pub spec: JobSpec,
     pub slots: u32,
+    /// About how long the whole suite takes, or zero if that is not known.
+    pub round_time: Duration,
     pub test_timeout: Duration,
 }
 
@@ -116,6 +118,10 @@ pub fn replay_of(project: &Path, command: &Reproduce) -> Option<Replay> {
 impl Version {
     pub fn has(&self, test: &str) -> bool {
         self.ids.contains(test)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = &str> {
+        self.suite.tests().iter().map(|test| &*test.id)
     }
 
     /// What `culprit` leaves behind, as far as the runner can see that.

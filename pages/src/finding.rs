@@ -63,6 +63,10 @@ pub fn facts(test: &TestReport, link: Link) -> Markup {
             @for (label, lines) in test.reasons() { dt { (capitalised(label)) } dd { @for line in lines { div { bdi { (line) } } } } }
             @if let Some(found) = &test.locators { (locators::repair(found, &test.id)) }
             @if let Some(advice) = &test.advice { dt { "Advice" } dd { (clean(advice)) } }
+            @for (name, effect) in test.next_commands() {
+                dt { (capitalised(name)) }
+                dd { code { "flakesift " (name) " " (clean(&shlex::try_quote(&test.id).unwrap_or_default())) } " " (effect) "." }
+            }
             dt { "Failed" }
             dd {
                 @for (mode, context) in Mode::SCORED.into_iter().zip(["in the original order", "shuffled", "alone", "of the project's own command"]) {

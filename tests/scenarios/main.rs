@@ -10,6 +10,7 @@ mod cluster;
 mod commands;
 mod dashboard;
 mod errors;
+mod fixing;
 mod forks;
 mod history;
 mod interruption;

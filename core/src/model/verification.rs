@@ -96,8 +96,10 @@ pub struct VerifiedTest {
 /// What became of the rest of the suite.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct OtherTests {
-    /// Of the whole suite, with the edit.
+    /// With the edit.
     pub runs: u32,
+    /// If the whole suite is too slow for the budget: how many tests near the flake and the edit those runs had.
+    pub only_nearby: Option<u32>,
     /// The tests and modules that are shown to fail because of the edit.
     pub harmed: Vec<Harm>,
     /// They failed with the edit and not without, and the budget ended before that was explained.
@@ -110,9 +112,12 @@ pub struct Harm {
     pub before: Tally,
     pub after: Tally,
     pub failure: FailureCount,
+    /// The run in which it fails, up to it.
+    #[serde(skip)]
+    pub order: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Verification {
     pub tests: Vec<VerifiedTest>,
     pub other_tests: OtherTests,

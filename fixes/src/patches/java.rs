@@ -275,6 +275,7 @@ pub(super) fn render(at: &Located, steps: &[Step], scope: Scope) -> Option<Vec<S
             .or_else(|| descendants(source.root()).into_iter().find(|own| own.kind() == "class_body"))?;
         let method = children(class).into_iter().find(|own| own.kind() == "method_declaration")?;
         let mut members = distinct(steps, |step| &step.needs);
+        members.retain(|member| member != FIELD_HELPER || !source.text.contains("Field accessibleField("));
         members.sort_by_key(|member| member.starts_with('\n'));
         let is_of_junit_3 = !source.text.contains("org.junit.");
         for (lines, verb, mark, hook) in [(before, "save", "Before", "setUp"), (after, "restore", "After", "tearDown")]

@@ -8,13 +8,15 @@ mod java;
 mod javascript;
 mod python;
 mod rust;
+#[cfg(test)]
+mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use flakesift_core::report::{Cause, Change, Kind, TestReport};
 use tree_sitter::Node;
 
-use crate::source::{Language, Source, Splice, ancestors, name_in};
+use crate::source::{Language, Source, Splice, ancestors, name_in, words};
 
 /// Of changes that are not shown to matter: so many are tried one by one, and so many together.
 const MOST_ALONE: usize = 6;
@@ -42,7 +44,7 @@ pub struct Step {
 
 /// The tests around which a proposal's steps run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Scope {
+pub(crate) enum Scope {
     Test,
     Class,
     File,
@@ -53,12 +55,11 @@ pub enum Scope {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Proposal {
-    /// What it does, such as "undoes what test_a leaves behind".
-    pub purpose: String,
+    purposes: Vec<String>,
     pub steps: Vec<Step>,
     /// Some of its steps are probably needless.
     pub is_padded: bool,
-    pub scope: Scope,
+    scope: Scope,
     /// The ids of the tests that it edits, or whose class, file or folder it edits.
     tests: Vec<String>,
 }
@@ -106,11 +107,15 @@ impl<'a> Located<'a> {
     }
 
     fn proposal(&self, purpose: String, scope: Scope, steps: Vec<Step>) -> Proposal {
-        Proposal { purpose, steps, is_padded: false, scope, tests: vec![self.id.to_owned()] }
+        Proposal { purposes: vec![purpose], steps, is_padded: false, scope, tests: vec![self.id.to_owned()] }
     }
 
     fn undoing(&self, scope: Scope, steps: Vec<Step>) -> Proposal {
-        self.proposal(format!("undoes what {} leaves behind", self.id), scope, steps)
+        let purpose = match scope {
+            Scope::Test => format!("undoes what {} leaves behind", self.id),
+            _ => format!("undoes what {} and the tests beside it leave behind", self.id),
+        };
+        self.proposal(purpose, scope, steps)
     }
 
     /// The ways to undo these changes around the tests of a scope. A way has a step for each change that it can undo.
@@ -157,11 +162,37 @@ pub fn propose(finding: &TestReport, seen: &[Change], files: &Files) -> Vec<Prop
         _ => Vec::new(),
     };
     all.retain(|proposal| !proposal.steps.is_empty());
-    let mut patches = Vec::new();
-    all.retain(|proposal| {
-        proposal.render(files).filter(|patch| !patches.contains(patch)).map(|patch| patches.push(patch)).is_some()
-    });
+    let mut seen = HashSet::new();
+    all.retain(|own| own.render_for(&own.tests[0], files).is_some_and(|edited| seen.insert(edited)));
     all
+}
+
+/// Of the suite's `ids`, those whose text suggests that they leak what the finding's polluter does.
+pub fn likely_polluters<'a>(finding: &TestReport, ids: impl Iterator<Item = &'a str>, files: &Files) -> Vec<&'a str> {
+    let changes = finding.leak.iter().filter(|leak| leak.confirmed).flat_map(|leak| &leak.changes);
+    let polluters = Vec::from_iter(finding.blamed_tests().iter().filter_map(|id| Located::find(files, id)));
+    let evident = polluters.iter().flat_map(|polluter| polluter.evident_leaks(Scope::Test));
+    let evident = evident.map(|step| step.subject.replace("modules", "reload"));
+    let names = changes.map(|change| change.name.clone()).chain(evident);
+    let signs = Vec::from_iter(names.filter_map(|name| Some(words(&name).last()?.to_owned())));
+    let has_a_sign = |text: &str| words(text).any(|word| signs.iter().any(|sign| sign == word));
+    let sources =
+        files.iter().filter(|(_, text)| has_a_sign(text)).filter_map(|(path, text)| Source::parse(path, text));
+    // Each with its language, its name, and its rank: those that assign to the state and are near come first.
+    let mut tests = Vec::new();
+    for source in sources {
+        let is_far = polluters.iter().all(|own| own.source.path != source.path);
+        let assigns = |text: &str| signs.iter().any(|sign| text.contains(&format!("{sign} = ")));
+        let own =
+            source.tests().into_iter().map(|(node, name)| (source.of(node), name)).filter(|(text, _)| has_a_sign(text));
+        tests.extend(own.map(|(text, name)| (source.language, name, (!assigns(text), is_far))));
+    }
+    let others = ids.filter(|id| *id != finding.id && finding.blamed_tests().iter().all(|own| own != id));
+    let found =
+        |id: &'a str| tests.iter().find(|(language, name, _)| name_in(id, *language) == *name).map(|own| (own.2, id));
+    let mut found = Vec::from_iter(others.filter_map(found));
+    found.sort_by_key(|(rank, _)| *rank);
+    found.into_iter().map(|(_, id)| id).collect()
 }
 
 fn for_a_victim(
@@ -211,39 +242,74 @@ fn apart(finding: &TestReport, own: &Located, other: &Located) -> Vec<Proposal> 
     steps.into_iter().map(of_both).collect()
 }
 
-impl Proposal {
+/// Proposals that apply one after another.
+#[derive(Clone, Default)]
+pub struct Patch(Vec<Proposal>);
+
+impl Patch {
+    /// `next` is for the files with this patch. It joins an earlier proposal for the same place, if it can.
+    pub fn with(&self, next: &Proposal) -> Self {
+        let mut all = self.0.clone();
+        // A splice fits only the text that it was made for.
+        let is_movable = |own: &Proposal| own.steps.iter().all(|step| step.splice.is_none());
+        let mut movable = all.iter_mut().rev().take_while(|own| is_movable(own) && is_movable(next));
+        match movable.find(|own| own.scope == next.scope && own.place() == next.place()) {
+            Some(earlier) => {
+                let more = Vec::from_iter(next.steps.iter().filter(|step| !earlier.steps.contains(step)).cloned());
+                earlier.steps.extend(more);
+                earlier.purposes.extend(next.purposes.iter().cloned());
+            }
+            None => all.push(next.clone()),
+        }
+        Self(all)
+    }
+
     /// The new text of each file that it edits.
     pub fn render(&self, files: &Files) -> Option<Files> {
-        let mut patch = Files::new();
-        for id in &self.tests {
-            let mut present = Files::new();
-            let files = if patch.is_empty() {
-                files
-            } else {
-                present.extend(files.clone().into_iter().chain(patch.clone()));
-                &present
-            };
-            let (at, steps) = (Located::find(files, id)?, &self.steps[..]);
-            let (path, text) = match at.source.language {
-                Language::Python => python::render(&at, files, steps, self.scope)?,
-                language => {
-                    let mut splices = match language {
-                        Language::Java => java::render(&at, steps, self.scope)?,
-                        Language::JavaScript => javascript::render(&at, steps, self.scope)?,
-                        Language::Go => go::render(&at, steps)?,
-                        _ => rust::render(&at, steps)?,
-                    };
-                    splices.extend(steps.iter().filter_map(|step| step.splice.clone()));
-                    let text = at.source.spliced(splices)?;
-                    (
-                        at.source.path.to_owned(),
-                        if language == Language::Go { go::without_unused_os(text) } else { text },
-                    )
-                }
-            };
-            patch.insert(path, text);
+        let (mut present, mut edited) = (files.clone(), Files::new());
+        for (proposal, id) in self.0.iter().flat_map(|own| own.tests.iter().map(move |id| (own, id))) {
+            let (path, text) = proposal.render_for(id, &present)?;
+            present.insert(path.clone(), text.clone());
+            edited.insert(path, text);
         }
-        Some(patch)
+        Some(edited)
+    }
+
+    /// What it does, such as "undoes what test_a leaves behind".
+    pub fn purposes(&self) -> Vec<String> {
+        let mut all = Vec::from_iter(self.0.iter().flat_map(|own| own.purposes.clone()));
+        all.dedup();
+        all
+    }
+}
+
+impl Proposal {
+    /// What the ids of the tests in its scope start with.
+    fn place(&self) -> Vec<&str> {
+        let start = |id| match self.scope {
+            Scope::Test => id,
+            Scope::Class => str::split_once(id, '#').or(id.rsplit_once("::")).map_or(id, |(class, _)| class),
+            _ => id.split("::").next().unwrap_or(id),
+        };
+        self.tests.iter().map(String::as_str).map(start).collect()
+    }
+
+    /// The file that it edits for one of its tests, and the new text.
+    fn render_for(&self, id: &str, files: &Files) -> Option<(String, String)> {
+        let (at, steps) = (Located::find(files, id)?, &self.steps[..]);
+        let mut splices = match at.source.language {
+            Language::Python => return python::render(&at, files, steps, self.scope),
+            Language::Java => java::render(&at, steps, self.scope)?,
+            Language::JavaScript => javascript::render(&at, steps, self.scope)?,
+            Language::Go => go::render(&at, steps)?,
+            Language::Rust => rust::render(&at, steps)?,
+        };
+        splices.extend(steps.iter().filter_map(|step| step.splice.clone()));
+        let text = at.source.spliced(splices)?;
+        Some((
+            at.source.path.to_owned(),
+            if at.source.language == Language::Go { go::without_unused_os(text) } else { text },
+        ))
     }
 }
 
@@ -255,7 +321,7 @@ fn gathered(steps: &[Step], part: fn(&Step) -> &Vec<String>) -> Vec<String> {
 /// The same, and each line only once.
 fn distinct(steps: &[Step], part: fn(&Step) -> &Vec<String>) -> Vec<String> {
     let mut lines = gathered(steps, part);
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     lines.retain(|line| seen.insert(line.clone()));
     lines
 }
@@ -272,6 +338,6 @@ fn quoted(text: &str) -> Option<String> {
 /// The last word of the steps' subjects, if they have only one.
 fn subject_of(steps: &[Step]) -> &str {
     let first = steps.first().map_or("", |step| &step.subject);
-    let word = crate::source::words(first).last().filter(|_| steps.iter().all(|step| step.subject == first));
+    let word = words(first).last().filter(|_| steps.iter().all(|step| step.subject == first));
     word.map(|word| word.trim_matches('_')).filter(|word| !word.is_empty()).unwrap_or("state")
 }

@@ -37,6 +37,12 @@ impl Fixture {
         Some(Self { project })
     }
 
+    /// A fixture that borrows its runner's manifest from another.
+    pub fn with_manifest(programs: &[&str], fixture: &str, runner: &str, manifest: &str) -> Option<Self> {
+        let text = fs::read(repository().join(format!("tests/fixtures/watchers/{runner}/{manifest}"))).unwrap();
+        Some(Self::needing(programs)?.with(&format!("{fixture}/{runner}")).file(manifest.trim_end_matches(".in"), text))
+    }
+
     /// Adds the files of a folder of the repository. A manifest is kept as `.in`, so that no tool takes it for ours.
     pub fn with_folder(self, folder: &str, at: &str) -> Self {
         let from = repository().join(folder);

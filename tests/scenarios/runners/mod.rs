@@ -4,5 +4,6 @@ mod command;
 mod conditions;
 mod conformance;
 pub mod fixture;
+mod leaks;
 mod projects;
 mod rare;

@@ -14,15 +14,6 @@ use crate::{
 /// The least at which a job provokes unasked.
 const CONFIDENCE: &str = "0.75";
 
-fn with_manifest(programs: &[&str], runner: &str, manifest: &str) -> Option<Fixture> {
-    let text = std::fs::read(format!("{}/tests/fixtures/watchers/{runner}/{manifest}", env!("CARGO_MANIFEST_DIR")));
-    Some(
-        Fixture::needing(programs)?
-            .with(&format!("rare/{runner}"))
-            .file(manifest.trim_end_matches(".in"), text.unwrap()),
-    )
-}
-
 fn job(fixture: &Fixture, confidence: &str) -> Judged {
     // The project's own command would take most of the time.
     fixture.run(&[&ALL_MODES[..], &["--confidence", confidence, "--native-command", "true", "--no-leaks"]].concat())
@@ -97,14 +88,14 @@ fn go() {
 #[test]
 #[ignore = "slow: add `-- --ignored`"]
 fn cargo() {
-    let Some(fixture) = with_manifest(&["cargo"], "cargo", "Cargo.toml.in") else { return };
+    let Some(fixture) = Fixture::with_manifest(&["cargo"], "rare", "cargo", "Cargo.toml.in") else { return };
     assert_causes(&job(&fixture, "0.95"), &[("deadline", Timing), ("twice", Clock), ("draws", RandomSeed)]);
 }
 
 #[test]
 #[ignore = "slow: add `-- --ignored`"]
 fn junit() {
-    let Some(fixture) = with_manifest(&["mvn", "javac"], "maven", "pom.xml") else { return };
+    let Some(fixture) = Fixture::with_manifest(&["mvn", "javac"], "rare", "maven", "pom.xml") else { return };
     assert_causes(&job(&fixture, "0.9"), &[("Deadline", Timing), ("draws", RandomSeed)]);
 }
 

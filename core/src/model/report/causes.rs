@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, ElementState, FailureCount, Kind, Locators, Reproduce, Resource, TestReport, clean};
+use super::{Basis, Cause, ElementState, FailureCount, Kind, Locators, Reproduce, Resource, TestReport, clean};
 use crate::outcome::Tally;
 
 /// A condition that is shown to make a test fail.
@@ -200,6 +200,19 @@ impl TestReport {
     /// Whether it is sensitive or NIO, and has no failure of its own.
     pub fn is_only_provoked(&self) -> bool {
         !self.conditions.is_empty() && !self.has_failed()
+    }
+
+    /// The other kinds of flake are in what the test or the product does, which no rule can mend.
+    pub fn may_get_a_patch(&self) -> bool {
+        self.kind.is_some() || self.nio || self.cause == Some(Cause::Concurrency)
+    }
+
+    /// The commands that end its flake, each with what it does. They take the test's id.
+    pub fn next_commands(&self) -> Vec<(&'static str, &'static str)> {
+        let is_ours = self.basis == Basis::Confirmed && !self.is_suite_failure();
+        let is_flake = is_ours && (self.flaky || !self.conditions.is_empty());
+        let fix = (is_flake && self.may_get_a_patch()).then_some(("fix", "proposes a verified patch"));
+        fix.into_iter().chain(is_flake.then_some(("verify", "checks an edit of your own"))).collect()
     }
 
     /// What is known of why it fails, as labels and their lines.

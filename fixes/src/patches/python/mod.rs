@@ -237,7 +237,7 @@ pub(super) fn evident_leaks(at: &Located) -> Vec<Step> {
         let (old, names) = (saved(module), format!("vars({module})"));
         let (before, after) = ([format!("{old} = dict({names})")], [format!("{names}.update({old})")]);
         (words(function).last() == Some("reload"))
-            .then(|| step(module, &[], &before, &after, &[format!("{names}.update, dict({names})")]))
+            .then(|| step("modules", &[], &before, &after, &[format!("{names}.update, dict({names})")]))
     };
     let mut steps = Vec::new();
     for own in at.test().into_iter().flat_map(descendants).filter_map(leak) {

@@ -37,7 +37,11 @@ pub fn render(at: &Located, files: &Files, steps: &[Step], scope: Scope) -> Opti
             }
         }
         _ => {
-            let name = source.unused(&format!("restore_{}", subject_of(steps).to_snake_case()));
+            let usual = format!("restore_{}", subject_of(steps).to_snake_case());
+            // An earlier part of the patch may have added this very fixture, for another polluter.
+            let is_there = scope == Scope::Test
+                && source.text.replace('\r', "").contains(&source.lines_at(0, "", &fixture(&usual, steps, scope)?).1);
+            let name = if is_there { usual } else { source.unused(&usual) };
             imports.push("import pytest".into());
             splices.extend(match scope {
                 Scope::Class => {
@@ -54,7 +58,8 @@ pub fn render(at: &Located, files: &Files, steps: &[Step], scope: Scope) -> Opti
                         source.indent_of(test?),
                         &[format!("@pytest.mark.usefixtures(\"{name}\")")],
                     );
-                    vec![at_top_level(source, top, fixture(&name, steps, scope)?), mark]
+                    let definition = at_top_level(source, top, fixture(&name, steps, scope)?);
+                    (!is_there).then_some(definition).into_iter().chain([mark]).collect()
                 }
                 _ => {
                     let first = children(source.root()).into_iter().find(|own| own.kind().ends_with("_definition"));
@@ -88,7 +93,9 @@ fn with_cleanups(steps: &[Step]) -> Option<Vec<String>> {
             lines.push(format!("self.addCleanup({})", &call[..call.len() - 2]))
         }
         after => {
-            lines.extend(["\n@self.addCleanup".into(), "def restore():".into()]);
+            lines.extend(
+                (!lines.is_empty()).then(String::new).into_iter().chain(["@self.addCleanup\ndef restore():".into()]),
+            );
             lines.extend(indented(after.to_vec()).chain([String::new()]));
         }
     }
