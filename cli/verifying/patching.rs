@@ -352,7 +352,7 @@ impl Patcher<'_> {
         }
         Ok(partial.ok_or_else(|| match tried {
             0 => "No way was found to undo or to set up that state from the tests' code.".into(),
-            _ => format!("None of the {tried} patches that were tried made it pass and left the other tests passing."),
+            _ => format!("No patch made it pass and left the other tests passing, of {tried} that were tried."),
         }))
     }
 }

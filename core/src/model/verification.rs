@@ -44,9 +44,11 @@ impl Trial {
     /// The low end of the rate without the edit.
     pub fn old_rate(&self) -> f64 {
         let low_end = |tally| Prior::UNIFORM.posterior(tally).lower;
+        // One failure is why the test is here at all, and says nothing of its rate.
+        let others = Tally { failed: self.found.failed.saturating_sub(1), ..self.found };
         match self.before.failed {
             0 => low_end(self.found),
-            _ => low_end(self.found + self.before).min(self.before.share(Side::Fail)),
+            _ => low_end(others + self.before).min(self.before.share(Side::Fail)),
         }
     }
 

@@ -40,11 +40,8 @@ pub(super) fn set_ups(test: &Located, helpers: &[Located]) -> Vec<Proposal> {
     // The helper may reach the state through functions that only its own class has, and other tests more directly.
     for helper in helpers.iter().take(1) {
         let source = &helper.source;
-        let others = source
-            .tests()
-            .into_iter()
-            .map(|(node, _)| node)
-            .filter(|node| Some(*node) != test.test().filter(|_| test.source.path == source.path));
+        let own = test.test().filter(|_| test.source.path == source.path).map(|node| node.start_byte());
+        let others = source.tests().into_iter().map(|(node, _)| node).filter(|node| Some(node.start_byte()) != own);
         let calls =
             others.flat_map(|node| usable(source, node).into_iter().filter(move |own| stands_alone(source, node, own)));
         let calls = calls.filter(|own| own.ends_with([')', ';'])).take(MOST_ALONE);

@@ -233,6 +233,11 @@ fn of_the_jvm(change: &Change) -> Option<Step> {
     Some(saving(name, class.rsplit('.').next()?, read, |old| format!("{write}({old});"), &[class]))
 }
 
+/// Maintainers would rather have anything else.
+pub(super) fn uses_reflection(step: &Step) -> bool {
+    step.needs.iter().any(|member| member == FIELD_HELPER)
+}
+
 pub(super) fn ways_to_undo(at: &Located, files: &Files, changes: &[Change]) -> Vec<Vec<Step>> {
     let way = |skipped: usize| {
         let undo = |change| {
@@ -288,7 +293,7 @@ pub(super) fn render(at: &Located, steps: &[Step], scope: Scope) -> Option<Vec<S
                 continue;
             }
             let name = source.unused(&format!("{verb}{}", subject_of(steps).to_upper_camel_case()));
-            let throws = if steps.iter().any(|step| step.subject.is_empty() || step.needs.len() > 1) {
+            let throws = if steps.iter().any(|step| step.subject.is_empty() || uses_reflection(step)) {
                 " throws Exception"
             } else {
                 ""

@@ -148,11 +148,21 @@ impl<'a> Located<'a> {
     }
 }
 
+fn confirmed_leak(finding: &TestReport) -> &[Change] {
+    finding.leak.as_ref().filter(|leak| leak.confirmed).map_or(&[], |leak| &leak.changes)
+}
+
 /// `seen` is all that its culprit was seen to change, the likeliest to matter first.
 pub fn propose(finding: &TestReport, seen: &[Change], files: &Files) -> Vec<Proposal> {
     let (own, blamed) = (Located::find(files, &finding.id), finding.blamed_tests());
     let others = Vec::from_iter(blamed.iter().filter_map(|id| Located::find(files, id)));
+    let seeds = python::seeds(confirmed_leak(finding));
     let mut all = match (finding.kind, finding.cause, &own) {
+        // Drawing as many numbers as another test did would pass too, and is no fix.
+        (.., Some(own)) if !seeds.is_empty() => {
+            let purpose = format!("gives {} a seed of its own", own.id);
+            seeds.into_iter().map(|seed| own.proposal(purpose.clone(), Scope::Test, vec![seed])).collect()
+        }
         (Some(Kind::Victim), ..) => for_a_victim(finding, own.as_ref(), &others, seen, files),
         (Some(Kind::Brittle), _, Some(own)) => borrowed::set_ups(own, &others),
         (_, Some(Cause::Concurrency), Some(own)) => {
@@ -161,6 +171,14 @@ pub fn propose(finding: &TestReport, seen: &[Change], files: &Files) -> Vec<Prop
         (.., Some(own)) if finding.nio => for_a_victim(finding, None, std::slice::from_ref(own), seen, files),
         _ => Vec::new(),
     };
+    if let (Some(Kind::Brittle), Some(Language::Python)) = (finding.kind, own.as_ref().map(|own| own.source.language))
+        && finding.first_failure().is_some_and(|failure| failure.message.starts_with("in setup"))
+    {
+        // The start of the test would be too late.
+        all.iter_mut().for_each(|proposal| proposal.scope = Scope::File);
+    }
+    let lacking = if finding.kind == Some(Kind::Brittle) { own.as_slice() } else { &others[..] };
+    all.extend(lacking.iter().filter(|_| finding.kind.is_some()).filter_map(python::inherited_set_up));
     all.retain(|proposal| !proposal.steps.is_empty());
     let mut seen = HashSet::new();
     all.retain(|own| own.render_for(&own.tests[0], files).is_some_and(|edited| seen.insert(edited)));
@@ -169,11 +187,10 @@ pub fn propose(finding: &TestReport, seen: &[Change], files: &Files) -> Vec<Prop
 
 /// Of the suite's `ids`, those whose text suggests that they leak what the finding's polluter does.
 pub fn likely_polluters<'a>(finding: &TestReport, ids: impl Iterator<Item = &'a str>, files: &Files) -> Vec<&'a str> {
-    let changes = finding.leak.iter().filter(|leak| leak.confirmed).flat_map(|leak| &leak.changes);
     let polluters = Vec::from_iter(finding.blamed_tests().iter().filter_map(|id| Located::find(files, id)));
     let evident = polluters.iter().flat_map(|polluter| polluter.evident_leaks(Scope::Test));
     let evident = evident.map(|step| step.subject.replace("modules", "reload"));
-    let names = changes.map(|change| change.name.clone()).chain(evident);
+    let names = confirmed_leak(finding).iter().map(|change| change.name.clone()).chain(evident);
     let signs = Vec::from_iter(names.filter_map(|name| Some(words(&name).last()?.to_owned())));
     let has_a_sign = |text: &str| words(text).any(|word| signs.iter().any(|sign| sign == word));
     let sources =
@@ -202,7 +219,6 @@ fn for_a_victim(
     seen: &[Change],
     files: &Files,
 ) -> Vec<Proposal> {
-    let confirmed = finding.leak.as_ref().filter(|leak| leak.confirmed).map_or(&[][..], |leak| &leak.changes);
     let cleaners = Vec::from_iter(finding.cleaners.iter().filter_map(|id| Located::find(files, id)));
     let (mut first, mut second, mut last) = (Vec::new(), Vec::new(), Vec::new());
     for polluter in polluters {
@@ -211,7 +227,7 @@ fn for_a_victim(
                 polluter.ways_to_undo(files, changes, scope).into_iter().map(|steps| polluter.undoing(scope, steps))
             };
             let padded = |proposal: Proposal| Proposal { is_padded: proposal.steps.len() > 1, ..proposal };
-            first.extend(ways(confirmed));
+            first.extend(ways(confirmed_leak(finding)));
             first.push(padded(polluter.undoing(scope, polluter.evident_leaks(scope))));
             second.extend(cleaners.iter().flat_map(|cleaner| borrowed::teardowns(polluter, scope, cleaner)));
             let is_narrow = scope == polluter.scopes()[0];
@@ -222,14 +238,16 @@ fn for_a_victim(
     // Of a chain, the test that begins it is often all that needs a change.
     first.sort_by_key(|proposal| proposal.scope);
     let of_the_victim = victim.filter(|_| !cleaners.is_empty()).map(|victim| borrowed::set_ups(victim, &cleaners));
-    [first, second, last, of_the_victim.unwrap_or_default()].concat()
+    let mut all = [first, second, last, of_the_victim.unwrap_or_default()].concat();
+    all.sort_by_key(|proposal| proposal.steps.iter().any(java::uses_reflection));
+    all
 }
 
 /// Keeps two tests that race from sharing what they do, or else from running at once.
 fn apart(finding: &TestReport, own: &Located, other: &Located) -> Vec<Proposal> {
     let shared = finding.race.as_ref().map_or(&[][..], |race| &race.shared);
     let steps = match own.source.language {
-        Language::Python => python::apart(shared),
+        Language::Python => python::apart(own, shared),
         Language::Java => java::apart(own, shared),
         Language::Go => return [other, own].map(go::apart).into(),
         Language::Rust if own.source.path == other.source.path => return vec![rust::apart(own, other)],

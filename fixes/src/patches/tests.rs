@@ -62,6 +62,15 @@ fn a_brittle_test_borrows_calls_and_never_a_check_or_a_sleep() {
 }
 
 #[test]
+fn a_test_that_depends_on_the_generator_gets_a_seed_and_a_hidden_set_up_is_called() {
+    let tests = "class A(Base):\n    def setUp(self):\n        pass\n    def test_a(self):\n        draw()\n";
+    let generator = change(StateKind::Other, "the state of the generator `random`", "", None);
+    let all = diffs(&finding("t.py::A::test_a", Some(Kind::Brittle), "", vec![generator]), &[("t.py", tests)]);
+    assert!(all[0].ends_with("+        random.seed(0)\n"), "{all:?}");
+    assert_eq!(all.last().unwrap(), "+        super().setUp()\n");
+}
+
+#[test]
 fn java_goes_through_what_is_open_before_reflection() {
     let test = "package a;\n\nimport org.junit.jupiter.api.Test;\n\nclass ATest {\n  @Test\n  void a() {}\n}\n";
     let owner = "package b;\npublic class C {\n  private static int level;\n  public static int getLevel() {}\n  public static void setLevel(int l) {}\n  public static void reset() { level = 0; }\n}\n";
@@ -81,7 +90,7 @@ fn javascript_go_and_rust_undo_their_leaks() {
     let timers = victim_of("a.test.ts::b", change(StateKind::Patch, "the timers", "vi", None));
     let added = &diffs(&timers, &[("a.test.ts", "import { it, vi } from 'vitest'\n\nit('b', () => {})\n")])[0];
     assert!(
-        added.ends_with("{ it, vi, afterEach } from 'vitest'\n+afterEach(() => {\n+  vi.useRealTimers()\n+})\n+\n"),
+        added.ends_with("{ it, vi, afterEach } from 'vitest'\n+\n+afterEach(() => {\n+  vi.useRealTimers()\n+})\n"),
         "{added}"
     );
 

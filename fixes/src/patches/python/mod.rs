@@ -11,9 +11,10 @@ use tree_sitter::Node;
 
 use self::names::Path;
 pub(super) use self::{names::imports_for, rendering::render};
-use super::{Files, Located, Scope, Step, quoted};
-use crate::source::{Source, children, descendants, words};
+use super::{Files, Located, Proposal, Scope, Step, quoted};
+use crate::source::{Source, ancestors, body_of, children, descendants, statements, words};
 
+const SEEDS: u32 = 8;
 const MONKEYPATCH: &str = "monkeypatch";
 /// Each with its module, what reads it, and the start of the call that sets it.
 const SETTINGS: [(&str, &str, &str, &str); 6] = [
@@ -26,7 +27,8 @@ const SETTINGS: [(&str, &str, &str, &str); 6] = [
 ];
 
 fn saved(subject: &str) -> String {
-    format!("saved_{}", words(subject).last().unwrap_or("state").to_snake_case())
+    let all = Vec::from_iter(words(subject));
+    format!("saved_{}", all[all.len().saturating_sub(2)..].join("_").to_snake_case())
 }
 
 fn step(subject: &str, modules: &[&str], before: &[String], after: &[String], cleanups: &[String]) -> Step {
@@ -246,17 +248,48 @@ pub(super) fn evident_leaks(at: &Located) -> Vec<Step> {
     steps
 }
 
+/// For a test that depends on what others have drawn from a global generator: some seeds, each as its own set-up.
+pub(super) fn seeds(changes: &[Change]) -> Vec<Step> {
+    let [only] = changes else { return Vec::new() };
+    let generator = only.name.strip_prefix("the state of the generator `").map(|rest| rest.trim_end_matches('`'));
+    let seeded =
+        |own: &str, seed| step("seed", &Vec::from_iter(words(own).take(1)), &[format!("{own}.seed({seed})")], &[], &[]);
+    generator.into_iter().flat_map(|own| (0..SEEDS).map(move |seed| seeded(own, seed))).collect()
+}
+
 /// Those of a test's parameters that are `used`.
 pub(super) fn fixtures_of(test: &Located, used: &HashSet<&str>) -> Vec<String> {
     let parameters = test.test().map_or("", |node| test.source.field(node, "parameters"));
     words(parameters).filter(|name| *name != "self" && used.contains(name)).map(str::to_owned).collect()
 }
 
-pub(super) fn apart(shared: &[Resource]) -> Vec<Step> {
-    let folder = shared.iter().find(|own| own.kind == ResourceKind::File).and_then(|file| private_folder(&file.name));
+/// A `setUp` that hides its base class's leaves that class's `tearDown` to undo what was never done.
+pub(super) fn inherited_set_up(at: &Located) -> Option<Proposal> {
+    let (source, class) = (&at.source, ancestors(at.test()?).find(|own| own.kind() == "class_definition")?);
+    let is_hiding =
+        |own: &Node| source.field(*own, "name") == "setUp" && !source.field(*own, "body").contains(".setUp(");
+    let splice =
+        source.at_start_of(statements(body_of(class)?).into_iter().find(is_hiding)?, &["super().setUp()".into()]);
+    let purpose = format!("has the class of {} call the `setUp` that it inherits", at.id);
+    Some(at.proposal(purpose, Scope::Class, vec![Step { splice: Some(splice?), ..Step::default() }]))
+}
+
+pub(super) fn apart(at: &Located, shared: &[Resource]) -> Vec<Step> {
+    let file = shared.iter().find(|own| own.kind == ResourceKind::File).map(|own| &*own.name);
+    let mut steps = Vec::from_iter(file.and_then(private_folder));
+    // The file's path is often a constant of the module.
+    if let Some(name) = file.and_then(|file| file.rsplit('/').next()) {
+        let constants = children(at.source.root()).into_iter().filter_map(|own| own.named_child(0));
+        let constant = constants.filter(|own| own.kind() == "assignment").find(|own| at.source.of(*own).contains(name));
+        if let Some((constant, name)) = constant.map(|own| at.source.field(own, "left")).zip(quoted(name)) {
+            steps.extend([format!("tmp_path / {name}"), format!("str(tmp_path / {name})")].map(|path| Step {
+                needs: vec![MONKEYPATCH.into(), "tmp_path".into()],
+                before: vec![format!("{MONKEYPATCH}.setitem(globals(), \"{constant}\", {path})")],
+                ..Step::default()
+            }));
+        }
+    }
     let name = shared.first().and_then(|own| quoted(&own.name)).unwrap_or("\"shared\"".into());
-    folder
-        .into_iter()
-        .chain([step("group", &["pytest"], &[format!("@pytest.mark.xdist_group({name})")], &[], &[])])
-        .collect()
+    steps.push(step("group", &["pytest"], &[format!("@pytest.mark.xdist_group({name})")], &[], &[]));
+    steps
 }

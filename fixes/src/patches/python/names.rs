@@ -63,7 +63,10 @@ impl Path {
             None => {
                 let (rest, bound) = (name.strip_prefix(owner)?.strip_prefix('.')?, bindings(source));
                 let first = words(rest).next()?;
-                let is_own = source.path.trim_end_matches(".py").replace('/', ".").ends_with(owner);
+                // Its packages may begin below the project's folder, or above that.
+                let (file, module) =
+                    (format!(".{}", source.path.trim_end_matches(".py").replace('/', ".")), format!(".{owner}"));
+                let is_own = file.ends_with(&module) || module.ends_with(&file);
                 let is_at_hand = (in_place || rest != first)
                     && bound.iter().any(|own| own.name == first && own.target.ends_with(&format!(".{first}")));
                 let is_package = |own: &&Binding| format!("{owner}.").starts_with(&format!("{}.", own.target));

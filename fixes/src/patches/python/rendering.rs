@@ -27,6 +27,7 @@ pub fn render(at: &Located, files: &Files, steps: &[Step], scope: Scope) -> Opti
         (Scope::Test, _) if before.first().is_some_and(|line| line.starts_with('@')) => {
             splices.push(source.lines_at(source.line_start(test?.start_byte()), source.indent_of(test?), &before));
         }
+        _ if steps.iter().all(|step| step.splice.is_some() && step.needs.is_empty()) => {}
         (Scope::Test | Scope::Class, Some(_)) if !splices.is_empty() => return None,
         (Scope::Test, Some(_)) => splices.push(source.at_start_of(test?, &with_cleanups(steps)?)?),
         (Scope::Class, Some(class)) => splices.push(in_set_up(source, class, with_cleanups(steps)?)?),
