@@ -17,7 +17,7 @@ use crate::{
     session::{backend::project_folder, follow::make_download_folder},
     verifying::{
         Limits, Verifier, earlier,
-        files::{Differences, ScratchCopy, edited_between},
+        files::{Differences, ScratchCopy, edited_between, is_source},
         findings::{FindingFlags, Findings},
         unexamined, until_interrupted,
         version::Search,
@@ -72,7 +72,7 @@ pub fn verify(Arguments { tests, before, flags }: &Arguments) -> Result<Exit> {
         all.other_tests.only_nearby = all.other_tests.only_nearby.or(own.other_tests.only_nearby);
         all.other_tests.harmed.extend(own.other_tests.harmed);
         all.other_tests.unsettled.extend(own.other_tests.unsettled);
-        edited.extend(earlier.into_keys());
+        edited.extend(earlier.into_keys().filter(|file| is_source(file)));
     }
     let summary =
         output::verification::summary(&all) + &other_order(&project, &all)? + &flags.record(&all, edited.iter())?;

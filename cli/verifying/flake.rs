@@ -38,7 +38,7 @@ pub struct FailingRun {
     /// Others get new seeds each time.
     pub held: Option<Seeds>,
     pub found: Tally,
-    /// For a seed or a delay, since an edit can move the failure to another.
+    /// For a seed or for timing, since an edit can move the failure to another.
     pub moving: Option<Sensitivity>,
 }
 
@@ -74,7 +74,7 @@ fn under(condition: &Sensitivity, id: &str, replay: Option<Replay>) -> FailingRu
         (own.run, seeds) = ((&replay).into(), Some(Seeds { hash: replay.hash_seed, generator: replay.generator_seed }));
     }
     own.held = seeds.filter(|_| provocation.is_some_and(Provocation::is_seed));
-    own.moving = (own.held.is_some() || provocation == Some(Provocation::Delays)).then(|| condition.clone());
+    own.moving = (own.held.is_some() || condition.cause == Cause::Timing).then(|| condition.clone());
     own
 }
 

@@ -233,7 +233,8 @@ impl Verifier<'_> {
             return Ok((FixState::Unknown, "A job could not run it.".into()));
         };
         let is_alike = |new: &&Sensitivity| {
-            new.condition == old.condition && new.delay_millis <= old.delay_millis.max(Some(MOST_TELLING_MILLIS))
+            let is_as_easy = |millis| millis <= old.delay_millis.unwrap_or(0).max(MOST_TELLING_MILLIS);
+            new.cause == old.cause && new.delay_millis.map_or(new.condition == old.condition, is_as_easy)
         };
         let alike = found.conditions.iter().find(is_alike);
         test.failure = alike.and_then(|alike| alike.failure.clone()).or(found.failures.first().cloned());

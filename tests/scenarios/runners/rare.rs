@@ -1,5 +1,7 @@
 //! Rare flakes, which a job finds and explains without being asked to provoke.
 
+use std::process::Command;
+
 use flakesift_core::report::{
     Cause::{self, Clock, RandomSeed, Timing, Unordered},
     TestReport,
@@ -9,6 +11,7 @@ use super::fixture::Fixture;
 use crate::{
     project,
     project::{ALL_MODES, Judged},
+    python::succeed,
 };
 
 /// The least at which a job provokes unasked.
@@ -117,7 +120,8 @@ fn vitest_before_version_3() {
     for version in ["1", "2"] {
         let Some(fixture) = Fixture::needing(&["node", "npm"]) else { return };
         let fixture = fixture.with("watchers/vitest").file("a.test.js", tests);
-        assert_eq!(fixture.shell(&format!("npm install --no-audit --no-fund vitest@{version}")).status, 0);
+        let install = ["install", "--no-audit", "--no-fund", &format!("vitest@{version}")];
+        succeed(Command::new("npm").args(install).current_dir(fixture.project.path()));
         let judged = fixture.run(&ALL_MODES);
         assert_eq!(judged.test("a.test.js::victim").culprits, [["a.test.js::polluter"]], "{}", judged.text);
         assert!(judged.test("a.test.js::polluter").outcomes.native.passed > 0, "{}", judged.text);
