@@ -52,7 +52,7 @@ pub fn run(run: &RunFlags) -> Result<Exit> {
             (spec, store)
         }
     };
-    let replay_folder = store.replay_folder();
+    let source_folder = store.source_folder();
     let (report, overview) = runtime()?.block_on(async {
         let interrupted = interruption()?;
         with_cluster(store, slots, async |client| {
@@ -67,7 +67,7 @@ pub fn run(run: &RunFlags) -> Result<Exit> {
         .await
     })?;
     if report.tests.iter().any(TestReport::is_finding)
-        && let Err(error) = earlier::keep(project, &replay_folder, &report.job)
+        && let Err(error) = earlier::keep(project, &source_folder, &report.job)
     {
         output::remark(&format!("`flakesift verify` will lack the code as it is now: {error:#}."));
     }

@@ -14,7 +14,7 @@ use crate::{
     exit::Exit,
     git::Repository,
     output::{self, text::clean},
-    session::{backend::project_folder, follow::make_download_folder},
+    session::{backend::project_folder, fixes, follow::make_private_folder},
     verifying::{
         Limits, Verifier, earlier,
         files::{Differences, ScratchCopy, edited_between, is_source},
@@ -111,7 +111,7 @@ fn other_order(project: &Path, verification: &Verification) -> Result<String> {
     let Some(test) = verification.tests.iter().find(|test| !test.other_order.is_empty()) else {
         return Ok(String::new());
     };
-    let path = make_download_folder(project)?.join(ORDER_FILE);
+    let path = make_private_folder(project.join(fixes::FOLDER))?.join(ORDER_FILE);
     std::fs::write(&path, test.other_order.join("\n") + "\n")?;
     let file = path.strip_prefix(project).unwrap_or(&path).to_string_lossy();
     let command = shlex::try_join(["flakesift", "run", "--target", &test.id, "--order", &file])?;

@@ -10,9 +10,11 @@ use flakesift_client::Client;
 use flakesift_proto::v1::{Provenance, RecordFixesRequest};
 use serde::{Deserialize, Serialize};
 
-use super::follow::make_download_folder;
+use super::follow::make_private_folder;
 use crate::{git::Repository, input, output};
 
+/// From the project's own.
+pub const FOLDER: &str = ".flakesift/fixes";
 const FORMAT: u32 = 1;
 const FILE: &str = "verified.json";
 const MOST_WAITING: usize = 100;
@@ -38,7 +40,7 @@ struct Fix {
 }
 
 fn path_in(project: &Path) -> PathBuf {
-    project.join(flakesift_coordinator::replay::DOWNLOADS).join(FILE)
+    project.join(FOLDER).join(FILE)
 }
 
 impl Waiting {
@@ -55,7 +57,7 @@ impl Waiting {
 
     fn write(mut self, project: &Path) -> Result<()> {
         self.fixes.drain(..self.fixes.len().saturating_sub(MOST_WAITING));
-        let new = tempfile::NamedTempFile::new_in(make_download_folder(project)?)?;
+        let new = tempfile::NamedTempFile::new_in(make_private_folder(project.join(FOLDER))?)?;
         serde_json::to_writer(&new, &Self { format: FORMAT, ..self })?;
         Ok(new.persist(path_in(project)).map(drop)?)
     }

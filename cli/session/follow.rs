@@ -56,8 +56,8 @@ pub async fn overview_for(job_output: &JobOutput, client: &Client, job: &str) ->
     Ok(if job_output.needs_overview() { Some(answers::overview(client, job).await?) } else { None })
 }
 
-pub fn make_download_folder(project: &Path) -> Result<PathBuf> {
-    let folder = project.join(DOWNLOADS);
+/// One that git and other users do not see.
+pub fn make_private_folder(folder: PathBuf) -> Result<PathBuf> {
     // A trace has cookies, and a store may come to share the folder.
     (fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder))
         .and_then(|()| fs::write(folder.join(".gitignore"), "*\n"))
@@ -81,7 +81,7 @@ pub async fn fetch_replays(client: &Client, report: &Report, project: &Path) {
             } else {
                 client.replay(&report.job, name).await?.into()
             };
-            let path = make_download_folder(project)?.join(name);
+            let path = make_private_folder(project.join(DOWNLOADS))?.join(name);
             fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
         }
         anyhow::Ok(())

@@ -1,4 +1,4 @@
-//! The code at which a flake was found. git has what was committed, and a file beside the job's replays the rest.
+//! The code at which a flake was found. git has what was committed, and a file in the store the rest.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,12 +18,12 @@ const ENDING: &str = "-sources.zip";
 const MOST_BYTES: u64 = 64 << 20;
 const MOST_JOBS: usize = 10;
 
-pub fn file_of(replay_folder: &Path, job: &str) -> PathBuf {
-    replay_folder.join(format!("{job}{ENDING}"))
+pub fn file_of(source_folder: &Path, job: &str) -> PathBuf {
+    source_folder.join(format!("{job}{ENDING}"))
 }
 
 /// Keeps the source files that git could not give back, for the latest jobs.
-pub fn keep(project: &Path, replay_folder: &Path, job: &str) -> Result<()> {
+pub fn keep(project: &Path, source_folder: &Path, job: &str) -> Result<()> {
     let files: Vec<String> = match Repository::of(project).ok().filter(Repository::tracks_project) {
         Some(repository) => {
             repository.files_changed_since("HEAD")?.into_iter().filter(|file| is_source(file)).collect()
@@ -34,21 +34,21 @@ pub fn keep(project: &Path, replay_folder: &Path, job: &str) -> Result<()> {
     if files.is_empty() || sizes.sum::<u64>() > MOST_BYTES {
         return Ok(());
     }
-    fs::create_dir_all(replay_folder)?;
-    let mut zip = ZipWriter::new(tempfile::NamedTempFile::new_in(replay_folder)?);
+    fs::create_dir_all(source_folder)?;
+    let mut zip = ZipWriter::new(tempfile::NamedTempFile::new_in(source_folder)?);
     zip.set_comment(FORMAT)?;
     for (file, bytes) in files.iter().filter_map(|file| Some((file, fs::read(project.join(file)).ok()?))) {
         zip.start_file(file, SimpleFileOptions::default().compression_level(Some(1)))?;
         zip.write_all(&bytes)?;
     }
-    zip.finish()?.persist(file_of(replay_folder, job))?;
+    zip.finish()?.persist(file_of(source_folder, job))?;
     let job_of = |name: std::ffi::OsString| name.to_str()?.strip_suffix(ENDING)?.parse::<u64>().ok();
-    let jobs = BTreeSet::from_iter(fs::read_dir(replay_folder)?.flatten().filter_map(|file| job_of(file.file_name())));
+    let jobs = BTreeSet::from_iter(fs::read_dir(source_folder)?.flatten().filter_map(|file| job_of(file.file_name())));
     Ok(jobs
         .iter()
         .rev()
         .skip(MOST_JOBS)
-        .try_for_each(|job| fs::remove_file(file_of(replay_folder, &job.to_string())))?)
+        .try_for_each(|job| fs::remove_file(file_of(source_folder, &job.to_string())))?)
 }
 
 fn read(path: &Path) -> Result<BTreeMap<String, Vec<u8>>> {

@@ -112,7 +112,7 @@ impl FindingFlags {
                         .collect(),
                     known: report.tests.iter().filter(is_unordered).map(|test| test.id.clone()).collect(),
                     commit: source.job(job)?.revision.unwrap_or_default().commit,
-                    kept: store.map(|store| earlier::file_of(&store.replay_folder(), &report.job)),
+                    kept: store.map(|store| earlier::file_of(&store.source_folder(), &report.job)),
                     setup: self.setup(spec, Some(&report.cost))?,
                 });
             }

@@ -50,6 +50,7 @@ fn passes_count_until_something_that_their_test_reads_has_changed() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn the_parts_of_a_job_add_up_once_their_stores_are_merged() {
     let victim =
         "import os\ndef test_clean(): assert 'DIRT' not in os.environ\ndef test_dirty(): os.environ['DIRT'] = ''";

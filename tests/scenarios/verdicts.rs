@@ -14,7 +14,7 @@ use crate::{
 fn the_example_has_a_victim_a_brittle_test_and_a_nod_test() {
     let project = project!("bare");
     copy_folder(&Path::new(env!("CARGO_MANIFEST_DIR")).join("example"), &project.path());
-    let judged = project.run(&["--confidence", "0.9"]);
+    let judged = project.run(&["--confidence", "0.9", "--no-provoke"]);
     let (brittle, nod) = ("test_stock.py::test_tea_is_in_stock", "test_cart.py::test_voucher_has_three_digits");
     judged.assert_verdicts(8, &[("test_cart.py::test_total", Od), (brittle, Od), (nod, Nod)]);
     assert_eq!(judged.status, 1);

@@ -333,7 +333,12 @@ impl Store {
         })?
     }
 
-    pub fn replay_folder(&self) -> PathBuf {
+    /// For the code at which a job was run, in files whose names start with its number and a dash.
+    pub fn source_folder(&self) -> PathBuf {
+        self.folder.path().join("job-sources")
+    }
+
+    pub(crate) fn replay_folder(&self) -> PathBuf {
         self.folder.path().join("replays")
     }
 

@@ -53,7 +53,11 @@ impl Store {
             let job = file.file_name().to_string_lossy().split('-').next().and_then(|job| job.parse::<JobId>().ok());
             job.is_some_and(|job| jobs.binary_search(&job).is_ok())
         };
-        let files = [self.replay_folder(), self.folder.locks()].into_iter().flat_map(fs::read_dir).flatten().flatten();
+        let files = [self.replay_folder(), self.source_folder(), self.folder.locks()]
+            .into_iter()
+            .flat_map(fs::read_dir)
+            .flatten()
+            .flatten();
         // What is left over takes little room, and nothing refers to it.
         files.filter(is_theirs).for_each(|file| drop(fs::remove_file(file.path())));
     }
@@ -78,6 +82,7 @@ impl Store {
         copy.clear_secrets()?;
         copy_files(&self.secrets_folder(), &copy.secrets_folder())?;
         copy_files(&self.replay_folder(), &copy.replay_folder())?;
+        copy_files(&self.source_folder(), &copy.source_folder())?;
         Ok(copy_files(&self.blob_folder(), &copy.blob_folder())?)
     }
 }

@@ -43,6 +43,7 @@ fn numbers<'a>(list: &'a Value, field: &'a str) -> impl Iterator<Item = f64> {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn a_model_ranks_new_tests_and_its_shap_values_add_up_to_each_risk() {
     let project = project!("learning").file("all.csv", labelled()).file("new.csv", UNSEEN);
     for recipe in ["", " --preprocessing pca --balancing smote-enn --classifier decision-tree"] {

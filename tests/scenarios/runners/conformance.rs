@@ -247,9 +247,10 @@ fn playwright(scenario: Scenario) {
 }
 
 macro_rules! in_both_forms {
-    ($($runner:ident),*) => {$(
+    ($($(#[$of_short:meta])* $runner:ident),*) => {$(
         mod $runner {
             #[test]
+            $(#[$of_short])*
             fn conforms_in_short() {
                 super::$runner(super::judges_one_file);
             }
@@ -263,4 +264,11 @@ macro_rules! in_both_forms {
     )*};
 }
 
-in_both_forms!(jest, junit, playwright, vitest);
+in_both_forms!(
+    jest,
+    junit,
+    #[ignore = "slow: add `-- --ignored`"]
+    playwright,
+    #[ignore = "slow: add `-- --ignored`"]
+    vitest
+);

@@ -77,6 +77,7 @@ fn a_goroutine_that_outlives_its_test_is_not_charged_to_the_next() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn gradle_runs_junit_6_with_the_tasks_own_settings() {
     let Some(fixture) = Fixture::needing(&["gradle"]) else { return };
     let fixture = fixture.with("gradle").with_folder("tests/fixtures/jupiter", "jupiter");

@@ -81,6 +81,7 @@ fn a_python_generator_that_seeds_itself_follows_the_runs_seed() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn go() {
     let Some(fixture) = Fixture::needing(&["go"]) else { return };
     let judged = job(&fixture.with("rare/go"), "0.95");

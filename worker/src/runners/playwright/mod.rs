@@ -48,9 +48,10 @@ pub const KIND: RunnerKind = RunnerKind {
     naming: naming::NAMING,
 };
 
-const INJECTED: [(&str, &str); 6] = [
+const INJECTED: [(&str, &str); 7] = [
     ("native-preload.cjs", include_str!("../javascript/js/native-preload.cjs")),
     ("playwright-listener.cjs", include_str!("../javascript/js/playwright-listener.cjs")),
+    ("inspecting.cjs", include_str!("../javascript/js/inspecting.cjs")),
     ("reporting.cjs", include_str!("../javascript/js/reporting.cjs")),
     ("playwright-order.cjs", include_str!("../javascript/js/playwright-order.cjs")),
     ("playwright-preload.cjs", include_str!("../javascript/js/playwright-preload.cjs")),
