@@ -1,5 +1,5 @@
 "use strict";
-// Reports the globals, variables, mocks and timers that some tests have changed, and undoes chosen ones before the next.
+// Reports the globals, variables, mocks and timers that some tests have changed, and undoes chosen ones.
 
 const { writeFileSync } = require("node:fs");
 

@@ -52,7 +52,8 @@ function listener(module, environment) {
       watch(/** @type {typeof globalThis} */ (/** @type {unknown} */ (environment.global)));
     } else if (event.name === "run_start") {
       reached.add(module);
-      const useRealTimers = () => [environment.fakeTimersModern, environment.fakeTimers].map((one) => one?.useRealTimers());
+      const timers = [environment.fakeTimersModern, environment.fakeTimers];
+      const useRealTimers = () => timers.forEach((one) => one?.useRealTimers());
       inspect({ owner: "jest", global: environment.global, mocker: environment.moduleMocker, useRealTimers });
       const top = /** @type {Node} */ (state.rootDescribeBlock);
       tree = new Tree(module, top, (node) => (node.type === "describeBlock" ? node.children : undefined));

@@ -66,7 +66,8 @@ final class Picture {
         add("other", "System.out", "\t", () -> System.out, System::setOut);
         add("other", "System.err", "\t", () -> System.err, System::setErr);
         add("other", "System.in", "\t", () -> System.in, System::setIn);
-        add("other", "the thread's interruption", "\t", Thread.currentThread()::isInterrupted, no -> Thread.interrupted());
+        Thread current = Thread.currentThread();
+        add("other", "the thread's interruption", "\t", current::isInterrupted, no -> Thread.interrupted());
         properties = (Properties) System.getProperties().clone();
         for (Class<?> type : classes) {
             visitFields(type, null, type.getName(), type.getName(), 0);
@@ -104,7 +105,8 @@ final class Picture {
     private static <T> void compare(Part<T> part, List<String> lines, String restore) {
         try {
             String key = part.kind + "\t" + part.name;
-            if (!isSame(part.saved, part.reader.call()) && tell(lines, restore, key, "changed\t" + part.ownerAndShape)) {
+            boolean isChanged = !isSame(part.saved, part.reader.call());
+            if (isChanged && tell(lines, restore, key, "changed\t" + part.ownerAndShape)) {
                 part.writer.write(part.saved);
             }
         } catch (Exception error) {
@@ -165,7 +167,8 @@ final class Picture {
                 if (Modifier.isStatic(field.getModifiers()) == (holder == null) && !field.isSynthetic()) {
                     field.setAccessible(true);
                     String path = name + "." + field.getName();
-                    Object value = add("attribute", path, owner + "\t", () -> field.get(holder), old -> field.set(holder, old));
+                    Writer<Object> writer = old -> field.set(holder, old);
+                    Object value = add("attribute", path, owner + "\t", () -> field.get(holder), writer);
                     unvisited.add(() -> visit(value, path, owner, depth + 1));
                 }
             }
@@ -186,7 +189,8 @@ final class Picture {
             items = add("attribute", name, owner + "\tmap", () -> entriesOf(map), old -> refill(map, old.all));
         } else if (value instanceof Collection) {
             Collection<Object> all = (Collection<Object>) value;
-            items = add("attribute", name, owner + (all instanceof Set ? "\tset" : "\tlist"), () -> new Items(all), old -> {
+            String shape = all instanceof Set ? "\tset" : "\tlist";
+            items = add("attribute", name, owner + shape, () -> new Items(all), old -> {
                 all.clear();
                 all.addAll(old.all);
             });
@@ -203,7 +207,8 @@ final class Picture {
         } else if (value instanceof AtomicBoolean) {
             add("attribute", name, cell, ((AtomicBoolean) value)::get, ((AtomicBoolean) value)::set);
         } else if (value instanceof AtomicReference) {
-            add("attribute", name, cell, ((AtomicReference<Object>) value)::get, ((AtomicReference<Object>) value)::set);
+            AtomicReference<Object> reference = (AtomicReference<Object>) value;
+            add("attribute", name, cell, reference::get, reference::set);
         } else if (value instanceof ThreadLocal) {
             ThreadLocal<Object> local = (ThreadLocal<Object>) value;
             Object held = add("attribute", name, cell, local::get, local::set);
