@@ -1,7 +1,7 @@
 //! Reports the variables and the working folder that some tests have changed, and undoes chosen ones before the next.
 
 use core::{
-    ffi::{CStr, c_char, c_int},
+    ffi::{CStr, c_char, c_int, c_void},
     ptr::{null, null_mut},
     sync::atomic::{AtomicI64, AtomicPtr, Ordering::Relaxed},
 };
@@ -10,7 +10,7 @@ use crate::getenv;
 
 unsafe extern "C" {
     static environ: *const *const c_char;
-    fn calloc(count: usize, size: usize) -> *mut *const c_char;
+    fn calloc(count: usize, size: usize) -> *mut c_void;
     fn strdup(text: *const c_char) -> *const c_char;
     fn strndup(text: *const c_char, length: usize) -> *const c_char;
     fn putenv(entry: *const c_char) -> c_int;
@@ -54,7 +54,7 @@ unsafe fn entries<'a>(list: *const *const c_char) -> impl Iterator<Item = &'a CS
 
 unsafe fn copy_variables() -> *mut *const c_char {
     unsafe {
-        let copy = calloc(entries(environ).count() + 1, size_of::<*const c_char>());
+        let copy = calloc(entries(environ).count() + 1, size_of::<*const c_char>()).cast::<*const c_char>();
         for (at, entry) in entries(environ).enumerate().filter(|_| !copy.is_null()) {
             *copy.add(at) = strdup(entry.as_ptr());
         }
