@@ -270,12 +270,16 @@ fn a_default_job_provokes_for_at_most_a_quarter_of_its_time() {
 #[test]
 fn a_default_job_gives_the_least_delay_and_leaves_out_a_long_one() {
     let delays = [(3, 0, 15), (4, 2, 60), (5, 0, 250)];
+    // A quarter of this job has room for each place's delay, beside the other conditions.
+    let slow = Model { durations: vec![Duration::from_millis(200); 40], ..suite() };
     let model = delays
         .into_iter()
-        .fold(suite(), |model, (test, number, millis)| model.with(test, Rule::fails(When::Late(number, millis))));
+        .fold(slow, |model, (test, number, millis)| model.with(test, Rule::fails(When::Late(number, millis))));
     let least =
         |report: Report| [3, 4, 5].map(|test| report.tests[test].conditions.first().and_then(|own| own.delay_millis));
-    assert!(by_default(&model).map(least).all(|least| least == [Some(20), Some(90), None]));
+    for least in by_default(&model).map(least) {
+        assert_eq!(least, [Some(20), Some(90), None]);
+    }
     let mut named = provoking(1);
     named.selection.targets = vec!["m0::t5".into()];
     assert_eq!(run(&named, &model).report.tests[0].conditions[0].delay_millis, Some(300));
