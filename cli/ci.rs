@@ -21,9 +21,9 @@ pub fn commit() -> Option<String> {
     first_of(&["GITHUB_SHA", "CI_COMMIT_SHA", "CIRCLE_SHA1"])
 }
 
-/// The branch or the commit that a pull request is for.
+/// The branch or the commit that a pull request is for. GitLab's merged results have their target's latest commit in them.
 pub fn base() -> Option<String> {
     first_of(&["GITHUB_BASE_REF"])
         .map(|branch| format!("origin/{branch}"))
-        .or_else(|| first_of(&["CI_MERGE_REQUEST_DIFF_BASE_SHA"]))
+        .or_else(|| first_of(&["CI_MERGE_REQUEST_TARGET_BRANCH_SHA", "CI_MERGE_REQUEST_DIFF_BASE_SHA"]))
 }

@@ -4,16 +4,18 @@ use clap::ValueEnum;
 use flakesift_core::report::{JobState, Report, StopCode, TestReport, Verdict};
 use serde::Deserialize;
 
-/// How a command ends. Scripts rely on these numbers, so they never change.
+/// How a command ends. Scripts rely on its status, so the numbers never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
-    Success = 0,
+    Success,
     /// A flaky or broken test.
-    Found = 1,
+    Found,
     /// Or a part of the suite could not be collected.
-    CouldNotRun = 2,
-    Undecided = 3,
-    Interrupted = 130,
+    CouldNotRun,
+    Undecided,
+    Interrupted,
+    /// As the user's own command did.
+    With(u8),
 }
 
 /// The findings that give exit status 1.
@@ -48,6 +50,17 @@ impl FailOn {
 }
 
 impl Exit {
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Success => 0,
+            Self::Found => 1,
+            Self::CouldNotRun => 2,
+            Self::Undecided => 3,
+            Self::Interrupted => 130,
+            Self::With(status) => status,
+        }
+    }
+
     pub fn of(report: &Report, fail_on: &[FailOn], allows_unfinished: bool) -> Self {
         let fail_on = FailOn::or_usual(fail_on);
         let mut counting = report.entries().filter(|test| test.excuse.is_none());

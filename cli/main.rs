@@ -7,9 +7,11 @@ mod flags;
 mod git;
 mod input;
 mod output;
+mod owners;
 mod quarantine;
 mod session;
 mod signals;
+mod testing;
 mod verifying;
 
 use std::process::ExitCode;
@@ -23,7 +25,7 @@ use crate::{
 
 fn main() -> ExitCode {
     flakesift_worker::run_if_asked();
-    flags::remote::withhold_token();
+    flags::secrets::withhold();
     let command = commands::help::parse().command;
     let service_logs = command.log_format();
     start_logging(service_logs);
@@ -38,7 +40,7 @@ fn main() -> ExitCode {
         }
         Exit::CouldNotRun
     });
-    ExitCode::from(exit as u8)
+    ExitCode::from(exit.status())
 }
 
 /// A service logs what it does. Any other command has its own output, and logs only when asked.

@@ -57,7 +57,7 @@ fn listen() -> Result<()> {
             }
             let taken = TAKEN.notified();
             if RECEIVED.send(()).is_err() || tokio::time::timeout(TIME_TO_TAKE, taken).await.is_err() {
-                std::process::exit(Exit::Interrupted as i32);
+                std::process::exit(Exit::Interrupted.status().into());
             }
             latest = Some(Instant::now());
         }

@@ -22,6 +22,7 @@ use crate::{
         Logs,
         remote::{read_identity, read_pem, read_tokens},
         values::{Span, address, age},
+        webhooks::WebhookFlags,
     },
     signals::interruption,
 };
@@ -53,6 +54,9 @@ pub struct Arguments {
 
     #[command(flatten)]
     pub logs: Logs,
+
+    #[command(flatten)]
+    webhook_flags: WebhookFlags,
 
     /// Tokens, one to a line, that may run code on the workers, and read
     #[arg(long, value_name = "FILE", help_heading = ACCESS, requires = "worker_token_file")]
@@ -156,10 +160,11 @@ impl Arguments {
 pub fn coordinator(arguments: &Arguments) -> Result<Exit> {
     let (tokens, tls, config) = (arguments.tokens()?, arguments.tls()?, arguments.config()?);
     raise_file_limit();
-    let has_tls = tls.is_some();
+    let (has_tls, webhooks) = (tls.is_some(), arguments.webhook_flags.webhooks()?);
     let (coordinator, engine) = Coordinator::start(Store::open_or_create(&arguments.store)?, config)?;
     let served = tokio::runtime::Runtime::new()?.block_on(async {
         let served = async {
+            coordinator.keep_announcing(webhooks)?;
             let (stopping, server) = (interruption()?, Server::new(coordinator.clone(), tokens, tls)?);
             let (grpc, http) = (listen(arguments.listen).await?, listen_if(arguments.http).await?);
             let (address, http_address) = (grpc.local_addr()?, http.as_ref().map(TcpListener::local_addr).transpose()?);

@@ -6,16 +6,25 @@ use clap::{ArgMatches, Command, CommandFactory, FromArgMatches, error::ErrorKind
 
 use super::Arguments;
 
-/// These get a line each.
-const EVERYDAY: [&str; 7] = ["run", "explain", "fix", "verify", "report", "replay", "ui"];
+/// What people come for. These commands get a line each.
+const TASKS: [(&str, &[&str]); 4] = [
+    ("Find", &["run", "history"]),
+    ("Understand", &["explain", "bisect", "ui"]),
+    ("Fix", &["fix", "verify"]),
+    ("Keep out", &["init", "test", "quarantine"]),
+];
 const GROUPS: [(&str, &[&str]); 6] = [
-    ("Acting", &["quarantine", "heal"]),
-    ("History", &["import", "history", "triage", "sweep", "bisect", "export", "project"]),
+    ("Jobs", &["report", "replay", "heal", "jobs", "backup", "merge", "forget"]),
+    ("History", &["import", "triage", "classify", "sweep", "export", "project"]),
     ("Prediction", &["features", "model", "predict"]),
     ("Cluster", &["submit", "watch", "cancel", "workers", "drain", "coordinator", "worker"]),
-    ("Store", &["jobs", "backup", "merge", "forget"]),
-    ("Other", &["classify", "completions"]),
+    ("Agents", &["mcp"]),
+    ("Shell", &["completions"]),
 ];
+const WORDS: &str = "
+A flaky test is OD (order-dependent) if the tests before it decide whether it fails, and NOD if it
+fails now and then in any order. Start with `flakesift run` in a project's folder.
+Each command has --help, and `flakesift --version` prints the version.";
 
 pub fn parse() -> Arguments {
     let mut command = with_first_page(Arguments::command());
@@ -37,16 +46,17 @@ fn refuse_hidden(command: &mut Command, matches: &ArgMatches) -> Result<(), clap
 
 fn with_first_page(command: Command) -> Command {
     let (header, literal) = (command.get_styles().get_header(), command.get_styles().get_literal());
-    let mut page = format!("{{about}}\n\n{{usage-heading}} {{usage}}\n\n{header}Commands:{header:#}\n");
-    for everyday in EVERYDAY.iter().filter_map(|name| command.find_subcommand(name)) {
-        let (name, about) = (everyday.get_name(), everyday.get_about().cloned().unwrap_or_default());
-        writeln!(page, "  {literal}{name:12}{literal:#}{about}").ok();
+    let mut page = String::from("{about}\n\n{usage-heading} {usage}\n");
+    for (task, names) in TASKS {
+        writeln!(page, "\n{header}{task}:{header:#}").ok();
+        for own in names.iter().filter_map(|name| command.find_subcommand(name)) {
+            let (name, about) = (own.get_name(), own.get_about().cloned().unwrap_or_default());
+            writeln!(page, "  {literal}{name:12}{literal:#}{about}").ok();
+        }
     }
     writeln!(page, "\n{header}More commands:{header:#}").ok();
     for (group, names) in GROUPS {
         writeln!(page, "  {group:12}{literal}{}{literal:#}", names.join(", ")).ok();
     }
-    page += "\nStart with `flakesift run` in a project's folder. Each command has --help.\n";
-    page += "`flakesift --version` prints the version.";
-    command.help_template(page)
+    command.help_template(page + WORDS)
 }

@@ -18,7 +18,11 @@ use crate::{
     },
     input::{reports::Reports, traces::Traces},
     output::{self, Destination},
-    session::{backend::IfMissing, history::CurrentProject, runtime},
+    session::{
+        backend::{IfMissing, project_folder},
+        history::CurrentProject,
+        runtime,
+    },
 };
 
 #[derive(Args)]
@@ -51,7 +55,7 @@ pub fn import(Arguments { files, json, location, provenance_flags, time, worker 
     let (mut reports, all_tests, destination) = (Reports::named(&files)?, json.is_some(), Destination::check(json)?);
     let CurrentProject { backend, repository, provenance, .. } =
         CurrentProject::find(&location, &provenance_flags.project, IfMissing::Create)?;
-    let provenance = v1::Provenance { revision: Some(provenance_flags.revision(repository.as_ref())?), ..provenance };
+    let provenance = provenance_flags.complete(provenance, &project_folder()?, repository.as_ref())?;
     let traces = Traces::of(&mut reports);
     let first = v1::ImportRequest {
         provenance: Some(provenance.clone()),

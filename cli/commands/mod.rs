@@ -18,7 +18,9 @@ mod heal;
 pub mod help;
 mod history;
 mod import;
+mod init;
 mod jobs;
+mod mcp;
 mod merge;
 mod model;
 mod predict;
@@ -29,6 +31,7 @@ mod report;
 mod run;
 mod submit;
 mod sweep;
+mod test;
 mod triage;
 mod ui;
 mod verify;
@@ -41,13 +44,13 @@ use clap::{Parser, Subcommand};
 
 use crate::{
     exit::Exit,
-    flags::{LogFormat, RunFlags, StoreLocation, remote::Remote},
+    flags::{LogFormat, StoreLocation, remote::Remote},
 };
 
 const EXIT_STATUSES: &str = "Exit status, the first that applies: 130 interrupted; 2 could not run, or part of the suite \
 could not be collected; 1 a flaky or broken test; 3 some test undecided; 0.";
 
-/// Finds flaky tests, says which kind they are and which test is to blame.
+/// Finds flaky tests, says why they fail, fixes them, and keeps them from failing your CI.
 #[derive(Parser)]
 #[command(name = "flakesift", version, max_term_width = 110)]
 pub struct Arguments {
@@ -57,9 +60,19 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Rerun a project's tests in many orders, and classify each
+    /// Rerun a project's tests in many orders, and name the flaky ones with their causes
     #[command(after_help = EXIT_STATUSES)]
-    Run(Box<RunFlags>),
+    Run(Box<run::Arguments>),
+    /// Run your test command, and let it pass if only known flakes have failed
+    #[command(
+        after_help = "Exit status: 0 the command passed, or every failure is excused and the rest passes; 127 it \
+    could not be started; 130 interrupted; otherwise the command's own."
+    )]
+    Test(Box<test::Arguments>),
+    /// Write the settings, and a CI workflow for the test job, the gate and the night
+    Init(init::Arguments),
+    /// Offer a coding agent tools to list, explain, reproduce, patch and verify flakes
+    Mcp(mcp::Arguments),
     /// Do what `run` does, on a coordinator's workers
     #[command(after_help = EXIT_STATUSES, mut_arg("slots", |flag| flag.help("Has no effect, since a job gets its share of the workers' slots")), mut_arg("store", |flag| flag.hide(true)))]
     Submit(Box<submit::Arguments>),
@@ -75,7 +88,7 @@ pub enum Command {
     Report(report::Arguments),
     /// Show all the evidence on one test
     Explain(explain::Arguments),
-    /// Repeat the run in a replay file
+    /// Repeat a failing run that the framework's own command cannot
     #[command(after_help = "Exit status: 1 the test failed; 0 it passed; 2 it could not be run; 130 interrupted.")]
     Replay(Box<replay::Arguments>),
     /// Propose a patch that ends a flake, and verify it in a copy
@@ -89,16 +102,16 @@ pub enum Command {
     Heal(Box<heal::Arguments>),
     /// Open a dashboard on the store's jobs and history
     Ui(ui::Arguments),
-    /// Keep known flaky tests from failing jobs and triage, until a date
+    /// Keep a flaky test from failing your CI until a date, and release it once it is fixed
     #[command(subcommand)]
     Quarantine(Box<quarantine::Command>),
     /// Classify tests from outcomes that another tool recorded
-    #[command(after_help = EXIT_STATUSES)]
+    #[command(after_help = EXIT_STATUSES, mut_args = crate::flags::hiding(&["owner", "since"]))]
     Classify(classify::Arguments),
     /// Add JUnit XML reports to the project's history
     #[command(after_help = "Exit status: 2 a file could not be imported, though the others were; 0.")]
     Import(Box<import::Arguments>),
-    /// Show where a test stands and its results along the commits, or list the flaky and broken tests
+    /// List the flaky and broken tests, or show one test's results along the commits
     History(Box<history::Arguments>),
     /// Tell whether each failure of a CI run is a known flake or a regression
     #[command(after_help = "Exit status, the first that applies: 130 interrupted; 2 a report could not be read, or \
@@ -157,6 +170,9 @@ impl Command {
     pub fn execute(self) -> Result<Exit> {
         match self {
             Self::Run(arguments) => run::run(&arguments),
+            Self::Test(arguments) => test::test(*arguments),
+            Self::Init(arguments) => init::init(arguments),
+            Self::Mcp(arguments) => mcp::mcp(&arguments),
             Self::Submit(arguments) => submit::submit(*arguments),
             Self::Jobs(arguments) => jobs::jobs(&arguments),
             Self::Watch(arguments) => watch::watch(&arguments),

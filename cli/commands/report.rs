@@ -26,9 +26,10 @@ pub struct Arguments {
 pub fn report(arguments: &Arguments) -> Result<Exit> {
     let (job_output, source) = (JobOutput::of(&arguments.output)?, Source::find(&arguments.location)?);
     let job = source.newest_first(arguments.job)?[0];
-    let (report, overview) =
+    let (mut report, overview) =
         (source.report(job)?, job_output.needs_overview().then(|| source.overview(job)).transpose()?);
     source.fetch_replays(&report);
     let name = if matches!(source, Source::Store(_)) { "run" } else { "submit" };
+    source.add_standing_changes(&mut report, job_output.since_unix_millis)?;
     job_output.deliver(report, overview, Some(&arguments.location.resume_command(name, ".".as_ref(), &job.to_string())))
 }

@@ -6,20 +6,24 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use flakesift_coordinator::store::Store;
-use flakesift_core::report::TestReport;
+use clap::Args;
+use flakesift_coordinator::{
+    store::Store,
+    webhooks::{Delivery, Webhook, announce},
+};
+use flakesift_core::report::{TestReport, counted};
 use flakesift_proto::v1::{Job, JobSpec};
 use flakesift_worker::file_newer_than;
 
 use crate::{
     exit::Exit,
-    flags::{RunFlags, StoreLocation, settings::DEFAULT_STORE},
+    flags::{RunFlags, StoreLocation, settings::DEFAULT_STORE, webhooks::WebhookFlags},
     git::Repository,
     output::{self, progress::Display},
     session::{
         embedded::with_cluster,
         fixes,
-        follow::{follow, overview_for},
+        follow::{complete, follow},
         measuring::MeasureOn,
         request::Request,
         runtime,
@@ -28,7 +32,17 @@ use crate::{
     verifying::earlier,
 };
 
-pub fn run(run: &RunFlags) -> Result<Exit> {
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    run: RunFlags,
+
+    #[command(flatten)]
+    webhook_flags: WebhookFlags,
+}
+
+pub fn run(Arguments { run, webhook_flags }: &Arguments) -> Result<Exit> {
+    let webhooks = webhook_flags.webhooks()?;
     let request = Request::new(&run.dir, &run.settings)?;
     let Request { project, settings } = &request;
     let (slots, mut job_output) = (settings.slots()?, run.job_output(&request)?);
@@ -53,7 +67,7 @@ pub fn run(run: &RunFlags) -> Result<Exit> {
         }
     };
     let source_folder = store.source_folder();
-    let (report, overview) = runtime()?.block_on(async {
+    let (report, overview, name) = runtime()?.block_on(async {
         let interrupted = interruption()?;
         with_cluster(store, slots, async |client| {
             fixes::record_committed(client, project).await;
@@ -61,8 +75,9 @@ pub fn run(run: &RunFlags) -> Result<Exit> {
                 None => client.submit(spec, Some(String::new())).await?,
                 Some(job) => request.resume(client, job, &run.settings).await?,
             };
-            let report = follow(client, &job.id, Display::local(), interrupted).await?;
-            Ok((report, overview_for(&job_output, client, &job.id).await?))
+            let mut report = follow(client, &job.id, Display::local(), interrupted).await?;
+            let overview = complete(&job_output, client, &mut report).await?;
+            Ok((report, overview, job.project))
         })
         .await
     })?;
@@ -73,7 +88,19 @@ pub fn run(run: &RunFlags) -> Result<Exit> {
     }
     let location = StoreLocation { store: run.settings.store.clone(), remote: Default::default() };
     let resume = location.resume_command("run", &run.dir, &report.job);
-    job_output.deliver(report, overview, Some(&resume))
+    let exit = job_output.deliver(report, overview, Some(&resume));
+    if !webhooks.is_empty() && !matches!(exit, Ok(Exit::Interrupted)) {
+        tell(&store_path, &name, &webhooks)
+            .unwrap_or_else(|error| output::remark(&format!("No webhook was told: {error:#}.")));
+    }
+    exit
+}
+
+fn tell(store: &Path, project: &str, webhooks: &[Webhook]) -> Result<()> {
+    let Delivery { sent, failures } = announce(&Store::open(store)?, project, webhooks)?;
+    failures.iter().for_each(|failure| output::remark(failure));
+    output::say(&format!("Sent {} to webhooks.", counted(sent, "change")));
+    Ok(())
 }
 
 /// For a job that does not know its files' digests. `outputs` are this command's.

@@ -12,7 +12,7 @@ use crate::{
     flags::StoreLocation,
     output::{self, progress::Display},
     session::{
-        follow::{fetch_replays, follow, overview_for},
+        follow::{complete, fetch_replays, follow},
         measuring::MeasureOn,
         request::Request,
         runtime,
@@ -85,9 +85,10 @@ pub fn submit(Arguments { run, remote: remote_flags, cluster, detach, idempotenc
             output::print(&format!("{id}\n"))?;
             return Ok(Exit::Success);
         }
-        let report = follow(&client, &id, Display::remote(), interrupted).await?;
+        let mut report = follow(&client, &id, Display::remote(), interrupted).await?;
         fetch_replays(&client, &report, project).await;
         let resume = location.resume_command("submit", &run.dir, &id);
-        job_output.deliver(report, overview_for(&job_output, &client, &id).await?, Some(&resume))
+        let overview = complete(&job_output, &client, &mut report).await?;
+        job_output.deliver(report, overview, Some(&resume))
     })
 }

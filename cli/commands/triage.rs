@@ -95,8 +95,14 @@ pub fn triage(
         let CurrentProject { backend, repository, provenance, .. } =
             CurrentProject::find(&location, &provenance_flags.project, IfMissing::Create)?;
         let head = provenance_flags.revision(repository.as_ref())?;
-        let triage =
-            Triage::new(reports, provenance, base_of(repository.as_ref(), &head, base)?, head, &quarantine, partial);
+        let triage = Triage::new(
+            reports,
+            provenance,
+            Repository::base_of(repository.as_ref(), &head, base)?,
+            head,
+            &quarantine,
+            partial,
+        );
         let answer = runtime()?.block_on(backend.with_client(None, async |client| triage.ask(client).await))?;
         return triage.deliver(answer, &destination, false);
     }
@@ -104,7 +110,7 @@ pub fn triage(
     let (repository, head) = (&plan.repository, provenance_flags.revision(Some(&plan.repository))?);
     repository.resolve(&head.commit).context("--rerun needs the commit that the tests ran on")?;
     let before = if head.uncommitted.is_empty() { format!("{}^", head.commit) } else { head.commit.clone() };
-    let base = base_of(Some(repository), &head, base)?.or_else(|| repository.revision(&before).ok());
+    let base = Repository::base_of(Some(repository), &head, base)?.or_else(|| repository.revision(&before).ok());
     let present = repository.present()?;
     let in_work_tree = (&present.commit, &present.uncommitted) == (&head.commit, &head.uncommitted);
     let mut triage = Triage::new(reports, plan.provenance.clone(), base, head, &quarantine, partial);
@@ -112,24 +118,6 @@ pub fn triage(
         let answer = triage.settle(tester, in_work_tree).await?;
         triage.deliver(answer, &destination, true)
     })
-}
-
-/// Nothing unless it is asked for, or CI names it.
-fn base_of(
-    repository: Option<&Repository>,
-    head: &v1::Revision,
-    given: Option<String>,
-) -> Result<Option<v1::Revision>> {
-    let known = repository.filter(|_| head.commit_unix_millis.is_some());
-    let left_at =
-        |repository: &Repository, name: &str| repository.revision(&repository.merge_base(name, &head.commit)?);
-    let base = match (given, known) {
-        (Some(name), Some(repository)) => Some(left_at(repository, &name)?),
-        (Some(commit), None) => Some(v1::Revision { commit, ..v1::Revision::default() }),
-        (None, _) => known.zip(crate::ci::base()).and_then(|(repository, name)| left_at(repository, &name).ok()),
-    };
-    // On the base's own branch, the commit before is the base.
-    Ok(base.filter(|base| base.commit != head.commit || !head.uncommitted.is_empty()))
 }
 
 impl Triage {

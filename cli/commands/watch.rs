@@ -33,10 +33,11 @@ pub fn watch(Arguments { job, remote, output: wanted }: &Arguments) -> Result<Ex
         let interrupted = interruption()?;
         let watch = async {
             let client = located(remote)?.client().await?;
-            let report = follow::watch(&client, &job, Display::remote()).await?;
+            let mut report = follow::watch(&client, &job, Display::remote()).await?;
             follow::fetch_replays(&client, &report, &project_folder()?).await;
             let resume = location.resume_command("submit", ".".as_ref(), &job);
-            job_output.deliver(report, follow::overview_for(&job_output, &client, &job).await?, Some(&resume))
+            let overview = follow::complete(&job_output, &client, &mut report).await?;
+            job_output.deliver(report, overview, Some(&resume))
         };
         tokio::select! {
             exit = watch => exit,

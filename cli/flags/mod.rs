@@ -4,8 +4,10 @@
 
 pub mod provenance;
 pub mod remote;
+pub mod secrets;
 pub mod settings;
 pub mod values;
+pub mod webhooks;
 
 use std::path::{Path, PathBuf};
 
@@ -109,6 +111,18 @@ pub struct ReportFlags {
     /// Write it as CSV
     #[arg(long, value_name = "FILE|-")]
     pub csv: Option<PathBuf>,
+
+    /// Mark each finding's line: as commands for GitHub Actions, or in a .json file as GitLab's report of code quality
+    #[arg(long, value_name = "FILE|-")]
+    pub annotations: Option<PathBuf>,
+
+    /// Show and count only the findings that CODEOWNERS gives to this user or team
+    #[arg(long, value_name = "NAME")]
+    pub owner: Option<String>,
+
+    /// Say what is new, fixed and back again since this date or so long ago, such as 7d [default: since the last job]
+    #[arg(long, value_name = "WHEN", value_parser = values::moment)]
+    pub since: Option<u64>,
 }
 
 impl ReportFlags {
@@ -118,6 +132,7 @@ impl ReportFlags {
             markdown: self.markdown.or(fallback.markdown),
             junit: self.junit.or(fallback.junit),
             csv: self.csv.or(fallback.csv),
+            ..self
         }
     }
 }

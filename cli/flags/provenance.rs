@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use flakesift_proto::v1::{Project, Provenance, Revision};
 
-use crate::{ci, git::Repository};
+use crate::{ci, git::Repository, output, owners};
 
 pub const HEADING: &str = "History";
 pub const PROJECT_VARIABLE: &str = "FLAKESIFT_PROJECT";
@@ -46,14 +46,14 @@ impl ProjectFlag {
         let project_url = origin.as_ref().map(|((url, _), _)| url.clone()).unwrap_or_default();
         let detected = origin.map(|((_, path), prefix)| format!("{path}/{prefix}").trim_end_matches('/').to_owned());
         let mut project = match (self.project.as_deref().or(setting), local) {
-            (Some(given), _) => return Provenance { project: given.to_owned(), project_url, revision: None },
+            (Some(given), _) => return Provenance { project: given.to_owned(), project_url, ..Provenance::default() },
             // A folder may be renamed, and a store used from anywhere.
             (None, [only]) if only.url.is_empty() || project_url.is_empty() => only.name.clone(),
             _ => detected.unwrap_or_else(|| folder.file_name().unwrap_or_default().to_string_lossy().into_owned()),
         };
         project = project.replace(char::is_control, " ");
         project.truncate(project.floor_char_boundary(LONGEST_NAME));
-        Provenance { project, project_url, revision: None }
+        Provenance { project, project_url, ..Provenance::default() }
     }
 }
 
@@ -84,7 +84,15 @@ impl ProvenanceFlags {
     /// For a job on the files of `folder`.
     pub fn of_job(&self, setting: Option<&str>, folder: &Path, local: &[Project]) -> Result<Provenance> {
         let repository = Repository::of(folder).ok().filter(Repository::tracks_project);
-        let revision = Some(self.revision(repository.as_ref())?);
-        Ok(Provenance { revision, ..self.project.resolve(setting, folder, repository.as_ref(), local) })
+        self.complete(self.project.resolve(setting, folder, repository.as_ref(), local), folder, repository.as_ref())
+    }
+
+    /// Adds the revision and the owners. Results are worth having without those, so a fault in CODEOWNERS stops nothing.
+    pub fn complete(&self, named: Provenance, folder: &Path, repository: Option<&Repository>) -> Result<Provenance> {
+        let code_owners = owners::of(folder, repository).unwrap_or_else(|error| {
+            output::remark(&format!("The findings lack their owners: {error:#}."));
+            None
+        });
+        Ok(Provenance { revision: Some(self.revision(repository)?), code_owners, ..named })
     }
 }

@@ -1,8 +1,7 @@
-//! How to reach a coordinator, and keeping its token from the tests.
+//! How to reach a coordinator.
 
 use std::{
     path::{Path, PathBuf},
-    sync::OnceLock,
     time::Duration,
 };
 
@@ -10,26 +9,12 @@ use anyhow::{Context, Result};
 use clap::Args;
 use flakesift_client::{Client, Connection, Tls};
 
+use super::secrets::{self, TOKEN};
 use crate::input;
 
 const HEADING: &str = "Coordinator";
-const TOKEN_VARIABLE: &str = "FLAKESIFT_TOKEN";
 /// For how long a command that has reached the coordinator once goes on trying to reach it again.
 const PATIENCE: Duration = Duration::from_secs(600);
-
-static TOKEN: OnceLock<String> = OnceLock::new();
-
-/// Takes the token out of the environment, so that no process that this one starts has it. No thread may exist yet.
-#[expect(unsafe_code, reason = "the environment can be changed safely only while there is one thread")]
-pub fn withhold_token() {
-    let Some(token) = std::env::var_os(TOKEN_VARIABLE) else { return };
-    // SAFETY: `main` calls this first.
-    unsafe { std::env::remove_var(TOKEN_VARIABLE) };
-    // Otherwise /proc would still show it to the user's other processes.
-    #[cfg(target_os = "linux")]
-    nix::sys::prctl::set_dumpable(false).ok();
-    TOKEN.get_or_init(|| token.to_string_lossy().trim().to_owned());
-}
 
 #[derive(Args, Clone, Default)]
 pub struct Remote {
@@ -59,7 +44,7 @@ impl Remote {
     pub fn or(self, fallback: Self) -> Self {
         Self {
             coordinator: self.coordinator.or(fallback.coordinator),
-            token_file: self.token_file.or(fallback.token_file.filter(|_| TOKEN.get().is_none())),
+            token_file: self.token_file.or(fallback.token_file.filter(|_| secrets::get(TOKEN).is_none())),
             tls_ca: self.tls_ca.or(fallback.tls_ca),
             tls_cert: self.tls_cert.or(fallback.tls_cert),
             tls_key: self.tls_key.or(fallback.tls_key),
@@ -73,11 +58,11 @@ impl Remote {
             .as_deref()
             .context("no coordinator is named. Give --coordinator URL, or set FLAKESIFT_COORDINATOR")?;
         let from_file = self.token_file.as_deref().map(read_tokens).transpose()?;
-        let token = from_file.as_ref().map_or(TOKEN.get(), |tokens| tokens.first()).filter(|token| !token.is_empty());
+        let token = from_file.as_ref().map_or(secrets::get(TOKEN), |tokens| tokens.first().map(String::as_str));
         let mut tls = Tls::default();
         tls.authority = self.tls_ca.as_deref().map(read_pem).transpose()?;
         tls.identity = read_identity(&self.tls_cert, &self.tls_key)?;
-        Ok(Connection::to(address, token.map(String::as_str), tls)?)
+        Ok(Connection::to(address, token, tls)?)
     }
 
     /// A coordinator that cannot be reached at all is reported at once. One that is lost later is waited for.

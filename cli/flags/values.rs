@@ -119,3 +119,12 @@ pub fn age(text: &str) -> Result<Span, &'static str> {
         text.parse()
     }
 }
+
+/// A date in UTC, a time with its offset, or a length of time before now. It gives milliseconds since 1970.
+pub fn moment(text: &str) -> Result<u64, &'static str> {
+    let date =
+        || text.parse::<jiff::civil::DateTime>().ok().and_then(|own| jiff::tz::Offset::UTC.to_timestamp(own).ok());
+    let ago = || jiff::Timestamp::now().checked_sub(age(text).ok()?.0).ok();
+    let moment = text.parse().ok().or_else(date).or_else(ago);
+    moment.map(|own| own.as_millisecond().max(0) as u64).ok_or("give a date such as 2030-01-31, or an age such as 7d")
+}

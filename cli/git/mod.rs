@@ -190,6 +190,30 @@ impl Repository {
         Ok(files.split_terminator('\0').map(str::to_owned).collect())
     }
 
+    /// The same, with the tracked ones.
+    pub fn all_files(&self) -> Result<Vec<String>> {
+        let tracked = output_of(git(&self.top.join(&self.prefix)).args(["ls-files", "-z"]))?;
+        Ok(tracked.split_terminator('\0').map(str::to_owned).chain(self.untracked_files()?).collect())
+    }
+
+    /// What `head` is compared with: where it left `given`, or the target of CI's pull request. Nothing if that is itself.
+    pub fn base_of(repository: Option<&Self>, head: &Revision, given: Option<String>) -> Result<Option<Revision>> {
+        let known = repository.filter(|_| head.commit_unix_millis.is_some());
+        let left_at = |repository: &Self, name: &str| repository.revision(&repository.merge_base(name, &head.commit)?);
+        let base = match (given, known) {
+            (Some(name), Some(repository)) => Some(left_at(repository, &name)?),
+            (Some(commit), None) => Some(Revision { commit, ..Revision::default() }),
+            (None, _) => known.zip(crate::ci::base()).and_then(|(repository, name)| left_at(repository, &name).ok()),
+        };
+        // On the base's own branch, the commit before is the base.
+        Ok(base.filter(|base| base.commit != head.commit || !head.uncommitted.is_empty()))
+    }
+
+    /// The branch that `origin` starts a clone on, or else the present one.
+    pub fn main_branch(&self) -> Option<String> {
+        ["origin/HEAD", "main", "master", "HEAD"].into_iter().map(|name| self.branch(name)).find(|own| !own.is_empty())
+    }
+
     /// What git would call the content of a file of the work tree. Nothing if there is none.
     pub fn present_blob(&self, file: &str) -> Option<String> {
         self.ask(&["hash-object", "--", &format!("{}{file}", self.prefix)]).ok()

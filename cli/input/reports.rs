@@ -155,7 +155,7 @@ impl Message {
             let mut data = Vec::with_capacity(MESSAGE_BYTES.min(length as usize + 1));
             let is_last = file.by_ref().take(MESSAGE_BYTES as u64).read_to_end(&mut data)? < MESSAGE_BYTES;
             self.bytes += name.len() + data.len();
-            self.chunks.push(ReportChunk { name: std::mem::take(&mut name), data: data.into() });
+            self.chunks.push(ReportChunk { name: std::mem::take(&mut name), data: data.into(), run: None });
             if self.bytes >= MESSAGE_BYTES {
                 self.send()?;
             }

@@ -2,6 +2,7 @@
 //!
 //! Reports and answers go in, and text comes out. Nothing here starts a job or decides an exit status.
 
+pub mod annotations;
 pub mod explanation;
 pub mod files;
 pub mod history;
@@ -9,6 +10,7 @@ pub mod prediction;
 pub mod progress;
 pub mod summary;
 pub mod tables;
+pub mod test_run;
 pub mod text;
 pub mod verification;
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use console::style;
 use flakesift_core::report::{
-    JobState, Kind, Report, Sensitivity, StopCode, TestReport, Verdict, counted, with_commas,
+    JobState, Kind, Report, Sensitivity, StandingChange, StandingChanges, StopCode, TestReport, Verdict, counted,
+    owned_by, with_commas,
 };
 
 use super::text::{clean, failure, headline, indented, note, repair, row};
@@ -23,7 +24,8 @@ pub fn of(report: &Report, resume: Option<&str>) -> String {
     found.sort_by_key(|test| {
         (test.excuse.is_none(), test.flaky, test.verdict, rank(test), &test.culprits, &test.advice)
     });
-    let mut sections: Vec<String> = found.chunk_by(|a, b| share_polluter(a, b)).map(victims).collect();
+    let mut sections = Vec::from_iter(report.standing_changes.as_ref().map(standing_changes));
+    sections.extend(found.chunk_by(|a, b| share_polluter(a, b)).map(victims));
 
     let failing = report.tests.iter().filter(|test| test.verdict == Verdict::Broken || is_failing_so_far(test));
     let broken = failing.filter(|test| !has_block(test)).map(|test| {
@@ -61,6 +63,14 @@ pub fn of(report: &Report, resume: Option<&str>) -> String {
         sections.push(format!("To go on without repeating a run: {}\n", clean(resume)));
     }
     sections.iter().filter(|section| !section.is_empty()).map(|section| format!("\n{section}")).collect()
+}
+
+pub fn standing_changes(changes: &StandingChanges) -> String {
+    let line = |test: &StandingChange| {
+        let owners = owned_by(&test.owners, &test.culprit_owners).map(|owners| format!("  ({owners})"));
+        row(test.kind.label(), &(clean(&test.id) + &owners.unwrap_or_default()))
+    };
+    format!("{}\n{}", style(changes.headline()).bold(), limited(changes.tests.iter().map(line).collect()))
 }
 
 fn is_failing_so_far(test: &TestReport) -> bool {

@@ -52,8 +52,10 @@ pub async fn watch(client: &Client, job: &str, mut display: Display) -> Result<R
     answers::report(client, job).await
 }
 
-pub async fn overview_for(job_output: &JobOutput, client: &Client, job: &str) -> Result<Option<Overview>> {
-    Ok(if job_output.needs_overview() { Some(answers::overview(client, job).await?) } else { None })
+/// Adds what the history says to the report, and gives the overview if the output needs one.
+pub async fn complete(job_output: &JobOutput, client: &Client, report: &mut Report) -> Result<Option<Overview>> {
+    answers::add_standing_changes(client, report, job_output.since_unix_millis).await;
+    Ok(if job_output.needs_overview() { Some(answers::overview(client, &report.job).await?) } else { None })
 }
 
 /// One that git and other users do not see.

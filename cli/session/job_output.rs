@@ -7,7 +7,7 @@ use flakesift_core::{
     history::quarantine::{self, Entry},
     report::{Overview, Report},
 };
-use flakesift_pages::reports::{Format, page};
+use flakesift_pages::reports::{Format, annotations, page};
 use flakesift_predict::prediction::Prediction;
 
 use super::backend::project_folder;
@@ -26,6 +26,10 @@ use crate::{
 pub struct JobOutput {
     files: Vec<(Format, PathBuf)>,
     fail_on: Vec<FailOn>,
+    /// Its file, and the project's folder.
+    annotations: Option<(PathBuf, PathBuf)>,
+    owner: Option<String>,
+    pub since_unix_millis: Option<u64>,
     pub allows_unfinished: bool,
     quarantine: Vec<Entry>,
     /// What ordered the job's work.
@@ -44,9 +48,13 @@ impl JobOutput {
         let paths = [flags.html, flags.markdown, flags.junit, flags.csv, json];
         let files: Vec<_> =
             Format::ALL.into_iter().zip(paths).filter_map(|(format, path)| Some((format, path?))).collect();
-        files::check(files.iter().map(|(format, path)| (format.names()[0], path.as_path())))?;
+        let annotations = flags.annotations.as_deref().map(|path| ("annotations", path));
+        files::check(files.iter().map(|(format, path)| (format.names()[0], path.as_path())).chain(annotations))?;
         Ok(Self {
             files,
+            annotations: flags.annotations.map(|path| (path, project.to_owned())),
+            owner: flags.owner,
+            since_unix_millis: flags.since,
             fail_on,
             allows_unfinished: false,
             quarantine: quarantine_flag.entries(project)?,
@@ -72,7 +80,12 @@ impl JobOutput {
     }
 
     pub fn paths(&self) -> impl Iterator<Item = String> {
-        let files = self.files.iter().map(|(_, path)| path).filter(|path| !is_standard_output(path));
+        let files = self
+            .files
+            .iter()
+            .map(|(_, path)| path)
+            .chain(self.annotations.iter().map(|(path, _)| path))
+            .filter(|path| !is_standard_output(path));
         files.filter_map(|path| std::path::absolute(path).ok()?.into_os_string().into_string().ok())
     }
 
@@ -83,6 +96,8 @@ impl JobOutput {
     /// `resume` is the command that would go on with the job.
     pub fn deliver(&self, mut report: Report, overview: Option<Overview>, resume: Option<&str>) -> Result<Exit> {
         quarantine::apply(&self.quarantine, today(), &mut report);
+        self.owner.iter().for_each(|owner| report.keep_findings_of(owner));
+        let overview = overview.filter(|_| self.owner.is_none());
         let overview = overview.map_or_else(|| Overview::of(&report), |overview| overview.with_excuses_of(&report));
         let has_output = self.files.iter().any(|(_, path)| is_standard_output(path));
         let mut outcome = output::summarise(&output::summary::of(&report, resume), &report.errors, has_output);
@@ -92,6 +107,9 @@ impl JobOutput {
                 Format::Html => out.write_all(page(&report, &overview, self.prediction.as_ref()).as_bytes()),
                 _ => format.write(&report, &overview, out),
             }));
+        }
+        if let Some((path, project)) = &self.annotations {
+            outcome = outcome.and(output::annotations::write(path, project, annotations::of_report(&report)));
         }
         outcome.map(|()| Exit::of(&report, &self.fail_on, self.allows_unfinished))
     }

@@ -1,19 +1,22 @@
 //! Where jobs and their reports are read from: a store, or a coordinator.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use flakesift_client::Client;
 use flakesift_coordinator::{
     overview_of, report_of,
     store::{JobId, Store},
 };
-use flakesift_core::report::{Overview, Report};
+use flakesift_core::{
+    report::{Overview, Report},
+    select::named,
+};
 use flakesift_proto::v1::Job;
 use tokio::runtime::Runtime;
 
 use super::{
     answers,
     backend::{Backend, IfMissing, project_folder},
-    embedded::program_name,
+    embedded::{program_name, with_coordinator},
     follow::fetch_replays,
     runtime,
 };
@@ -105,6 +108,30 @@ impl Source {
             Self::Store(store) => overview_of(store, job, &program_name())?,
             Self::Coordinator(runtime, client) => runtime.block_on(answers::overview(client, &job.to_string()))?,
         })
+    }
+
+    pub fn add_standing_changes(self, report: &mut Report, since_unix_millis: Option<u64>) -> Result<()> {
+        let mut add = async |client: &Client| {
+            answers::add_standing_changes(client, report, since_unix_millis).await;
+            Ok(())
+        };
+        match self {
+            Self::Store(store) => runtime()?.block_on(with_coordinator(store, add)),
+            Self::Coordinator(runtime, client) => runtime.block_on(add(&client)),
+        }
+    }
+
+    /// The latest report that has tests which `pattern` names, and their positions among its entries.
+    pub fn latest_with(&self, pattern: &str, only: Option<JobId>) -> Result<(Report, Vec<usize>)> {
+        for job in self.newest_first(only)? {
+            let report = self.report(job)?;
+            let found = named(report.entries().map(|test| test.id.as_str()), pattern);
+            if !found.is_empty() {
+                self.fetch_replays(&report);
+                return Ok((report, found));
+            }
+        }
+        bail!("no test that was judged matches {pattern:?}. `flakesift report --json -` lists the ids")
     }
 
     pub fn fetch_replays(&self, report: &Report) {

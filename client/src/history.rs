@@ -65,6 +65,7 @@ impl Client {
         get_history: GetHistoryRequest => GetHistoryResponse,
         get_standings: GetStandingsRequest => GetStandingsResponse,
         list_unstable_tests: ListUnstableTestsRequest => ListUnstableTestsResponse,
+        list_standing_changes: ListStandingChangesRequest => ListStandingChangesResponse,
         compare_commits: CompareCommitsRequest => CompareCommitsResponse,
         export_results: ExportResultsRequest => ExportResultsResponse,
         sample_histories: SampleHistoriesRequest => SampleHistoriesResponse,

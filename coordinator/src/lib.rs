@@ -18,6 +18,7 @@ mod service;
 pub mod store;
 mod stored_job;
 mod traces;
+pub mod webhooks;
 
 pub use self::{
     config::{Config, Workers},

@@ -9,6 +9,7 @@ use std::{
 use flakesift_core::{
     features::{self, TestFeatures},
     policy::Policy,
+    random::Seeds,
     report::{JobState, Overview, Report, TestReport, with_commas},
     run::Incident,
     select::{KnownOrder, Selection},
@@ -143,11 +144,15 @@ impl StoredJob {
             selected.narrow_to(&edited, &affected);
         }
         selected.carried = listing.carried.clone().unwrap_or_default().into();
-        selected.known_orders.extend(listing.known_orders.iter().map(|known| KnownOrder {
-            test: TestIx(known.test),
-            before: known.before.iter().copied().map(TestIx).collect(),
-            replays: known.replays,
-        }));
+        for known in &listing.known_orders {
+            let [before, beside] =
+                [&known.before, &known.beside].map(|all| Vec::from_iter(all.iter().copied().map(TestIx)));
+            let (test, replays, is_heard) = (TestIx(known.test), known.replays, known.is_heard);
+            let seeds = known.seeds.first_chunk().map(|&[hash, generator]| Seeds { hash, generator });
+            selected.known_orders.push(KnownOrder { test, before, replays, is_heard, seeds });
+            let is_given = selected.overlaps.iter().any(|(failed, _)| *failed == test);
+            selected.overlaps.extend((!beside.is_empty() && !is_given).then_some((test, beside)));
+        }
         for known in &listing.known_failures {
             selected
                 .known_failures
@@ -223,6 +228,13 @@ impl StoredJob {
     pub fn excuse(&self, store: &Store, report: &mut Report) -> Result<(), Error> {
         change::excuse(store, &self.spec, &self.changed, &mut report.tests)?;
         change::excuse(store, &self.spec, &self.changed, &mut report.suite_failures)
+    }
+
+    pub fn add_owners(&self, report: &mut Report) {
+        let Some(given) = self.spec.provenance.as_ref().and_then(|own| own.code_owners.as_ref()) else { return };
+        let owners = std::cell::LazyCell::new(|| crate::store::Owners::from(given.clone()));
+        let entries = report.tests.iter_mut().chain(&mut report.suite_failures);
+        entries.filter(|test| test.is_finding()).for_each(|test| owners.add_to(test));
     }
 
     /// Its runs must be stored first.

@@ -13,7 +13,7 @@ use flakesift_core::{
         triage::{Judgement, Triage},
     },
     outcome::{Mode, Side, Status, Tally},
-    report::FailureCount,
+    report::{FailureCount, StandingChange, StandingChangeKind},
 };
 
 use crate::{encode_cause, encode_kind, encode_mode, encode_status, encode_verdict, paired_enums, v1};
@@ -36,12 +36,30 @@ paired_enums!(encode_condition, decode_condition, "state", Condition, v1::TestSt
     Healthy => Healthy, Gone => Gone,
 });
 
+paired_enums!(encode_change, decode_change, "change", StandingChangeKind, v1::StandingChangeKind, {
+    New => New, Back => Back, Explained => Explained, Fixed => Fixed,
+});
+
+impl v1::StandingChange {
+    pub fn of(kind: StandingChangeKind, standing: Standing) -> Self {
+        Self { id: standing.id.clone(), kind: encode_change(kind), standing: Some(standing.into()) }
+    }
+
+    /// Nothing for a kind of a later release.
+    pub fn in_short(self) -> Option<StandingChange> {
+        let v1::Standing { owners, culprit_owners, .. } = self.standing?;
+        Some(StandingChange { id: self.id, kind: decode_change(self.kind).ok()?, owners, culprit_owners })
+    }
+}
+
 impl From<Standing> for v1::Standing {
-    fn from(Standing { condition, since, reason, needs, recovery, kind, cause, culprit, harm, .. }: Standing) -> Self {
+    fn from(standing: Standing) -> Self {
+        let Standing { condition, since, reason, needs, recovery, kind, cause, culprit, harm, .. } = standing;
+        let Standing { owners, culprit_owners, .. } = standing;
         let (state, since, recovery) =
             (encode_condition(condition), since.as_ref().map(Into::into), recovery.map(Into::into));
         let (kind, cause) = (kind.map_or(0, encode_kind), encode_cause(cause));
-        Self { state, since, reason, needs, recovery, kind, cause, culprit, harm }
+        Self { state, since, reason, needs, recovery, kind, cause, culprit, harm, owners, culprit_owners }
     }
 }
 

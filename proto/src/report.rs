@@ -75,6 +75,7 @@ impl v1::Summary {
             policy: PolicySummary { confidence, passes_needed, prior, rate_width, max_runs, budget_seconds },
             errors,
             notes,
+            standing_changes: None,
             cost: self.cost.unwrap_or_default().into(),
             native: self.native.map(Into::into),
             suite_failures: self.suite_failures.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,

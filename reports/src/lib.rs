@@ -1,9 +1,10 @@
-//! Reads the test reports of other tools: JUnit XML, TAP, tables of outcomes and Playwright's traces.
+//! Reads the files of other tools: JUnit XML, TAP, tables of outcomes, Playwright's traces and CODEOWNERS.
 //!
 //! This crate is internal to flakesift, and may change in any release.
 
 #![doc(hidden)]
 
+pub mod code_owners;
 pub mod junit;
 pub mod matrix;
 pub mod table;

@@ -17,6 +17,7 @@ mod interruption;
 mod locators;
 mod misbehaviour;
 mod native;
+mod owners;
 mod plugins;
 mod prediction;
 mod project;

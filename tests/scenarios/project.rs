@@ -184,6 +184,9 @@ impl Project {
             "CI_COMMIT_SHA",
             "CIRCLE_SHA1",
             "CI_MERGE_REQUEST_DIFF_BASE_SHA",
+            "CI_MERGE_REQUEST_TARGET_BRANCH_SHA",
+            "GITLAB_CI",
+            "FLAKESIFT_WEBHOOK",
             "XDG_CACHE_HOME",
             "XDG_CONFIG_HOME",
         ] {

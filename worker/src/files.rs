@@ -68,3 +68,9 @@ pub(crate) fn remove_tree(path: &Path) {
 pub(crate) fn under(root: &Path, path: &Path) -> PathBuf {
     root.components().chain(path.components().skip(1)).collect()
 }
+
+/// `path` from `folder`, which it need not be in. Empty for that folder itself.
+pub(crate) fn relative(folder: &Path, path: &Path) -> String {
+    let shared = folder.ancestors().enumerate().find_map(|(up, above)| Some((up, path.strip_prefix(above).ok()?)));
+    shared.map_or_else(|| path.display().to_string(), |(up, rest)| format!("{}{}", "../".repeat(up), rest.display()))
+}

@@ -18,6 +18,7 @@ mod files;
 mod fork_server;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod given_command;
 mod lanes;
 mod late_reports;
 mod layout;
@@ -38,8 +39,9 @@ mod workspace;
 
 pub use error::TaskError;
 pub use executor::{Executor, Request};
+pub use given_command::{GivenCommand, Heard};
 pub use python_packages::PythonPackages;
-pub use runners::{Naming, Skip, has_tests_for, naming_of, runner_names};
+pub use runners::{Naming, Skip, has_tests_for, naming_of, runner_names, runner_of};
 pub use session::{Options, Stop, serve};
 pub use shared_progress::SharedProgress;
 pub use sources::file_newer_than;
@@ -49,4 +51,5 @@ pub use workspace::Workspaces;
 pub fn run_if_asked() {
     sandbox::helper::run_if_asked();
     driver::run_if_asked(runners::drive_of);
+    driver::stand_in_if_asked(runners::stand_in_of);
 }

@@ -117,7 +117,7 @@ pub struct Settings {
 
     /// The test framework [default: detected]
     #[arg(long, value_name = "NAME", help_heading = HOW, value_parser = clap::builder::PossibleValuesParser::new(flakesift_worker::runner_names()))]
-    runner: Option<String>,
+    pub runner: Option<String>,
 
     /// For pytest: the interpreter [default: the project's virtualenv, the active one, or python3]
     #[arg(long, value_name = "PATH", help_heading = HOW)]
@@ -317,7 +317,7 @@ impl Settings {
 
     pub fn files(&self) -> ReportFlags {
         let Self { html, markdown, junit, csv, .. } = self.clone();
-        ReportFlags { html, markdown, junit, csv }
+        ReportFlags { html, markdown, junit, csv, ..ReportFlags::default() }
     }
 
     pub fn cluster(&self) -> ClusterSettings {

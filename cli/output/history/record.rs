@@ -1,10 +1,10 @@
 //! What `flakesift history` shows.
 
 use console::style;
-use flakesift_core::report::counted;
+use flakesift_core::report::{counted, owned_by};
 use flakesift_proto::v1;
 
-use super::{change, failed_of, labelled, listed, name_of, signature, state, words};
+use super::{change, failed_of, labelled, listed, name_of, signature, state};
 use crate::output::{
     tables::{date, table},
     text::clean,
@@ -23,15 +23,13 @@ pub fn of(test: &v1::TestRecord, commits: usize) -> String {
         let has_began = standing.since.is_some() && standing.state() != v1::TestState::Gone;
         let since = if has_began { format!(" since {}", name_of(&standing.since)) } else { String::new() };
         text += &labelled("standing", &format!("{}{since}\n{}", state(standing), clean(&standing.sentences())));
+        text.extend(owned_by(&standing.owners, &standing.culprit_owners).map(|owners| labelled("owners", &owners)));
     }
     text += &match &test.stability {
         Some(stability) => {
-            let score = format!(
-                "{:.2}: {} (last runs: {})",
-                stability.score,
-                words(stability.grade()),
-                clean(&stability.recent)
-            );
+            // Its grade would call a flaky test stable after five passes.
+            let runs = counted(stability.recent.len(), "ordinary run");
+            let score = format!("{:.2} over its last {runs}: {}", stability.score, clean(&stability.recent));
             labelled("stability", &format!("{score}\n{}", clean(&stability.sentence)))
         }
         None => labelled("stability", "unknown, as no ordinary run has passed or failed"),
@@ -94,13 +92,14 @@ fn cells(results: &v1::CommitResults) -> [String; 7] {
 pub fn list(project: &v1::Project, tests: &[v1::UnstableTest]) -> String {
     let cells = |test: &v1::UnstableTest| {
         let (standing, stability) = (test.standing.clone().unwrap_or_default(), test.stability.as_ref());
-        let stability = stability.map_or("-".into(), |own| format!("{:.2} {}", own.score, clean(&own.recent)));
-        [state(&standing), clean(&test.id), stability, clean(&standing.reason)]
+        let stability = stability.map_or("-".into(), |own| clean(&own.recent));
+        let owners = owned_by(&standing.owners, &standing.culprit_owners).map(|owners| format!(" Owners: {owners}."));
+        [state(&standing), clean(&test.id), stability, clean(&standing.reason) + &owners.unwrap_or_default()]
     };
     let rows = if tests.is_empty() {
         String::new()
     } else {
-        table(["STATE", "TEST", "STABILITY", "WHY"], tests.iter().map(cells))
+        table(["STATE", "TEST", "LAST RUNS", "WHY"], tests.iter().map(cells))
     };
     let standings = || tests.iter().filter_map(|test| test.standing.as_ref());
     let [unstable, broken] = [v1::TestState::Unstable, v1::TestState::Broken]

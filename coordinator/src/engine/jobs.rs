@@ -163,6 +163,7 @@ impl Engine {
             let reason = job.store_failure.take().map_or(reason, JobEnd::Error);
             let mut report = job.stored.report(&self.store, planner.as_ref(), &reason).write_replays();
             report.notes.extend(notes);
+            job.stored.add_owners(&mut report);
             // A resumption that fails before its first run has nothing to add to the report that the job had.
             let has_nothing_new = report.state == JobState::Failed && !job.has_run;
             let has_earlier_end = has_nothing_new && self.store.restore_end(id).unwrap_or(false);

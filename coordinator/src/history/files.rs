@@ -2,11 +2,19 @@
 
 use std::io::{self, Read};
 
+use flakesift_core::suite::MAX_TESTS;
 use flakesift_proto::v1;
 use flakesift_reports::junit::{self, Report};
-use prost::bytes::{Buf, Bytes};
+use prost::{
+    Message,
+    bytes::{Buf, Bytes},
+};
 
-use crate::error::{Error, invalid};
+use super::heard;
+use crate::{
+    error::{Error, invalid},
+    store::FailedRun,
+};
 
 const MOST_FILES: usize = 1_000_000;
 const LONGEST_FILE_NAME: usize = 4096;
@@ -21,18 +29,31 @@ pub struct Files<Chunks> {
     /// One for each file so far.
     pub described: Vec<v1::ImportedFile>,
     problems: usize,
+    /// Of the latest file, if that is a run which flakesift has listened to.
+    pub failed_run: Option<FailedRun>,
 }
 
 impl<Chunks: Iterator<Item = Result<v1::ReportChunk, Error>>> Files<Chunks> {
     pub fn new(mut chunks: Chunks) -> Self {
-        Self { upcoming: chunks.next(), chunks, data: Bytes::new(), described: Vec::new(), problems: 0 }
+        Self {
+            upcoming: chunks.next(),
+            chunks,
+            data: Bytes::new(),
+            described: Vec::new(),
+            problems: 0,
+            failed_run: None,
+        }
     }
 
     /// The next that can be read. It is the last of [`Self::described`].
     pub fn next_report(&mut self) -> Result<Option<Report>, Error> {
-        while let Some(v1::ReportChunk { mut name, data }) = self.upcoming.take().transpose()? {
+        while let Some(v1::ReportChunk { mut name, data, run }) = self.upcoming.take().transpose()? {
             if self.described.len() == MOST_FILES {
                 return Err(invalid(format!("there are more than {MOST_FILES} files. Give them in several commands")));
+            }
+            name.truncate(name.floor_char_boundary(LONGEST_FILE_NAME));
+            if let Some(run) = run {
+                return self.read_run(name, run).map(Some);
             }
             self.data = data;
             let report = junit::read(&mut *self);
@@ -43,7 +64,6 @@ impl<Chunks: Iterator<Item = Result<v1::ReportChunk, Error>>> Files<Chunks> {
             if let Some(Err(error)) = self.upcoming.take_if(|upcoming| upcoming.is_err()) {
                 return Err(error);
             }
-            name.truncate(name.floor_char_boundary(LONGEST_FILE_NAME));
             let mut file = v1::ImportedFile { name, ..v1::ImportedFile::default() };
             match report {
                 Ok(mut report) => {
@@ -60,6 +80,25 @@ impl<Chunks: Iterator<Item = Result<v1::ReportChunk, Error>>> Files<Chunks> {
             }
         }
         Ok(None)
+    }
+
+    /// It takes the rest of the stream, since the ids of a runner and the names of reports cannot be mixed.
+    fn read_run(&mut self, name: String, mut run: v1::TestRun) -> Result<Report, Error> {
+        let (mut bytes, alone) = (0, || invalid("a run must be the only report of its call"));
+        self.described.is_empty().then_some(()).ok_or_else(alone)?;
+        for chunk in &mut self.chunks {
+            let more =
+                Some(chunk?).filter(|chunk| chunk.name.is_empty()).and_then(|chunk| chunk.run).ok_or_else(alone)?;
+            bytes += more.encoded_len() as u64;
+            run.tests.extend(more.tests);
+            if bytes > junit::MOST_BYTES || run.tests.len() > MAX_TESTS {
+                return Err(invalid(format!("a run has at most {MAX_TESTS} tests and 1 GiB. Split it into shards")));
+            }
+        }
+        self.described.push(v1::ImportedFile { name, tests: run.tests.len() as u32, ..Default::default() });
+        let report = heard::report_of(&run)?;
+        self.failed_run = FailedRun::of(&run);
+        Ok(report)
     }
 
     /// Says whether the present file has more.

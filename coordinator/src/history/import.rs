@@ -43,6 +43,7 @@ pub fn import(
         if reports.is_empty() {
             break;
         }
+        import.failed_run = files.failed_run.take();
         let duplicates = store.import(&mut import, reports)?;
         positions.into_iter().zip(duplicates).for_each(|(at, duplicate)| files.described[at].duplicate = duplicate);
     }

@@ -6,11 +6,13 @@ pub mod carrying;
 pub mod change;
 pub mod files;
 pub mod forget;
+mod heard;
 pub mod import;
 pub mod known_failures;
 pub mod known_orders;
 pub mod questions;
 mod shortfall;
+pub mod standing_changes;
 pub mod standings;
 pub mod triage;
 

@@ -38,7 +38,7 @@ pub struct Standings {
 }
 
 /// Leaves out the imports that are too old for any standing, which saves reading them.
-fn keep_what_tells(reader: &mut Reader) {
+pub(super) fn keep_what_tells(reader: &mut Reader) {
     let start = reader.start_of_latest((TELLING_COMMITS + LIVE_COMMITS) as usize + 1);
     reader.recordings.retain(|recorded| recorded.rank >= start || recorded.job.is_some());
 }
@@ -51,7 +51,14 @@ pub fn standing(reader: &Reader, test: u32, history: &mut History, criteria: Cri
     let locators = if standing.condition.needs_attention() || has_just_failed { reader.locators(test)? } else { None };
     let is_flagged = locators.as_ref().is_some_and(|found| found.unstable);
     let cause = standing.cause.or((is_flagged && standing.found_by.is_none()).then_some(Cause::Locator));
-    Ok(Standing { locators: locators.map(Box::new), cause, ..standing })
+    let mut standing = Standing { locators: locators.map(Box::new), cause, ..standing };
+    add_owners(reader, &mut standing).map(|()| standing)
+}
+
+pub(super) fn add_owners(reader: &Reader, standing: &mut Standing) -> Result<(), Error> {
+    (standing.owners, standing.culprit_owners) =
+        reader.owners()?.of_finding(&standing.id, standing.kind, &standing.culprit);
+    Ok(())
 }
 
 /// The ids of the tests that have the flag for an unstable locator.

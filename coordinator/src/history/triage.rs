@@ -22,6 +22,7 @@ use super::{
     files::Files,
     provenance,
     shortfall::{self, Ran},
+    standings::add_owners,
 };
 use crate::{
     error::{Error, invalid},
@@ -48,6 +49,7 @@ struct ReportedRun {
     unix_millis: Option<u64>,
     /// The last test that ran in some report has failed.
     ends_with_failure: bool,
+    is_heard: bool,
 }
 
 impl ReportedRun {
@@ -61,6 +63,7 @@ impl ReportedRun {
                 continue;
             }
             run.keys.push(ReportKey::of(&report, provenance));
+            run.is_heard = report.is_heard;
             run.unix_millis = run.unix_millis.or(report.unix_millis);
             let wholes: Vec<_> =
                 report.tests.iter().map(|test| test.part_of.map(|at| report.tests[at].id.clone())).collect();
@@ -125,7 +128,7 @@ pub fn triage(
     };
 
     // With all their names, since a passing namesake may fit a runner's test better.
-    let names = run.tests.iter().map(|(id, tested)| Name { id: "", reported: id, file: &tested.file });
+    let names = run.tests.iter().map(|(id, tested)| Name::of_result(id, &tested.file, run.is_heard));
     let numbered: Vec<_> = reader.names.number(&names.collect::<Vec<_>>()).into_iter().zip(&run.tests).collect();
     let entries: Vec<&str> = request.quarantined.iter().map(String::as_str).collect();
     let quarantined: HashMap<u32, usize> = reader.names.known_as(&entries).into_iter().collect();
@@ -147,7 +150,7 @@ pub fn triage(
             Some(&place) if place < tested.place => Turn::Before,
             _ => Turn::AfterOrNever,
         };
-        let triage = Case {
+        let mut triage = Case {
             history: &history,
             attempts: &attempts,
             base,
@@ -157,6 +160,7 @@ pub fn triage(
             criteria: reader.criteria(),
         }
         .judge();
+        triage.iter_mut().try_for_each(|triage| add_owners(&reader, &mut triage.standing))?;
         let quarantined_as = quarantined.get(&test).map(|&at| entries[at].to_owned()).unwrap_or_default();
         judged.extend(triage.map(|triage| {
             (reported, v1::TriagedFailure { quarantined_as, ..v1::TriagedFailure::of(&history.id, triage) })

@@ -20,7 +20,7 @@ use super::connections::ConnectionStatus;
 pub(super) const HEALTH_PATH: &str = "/healthz";
 const SHORTEST_TOKEN: usize = 16;
 /// All that the read token allows. Whatever else is added to the API needs the submit token until it is named here.
-const READING: [&str; 22] = [
+const READING: [&str; 23] = [
     "/flakesift.v1.AnalysisService/Classify",
     "/flakesift.v1.AnalysisService/Score",
     "/flakesift.v1.ClusterService/GetLimits",
@@ -32,6 +32,7 @@ const READING: [&str; 22] = [
     "/flakesift.v1.HistoryService/GetStandings",
     "/flakesift.v1.HistoryService/ListFlakyTests",
     "/flakesift.v1.HistoryService/ListProjects",
+    "/flakesift.v1.HistoryService/ListStandingChanges",
     "/flakesift.v1.HistoryService/ListUnstableTests",
     "/flakesift.v1.HistoryService/SampleHistories",
     "/flakesift.v1.HistoryService/Triage",

@@ -12,7 +12,10 @@ use super::{Answer, Answers, without_silences};
 use crate::{
     error::{Error, check_name, invalid},
     handle::Coordinator,
-    history::{Sink, forget::forget, import::import, project_name, provenance, questions, standings, triage::triage},
+    history::{
+        Sink, forget::forget, import::import, project_name, provenance, questions, standing_changes, standings,
+        triage::triage,
+    },
     store::Store,
 };
 
@@ -77,6 +80,7 @@ impl HistoryService for Coordinator {
     type GetHistoryStream = Answers<v1::GetHistoryResponse>;
     type GetStandingsStream = Answers<v1::GetStandingsResponse>;
     type ListUnstableTestsStream = Answers<v1::ListUnstableTestsResponse>;
+    type ListStandingChangesStream = Answers<v1::ListStandingChangesResponse>;
     type CompareCommitsStream = Answers<v1::CompareCommitsResponse>;
     type ExportResultsStream = Answers<v1::ExportResultsResponse>;
     type SampleHistoriesStream = Answers<v1::SampleHistoriesResponse>;
@@ -133,6 +137,13 @@ impl HistoryService for Coordinator {
         request: Request<v1::ListUnstableTestsRequest>,
     ) -> Answer<Self::ListUnstableTestsStream> {
         self.stream(move |store, send| standings::needing_attention(store, request.get_ref(), send)).await
+    }
+
+    async fn list_standing_changes(
+        &self,
+        request: Request<v1::ListStandingChangesRequest>,
+    ) -> Answer<Self::ListStandingChangesStream> {
+        self.stream(move |store, send| standing_changes::list(store, request.into_inner(), send)).await
     }
 
     async fn compare_commits(&self, request: Request<v1::CompareCommitsRequest>) -> Answer<Self::CompareCommitsStream> {

@@ -12,7 +12,7 @@ use super::{JobId, StoreError};
 
 /// Covers the database's tables and everything in them. It is a file of its own so that a newer store can be refused
 /// without opening, and so perhaps changing, its database.
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
 pub(super) const FORMAT_FILE: &str = "format";
 
 const OWNER: &str = "coordinator";
@@ -59,8 +59,8 @@ impl Folder {
         Ok(self.format()? == Some(FORMAT))
     }
 
-    /// Waits until no other process is making or upgrading the store.
-    pub fn wait_to_upgrade(&self) -> Result<Claim, StoreError> {
+    /// Waits until no other process is making or upgrading the store, or sending its changes to webhooks.
+    pub fn wait_for_turn(&self) -> Result<Claim, StoreError> {
         let lock = || {
             let folder = File::open(&self.0)?;
             // A file system that cannot lock a folder is left to the database's own lock.

@@ -37,7 +37,7 @@ pub use flakesift_planner::scheduler::JobId;
 
 pub use self::{folder::Claim, merging::Merged};
 pub(crate) use self::{
-    history::{Import, Name, Reader, Recorded, ReportKey},
+    history::{FailedRun, Import, Name, Owners, Reader, Recorded, ReportKey},
     inputs::JobInputs,
     records::now_unix_millis,
 };

@@ -1,7 +1,7 @@
 //! Makes a new store's tables, and brings a store of an earlier format up to the present one.
 //!
 //! Format 1 had the values of secrets in its jobs' specs, and in the messages of their failures. Formats 1 and 2
-//! lack the table of inputs.
+//! lack the table of inputs, and all up to 3 those of failed runs, owners and what webhooks were told.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -29,7 +29,7 @@ impl Store {
         if self.folder.is_up_to_date()? {
             return self.database.read(|_| Ok(()));
         }
-        let _turn = self.folder.wait_to_upgrade()?;
+        let _turn = self.folder.wait_for_turn()?;
         if self.folder.is_up_to_date()? {
             return self.database.read(|_| Ok(()));
         }

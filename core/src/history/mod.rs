@@ -12,6 +12,7 @@ pub mod fisher;
 pub mod gate;
 pub mod inputs;
 mod known;
+pub mod phase;
 pub mod presence;
 pub mod quarantine;
 pub mod ranking;

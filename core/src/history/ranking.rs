@@ -111,7 +111,16 @@ pub fn rank(tests: &[Standing], query: Query) -> Ranking {
     let (search, mut states) = (Search::new(query.search), BTreeMap::new());
     let mut found: Vec<&Standing> = tests
         .iter()
-        .filter(|test| search.finds([&test.id].into_iter().chain(&test.culprit).map(String::as_str)))
+        .filter(|test| {
+            search.finds(
+                [&test.id]
+                    .into_iter()
+                    .chain(&test.culprit)
+                    .chain(&test.owners)
+                    .chain(&test.culprit_owners)
+                    .map(String::as_str),
+            )
+        })
         .inspect(|test| *states.entry(test.condition).or_default() += 1)
         .filter(|test| {
             query

@@ -94,6 +94,9 @@ pub struct Standing {
     pub kind: Option<Kind>,
     pub cause: Option<Cause>,
     pub culprit: Vec<String>,
+    /// The store adds these: who owns the test, and who else owns its polluter or its partner.
+    pub owners: Vec<String>,
+    pub culprit_owners: Vec<String>,
     #[serde(skip)]
     pub is_deterministic: bool,
     /// The store adds it, for a test that needs attention.
@@ -257,6 +260,11 @@ fn trend(tested: &[Tally]) -> Option<Trend> {
     })
 }
 
+/// Whether the test is `Od`, `Nod`, `Flaky` or `Recovered`, whatever a breakage or its absence lays over that.
+pub(super) fn as_a_flake(history: &History) -> Option<Condition> {
+    State::of_a_flake(&Evidence::of(history)).map(|state| state.condition)
+}
+
 impl Standing {
     pub fn of(history: &History, criteria: Criteria) -> Self {
         Self::on(history, &Evidence::of(history), criteria)
@@ -296,6 +304,8 @@ impl Standing {
             kind,
             cause,
             culprit,
+            owners: Vec::new(),
+            culprit_owners: Vec::new(),
             is_deterministic,
             locators: None,
             found_by: finding

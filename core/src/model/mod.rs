@@ -7,6 +7,7 @@ pub mod carried;
 pub mod comparison;
 pub mod delay;
 pub mod features;
+pub mod locating;
 pub mod names;
 pub mod order;
 pub mod outcome;

@@ -7,6 +7,7 @@ use wildmatch::WildMatch;
 use crate::{
     carried::Carried,
     names::{Reported, pairs, without_subtest},
+    random::Seeds,
     report::{FailureCount, counted},
     suite::{Anchor, Pin, Suite, TestIx},
 };
@@ -52,7 +53,7 @@ pub struct SelectedSuite {
     pub notes: Vec<String>,
 }
 
-/// What made an OD test fail in an earlier job. It has recovered if that now passes.
+/// What made a test fail in an earlier job. An OD test has recovered if that now passes.
 #[derive(Clone, Debug)]
 pub struct KnownOrder {
     pub test: TestIx,
@@ -60,6 +61,10 @@ pub struct KnownOrder {
     pub before: Vec<TestIx>,
     /// How often it must pass. It is 0 if this job's arguments leave a polluter out.
     pub replays: u32,
+    /// It is from an ordinary test job, and `before` is all that ran before the test there. Its passes show no recovery.
+    pub is_heard: bool,
+    /// Those of that run.
+    pub seeds: Option<Seeds>,
 }
 
 impl SelectedSuite {

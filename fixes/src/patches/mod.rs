@@ -152,6 +152,13 @@ fn confirmed_leak(finding: &TestReport) -> &[Change] {
     finding.leak.as_ref().filter(|leak| leak.confirmed).map_or(&[], |leak| &leak.changes)
 }
 
+/// The line on which a test of this file starts, from 1.
+pub fn line_of(id: &str, path: &str, text: &str) -> Option<usize> {
+    let located = Located { id, source: Source::parse(path, text)? };
+    let test = located.test()?;
+    Some(test.child_by_field_name("name").unwrap_or(test).start_position().row + 1)
+}
+
 /// `seen` is all that its culprit was seen to change, the likeliest to matter first.
 pub fn propose(finding: &TestReport, seen: &[Change], files: &Files) -> Vec<Proposal> {
     let (own, blamed) = (Located::find(files, &finding.id), finding.blamed_tests());

@@ -132,7 +132,7 @@ impl TestsPage {
         };
         html! {
             form.toolbar role="search" action="/tests" {
-                label.grow { "Search" input #search type="search" name="q" value=(filter.q) placeholder="A test or a culprit" aria-keyshortcuts="/"; }
+                label.grow { "Search" input #search type="search" name="q" value=(filter.q) placeholder="A test, a culprit or an owner" aria-keyshortcuts="/"; }
                 @if self.projects.len() > 1 {
                     label { "Project" select name="project" { (options(&mut self.projects.iter(), &filter.project)) } }
                 } @else {
@@ -230,6 +230,9 @@ impl TestsPage {
                         div.aside { "caused by " (cause.phrase()) }
                     } @else if !is_grouped {
                         div.aside { (clean(&standing.reason)) }
+                    }
+                    @if let Some(owners) = flakesift_core::report::owned_by(&standing.owners, &standing.culprit_owners) {
+                        div.aside { "owned by " (owners) }
                     }
                     (crate::locators::line(standing.locators.as_deref()))
                 }

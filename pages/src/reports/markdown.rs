@@ -1,6 +1,8 @@
 //! For a pull request or a step summary. Users' text is only ever code, so it can neither link nor mention anyone.
 
-use flakesift_core::report::{NativeRuns, Report, TestReport, Verdict, clean, counted};
+use flakesift_core::report::{
+    NativeRuns, Report, StandingChange, StandingChanges, TestReport, Verdict, clean, counted, owned_by,
+};
 
 use super::{findings, headline};
 use crate::{
@@ -12,10 +14,12 @@ use crate::{
 const MOST_BYTES: usize = 60_000;
 const LONGEST_SPAN: usize = 500;
 const LONGEST_BLOCK: usize = 2000;
+const MOST_CHANGES: usize = 20;
 const MOST_ERROR_LINES: usize = 12;
 
 pub fn of(report: &Report) -> String {
     let mut start = format!("## flakesift: {}\n\n", headline(report));
+    start.extend(report.standing_changes.as_ref().map(standing_changes));
     if !report.tests.is_empty() {
         start += &format!("**{}:** {}. ", counted(report.tests.len(), "test"), report.verdict_counts());
     }
@@ -61,6 +65,15 @@ pub fn of(report: &Report) -> String {
     start + &end
 }
 
+fn standing_changes(changes: &StandingChanges) -> String {
+    let line = |test: &StandingChange| {
+        let owners = owned_by(&test.owners, &test.culprit_owners).map(|owners| format!(", of {}", span(&owners)));
+        format!("- {}: {}{}\n", capitalised(test.kind.label()), span(&test.id), owners.unwrap_or_default())
+    };
+    let lines: String = changes.tests.iter().take(MOST_CHANGES).map(line).collect();
+    format!("**{}**\n\n{lines}{}", changes.headline(), if lines.is_empty() { "" } else { "\n" })
+}
+
 fn section(test: &TestReport) -> String {
     let mut text = format!("\n### {}: {}\n\n{}\n\n", capitalised(test.label()), span(&test.id), meaning(test));
     let advice = test.advice.clone().map(|advice| ("advice", vec![advice]));
@@ -100,7 +113,7 @@ fn fence(text: &str, fewest: usize) -> String {
     "`".repeat(text.split(|letter| letter != '`').map(|run| run.len() + 1).fold(fewest, usize::max))
 }
 
-fn span(text: &str) -> String {
+pub(super) fn span(text: &str) -> String {
     let text = clean(&shortened(text, LONGEST_SPAN));
     let fence = fence(&text, 1);
     let padding = if fence.len() > 1 || text.is_empty() { " " } else { "" };

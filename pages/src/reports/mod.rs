@@ -1,9 +1,11 @@
 //! A job's report as a file for people, or for other tools.
 
+pub mod annotations;
 mod html;
 mod junit;
 mod markdown;
 mod table;
+pub mod test_run;
 
 use std::io::{self, Write};
 
@@ -49,7 +51,7 @@ impl Format {
 }
 
 /// The tests that have failed: those that count first, and victims of one polluter together.
-fn findings(report: &Report) -> Vec<&TestReport> {
+pub(crate) fn findings(report: &Report) -> Vec<&TestReport> {
     let mut found: Vec<&TestReport> = report.entries().filter(|test| test.is_finding()).collect();
     found.sort_by_key(|test| (test.excuse.is_some(), test.is_only_provoked(), test.verdict, &test.culprits));
     found

@@ -13,7 +13,7 @@ use crate::text::plain;
 
 type Column = (&'static str, fn(&TestReport) -> String);
 
-const COLUMNS: [Column; 27] = [
+const COLUMNS: [Column; 29] = [
     ("test", |test| test.id.clone()),
     ("verdict", |test| word(test.verdict)),
     ("flaky", |test| test.flaky.to_string()),
@@ -44,6 +44,8 @@ const COLUMNS: [Column; 27] = [
     ("native_passed", |test| test.outcomes.native.passed.to_string()),
     ("native_failed", |test| test.outcomes.native.failed.to_string()),
     ("partners", |test| test.partners.join("\n")),
+    ("owners", |test| test.owners.join(" ")),
+    ("culprit_owners", |test| test.culprit_owners.join(" ")),
 ];
 
 fn spelled(value: Option<impl Debug>) -> String {

@@ -160,7 +160,9 @@ impl<'a> RecordingBuilder<'a> {
                     .push((number, Judged { verdict, kind, is_deterministic, cause, culprit, position }));
             }
         }
-        for known in view.job.known_orders.iter().filter(|known| !view.ledger[known.test].has_failed()) {
+        for known in
+            view.job.known_orders.iter().filter(|known| !known.is_heard && !view.ledger[known.test].has_failed())
+        {
             let passes = view.findings.of(known.test).passes_of_known_order;
             self.recording.rechecks.extend((passes > 0 || known.replays == 0).then_some((known.test.0, passes)));
         }

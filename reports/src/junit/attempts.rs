@@ -53,7 +53,7 @@ pub(super) fn gather(mut document: Document) -> Report {
         }
     }
     join_subtests(&mut tests, &of_go);
-    Report { tests, problems, hosts, unix_millis, digest }
+    Report { tests, problems, hosts, unix_millis, digest, is_heard: false }
 }
 
 /// Takes the cases whose id is not unique, and leaves empty ones. Gives their tests, by the position of the id's first.

@@ -51,6 +51,8 @@ pub struct Report {
     pub unix_millis: Option<u64>,
     /// Of its content, whatever the encoding.
     pub digest: [u8; 32],
+    /// It is a run that flakesift has listened to, so its ids are a runner's.
+    pub is_heard: bool,
 }
 
 #[derive(Debug, PartialEq)]

@@ -7,3 +7,4 @@ pub mod fixture;
 mod leaks;
 mod projects;
 mod rare;
+pub mod test_job;

@@ -98,15 +98,16 @@ impl DriverFiles {
 
     /// Runs `command`, and gives each line that it prints to `hear`.
     pub fn watch(&self, command: Command, mut hear: impl FnMut(&str)) -> Result<Ended> {
-        watch(command, None, PAUSE_MILLIS, |(Line::Printed(line) | Line::Sent(line))| hear(line))
+        watch(command, None, PAUSE_MILLIS, io::stderr(), |(Line::Printed(line) | Line::Sent(line))| hear(line))
     }
 }
 
-/// What the process prints also goes to the worker. It may write further lines to `named_pipe`, which this makes.
+/// What the process prints also goes to `echo`. It may write further lines to `named_pipe`, which this makes.
 pub(super) fn watch(
     mut command: Command,
     named_pipe: Option<&Path>,
     pause_millis: u8,
+    mut echo: impl Write,
     mut hear: impl FnMut(Line),
 ) -> Result<Ended> {
     let (printed, output) = io::pipe()?;
@@ -139,7 +140,7 @@ pub(super) fn watch(
             longest = longest.max(chunk.len());
             if number == 0 {
                 tail.add(&chunk);
-                io::stderr().write_all(&chunk).ok();
+                echo.write_all(&chunk).and_then(|()| echo.flush()).ok();
             }
             source.split(&chunk, |line| hear(if number == 0 { Line::Printed(line) } else { Line::Sent(line) }));
         }

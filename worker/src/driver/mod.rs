@@ -5,6 +5,7 @@
 
 mod accesses;
 mod child;
+mod given;
 mod injected;
 mod inspection;
 mod lister;
@@ -43,6 +44,7 @@ use crate::{
 pub use self::{
     accesses::{Accesses, pair_library},
     child::{DriverFiles, Ended},
+    given::{AfterRun, GivenRun, Invocation, Listening, Rerun, StandIn, stand_in_if_asked, status_of},
     injected::{Listed, list_injected, run_injected, run_traced},
     lister::Lister,
     native::{Listener, NativeRun, PROCESSES_WHEN_WIDE, now},

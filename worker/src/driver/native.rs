@@ -27,7 +27,7 @@ use crate::{
 /// A process costs far more memory than a thread, so a wide run has only so many.
 pub const PROCESSES_WHEN_WIDE: u32 = 8;
 /// Some frameworks' tests are timed by when their lines come.
-const PAUSE_MILLIS: u8 = 1;
+pub(super) const PAUSE_MILLIS: u8 = 1;
 const RESHUFFLING_SECONDS: f64 = 1.5;
 
 /// In seconds since 1970.
@@ -36,7 +36,7 @@ pub fn now() -> f64 {
 }
 
 /// What a native run is asked for. It may run more than `tests`, and should not run much more.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct NativeRun {
     pub tests: Vec<String>,
     pub is_whole: bool,
@@ -174,7 +174,7 @@ impl<'a> Listener<'a> {
         let pipe = driver_files.path("events")?;
         command.env("FLAKESIFT_EVENTS", &pipe).env("FLAKESIFT_GRACE", self.run.grace_seconds.to_string());
         command.envs(self.variables.iter().cloned());
-        watch(command, Some(&pipe), PAUSE_MILLIS, |line| match line {
+        watch(command, Some(&pipe), PAUSE_MILLIS, std::io::stderr(), |line| match line {
             Line::Printed(line) => hear(line, self),
             Line::Sent(line) => serde_json::from_str(line).iter().for_each(|event| self.send(event)),
         })

@@ -123,9 +123,6 @@ impl<'a> BuildContext<'a> {
 
     /// `path` from the project's folder, as ids have it. Empty for that folder itself.
     pub fn relative(&self, path: &Path) -> String {
-        let shared =
-            self.project.ancestors().enumerate().find_map(|(up, above)| Some((up, path.strip_prefix(above).ok()?)));
-        shared
-            .map_or_else(|| path.display().to_string(), |(up, rest)| format!("{}{}", "../".repeat(up), rest.display()))
+        crate::files::relative(self.project, path)
     }
 }

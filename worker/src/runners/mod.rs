@@ -22,7 +22,7 @@ use anyhow::Result;
 use flakesift_proto::v1::Execution;
 
 use self::detect::{Indicator, is_foreign};
-use crate::driver::Drive;
+use crate::driver::{Drive, Listening, StandIn};
 use crate::runner::Runner;
 
 pub use self::{
@@ -41,6 +41,16 @@ const KINDS: &[RunnerKind] = &[
     playwright::KIND,
     command::KIND,
 ];
+
+/// The toolchains whose tests `flakesift test` can hear.
+pub const LISTENING: &[Listening] =
+    &[pytest::LISTENING, cargo::LISTENING, go::LISTENING, junit::LISTENING, javascript::LISTENING];
+
+pub fn stand_in_of(name: &str) -> Option<StandIn> {
+    let all: [(&str, StandIn); 3] =
+        [("go", go::stand_in), ("cargo", cargo::stand_in), (cargo::TEST_BINARY, cargo::start_test_binary)];
+    all.into_iter().find_map(|(own, stand_in)| (own == name).then_some(stand_in))
+}
 
 /// One runner's entry in [`KINDS`]: how to recognise its projects, open it, and read its ids.
 pub struct RunnerKind {
@@ -64,6 +74,13 @@ fn shell_line(words: &[String]) -> Result<String> {
     Ok(quoted.collect::<Result<Vec<_>, _>>()?.join(" "))
 }
 
+/// The same program with the same variables, and no arguments.
+fn like(command: &std::process::Command) -> std::process::Command {
+    let mut other = std::process::Command::new(command.get_program());
+    other.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    other
+}
+
 pub fn runner_names() -> impl Iterator<Item = &'static str> {
     KINDS.iter().map(|kind| kind.name)
 }
@@ -81,6 +98,11 @@ pub fn has_tests_for(name: &str, project: &Path) -> bool {
 /// Of the runner that a job on `project` would get.
 pub fn naming_of(project: &Path, execution: &Execution) -> Result<Naming> {
     Ok(detect::choose(project, execution)?.0.naming)
+}
+
+/// Its name.
+pub fn runner_of(project: &Path, execution: &Execution) -> Result<&'static str> {
+    Ok(detect::choose(project, execution)?.0.name)
 }
 
 /// Also gives notes for the user.

@@ -6,7 +6,7 @@ use prost::Message;
 use redb::{ReadableTable, WriteTransaction};
 
 use super::{
-    BLOCK, FAILURES, NAMES, Names, OUTCOMES, RECORDINGS, SOURCES, key, keys_of,
+    BLOCK, FAILED_RUNS, FAILURES, NAMES, Names, OUTCOMES, RECORDINGS, SOURCES, key, keys_of,
     records::{BlockRecord, SourceRecord},
     snapshot_histories::remove_snapshots,
     update_project,
@@ -42,6 +42,7 @@ pub(in crate::store) fn remove_recordings(write: &WriteTransaction, project: &st
         }
     }
     outcomes.retain_in(keys_of(project), |key, _| !is_removed(key))?;
+    write.open_table(FAILED_RUNS)?.retain_in(keys_of(project), |key, _| !is_removed(key))?;
     write.open_table(FAILURES)?.retain(|key, _| used_failures.contains(&key))?;
 
     let mut recordings = write.open_table(RECORDINGS)?;

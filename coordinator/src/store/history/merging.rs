@@ -7,7 +7,8 @@ use prost::Message;
 use redb::{ReadTransaction, ReadableTable, WriteTransaction};
 
 use super::{
-    BLOCK, FAILURES, NAMES, Name, Names, OUTCOMES, PROJECTS, RECORDINGS, ReportKey, SOURCES, key, keys_of, projects,
+    BLOCK, FAILED_RUNS, FAILURES, FailedRun, NAMES, Name, Names, OUTCOMES, OWNERS, PROJECTS, RECORDINGS, ReportKey,
+    SOURCES, key, keys_of, owners, projects,
     records::{BlockRecord, FindingRecord, LayerRecord, OtherRecord, RecheckRecord, RecordingRecord, SourceRecord},
     writing::Writer,
 };
@@ -26,6 +27,11 @@ pub(in crate::store) fn merge(
         let names = Names::read(&read.open_table(NAMES)?, number, "")?;
         let mut writer = Writer::open(write, &provenance)?;
         let numbers = renumber(&names, &mut writer.names);
+        if owners::read(&write.open_table(OWNERS)?, writer.project)?.is_none()
+            && let Some(theirs) = owners::read(&read.open_table(OWNERS)?, number)?
+        {
+            owners::write(write, writer.project, &theirs)?;
+        }
         writer.names.write(write, writer.project)?;
         let (copier, mut batches) = (Copier { read, write, writer, project: number, numbers }, HashMap::new());
         let own_jobs = copier.own_jobs()?;
@@ -52,6 +58,9 @@ pub(in crate::store) fn merge(
                         continue;
                     }
                     reports += new.len();
+                    if let Some(failed) = FailedRun::read(&read.open_table(FAILED_RUNS)?, key.value())? {
+                        failed.write(write, copier.writer.project, here)?;
+                    }
                     let blocks = copier.blocks(there, Some(&new))?;
                     for time in times(blocks.values()) {
                         copier.copy_keys(ReportKey::starting_with(time.into()), there, here)?;

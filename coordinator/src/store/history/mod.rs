@@ -3,11 +3,14 @@
 //! A project's tests have numbers, and are kept in blocks of [`BLOCK`]. A recording has one value for each block that
 //! it touches, so one test's history is one range of keys, and a pass is one bit.
 
+mod announced;
 mod contents;
+mod failed_runs;
 mod forgetting;
 mod merging;
 mod name_block;
 mod names;
+mod owners;
 mod reading;
 mod records;
 mod snapshot_histories;
@@ -23,12 +26,14 @@ use redb::{ReadableTable, TableDefinition, WriteTransaction};
 use self::records::ProjectRecord;
 use crate::store::{ByPart, Fallible, Store, StoreError};
 
-pub(super) use self::{forgetting::remove_recordings, merging::merge, writing::record_job};
 pub(crate) use self::{
+    failed_runs::FailedRun,
     names::{Name, Names},
+    owners::Owners,
     reading::{Reader, Recorded},
     writing::{Import, ReportKey},
 };
+pub(super) use self::{forgetting::remove_recordings, merging::merge, writing::record_job};
 
 /// By [`key`], with only the project.
 const PROJECTS: ByPart = TableDefinition::new("projects");
@@ -48,8 +53,27 @@ const LOCATORS: ByPart = TableDefinition::new("locators");
 /// The pages of those snapshots by their hash, and how many snapshot histories have each.
 const PAGES: ByPart = TableDefinition::new("pages");
 pub(super) const PAGE_USES: ByPart = TableDefinition::new("page uses");
-pub(super) const TABLES: [ByPart; 10] =
-    [PROJECTS, NAMES, RECORDINGS, OUTCOMES, FAILURES, SOURCES, SNAPSHOT_HISTORIES, LOCATORS, PAGES, PAGE_USES];
+/// By project and recording.
+const FAILED_RUNS: ByPart = TableDefinition::new("failed runs");
+/// By project.
+const OWNERS: ByPart = TableDefinition::new("owners");
+/// By a hash of the project's name and the webhook.
+const ANNOUNCED: ByPart = TableDefinition::new("announced");
+pub(super) const TABLES: [ByPart; 13] = [
+    PROJECTS,
+    NAMES,
+    RECORDINGS,
+    OUTCOMES,
+    FAILURES,
+    SOURCES,
+    SNAPSHOT_HISTORIES,
+    LOCATORS,
+    PAGES,
+    PAGE_USES,
+    FAILED_RUNS,
+    OWNERS,
+    ANNOUNCED,
+];
 
 const BLOCK: u32 = 256;
 

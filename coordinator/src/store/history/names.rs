@@ -21,6 +21,11 @@ pub(crate) struct Name<'a> {
 }
 
 impl<'a> Name<'a> {
+    /// Of a test in a report, or in a run that flakesift has listened to.
+    pub fn of_result(name: &'a str, file: &'a str, is_heard: bool) -> Self {
+        if is_heard { Self { id: name, ..Self::default() } } else { Self { id: "", reported: name, file } }
+    }
+
     pub fn shown(self) -> &'a str {
         if self.id.is_empty() { self.reported } else { self.id }
     }

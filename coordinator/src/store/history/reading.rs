@@ -1,6 +1,7 @@
 //! Reads a project's history as it is at one moment, a block of tests at a time.
 
 use std::{
+    cell::OnceCell,
     collections::{BTreeSet, HashMap},
     rc::Rc,
 };
@@ -21,9 +22,10 @@ use prost::Message;
 use redb::{ReadOnlyTable, ReadTransaction, ReadableTable};
 
 use super::{
-    BLOCK, FAILURES, LOCATORS, NAMES, Names, OUTCOMES, PROJECTS, RECORDINGS, ReportKey, SOURCES,
+    BLOCK, FAILED_RUNS, FAILURES, LOCATORS, NAMES, Names, OUTCOMES, OWNERS, Owners, PROJECTS, RECORDINGS, ReportKey,
+    SOURCES,
     contents::Contents,
-    key, keys_of, projects,
+    key, keys_of, owners, projects,
     records::{BlockRecord, FailureRecord, FindingRecord, LayerRecord, ProjectRecord, RecordingRecord},
     snapshot_histories::locators_at,
 };
@@ -56,6 +58,8 @@ pub(crate) struct Reader<'a> {
     failures: Table,
     sources: Table,
     locators: Table,
+    pub(super) failed_runs: Table,
+    owners: (Table, OnceCell<Owners>),
 }
 
 /// One layer of a block.
@@ -129,6 +133,8 @@ impl<'a> Reader<'a> {
             failures,
             sources,
             locators: read.open_table(LOCATORS)?,
+            failed_runs: read.open_table(FAILED_RUNS)?,
+            owners: (read.open_table(OWNERS)?, OnceCell::new()),
         })
     }
 
@@ -194,6 +200,15 @@ impl<'a> Reader<'a> {
             self.locators.range(keys_of(self.number))?.map(|entry| Ok(entry?.0.value() as u32)).collect()
         };
         all().map_err(|error| self.store.folder.unusable(&error))
+    }
+
+    pub fn owners(&self) -> Result<&Owners, StoreError> {
+        let (table, known) = &self.owners;
+        if let Some(owners) = known.get() {
+            return Ok(owners);
+        }
+        let stored = owners::read(table, self.number).map_err(|error| self.store.folder.unusable(&error))?;
+        Ok(known.get_or_init(|| stored.map(Owners::from).unwrap_or_default()))
     }
 
     pub fn all_tests(&self) -> Vec<u32> {

@@ -57,7 +57,7 @@ pub(super) struct RecordingRecord {
     /// The first recording of the same import, or else itself.
     #[prost(uint64, tag = "4")]
     pub batch: u64,
-    /// Of a job that judged only some of the suite.
+    /// It may have only some of the suite.
     #[prost(bool, tag = "5")]
     pub is_partial: bool,
 }

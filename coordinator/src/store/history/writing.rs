@@ -17,7 +17,7 @@ use prost::{Message, bytes::Bytes};
 use redb::{ReadableTable, WriteTransaction};
 
 use super::{
-    BLOCK, FAILURES, NAMES, Name, Names, OUTCOMES, RECORDINGS, SOURCES, key, keys_of,
+    BLOCK, FAILURES, FailedRun, NAMES, Name, Names, OUTCOMES, RECORDINGS, SOURCES, key, keys_of, owners,
     records::{
         BlockRecord, FailureRecord, FindingRecord, LayerRecord, OtherRecord, RecheckRecord, RecordingRecord,
         SourceRecord, hash,
@@ -83,6 +83,8 @@ pub(crate) struct Import {
     pub unix_millis: Option<u64>,
     pub worker: String,
     pub commit_is_guessed: bool,
+    /// It goes with the next recording.
+    pub failed_run: Option<FailedRun>,
     /// The first of its own.
     pub batch: Option<u64>,
     /// Where its reports are, be they duplicates or not.
@@ -105,6 +107,7 @@ impl<'a> Writer<'a> {
                 project.url.clone_from(&provenance.project_url);
             }
         })?;
+        provenance.code_owners.iter().try_for_each(|given| owners::write(write, project, given))?;
         Ok(Self {
             write,
             project,
@@ -273,6 +276,8 @@ impl Store {
     pub(crate) fn import(&self, import: &mut Import, reports: Vec<Report>) -> Result<Vec<bool>, StoreError> {
         let duplicates = self.database.write(|write| {
             let mut writer = Writer::open(write, &import.provenance)?;
+            // A command may run any part of the suite, so a test that it lacks is not gone.
+            let is_partial = reports.iter().any(|report| report.is_heard);
             let (names, tests) = distinct_tests(&reports);
             let numbers = writer.names.number(&names);
             if (writer.names.count() as usize) > MOST_TESTS {
@@ -305,9 +310,10 @@ impl Store {
                 let unix_millis = recording.layers.iter().map(|layer| layer.unix_millis).min().unwrap_or(now);
                 let (revision, batch) = (import.provenance.revision.clone(), *import.batch.get_or_insert(id));
                 writer.names.write(write, writer.project)?;
+                import.failed_run.take().iter().try_for_each(|run| run.write(write, writer.project, id))?;
                 writer.add(
                     id,
-                    &RecordingRecord { revision, unix_millis, job: None, batch, is_partial: false },
+                    &RecordingRecord { revision, unix_millis, job: None, batch, is_partial },
                     &recording,
                     &numbers,
                 )?;
@@ -326,7 +332,7 @@ fn distinct_tests(reports: &[Report]) -> (Vec<Name<'_>>, Vec<Vec<u32>>) {
     for report in reports {
         let positions = report.tests.iter().map(|test| {
             *positions.entry(&*test.id).or_insert_with(|| {
-                names.push(Name { id: "", reported: &test.id, file: &test.file });
+                names.push(Name::of_result(&test.id, &test.file, report.is_heard));
                 names.len() as u32 - 1
             })
         });

@@ -225,7 +225,9 @@ impl TestReport {
             };
             (label, leak.changes.iter().map(Change::phrase).collect())
         });
-        let ruled_out = self.ruled_out.iter().map(|cause| cause.phrase()).collect::<Vec<_>>().join(", ");
+        // Whether a test uses any seed is not known, so the text does not speak of those.
+        let ruled_out = self.ruled_out.iter().filter(|cause| ![Cause::HashSeed, Cause::RandomSeed].contains(cause));
+        let ruled_out = ruled_out.map(|cause| cause.phrase()).collect::<Vec<_>>().join(", ");
         let others = [
             ("both use", self.race.iter().flat_map(|race| &race.shared).flat_map(Resource::lines).collect()),
             ("undone by", self.cleaners.iter().map(|id| clean(id)).collect()),
@@ -236,7 +238,7 @@ impl TestReport {
         let trace = ("trace", self.trace.iter().map(|file| clean(file)).collect());
         leak.chain(others)
             .chain(locators)
-            .chain([trace])
+            .chain([trace, ("owners", Vec::from_iter(super::owned_by(&self.owners, &self.culprit_owners)))])
             .filter(|(_, lines): &(_, Vec<String>)| !lines.is_empty())
             .collect()
     }

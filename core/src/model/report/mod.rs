@@ -8,6 +8,7 @@ mod failures;
 mod locators;
 mod overview;
 mod races;
+mod standing_changes;
 mod test;
 mod words;
 
@@ -21,6 +22,7 @@ pub use self::{
     locators::{Edit, ElementChange, ElementState, Heal, HealState, LocatorFinding, Locators},
     overview::{Column, Overview, Row},
     races::{Bar, Race, Resource, ResourceKind},
+    standing_changes::{StandingChange, StandingChangeKind, StandingChanges, is_owned_by, owned_by},
     test::{
         Arm, Basis, Cause, Excuse, ExcuseCode, Experiment, Kind, Landmark, Measured, OrderEffect, Orders, Outcomes,
         Reproduce, Score, Sketch, StopCode, Stopped, TestReport, UpperByMode, Verdict,
@@ -44,6 +46,9 @@ pub struct Report {
     /// What kept the job, or a part of the suite, from running.
     pub errors: Vec<String>,
     pub notes: Vec<String>,
+    /// The command that shows the report adds them from the history.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standing_changes: Option<StandingChanges>,
     pub cost: Cost,
     /// Unset if the project's own command was not run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -90,6 +95,7 @@ impl Report {
             },
             errors: Vec::new(),
             notes: Vec::new(),
+            standing_changes: None,
             cost: Cost::default(),
             native: None,
             suite_failures: Vec::new(),
@@ -104,6 +110,18 @@ impl Report {
 
     pub fn into_entries(self) -> Vec<TestReport> {
         self.tests.into_iter().chain(self.suite_failures).collect()
+    }
+
+    /// Leaves out the findings of all other owners.
+    pub fn keep_findings_of(&mut self, owner: &str) {
+        let before = self.entries().count();
+        for entries in [&mut self.tests, &mut self.suite_failures] {
+            entries.retain(|test| !test.is_finding() || is_owned_by(owner, &test.owners, &test.culprit_owners));
+        }
+        let left_out = before - self.entries().count();
+        let note = format!("Left out, as {owner} does not own them: {}.", counted(left_out, "finding"));
+        self.notes.extend((left_out > 0).then_some(note));
+        self.standing_changes.iter_mut().for_each(|changes| changes.keep_those_of(owner));
     }
 
     pub fn with_verdict(&self, verdict: Verdict) -> impl Iterator<Item = &TestReport> + Clone {

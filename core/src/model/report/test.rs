@@ -130,6 +130,11 @@ pub struct TestReport {
     pub trace: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub advice: Option<String>,
+    /// For a finding: who owns the test, and who else owns its polluter or its partner.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub owners: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub culprit_owners: Vec<String>,
     pub reproduce: Option<Reproduce>,
     pub outcomes: Outcomes,
     /// Passes of earlier jobs, with the same inputs. The score counts them, and `outcomes` does not.
@@ -213,6 +218,8 @@ impl TestReport {
             locators: None,
             trace: None,
             advice: None,
+            owners: Vec::new(),
+            culprit_owners: Vec::new(),
             reproduce: None,
             outcomes: measured.outcomes,
             carried_passes: None,

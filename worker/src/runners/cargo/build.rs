@@ -29,10 +29,30 @@ struct Artifact {
 }
 
 #[derive(Deserialize)]
-struct Target {
-    name: String,
-    kind: Vec<String>,
+pub struct Target {
+    pub name: String,
+    pub kind: Vec<String>,
     src_path: PathBuf,
+}
+
+impl Target {
+    /// `relative` gives a path as ids have it, and `earlier` has the binaries so far.
+    pub fn binary(
+        &self,
+        manifest: &toml::Table,
+        launcher: Launcher,
+        relative: impl Fn(&Path) -> String,
+        earlier: &[Binary],
+    ) -> Binary {
+        let Self { name, kind, src_path } = self;
+        let kind = ["bin", "test", "example", "bench"].into_iter().find(|known| kind.iter().any(|kind| kind == known));
+        let mut module = relative(src_path);
+        if earlier.iter().any(|known| known.module == module) {
+            module = format!("{module}[{name}]");
+        }
+        let selection = kind.map_or(vec!["--lib".into()], |kind| vec![format!("--{kind}"), name.clone()]);
+        Binary { module, selection, has_harness: has_harness(manifest, kind, name), launcher }
+    }
 }
 
 #[derive(Deserialize)]
@@ -90,21 +110,12 @@ pub fn build(context: &BuildContext, folder: &Path) -> Result<Cargo> {
         let (program, words) = words.split_first().context("cargo started nothing")?;
         let Some(artifact) = artifacts.get(Path::new(program)) else { continue };
         variables.remove(&for_host);
-        let Target { name, kind, src_path } = &artifact.target;
-        let kind = ["bin", "test", "example", "bench"].into_iter().find(|known| kind.iter().any(|kind| kind == known));
-        let mut module = context.relative(src_path);
-        if binaries.iter().any(|known| known.module == module) {
-            module = format!("{module}[{name}]");
-        }
         let is_target_folder = |folder: &&Path| folder.join("CACHEDIR.TAG").exists();
         target_folder =
             artifact.executable.ancestors().filter(is_target_folder).last().map_or(target_folder, Path::to_owned);
-        binaries.push(Binary {
-            module,
-            selection: kind.map_or(vec!["--lib".into()], |kind| vec![format!("--{kind}"), name.clone()]),
-            has_harness: has_harness(&manifest(&artifact.manifest_path), kind, name),
-            launcher: Launcher { program: program.into(), arguments: words.to_vec(), folder, variables },
-        });
+        let launcher = Launcher { program: program.into(), arguments: words.to_vec(), folder, variables };
+        let relative = |path: &Path| context.relative(path);
+        binaries.push(artifact.target.binary(&manifest(&artifact.manifest_path), launcher, relative, &binaries));
     }
     let in_home = || Some(Path::new(&context.variables.get("HOME")?).join(".cargo"));
     let home = context.variables.get("CARGO_HOME").map(Into::into).or_else(in_home);

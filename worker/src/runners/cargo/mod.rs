@@ -4,6 +4,7 @@
 
 mod arguments;
 mod build;
+mod given;
 pub(crate) mod libtest;
 mod naming;
 mod native;
@@ -21,6 +22,7 @@ use flakesift_core::suite::{Abilities, Hosting, Reordering};
 use flakesift_proto::v1::Execution;
 use serde::{Deserialize, Serialize};
 
+pub use self::given::{LISTENING, TEST_BINARY, stand_in, start_test_binary};
 use self::{arguments::Arguments, libtest::Stream};
 use crate::{
     conditions::{ConditionSupport, Preloading},

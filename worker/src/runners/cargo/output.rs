@@ -12,6 +12,7 @@ use super::{
 use crate::{
     driver::{Listener, now},
     event::{Ending, Reported},
+    runners::naming::file_of,
     tail::few_last_lines,
 };
 
@@ -72,7 +73,7 @@ impl<'a> Reader<'a> {
         }
         let (indented, words) = (line.strip_prefix("   ").map(str::trim), line.split_whitespace().collect::<Vec<_>>());
         if let Some(started) =
-            indented.and_then(|rest| rest.strip_prefix("Running ")).filter(|rest| rest.ends_with(')'))
+            indented.and_then(|rest| rest.strip_prefix("Running ")).filter(|rest| rest.ends_with([')', '`']))
         {
             self.end_section(listener);
             self.section = self.binary_of(started).map_or(Section::Other, Section::Binary);
@@ -148,15 +149,12 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Takes "unittests src/lib.rs (target/debug/deps/shop-0123)". Other features give a binary another hash.
+    /// Takes "unittests src/lib.rs (target/debug/deps/shop-0123)", or with `--verbose` the command in backticks.
     fn binary_of(&self, started: &str) -> Option<&'a Binary> {
-        let (source, program) = started.strip_suffix(')')?.trim_start_matches("unittests ").rsplit_once(" (")?;
-        let stem = |program: &Path| Some(program.file_name()?.to_str()?.rsplit_once('-')?.0.to_owned());
-        let is_same = |binary: &&Binary| binary.launcher.program.file_name() == Path::new(program).file_name();
-        let is_like = |binary: &&Binary| {
-            stem(&binary.launcher.program) == stem(program.as_ref()) && binary.module.contains(source)
-        };
-        self.binaries.iter().find(is_same).or_else(|| self.binaries.iter().find(is_like))
+        let in_backticks = || started.trim_matches('`').split(' ').find(|word| word.contains("/deps/"));
+        let program =
+            started.strip_suffix(')').and_then(|rest| Some(rest.rsplit_once(" (")?.1)).or_else(in_backticks)?;
+        binary_at(self.binaries, program.as_ref())
     }
 
     fn id_of(&self, name: &str) -> Option<String> {
@@ -224,6 +222,19 @@ impl<'a> Reader<'a> {
             _ => {}
         }
     }
+}
+
+/// Other features give a binary another hash. Among namesakes, rustc's list of its sources says which it is.
+pub fn binary_at<'a>(binaries: &'a [Binary], program: &Path) -> Option<&'a Binary> {
+    let stem = |program: &Path| Some(program.file_name()?.to_str()?.rsplit_once('-')?.0.to_owned());
+    let namesakes = binaries.iter().filter(|binary| stem(&binary.launcher.program) == stem(program));
+    namesakes.clone().find(|binary| binary.launcher.program.file_name() == program.file_name()).or_else(|| {
+        let sources = std::fs::read_to_string(program.with_extension("d")).unwrap_or_default();
+        let root = Path::new(sources.split_once(": ")?.1.split_whitespace().next()?);
+        let is_same = |own: &Path| own.ends_with(root) || root.ends_with(own);
+        let fitting = namesakes.filter(|binary| is_same(file_of(&binary.module).trim_start_matches("../").as_ref()));
+        fitting.min_by_key(|binary| binary.module.len().abs_diff(root.as_os_str().len()))
+    })
 }
 
 fn keep(output: &mut String, line: &str) {

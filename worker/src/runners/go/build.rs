@@ -29,23 +29,24 @@ const OVERRIDDEN: [&str; 6] = ["count", "cpu", "shuffle", "timeout", "coverprofi
 const OVERRIDDEN_SWITCHES: [&str; 5] = ["v", "failfast", "json", "cover", "c"];
 const SELECTING: [&str; 2] = ["run", "skip"];
 /// The other flags of `go test` that are commonly given their value as the next word.
-const WITH_VALUE: [&str; 9] = ["tags", "ldflags", "gcflags", "mod", "modfile", "p", "parallel", "vet", "covermode"];
+const WITH_VALUE: [&str; 11] =
+    ["tags", "ldflags", "gcflags", "mod", "modfile", "p", "parallel", "vet", "covermode", "coverpkg", "outputdir"];
 
 const LIBRARIES: [&str; 2] = ["testify/suite", GINKGO];
 /// A test that uses one of these fails if it sees a goroutine that it does not know.
 const LEAK_CHECKERS: [&str; 2] = ["go.uber.org/goleak", "/gleak."];
 
 #[derive(Default)]
-struct Arguments {
-    packages: Vec<String>,
+pub struct Arguments {
+    pub packages: Vec<String>,
     /// All that are not packages.
-    others: Vec<String>,
+    pub others: Vec<String>,
     selection: Vec<String>,
     flags: Vec<String>,
 }
 
 impl Arguments {
-    fn parse(words: &[String]) -> Self {
+    pub fn parse(words: &[String]) -> Self {
         let mut parsed = Self::default();
         let mut words = words.iter().cloned();
         while let Some(word) = words.next() {

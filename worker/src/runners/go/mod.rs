@@ -4,9 +4,11 @@
 //! and turns their output into events. The project's files are not changed.
 
 mod build;
+mod given;
 mod hooks;
 mod native;
 mod pairs;
+mod printing;
 pub(crate) mod stream;
 
 use std::{
@@ -25,6 +27,7 @@ use flakesift_proto::v1::Execution;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
+pub use self::given::{LISTENING, stand_in};
 use self::stream::Stream;
 use crate::{
     conditions::{ConditionSupport, Preloading, Settings},

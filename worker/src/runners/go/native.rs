@@ -109,10 +109,9 @@ impl OwnCommand for Go {
         let ended =
             listener.watch(command, driver_files, |line, listener| match serde_json::from_str::<Event>(line) {
                 Ok(event) if !event.package.is_empty() => {
-                    let new =
-                        || Package { folder: self.native.folder_of(&event.package, &project), ..Package::default() };
+                    let new = || Package::new(self.native.folder_of(&event.package, &project));
                     let package: &mut Package = packages.entry(event.package.clone()).or_insert_with(new);
-                    tested += usize::from(event.action == "run" && !std::mem::replace(&mut package.has_begun, true));
+                    tested += usize::from(event.action == "run" && !package.has_begun);
                     package.hear(event, &ids, &built, listener);
                 }
                 Ok(event) => built.add("", &event.output),
@@ -149,20 +148,27 @@ impl OwnCommand for Go {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct Event {
+pub struct Event {
     time: String,
-    action: String,
-    package: String,
-    test: String,
-    output: String,
+    pub action: String,
+    pub package: String,
+    pub test: String,
+    pub output: String,
+}
+
+impl Event {
+    /// For a line that is no event.
+    pub fn of_text(line: &str) -> Self {
+        Self { output: line.to_owned(), ..Self::default() }
+    }
 }
 
 /// The last lines that were printed, each with the test or subtest that printed it.
 #[derive(Default)]
-struct Output(VecDeque<(String, String)>);
+pub struct Output(VecDeque<(String, String)>);
 
 impl Output {
-    fn add(&mut self, speaker: &str, line: &str) {
+    pub fn add(&mut self, speaker: &str, line: &str) {
         let line = line[..line.floor_char_boundary(MOST_LINE_BYTES)].trim_end_matches('\n');
         self.0.push_back((speaker.to_owned(), line.to_owned()));
         self.0.drain(..self.0.len().saturating_sub(MOST_LINES));
@@ -185,7 +191,7 @@ struct Test {
 }
 
 #[derive(Default)]
-struct Package {
+pub struct Package {
     folder: String,
     has_begun: bool,
     has_failure: bool,
@@ -193,10 +199,14 @@ struct Package {
     unfinished: BTreeMap<String, Test>,
     output: Output,
     /// From the start of a panic's report on.
-    panic: String,
+    pub panic: String,
 }
 
 impl Package {
+    pub fn new(folder: String) -> Self {
+        Self { folder, ..Self::default() }
+    }
+
     /// Nothing if the package and its external tests both have the name, since an event does not say which it is.
     fn id(&self, test: &str, ids: &HashMap<(&str, &str), Vec<&str>>) -> Option<String> {
         match ids.get(&(&*self.folder, test)).map(Vec::as_slice) {
@@ -206,10 +216,17 @@ impl Package {
         }
     }
 
-    fn hear(&mut self, event: Event, ids: &HashMap<(&str, &str), Vec<&str>>, built: &Output, listener: &mut Listener) {
+    pub fn hear(
+        &mut self,
+        event: Event,
+        ids: &HashMap<(&str, &str), Vec<&str>>,
+        built: &Output,
+        listener: &mut Listener,
+    ) {
         let Event { time, action, test: speaker, output, .. } = event;
         let time = || time.parse().map_or_else(|_| now(), |time: jiff::Timestamp| time.as_duration().as_secs_f64());
         let name = speaker.split('/').next().unwrap_or_default();
+        self.has_begun |= action == "run";
         if (is_panic(&output) || !self.panic.is_empty()) && self.panic.len() < MOST_LINES * MOST_LINE_BYTES {
             self.panic += &output;
         }

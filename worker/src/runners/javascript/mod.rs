@@ -3,6 +3,7 @@
 //! The scripts in `js/` order the tests and report them, and a driver relays that as events. They are injected from
 //! outside the project.
 
+mod given;
 mod naming;
 mod native;
 mod wrapper;
@@ -22,6 +23,7 @@ use flakesift_core::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::given::LISTENING;
 use crate::{
     conditions::{ConditionSupport, Settings},
     driver::{self, Assignment, DriverFiles, Framework, Lister, Profile, Relay, list_injected, run_injected},
@@ -68,12 +70,24 @@ const INJECTED: &[(&str, &str)] = js_files![
     "jest-shuffler.cjs",
     "meeting.cjs",
     "native-preload.cjs",
+    "programs.cjs",
     "vitest-2.mjs",
     "vitest-listener.mjs",
     "jest-sequencer.cjs",
     "vitest-main.mjs",
     "vitest-meeting.mjs",
     "vitest-runner.mjs"
+];
+/// What `flakesift test` needs besides.
+const GIVEN: &[(&str, &str)] = js_files![
+    "given.cjs",
+    "given-preload.cjs",
+    "jest-given.cjs",
+    "playwright-given.cjs",
+    "playwright-listener.cjs",
+    "playwright-order.cjs",
+    "playwright-reporter.cjs",
+    "vitest-given.mjs"
 ];
 const COMPILE_CACHE: &str = "NODE_COMPILE_CACHE";
 /// Jest has no way to repeat a test.

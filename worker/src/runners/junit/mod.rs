@@ -4,6 +4,7 @@
 //! which order the tests and report them.
 
 mod compile;
+mod given;
 mod gradle;
 mod maven;
 mod naming;
@@ -27,6 +28,7 @@ use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
+pub use self::given::LISTENING;
 use crate::{
     conditions::{ASCII, ConditionSupport, Preloading},
     driver::{

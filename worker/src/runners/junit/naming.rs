@@ -48,16 +48,19 @@ fn skip(project: &Path, ids: &[&str]) -> Skip {
         let excluded: Vec<String> = tests.map(|(class, method)| format!("!{class}#{method}")).collect();
         return Skip::by([format!("-Dtest={}", excluded.join(",")), "-Dsurefire.failIfNoSpecifiedTests=false".into()]);
     }
-    // Gradle's command line can only include tests.
+    Skip { file: Some(("quarantine.gradle", gradle_exclusions(tests))), ..Skip::by(["--init-script"]) }
+}
+
+/// Gradle's command line can only include tests. This is a script that leaves out these classes' methods.
+pub(super) fn gradle_exclusions<'a>(tests: impl Iterator<Item = (&'a str, &'a str)>) -> String {
     let exclusion = |(class, method)| {
         let pattern = format!("{class}.{method}").replace('\\', "\\\\").replace('\'', "\\'").replace('\n', "\\n");
         format!("    filter.excludeTestsMatching('{pattern}')\n")
     };
-    let script = format!(
+    format!(
         "allprojects {{\n  tasks.withType(Test).configureEach {{\n    filter.failOnNoMatchingTests = false\n{}  }}\n}}\n",
         tests.map(exclusion).collect::<String>()
-    );
-    Skip { file: Some(("quarantine.gradle", script)), ..Skip::by(["--init-script"]) }
+    )
 }
 
 #[cfg(test)]

@@ -85,8 +85,8 @@ pub fn hear_reports(
     Ok(())
 }
 
-/// The reports that were written after `began`, the oldest first. Those of our listener stand for Gradle's own.
-fn reports_in(project: &Path, began: Option<&Stamp>) -> Vec<PathBuf> {
+/// The reports that were written after `began`, or all, the oldest first. Those of our listener stand for Gradle's own.
+pub fn reports_in(project: &Path, began: Option<&Stamp>) -> Vec<PathBuf> {
     let is_searched = |entry: &DirEntry| {
         let name = file_name(entry.path());
         entry.depth() == 0
@@ -94,7 +94,7 @@ fn reports_in(project: &Path, began: Option<&Stamp>) -> Vec<PathBuf> {
     };
     let is_new = |file: &PathBuf| {
         let is_report = file_name(file).starts_with("TEST-") && file_name(file).ends_with(".xml");
-        is_report && Stamp::at(file).zip(began).is_some_and(|(stamp, began)| stamp.is_after(began))
+        is_report && Stamp::at(file).is_some_and(|stamp| began.is_none_or(|began| stamp.is_after(began)))
     };
     let files = WalkDir::new(project).into_iter().filter_entry(is_searched).flatten().map(DirEntry::into_path);
     let mut files: Vec<_> = files.filter(is_new).collect();
@@ -174,7 +174,10 @@ impl<'a> Listed<'a> {
             let id = match (self.find(module, class, case), &case.outcome) {
                 (Some(id), _) => id.to_owned(),
                 (None, _) if !may_be_listed() && !bare(&case.name).is_empty() => {
-                    format!("{start}{}#{}", case.class, bare(&case.name))
+                    // Each set of JUnit 4's parameters is a test, and all invocations of a method of Jupiter's are one.
+                    let is_of_junit_4 =
+                        case.name.strip_prefix(bare(&case.name)).is_some_and(|rest| rest.starts_with('['));
+                    format!("{start}{}#{}", case.class, if is_of_junit_4 { &case.name } else { bare(&case.name) })
                 }
                 (None, Outcome::Failed { error_type, message }) => {
                     problems.push(format!("{} {error_type}: {message}", case.name).trim().to_owned());

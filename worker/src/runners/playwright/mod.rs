@@ -48,7 +48,8 @@ pub const KIND: RunnerKind = RunnerKind {
     naming: naming::NAMING,
 };
 
-const INJECTED: [(&str, &str); 7] = [
+const INJECTED: [(&str, &str); 8] = [
+    ("programs.cjs", include_str!("../javascript/js/programs.cjs")),
     ("native-preload.cjs", include_str!("../javascript/js/native-preload.cjs")),
     ("playwright-listener.cjs", include_str!("../javascript/js/playwright-listener.cjs")),
     ("inspecting.cjs", include_str!("../javascript/js/inspecting.cjs")),

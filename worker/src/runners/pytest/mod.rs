@@ -2,6 +2,7 @@
 //!
 //! The plugin in `python/` takes a run's order, and sends the worker's events itself, so this runner needs no driver.
 
+mod given;
 mod interpreter;
 mod last_words;
 mod naming;
@@ -25,6 +26,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use walkdir::{DirEntry, WalkDir};
 
+pub use self::given::LISTENING;
 use self::{interpreter::Interpreter, native::NativePytest};
 use crate::{
     conditions::{ASCII, ConditionSupport, Preloading, Settings},
@@ -54,6 +56,7 @@ const PLUGIN_FILES: &[(&str, &str)] = python_files![
     "_flakesift/channel.py",
     "_flakesift/delaying.py",
     "_flakesift/forking.py",
+    "_flakesift/given.py",
     "_flakesift/holders.py",
     "_flakesift/inspecting.py",
     "_flakesift/listening.py",
@@ -103,13 +106,16 @@ fn recognises(project: &Path, execution: &Execution) -> Option<Indicator> {
     entries.flatten().take(100_000).filter_map(sign).min()
 }
 
+fn write_plugin(folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder.join("_flakesift"))?;
+    let written = PLUGIN_FILES.iter().try_for_each(|(path, source)| fs::write(folder.join(path), source));
+    written.context("cannot write the pytest plugin to the temporary folder")
+}
+
 fn open(context: &BuildContext) -> Result<Box<dyn Runner>> {
     let BuildContext { execution, project, .. } = *context;
     let plugin = context.scratch().join("pytest");
-    fs::create_dir_all(plugin.join("_flakesift"))?;
-    for (path, source) in PLUGIN_FILES {
-        fs::write(plugin.join(path), source).context("cannot write the pytest plugin to the temporary folder")?;
-    }
+    write_plugin(&plugin)?;
     let (python, variables) = (execution.runner_options.get("python").map(Path::new), Variables::of(execution));
     let work_tree = context.work_tree().filter(|_| !interpreter::has_environment(project)).map(Path::to_owned);
     let interpreter = Interpreter::find(python, work_tree.as_deref().unwrap_or(project), &plugin, &variables)?;

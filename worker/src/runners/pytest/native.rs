@@ -36,12 +36,23 @@ pub fn write_listener(plugin: &Path) -> io::Result<PathBuf> {
 
 /// A plugin is laid out as an installed one. So pytest finds it under any command, and a command that sets a search
 /// path of its own merely runs without it.
-fn install(folder: &Path, name: &str, source: &str) -> io::Result<()> {
+pub fn install(folder: &Path, name: &str, source: &str) -> io::Result<()> {
     let metadata = folder.join(format!("{name}-0.dist-info"));
     fs::create_dir_all(&metadata)?;
     fs::write(metadata.join("METADATA"), format!("Metadata-Version: 2.1\nName: {name}\nVersion: 0\n"))?;
     fs::write(metadata.join("entry_points.txt"), format!("[pytest11]\n{name} = {name}\n"))?;
     fs::write(folder.join(format!("{name}.py")), source)
+}
+
+/// The user's `PYTHONPATH`, and then `folders`.
+pub fn search_path_with(folders: impl Iterator<Item = PathBuf>) -> Result<std::ffi::OsString> {
+    let users_path = std::env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
+    Ok(std::env::join_paths(users_path.iter().flat_map(std::env::split_paths).chain(folders))?)
+}
+
+pub fn through_tox() -> (&'static str, String) {
+    let overrides = std::env::var("TOX_OVERRIDE").into_iter().chain([THROUGH_TOX.to_owned()]);
+    ("TOX_OVERRIDE", Vec::from_iter(overrides).join(";"))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,13 +86,10 @@ impl OwnCommand for NativePytest {
         usual.args(arguments);
 
         let mut command = run.chosen().unwrap_or(usual);
-        let users_path = std::env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
-        let search_path = users_path.iter().flat_map(std::env::split_paths).chain([self.listener.clone()]);
-        let search_path = search_path.chain(overlapping.iter().map(|_| self.listener.with_file_name(OVERLAPS_PLUGIN)));
-        let overrides = std::env::var("TOX_OVERRIDE").into_iter().chain([THROUGH_TOX.to_owned()]).collect::<Vec<_>>();
-        command.env("PYTHONPATH", std::env::join_paths(search_path)?).env_remove(PYTHON);
-        command.env("FLAKESIFT_ROOT", std::env::current_dir()?);
-        command.envs(run.chosen().map(|_| ("TOX_OVERRIDE", overrides.join(";"))));
+        let overlaps = overlapping.iter().map(|_| self.listener.with_file_name(OVERLAPS_PLUGIN));
+        command.env("PYTHONPATH", search_path_with([self.listener.clone()].into_iter().chain(overlaps))?);
+        command.env("FLAKESIFT_ROOT", std::env::current_dir()?).env_remove(PYTHON);
+        command.envs(run.chosen().map(|_| through_tox()));
         command.envs(run.is_wide().then(|| ("PYTEST_XDIST_AUTO_NUM_WORKERS", PROCESSES_WHEN_WIDE.to_string())));
         command.envs(overlapping);
         listener.watch(command, driver_files, |_, _| {})

@@ -2,23 +2,18 @@
 // Loaded into every Node.js process of the project's own command. In the test tool, it adds our listener, or else
 // writes down how the tool was started and ends it.
 
-const { existsSync, realpathSync, writeFileSync } = require("node:fs");
+const { writeFileSync } = require("node:fs");
 const Module = require("node:module");
 const os = require("node:os");
 
-/** @type {Record<string, RegExp>} */
-const PROGRAMS = {
-  jest: /\/(jest|jest-cli)\/bin\/jest\.js$/,
-  vitest: /\/vitest\/vitest\.mjs$/,
-  playwright: /\/(@playwright\/test|playwright)\/cli\.js$/,
-};
+const { afterEachLoad, dropNodeOption, startedTool } = require("./programs.cjs");
+
 const WATCHING = /^(--watch(All)?(=true)?|--ui|watch|dev)$/;
 
 /**
  * @type {{ tool: string, preload: string, added?: string[], cores?: number, isWrapped?: boolean, recordTo?: string }}
  */
 const { tool, preload, added = [], cores, isWrapped, recordTo } = JSON.parse(process.env.FLAKESIFT_NATIVE ?? "{}");
-const [, program = "", first] = process.argv;
 
 /**
  * Gives the arguments that the tool is to have.
@@ -26,10 +21,7 @@ const [, program = "", first] = process.argv;
  */
 function atStart(words) {
   // Neither the tests nor their own processes are to see any of this.
-  process.env.NODE_OPTIONS = process.env.NODE_OPTIONS?.replace(preload, "").trim() ?? "";
-  if (!process.env.NODE_OPTIONS) {
-    delete process.env.NODE_OPTIONS;
-  }
+  dropNodeOption(preload);
   delete process.env.FLAKESIFT_NATIVE;
   if (recordTo) {
     writeFileSync(recordTo, JSON.stringify({ arguments: words, variables: process.env }));
@@ -52,11 +44,8 @@ function atStart(words) {
 
 /** A wrapper may call Jest as a library. */
 function awaitLibraryCall() {
-  const loader = /** @type {{ _load: (name: string, ...rest: unknown[]) => any }} */ (/** @type {unknown} */ (Module));
-  const load = loader._load;
   let hasStarted = false;
-  loader._load = (name, ...rest) => {
-    const loaded = load.call(Module, name, ...rest);
+  afterEachLoad((name, loaded) => {
     if (hasStarted || !["jest", "jest-cli"].includes(name) || !loaded.run) return loaded;
     const run = (words = process.argv.slice(2), /** @type {unknown[]} */ ...others) => {
       const own = hasStarted ? words : atStart(words);
@@ -64,10 +53,10 @@ function awaitLibraryCall() {
       return loaded.run(own, ...others);
     };
     return { __esModule: true, ...loaded, run };
-  };
+  });
 }
 
-if (existsSync(program) && PROGRAMS[tool]?.test(realpathSync(program)) && (tool !== "playwright" || first === "test")) {
+if (tool && startedTool() === tool) {
   process.argv.push(...atStart(process.argv.splice(2)));
 } else if (isWrapped && tool === "jest") {
   awaitLibraryCall();

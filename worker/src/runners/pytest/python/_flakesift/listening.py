@@ -29,6 +29,14 @@ SHOWN_FRAMES = 3
 _encode = JSONEncoder(ensure_ascii=False).encode
 
 
+def forget_plugin(folder: str) -> None:
+    """Takes its folder off the search paths."""
+    sys.path[:] = [entry for entry in sys.path if entry != folder]
+    others = [entry for entry in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if entry != folder]
+    if any(others):
+        os.environ["PYTHONPATH"] = os.pathsep.join(others)
+
+
 class Listener:
     def __init__(self, pipe: str, root: str, grace_seconds: float) -> None:
         self._pipe = os.open(pipe, os.O_WRONLY)

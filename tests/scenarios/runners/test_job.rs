@@ -1,0 +1,268 @@
+//! `flakesift test` around each toolchain's own command.
+//!
+//! Each fixture has the tests `early`, `flaky` and `sibling`, and `late` in a module of its own.
+
+use std::fs;
+
+use serde_json::Value;
+
+use super::fixture::Fixture;
+use crate::{
+    cluster::{
+        access::{TOKEN_FLAGS, TOKENS, with_tokens},
+        harness::Cluster,
+    },
+    history::commits::commit,
+    project,
+    project::{Project, Ran},
+    python,
+    surface::assert_shape,
+};
+
+const IGNORED: &str = "target\nbuild\n.gradle\nnode_modules\n__pycache__\n*.xml\n!pom.xml\nCargo.lock\ntest-results\n";
+
+struct TestJob {
+    fixture: Fixture,
+    command: String,
+}
+
+struct Tested {
+    status: i32,
+    json: Value,
+    /// The tests, as often as they ran, in alphabetical order.
+    ran: String,
+    text: String,
+}
+
+impl TestJob {
+    fn new(fixture: Fixture, command: &str) -> Self {
+        fs::create_dir(fixture.project.beside("shared/turns")).unwrap();
+        commit(&fixture.project, ".gitignore", IGNORED);
+        Self { fixture, command: command.into() }
+    }
+
+    fn of_pytest(environment: &str, arguments: &str) -> Option<Self> {
+        let command = format!("{} -m pytest {arguments}", python::environment(environment)?.display());
+        Some(Self::new(Fixture::needing(&[])?.with("test_job/pytest"), &command))
+    }
+
+    /// `failing` are the fixtures' files, such as `flaky.once`.
+    fn run_as(&self, command: &str, failing: &[&str]) -> Tested {
+        let (turns, json) = (self.fixture.project.beside("shared/turns"), self.fixture.project.beside("test.json"));
+        fs::remove_dir_all(&turns).and_then(|()| fs::create_dir(&turns)).unwrap();
+        failing.iter().for_each(|file| fs::write(turns.join(file), "").unwrap());
+        let script = format!("{} test --json {} {command}", env!("CARGO_BIN_EXE_flakesift"), json.display());
+        let Ran { status, stdout, stderr } = self.fixture.shell(&script);
+        let log = fs::read_to_string(turns.join("ran")).unwrap_or_default();
+        let mut ran = Vec::from_iter(log.lines());
+        ran.sort_unstable();
+        let json = serde_json::from_slice(&fs::read(json).unwrap()).unwrap();
+        Tested { status, json, ran: ran.join(" "), text: stdout + &stderr }
+    }
+
+    fn run(&self, failing: &[&str]) -> Tested {
+        self.run_as(&format!("-- {}", self.command), failing)
+    }
+
+    /// Has `flaky` fail and pass at one commit, and goes on to the next.
+    #[track_caller]
+    fn learn(&self, id: &str) {
+        let new = self.run(&["flaky.once"]);
+        new.assert(false, "new failure");
+        assert_eq!((&new.json["tests"][0]["id"], &new.json["runs"]), (&id.into(), &1.into()), "{}", new.text);
+        let green = self.run(&[]);
+        assert_eq!((green.status, &green.json["total_tests"]), (0, &4.into()), "{}", green.text);
+        commit(&self.fixture.project, "version", "2");
+    }
+
+    /// The known flake is excused, with just these tests run. So is a quarantined test that never passes.
+    #[track_caller]
+    fn check(&self, id: &str, ran: &str) {
+        self.learn(id);
+        let excused = self.run(&["flaky.once"]);
+        excused.assert(true, "known flake");
+        assert_eq!(excused.ran, ran, "{}", excused.text);
+        assert_eq!(self.fixture.project.ask(&["quarantine", "add", id]).status, 0);
+        self.run(&["flaky.always"]).assert(true, "quarantined");
+    }
+
+    fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.fixture.project.path().join(file)).unwrap()
+    }
+}
+
+impl Tested {
+    #[track_caller]
+    fn assert(&self, passes: bool, words: &str) {
+        assert!(
+            (self.status == 0) == passes && self.text.contains(words),
+            "{}, {words:?}:\n{}",
+            self.status,
+            self.text
+        );
+    }
+}
+
+const JUST_THE_FLAKE: &str = "early flaky flaky late sibling";
+const PYTEST_ID: &str = "test_a.py::test_flaky";
+const JAVASCRIPT_ID: &str = "a.test.js::the (first) block::flaky";
+
+#[test]
+fn pytest_that_stops_early_runs_the_rest_and_keeps_its_report() {
+    let Some(job) = TestJob::of_pytest("bare", "-x --junitxml=report.xml") else { return };
+    job.learn(PYTEST_ID);
+    // The second pytest has never run, so it leaves nothing out.
+    let twice = job.run_as(&format!("-- sh -c '{0} && {0} --junitxml=other.xml'", job.command), &["flaky.once"]);
+    twice.assert(true, "known flake");
+    assert_eq!(twice.ran, "early early flaky flaky flaky late late sibling sibling");
+    assert!(job.read("report.xml").contains("no answer"));
+    assert_shape("test", &twice.json);
+
+    job.run_as(&format!("-- sh -c '{} && false'", job.command), &["flaky.once"]).assert(false, "did not pass without");
+    job.run(&["flaky.once", "late.once"]).assert(false, "regression  test_z.py::test_late");
+    job.run(&["flaky.always"]).assert(false, "still failing");
+    fs::write(job.fixture.project.path().join("test_z.py"), "import os\ndef test_late(): os._exit(1)").unwrap();
+    job.run(&["flaky.once"]).assert(false, "The process ended during test_z.py::test_late");
+}
+
+#[test]
+#[ignore = "slow"]
+fn pytest_with_workers_and_a_threshold_of_coverage() {
+    let Some(job) = TestJob::of_pytest("plugins", "-n 2 -p no:randomly --cov=. --cov-fail-under=90") else { return };
+    job.check(PYTEST_ID, JUST_THE_FLAKE);
+    commit(&job.fixture.project, "unused.py", &"a = 1\n".repeat(100));
+    job.run(&["flaky.once"]).assert(false, "too little coverage");
+}
+
+#[test]
+fn go_prints_what_it_would_have_and_counts_no_cached_pass() {
+    let Some(fixture) = Fixture::needing(&["go"]) else { return };
+    let job = TestJob::new(fixture.with("test_job/go"), "sh -c 'go test -count=1 -failfast -vet=off ./...'");
+    job.check("a/a_test.go::TestFlaky", JUST_THE_FLAKE);
+    let text = job.run_as("--no-quarantine -- go test -vet=off ./...", &["early.once"]).text;
+    assert!(
+        text.contains("--- FAIL: TestEarly") && text.contains("ok  \texample.com/shop/z") && !text.contains("=== RUN"),
+        "{text}"
+    );
+    let passes = || {
+        job.fixture.project.ask(&["export"]).stdout.matches("TestLate,").count()
+            - job.fixture.project.ask(&["export"]).stdout.matches(",skipped,").count()
+    };
+    let before = passes();
+    let cached = job.fixture.shell(&format!("{} test go test -vet=off ./z", env!("CARGO_BIN_EXE_flakesift")));
+    assert!(cached.stdout.contains("(cached)") && passes() == before, "{}", cached.stdout);
+}
+
+#[test]
+fn cargo_runs_the_binaries_that_a_flake_kept_from_running() {
+    let Some(fixture) = Fixture::needing(&["cargo"]) else { return };
+    let job = TestJob::new(fixture.with("test_job/cargo"), "cargo test --color=always");
+    job.check("src/lib.rs::tests::flaky", JUST_THE_FLAKE);
+    fs::write(job.fixture.project.path().join("tests/z.rs"), "no Rust").unwrap();
+    assert_eq!(job.run(&[]).status, 101);
+}
+
+#[test]
+#[ignore = "it needs cargo-nextest"]
+fn nextest() {
+    let Some(fixture) = Fixture::needing(&["cargo-nextest"]) else { return };
+    TestJob::new(fixture.with("test_job/cargo"), "cargo nextest run -j 1")
+        .check("src/lib.rs::tests::flaky", JUST_THE_FLAKE);
+}
+
+fn of_node(script: &str) -> Option<Fixture> {
+    let package = format!(r#"{{ "scripts": {{ "test": "{script}" }} }}"#);
+    Some(
+        Fixture::needing(&["node", "npm"])?
+            .with("test_job/javascript")
+            .file("package.json", package)
+            .with_node_modules(),
+    )
+}
+
+#[test]
+fn jest_keeps_the_projects_reporter() {
+    let Some(fixture) = of_node("jest --watchman=false") else { return };
+    let reporter = "module.exports = class { onRunComplete(_, all) { require('fs').writeFileSync('report.xml', `${all.numTotalTests}`) } }";
+    let fixture = fixture
+        .file("own.cjs", reporter)
+        .file("jest.config.json", r#"{ "reporters": ["./own.cjs"], "transform": {} }"#);
+    let job = TestJob::new(fixture, "npm test");
+    job.check(JAVASCRIPT_ID, JUST_THE_FLAKE);
+    assert_eq!(job.read("report.xml"), "4");
+}
+
+#[test]
+#[ignore = "slow"]
+fn vitest_keeps_the_projects_reporter() {
+    for script in ["vitest run", "vitest run --bail 1 --no-file-parallelism"] {
+        let Some(fixture) = of_node(script) else { return };
+        let settings =
+            "export default { test: { globals: true, reporters: [['junit', { outputFile: 'report.xml' }]] } }";
+        let job = TestJob::new(fixture.file("vitest.config.mjs", settings), "npm test");
+        job.check(JAVASCRIPT_ID, JUST_THE_FLAKE);
+        assert!(job.read("report.xml").contains("no answer"));
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn playwright_reruns_a_file() {
+    let Some(fixture) = of_node("playwright test") else { return };
+    let start = "const { test } = require('@playwright/test'), { describe } = test;\n";
+    let with_start = |fixture: Fixture, file| {
+        let text = fs::read_to_string(fixture.project.path().join(file)).unwrap();
+        fixture.file(file, start.to_owned() + &text)
+    };
+    let job = TestJob::new(["a.test.js", "z.test.js"].into_iter().fold(fixture, with_start), "npm test");
+    job.check(JAVASCRIPT_ID, "early early flaky flaky late sibling sibling");
+}
+
+const ITS_CLASS: &str = "early flaky flaky late sibling sibling";
+
+#[test]
+#[ignore = "slow"]
+fn maven_reruns_a_class_and_keeps_its_report() {
+    let Some(fixture) = Fixture::with_manifest(&["mvn"], "test_job", "maven", "pom.xml") else { return };
+    let job = TestJob::new(fixture, "mvn --batch-mode test");
+    job.check("shop.FlakyTest#flaky", ITS_CLASS);
+    assert!(job.read("target/surefire-reports/TEST-shop.FlakyTest.xml").contains("<failure"));
+}
+
+#[test]
+#[ignore = "slow"]
+fn gradle_reruns_a_class() {
+    let Some(fixture) = Fixture::needing(&["gradle"]) else { return };
+    let build = "plugins { id 'java' }\nrepositories { mavenCentral() }\ndependencies { testImplementation 'junit:junit:4.13.2' }";
+    let job =
+        TestJob::new(fixture.with("test_job/maven").file("build.gradle", build), "gradle --no-daemon cleanTest test");
+    job.check("shop.FlakyTest#flaky", ITS_CLASS);
+}
+
+#[test]
+fn a_token_that_only_reads_excuses_and_without_the_history_the_status_stands() {
+    let Some(job) = TestJob::of_pytest("bare", "") else { return };
+    let cluster = Cluster::start(with_tokens(Project::on("python3".into())), &TOKEN_FLAGS);
+    let with = |token: &str, failing| {
+        fs::write(job.fixture.project.beside("token"), token).unwrap();
+        job.run_as(&format!("--coordinator {} --token-file ../token -- {}", cluster.url(), job.command), failing)
+    };
+    let [submit, _, read] = TOKENS;
+    assert_eq!([with(submit, &["flaky.once"]).status, with(submit, &[]).status], [1, 0]);
+    commit(&job.fixture.project, "version", "2");
+    with(read, &["flaky.once"]).assert(true, "not recorded, as the token may only read");
+    with("no token of the coordinator's", &["flaky.once"]).assert(false, "own status stands");
+    job.run_as(&format!("--store /dev/null/store -- {}", job.command), &[]).assert(true, "own status stands");
+    assert_eq!(job.fixture.project.ask(&["test", "no-such-program"]).status, 127);
+}
+
+#[test]
+fn the_next_job_starts_from_the_order_that_failed() {
+    let tests = "turns = []\ndef test_victim(): assert turns != list('bca')\n".to_owned()
+        + &String::from_iter("abc".chars().map(|name| format!("def test_{name}(): turns.append('{name}')\n")));
+    let project = project!("bare").file("test_a.py", tests);
+    let order = ["b", "c", "a", "victim"].map(|name| format!("test_a.py::test_{name}"));
+    let mut test = project.flakesift(&["test", "--", project.python.to_str().unwrap(), "-B", "-m", "pytest"]);
+    assert_eq!(test.args(&order).output().unwrap().status.code(), Some(1));
+    assert_eq!(project.run(&[]).test(&order[3]).culprits, [&order[..3]]);
+}

@@ -1,0 +1,209 @@
+//! Runs a command that the user gives, as it is, and hears its tests. A later run can leave out those that are done.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    ffi::OsString,
+    fs::{self, File},
+    io::{BufRead, BufReader},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result};
+use flakesift_core::{outcome::Status, random::Seeds, secrets::Secrets, suite::MAX_TESTS};
+use flakesift_proto::v1::{RanFailure, RanTest};
+use tempfile::TempDir;
+
+use crate::{
+    driver::{AfterRun, GivenRun, Listening, Rerun, status_of},
+    event::Event,
+    runners::LISTENING,
+};
+
+/// Later failures keep only their type.
+const MOST_MESSAGE_BYTES: usize = 32 << 20;
+const MOST_PROBLEMS: usize = 20;
+
+/// What one run of the command has shown.
+#[derive(Default)]
+pub struct Heard {
+    /// As a shell gives it.
+    pub status: i32,
+    pub tests: Vec<RanTest>,
+    /// Sentences on what failed outside any test, such as a build, or took a process down.
+    pub problems: Vec<String>,
+    /// Why its tests could not be heard.
+    pub obstacle: Option<String>,
+}
+
+pub struct GivenCommand {
+    words: Vec<OsString>,
+    project: PathBuf,
+    pub seeds: Seeds,
+    secrets: Secrets,
+    /// By invocation, in all runs so far: whether each test was only skipped.
+    earlier: BTreeMap<OsString, BTreeMap<String, bool>>,
+}
+
+/// The events of a run, as they are read.
+#[derive(Default)]
+struct Reading {
+    heard: Heard,
+    positions: HashMap<String, usize>,
+    /// In the invocation that is being read: the tests that have begun, and whether each that has ended has passed.
+    running: BTreeSet<String>,
+    has_passed: HashMap<String, bool>,
+    message_bytes: usize,
+}
+
+impl Reading {
+    fn test(&mut self, id: &str) -> Option<&mut RanTest> {
+        let next = Some(self.heard.tests.len()).filter(|&tests| tests < MAX_TESTS)?;
+        let at = *self.positions.entry(id.to_owned()).or_insert(next);
+        self.heard.tests.extend((at == next).then(|| RanTest { id: id.to_owned(), ..RanTest::default() }));
+        self.heard.tests.get_mut(at)
+    }
+
+    fn problem(&mut self, sentence: String) {
+        self.heard.problems.extend((self.heard.problems.len() < MOST_PROBLEMS).then_some(sentence));
+    }
+
+    /// `outcomes` has those of the event's invocation.
+    fn add(&mut self, event: Event, outcomes: &mut BTreeMap<String, bool>) -> Option<()> {
+        match event {
+            Event::Began { id } => drop(self.running.insert(id)),
+            Event::Paused { id } => drop(self.running.remove(&id)),
+            Event::Ran { id, start, end, host } => {
+                let test = self.test(&id).filter(|test| test.failure.is_none() || test.end == 0.0)?;
+                (test.start, test.end, test.process) = (start, end, host);
+            }
+            Event::Outcome { id, ending } => {
+                let (status, mut failure) = ending.into_outcome();
+                self.running.remove(&id);
+                self.message_bytes += failure.message.len();
+                failure.message.retain(|_| self.message_bytes < MOST_MESSAGE_BYTES);
+                if status.side().is_some() {
+                    *self.has_passed.entry(id.clone()).or_default() |= status == Status::Passed;
+                }
+                let test = self.test(&id)?;
+                // A result that the tool had kept from an earlier run is no new pass.
+                test.passed = status != Status::NotRun && (test.passed || status == Status::Passed);
+                if status.is_failure() {
+                    test.failure.get_or_insert(RanFailure { r#type: failure.error_type, message: failure.message });
+                }
+                if status == Status::Crashed {
+                    self.problem(format!("{id} crashed."));
+                }
+                *outcomes.entry(id).or_insert(true) &= status == Status::Skipped;
+            }
+            Event::Uncollected { module, message } => self.problem(format!("{module} could not be loaded: {message}")),
+            Event::SharedFailure { name, message } => {
+                self.problem(format!("There was a failure outside any test: {}", format!("{name} {message}").trim()));
+            }
+            _ => {}
+        }
+        None
+    }
+}
+
+/// Python takes a hash seed of 0 to mean "no randomisation".
+fn new_seeds() -> Seeds {
+    Seeds { hash: rand::random::<u32>().max(1), generator: rand::random() }
+}
+
+impl GivenCommand {
+    /// `words` has at least the program.
+    pub fn new(words: Vec<OsString>, project: PathBuf) -> Self {
+        let variables =
+            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let seeds = new_seeds();
+        Self { words, project, seeds, secrets: Secrets::new(&BTreeMap::new(), variables), earlier: BTreeMap::new() }
+    }
+
+    fn plain(&self) -> Command {
+        let mut command = Command::new(&self.words[0]);
+        command.args(&self.words[1..]);
+        command
+    }
+
+    fn toolchains(&self) -> Vec<&'static Listening> {
+        let program = Path::new(&self.words[0]).file_name().unwrap_or_default();
+        let is_named = |own: &&Listening| own.programs.iter().any(|name| program == *name);
+        let is_in_project = |own: &&Listening| own.files.iter().any(|file| self.project.join(file).exists());
+        LISTENING
+            .iter()
+            .find(is_named)
+            .map_or_else(|| LISTENING.iter().filter(is_in_project).collect(), |own| vec![own])
+    }
+
+    fn prepare(&self, again: &BTreeSet<String>) -> Result<(TempDir, Command, Vec<AfterRun>)> {
+        let folder = tempfile::Builder::new().prefix("flakesift-").tempdir()?;
+        for (invocation, outcomes) in &self.earlier {
+            let mut rerun = Rerun::default();
+            for (id, is_skipped) in outcomes {
+                let mut shown = id.clone();
+                self.secrets.conceal(&mut shown);
+                let list = match again.contains(&shown) {
+                    true => &mut rerun.again,
+                    false if *is_skipped => &mut rerun.skipped,
+                    false => &mut rerun.done,
+                };
+                list.insert(id.clone());
+            }
+            fs::write(folder.path().join(invocation).with_extension("rerun"), serde_json::to_vec(&rerun)?)?;
+        }
+        let (is_rerun, mut command) = (!self.earlier.is_empty(), self.plain());
+        let run = GivenRun { project: self.project.clone(), folder: folder.path().to_owned(), is_rerun };
+        // A flake that needs its seed must not fail every rerun for that.
+        let seeds = if is_rerun { new_seeds() } else { self.seeds };
+        let attach = |own: &Listening| (own.attach)(&run, seeds, &mut command).transpose();
+        let after = self.toolchains().into_iter().filter_map(attach).collect::<Result<_>>()?;
+        Ok((folder, command, after))
+    }
+
+    fn read(&mut self, folder: &Path, after: Vec<AfterRun>) -> Result<Heard> {
+        after.into_iter().try_for_each(|step| step())?;
+        let files = fs::read_dir(folder)?.flatten().map(|entry| entry.path());
+        let mut files = Vec::from_iter(files.filter(|file| file.extension().is_some_and(|own| own == "events")));
+        files.sort_by_cached_key(|file| fs::metadata(file).and_then(|found| found.modified()).ok());
+        let (mut reading, mut failed) = (Reading::default(), BTreeSet::new());
+        for file in files {
+            let outcomes = self.earlier.entry(file.file_name().unwrap_or_default().to_owned()).or_default();
+            for line in BufReader::new(File::open(&file)?).split(b'\n') {
+                serde_json::from_slice(&line?).ok().and_then(|event| reading.add(event, outcomes));
+            }
+            failed.extend(reading.has_passed.drain().filter(|(_, has_passed)| !has_passed).map(|(id, _)| id));
+            if let Some(id) = std::mem::take(&mut reading.running).first() {
+                reading.problem(format!("The process ended during {id}."));
+            }
+        }
+        let mut heard = reading.heard;
+        for test in &mut heard.tests {
+            // A pass in another invocation, as with another Python, is no retry.
+            test.passed &= !failed.contains(&test.id);
+            self.secrets.conceal(&mut test.id);
+            if let Some(RanFailure { r#type, message }) = &mut test.failure {
+                self.secrets.conceal(r#type);
+                self.secrets.mask(message);
+            }
+        }
+        heard.problems.iter_mut().for_each(|problem| self.secrets.mask(problem));
+        Ok(heard)
+    }
+
+    /// It leaves out the tests that earlier runs have had, but for those to run `again`. `on_start` gets the process's id.
+    ///
+    /// It fails only if the command cannot be started. If it cannot listen, the command is run all the same.
+    pub fn run(&mut self, again: &BTreeSet<String>, on_start: impl FnOnce(u32)) -> Result<Heard> {
+        let (mut command, listening) = match self.prepare(again) {
+            Ok((folder, command, after)) => (command, Ok((folder, after))),
+            Err(error) => (self.plain(), Err(error)),
+        };
+        let mut child = command.spawn().with_context(|| format!("cannot start {}", self.words[0].display()))?;
+        on_start(child.id());
+        let status = status_of(child.wait()?);
+        let heard = listening.and_then(|(folder, after)| self.read(folder.path(), after));
+        let deaf = |error| Heard { obstacle: Some(format!("{error:#}")), ..Heard::default() };
+        Ok(Heard { status, ..heard.unwrap_or_else(deaf) })
+    }
+}

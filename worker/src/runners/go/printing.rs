@@ -1,0 +1,50 @@
+//! Turns the events of `go test -json` back into what it prints without that flag.
+
+use std::collections::BTreeMap;
+
+use super::{native::Event, stream::is_framing};
+
+/// Of one test's output, the end is kept.
+const MOST_BYTES: usize = 4 << 20;
+
+/// By package and test: what is printed only if that fails.
+#[derive(Default)]
+pub struct QuietOutput(BTreeMap<(String, String), String>);
+
+/// Without `-v`, a failure's heading comes before its log, and subtests that pass are not named.
+fn as_failure(output: &str) -> String {
+    let is_noise = |line: &str| ["--- PASS", "--- SKIP"].iter().any(|start| line.starts_with(start));
+    let is_shown = |line: &&str| line.starts_with("--- FAIL") || !(is_framing(line) || is_noise(line));
+    let mut lines = Vec::from_iter(output.split_inclusive('\n').filter(|line| is_shown(&line.trim_start())));
+    lines.sort_by_key(|line| !line.trim_start().starts_with("--- FAIL"));
+    lines.concat()
+}
+
+impl QuietOutput {
+    /// What is to be printed now.
+    pub fn after(&mut self, event: &Event) -> String {
+        let key = (event.package.clone(), event.test.split('/').next().unwrap_or_default().to_owned());
+        let is_whole = key.1 == event.test;
+        match &*event.action {
+            "output" => {
+                let kept = self.0.entry(key).or_default();
+                kept.push_str(&event.output);
+                if kept.len() > 2 * MOST_BYTES {
+                    kept.drain(..kept.ceil_char_boundary(kept.len() - MOST_BYTES));
+                }
+                String::new()
+            }
+            "fail" if event.test.is_empty() => {
+                let own = self.0.remove(&key).unwrap_or_default();
+                let unfinished = self.0.extract_if(.., |(package, _), _| *package == event.package);
+                unfinished.map(|(_, output)| as_failure(&output)).chain([own]).collect()
+            }
+            "fail" if is_whole => as_failure(&self.0.remove(&key).unwrap_or_default()),
+            "pass" | "skip" if is_whole => {
+                let output = self.0.remove(&key).filter(|_| event.test.is_empty()).unwrap_or_default();
+                output.split_inclusive('\n').next_back().unwrap_or_default().to_owned()
+            }
+            _ => String::new(),
+        }
+    }
+}

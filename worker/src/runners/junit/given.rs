@@ -1,0 +1,85 @@
+//! Reads the reports that Maven or Gradle write under a command of the user's. A rerun leaves out whole classes.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::Result;
+use flakesift_core::random::Seeds;
+use walkdir::WalkDir;
+
+use super::{
+    BUILD_FILES, file_name,
+    naming::{gradle_exclusions, parts},
+    reports::{Times, hear_reports, reports_in},
+};
+use crate::{
+    driver::{AfterRun, GivenRun, Listening, Rerun},
+    files::Stamp,
+    runners::is_foreign,
+};
+
+pub const LISTENING: Listening =
+    Listening { programs: &["mvn", "mvnw", "gradle", "gradlew"], files: &BUILD_FILES, attach };
+
+fn outer_class(id: &str) -> &str {
+    parts(id).1.0.split('$').next().unwrap_or_default()
+}
+
+/// The classes with nothing left to run. An exclusion holds in every module, so one with a namesake is not among them.
+fn finished_classes<'a>(rerun: &'a Rerun, project: &Path) -> BTreeSet<&'a str> {
+    let files = WalkDir::new(project).into_iter().filter_entry(|own| own.depth() == 0 || !is_foreign(own.path()));
+    let mut sources = HashMap::<_, Vec<PathBuf>>::new();
+    for file in files.flatten().map(|entry| entry.into_path()).filter(|file| file.extension() != Some("class".as_ref()))
+    {
+        sources.entry(file.file_stem().unwrap_or_default().to_owned()).or_default().push(file.with_extension(""));
+    }
+    let is_unique = |class: &&str| {
+        let path = PathBuf::from(class.replace('.', "/"));
+        let namesakes = path.file_name().and_then(|name| sources.get(name)).into_iter().flatten();
+        namesakes.filter(|file| file.ends_with(&path)).count() <= 1
+    };
+    let open = BTreeSet::from_iter(rerun.again.iter().map(|id| outer_class(id)));
+    rerun.done.iter().map(|id| outer_class(id)).filter(|class| !open.contains(class)).filter(is_unique).collect()
+}
+
+/// Under another command, such as `make`, the tool's arguments are out of reach, and a rerun has every test.
+fn leave_out(rerun: &Rerun, run: &GivenRun, command: &mut Command) -> Result<()> {
+    let (program, classes) = (PathBuf::from(command.get_program()), finished_classes(rerun, &run.project));
+    if file_name(&program).starts_with("mvn") {
+        let (file, patterns) = (run.folder.join("excludes"), classes.iter().map(|class| class.replace('.', "/")));
+        // Any exclusion replaces Surefire's own of nested classes.
+        fs::write(&file, patterns.map(|path| format!("{path}.java\n")).collect::<String>() + "**/*$*\n")?;
+        command.args(["surefire", "failsafe"].map(|plugin| format!("-D{plugin}.excludesFile={}", file.display())));
+        command.args(["-Dmaven.clean.skip=true", "-DfailIfNoTests=false"]);
+    } else if file_name(&program).starts_with("gradle") {
+        let file = run.folder.join("excludes.gradle");
+        fs::write(&file, gradle_exclusions(classes.into_iter().map(|class| (class, "*"))))?;
+        command.arg("--init-script").arg(file);
+    }
+    Ok(())
+}
+
+fn attach(run: &GivenRun, _: Seeds, command: &mut Command) -> Result<Option<AfterRun>> {
+    let (mut invocation, marker, project) = (run.begin("junit")?, run.folder.join("began"), run.project.clone());
+    invocation.rerun.iter().try_for_each(|rerun| leave_out(rerun, run, command))?;
+    // The team's CI is to get the reports of the first run, which a rerun replaces or deletes.
+    let mut kept = Vec::new();
+    for (number, report) in run.is_rerun.then(|| reports_in(&project, None)).into_iter().flatten().enumerate() {
+        let copy = run.folder.join(format!("report-{number}"));
+        fs::copy(&report, &copy)?;
+        kept.push((copy, report));
+    }
+    fs::write(&marker, "")?;
+    let began = Stamp::at(&marker);
+    Ok(Some(Box::new(move || {
+        hear_reports(&project, began.as_ref(), &[], Times::default(), &mut invocation.listener())?;
+        for (copy, report) in kept {
+            fs::create_dir_all(report.with_file_name("")).and_then(|()| fs::copy(copy, report))?;
+        }
+        Ok(())
+    })))
+}
