@@ -13,18 +13,16 @@ const TASKS: [(&str, &[&str]); 4] = [
     ("Fix", &["fix", "verify"]),
     ("Keep out", &["init", "test", "quarantine"]),
 ];
-const GROUPS: [(&str, &[&str]); 6] = [
+const GROUPS: [(&str, &[&str]); 4] = [
     ("Jobs", &["report", "replay", "heal", "jobs", "backup", "merge", "forget"]),
     ("History", &["import", "triage", "classify", "sweep", "export", "project"]),
-    ("Prediction", &["features", "model", "predict"]),
     ("Cluster", &["submit", "watch", "cancel", "workers", "drain", "coordinator", "worker"]),
-    ("Agents", &["mcp"]),
-    ("Shell", &["completions"]),
+    ("Other", &["mcp", "features", "model", "predict", "completions"]),
 ];
 const WORDS: &str = "
-A flaky test is OD (order-dependent) if the tests before it decide whether it fails, and NOD if it
-fails now and then in any order. Start with `flakesift run` in a project's folder.
-Each command has --help, and `flakesift --version` prints the version.";
+A flaky test is OD (order-dependent) if the tests before it decide whether it
+fails, and NOD if it fails now and then in any order. Start with `flakesift run`
+in a project's folder. Each command has --help, and --version gives the version.";
 
 pub fn parse() -> Arguments {
     let mut command = with_first_page(Arguments::command());
@@ -46,17 +44,17 @@ fn refuse_hidden(command: &mut Command, matches: &ArgMatches) -> Result<(), clap
 
 fn with_first_page(command: Command) -> Command {
     let (header, literal) = (command.get_styles().get_header(), command.get_styles().get_literal());
-    let mut page = String::from("{about}\n\n{usage-heading} {usage}\n");
-    for (task, names) in TASKS {
-        writeln!(page, "\n{header}{task}:{header:#}").ok();
+    let mut page = String::from("{about}\n\n{usage-heading} {usage}\n\n");
+    for (mut task, names) in TASKS {
         for own in names.iter().filter_map(|name| command.find_subcommand(name)) {
             let (name, about) = (own.get_name(), own.get_about().cloned().unwrap_or_default());
-            writeln!(page, "  {literal}{name:12}{literal:#}{about}").ok();
+            writeln!(page, "{header}{:12}{header:#}{literal}{name:12}{literal:#}{about}", std::mem::take(&mut task))
+                .ok();
         }
     }
-    writeln!(page, "\n{header}More commands:{header:#}").ok();
+    page.push('\n');
     for (group, names) in GROUPS {
-        writeln!(page, "  {group:12}{literal}{}{literal:#}", names.join(", ")).ok();
+        writeln!(page, "{header}{group:12}{header:#}{literal}{}{literal:#}", names.join(", ")).ok();
     }
     command.help_template(page + WORDS)
 }

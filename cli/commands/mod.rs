@@ -50,7 +50,7 @@ use crate::{
 const EXIT_STATUSES: &str = "Exit status, the first that applies: 130 interrupted; 2 could not run, or part of the suite \
 could not be collected; 1 a flaky or broken test; 3 some test undecided; 0.";
 
-/// Finds flaky tests, says why they fail, fixes them, and keeps them from failing your CI.
+/// Finds flaky tests, says why they fail, fixes them, and keeps them out of CI.
 #[derive(Parser)]
 #[command(name = "flakesift", version, max_term_width = 110)]
 pub struct Arguments {
@@ -60,16 +60,16 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Rerun a project's tests in many orders, and name the flaky ones with their causes
+    /// Rerun a project's tests, and name the flaky ones
     #[command(after_help = EXIT_STATUSES)]
     Run(Box<run::Arguments>),
-    /// Run your test command, and let it pass if only known flakes have failed
+    /// Run your test command, and excuse only known flakes
     #[command(
         after_help = "Exit status: 0 the command passed, or every failure is excused and the rest passes; 127 it \
     could not be started; 130 interrupted; otherwise the command's own."
     )]
     Test(Box<test::Arguments>),
-    /// Write the settings, and a CI workflow for the test job, the gate and the night
+    /// Write the settings and a CI workflow for this project
     Init(init::Arguments),
     /// Offer a coding agent tools to list, explain, reproduce, patch and verify flakes
     Mcp(mcp::Arguments),
@@ -91,7 +91,7 @@ pub enum Command {
     /// Repeat a failing run that the framework's own command cannot
     #[command(after_help = "Exit status: 1 the test failed; 0 it passed; 2 it could not be run; 130 interrupted.")]
     Replay(Box<replay::Arguments>),
-    /// Propose a patch that ends a flake, and verify it in a copy
+    /// Propose a verified patch that ends a flake
     #[command(after_help = "Exit status: 130 interrupted; 2 could not run; 3 some test has no verified patch; 0.")]
     Fix(Box<fix::Arguments>),
     /// Say whether an edit has ended a flake
@@ -102,7 +102,7 @@ pub enum Command {
     Heal(Box<heal::Arguments>),
     /// Open a dashboard on the store's jobs and history
     Ui(ui::Arguments),
-    /// Keep a flaky test from failing your CI until a date, and release it once it is fixed
+    /// Keep a test from failing CI until it is fixed
     #[command(subcommand)]
     Quarantine(Box<quarantine::Command>),
     /// Classify tests from outcomes that another tool recorded
@@ -111,7 +111,7 @@ pub enum Command {
     /// Add JUnit XML reports to the project's history
     #[command(after_help = "Exit status: 2 a file could not be imported, though the others were; 0.")]
     Import(Box<import::Arguments>),
-    /// List the flaky and broken tests, or show one test's results along the commits
+    /// List what is flaky or broken, or show one test's past
     History(Box<history::Arguments>),
     /// Tell whether each failure of a CI run is a known flake or a regression
     #[command(after_help = "Exit status, the first that applies: 130 interrupted; 2 a report could not be read, or \

@@ -46,8 +46,7 @@ pub struct RunFlags {
     #[arg(long, value_name = "JOB")]
     pub resume: Option<JobId>,
 
-    /// Judge the tests that are new or in files that changed since this branch or commit, as victims and as polluters,
-    /// and fail only on what was not known then
+    /// Judge only the tests that the changes since this branch or commit can affect, and fail only on new findings
     #[arg(long, value_name = "REF", conflicts_with = "resume", help_heading = WHAT)]
     pub changed_since: Option<String>,
 

@@ -20,7 +20,8 @@ pub fn of(report: &Report, test: &TestReport) -> String {
     {
         let tally = test.outcomes.of(mode);
         let counts = |upper| {
-            format!("{} passed, {} failed; a rate above {} is ruled out", tally.passed, tally.failed, percent(upper))
+            let bound = (tally.failed == 0).then(|| format!("; a rate above {} is ruled out", percent(upper)));
+            format!("{} passed, {} failed{}", tally.passed, tally.failed, bound.unwrap_or_default())
         };
         out += &row(&mode.to_string(), &upper.map_or("no outcome".into(), counts));
     }

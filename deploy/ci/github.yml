@@ -61,6 +61,7 @@ jobs:
       - name: Set the project up
         run: |
           python3 -m venv .venv && .venv/bin/pip install pytest --editable .
+          if [ -d .venv ]; then echo "$PWD/.venv/bin" >>"$GITHUB_PATH"; fi
 
       # The night and the test job each keep a store, so that neither overwrites what the other has learnt meanwhile.
       - uses: actions/cache/restore@v4

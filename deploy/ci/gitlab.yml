@@ -26,6 +26,7 @@ variables:
   timeout: 2h
   variables:
     GIT_DEPTH: "0" # to find where a merge request began
+    TEST_STORE_POLICY: pull
     REPORT: $CI_PROJECT_DIR/$CI_JOB_NAME
   before_script:
     # The checkout belongs to root, and the image may run as another user.
@@ -33,6 +34,7 @@ variables:
     - cd "$PROJECT_FOLDER"
     - |
       python3 -m venv .venv && .venv/bin/pip install pytest --editable .
+    - if [ -d .venv ]; then export PATH="$PWD/.venv/bin:$PATH"; fi
     - if [ -d .flakesift-test ]; then flakesift merge .flakesift-test && rm -r .flakesift-test || true; fi
   cache: [*night-store, *test-store]
   artifacts:
@@ -45,7 +47,6 @@ flakesift-test:
   extends: .flakesift
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
-      variables: { TEST_STORE_POLICY: pull }
     - if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
       variables: { TEST_STORE_POLICY: pull-push }
   cache: [*night-store, { <<: *test-store, policy: $TEST_STORE_POLICY }]

@@ -94,13 +94,16 @@ fn a_history_a_replay_file_and_a_quarantine_of_format_1_open_whole() {
 }
 
 #[test]
-fn a_store_of_format_2_opens_whole() {
-    let project = with_store_of_format(2, "store.redb.gz");
-    let then = serde_json::from_slice(&fs::read(format!("{STORES}/format-2/report.json")).unwrap()).unwrap();
-    assert_holds(&ask(&project, &["report", "1"]).1, &then, "");
-    assert!(project.ask(&["export"]).stdout.contains("it is dirty"));
-    let store = Store::open(&project.path().join(".flakesift")).unwrap();
-    assert_eq!(store.spec(JobId(1)).unwrap().execution.unwrap().env["CURRENCY"], "USD");
+fn the_stores_of_later_formats_open_whole() {
+    for format in 2..=4 {
+        let project = with_store_of_format(format, "store.redb.gz");
+        let then = serde_json::from_slice(&fs::read(format!("{STORES}/format-{format}/report.json")).unwrap()).unwrap();
+        assert_holds(&ask(&project, &["report", "1"]).1, &then, "");
+        assert!(project.ask(&["export"]).stdout.contains("it is dirty"));
+        assert_eq!(project.ask(&["history", "--owner", "@shop"]).stdout.contains("test_victim"), format >= 4);
+        let store = Store::open(&project.path().join(".flakesift")).unwrap();
+        assert_eq!(store.spec(JobId(1)).unwrap().execution.unwrap().env["CURRENCY"], "USD");
+    }
 }
 
 #[test]

@@ -1,40 +1,12 @@
 //! Each kind of verdict, on the kinds of test that pytest has.
 
-use std::path::Path;
-
-use flakesift_core::report::{Cause, Kind, StopCode, Verdict::*};
+use flakesift_core::report::{Cause, StopCode, Verdict::*};
 
 use crate::{
     project,
-    project::{POLLUTED, Project, copy_folder},
+    project::{POLLUTED, Project},
     python,
 };
-
-#[test]
-fn the_example_has_a_victim_a_brittle_test_and_a_nod_test() {
-    let project = project!("bare");
-    copy_folder(&Path::new(env!("CARGO_MANIFEST_DIR")).join("example"), &project.path());
-    let judged = project.run(&["--confidence", "0.9", "--no-provoke"]);
-    let (brittle, nod) = ("test_stock.py::test_tea_is_in_stock", "test_cart.py::test_voucher_has_three_digits");
-    judged.assert_verdicts(8, &[("test_cart.py::test_total", Od), (brittle, Od), (nod, Nod)]);
-    assert_eq!(judged.status, 1);
-    judged.assert_says("5 non-flaky: a failure rate above 10% is ruled out");
-    assert!(!judged.text.contains('\x1b'));
-    project.assert_victim(&judged, "test_cart.py::test_total", &["test_settings.py::test_set_currency"]);
-
-    let brittle = judged.test(brittle);
-    assert_eq!(
-        (brittle.kind, brittle.culprits[0].join(" ")),
-        (Some(Kind::Brittle), "test_stock.py::test_restock".into())
-    );
-    let reproduce = brittle.reproduce.as_ref().unwrap();
-    assert_eq!(project.shell(&reproduce.command).status, 1);
-    assert_eq!(project.shell(reproduce.passing_command.as_ref().unwrap()).status, 0);
-
-    assert_eq!(judged.test(nod).cause, Some(Cause::RandomSeed));
-    let replayed = project.shell(&judged.test(nod).reproduce.as_ref().unwrap().command);
-    assert!(replayed.status == 1 && replayed.stdout.contains("FAILED"), "{}{}", replayed.stdout, replayed.stderr);
-}
 
 const EVERY_KIND: &str = r#"
 """

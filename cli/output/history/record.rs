@@ -4,7 +4,7 @@ use console::style;
 use flakesift_core::report::{counted, owned_by};
 use flakesift_proto::v1;
 
-use super::{change, failed_of, labelled, listed, name_of, signature, state};
+use super::{change, failed_of, labelled, listed, name_of, signature, state, words};
 use crate::output::{
     tables::{date, table},
     text::clean,
@@ -27,9 +27,10 @@ pub fn of(test: &v1::TestRecord, commits: usize) -> String {
     }
     text += &match &test.stability {
         Some(stability) => {
-            // Its grade would call a flaky test stable after five passes.
+            // Five passes do not make a flaky test stable.
+            let grade = if test.flaky { String::new() } else { format!(", {}", words(stability.grade())) };
             let runs = counted(stability.recent.len(), "ordinary run");
-            let score = format!("{:.2} over its last {runs}: {}", stability.score, clean(&stability.recent));
+            let score = format!("{:.2} over its last {runs} ({}){grade}", stability.score, clean(&stability.recent));
             labelled("stability", &format!("{score}\n{}", clean(&stability.sentence)))
         }
         None => labelled("stability", "unknown, as no ordinary run has passed or failed"),

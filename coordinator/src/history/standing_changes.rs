@@ -15,6 +15,8 @@ use crate::{
     store::{JobId, Reader, Recorded, Store},
 };
 
+const OWN_START: &str = "this job began";
+
 /// A test that is flaky or has recovered, with its number.
 pub struct Flake {
     test: u32,
@@ -47,7 +49,7 @@ fn go_back_before(reader: &mut Reader, own: u64) -> String {
             format!("job {job}")
         }
         None if reader.recordings.is_empty() => String::new(),
-        None => "this job began".into(),
+        None => OWN_START.into(),
     }
 }
 
@@ -85,6 +87,9 @@ pub fn list(
         Some(v1::StandingChange::of(earlier.get(&test).copied().unwrap_or_default().change_to(phase)?, standing))
     };
     let mut changes = Vec::from_iter(flakes.into_iter().filter_map(change));
+    if changes.is_empty() && since == OWN_START {
+        return Ok(());
+    }
     changes.sort_by(|a, b| (a.kind, &a.id).cmp(&(b.kind, &b.id)));
     Pager::new(&mut |tests| v1::ListStandingChangesResponse { since: since.clone(), tests }, send).send_all(changes)
 }

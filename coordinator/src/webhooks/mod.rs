@@ -18,7 +18,8 @@ use flakesift_proto::v1;
 use self::message::Message;
 pub use self::sending::Webhook;
 use crate::{
-    Coordinator, Error,
+    error::Error,
+    handle::Coordinator,
     history::standing_changes::{Flake, flakes},
     store::Store,
 };

@@ -19,14 +19,15 @@ pub const MENTIONED: &str = "//mentioned/";
 pub const ABSENT: u64 = 0;
 
 const PROSE_ENDINGS: [&str; 3] = [".adoc", ".md", ".rst"];
-const PROSE_STARTS: [&str; 4] = ["AUTHORS", "CHANGELOG", "LICENSE", "README"];
+const PROSE_STARTS: [&str; 5] = ["AUTHORS", "CHANGELOG", "CODEOWNERS", "LICENSE", "README"];
 /// The starts of the paths that CI services, editors, bots and linters keep their settings in.
-const SETTINGS_OF_CI: [&str; 12] = [
+const SETTINGS_OF_CI: [&str; 13] = [
     ".circleci/",
     ".devcontainer/",
     ".editorconfig",
     ".github/",
     ".gitlab-ci.yml",
+    ".gitlab/",
     ".golangci.",
     ".idea/",
     ".mailmap",

@@ -249,6 +249,7 @@ impl Facts<'_> {
             (Tally { passed: 0, failed: 1 }, _) => String::new(),
             (Tally { passed: 0, failed }, _) => format!("It failed all {failed} runs at this commit."),
             _ if self.is_flaky_here => format!("It failed {} of {} runs at this commit.", head.failed, head.total()),
+            _ if is_excused => String::new(),
             _ => "It passed at this commit, but only before this run.".into(),
         };
         let apart = if self.shuffled && !is_excused { "It has failed this way in other orders." } else { "" };

@@ -19,6 +19,9 @@ coordinator:
   keepJobs: 90d
   cacheSize: 10GiB
   extraArgs: []
+  # A Secret with the key FLAKESIFT_WEBHOOK, and perhaps FLAKESIFT_WEBHOOK_SECRET. The coordinator may then connect
+  # wherever the workers may.
+  webhookSecretName: ""
   storage:
     size: 20Gi
     className: ""
@@ -49,7 +52,10 @@ worker:
   resources:
     requests: { cpu: "2", memory: 4Gi }
     limits: { cpu: "2", memory: 4Gi }
-  # This one allows no namespaces, so runs work in copies. Unconfined gives them overlays where the node allows those.
+  # The runtime's default refuses the calls that the full sandbox needs, so runs work in copies, without forks. It needs
+  # `unshare` for user, mount, PID and network namespaces, and `mount` inside those. A Localhost profile can add just
+  # these two to the default, and still meets the restricted standard, which Unconfined does not. The node must allow
+  # user namespaces too, its AppArmor must allow the mounts, and the runtime must let a new /proc be mounted.
   seccompProfile: { type: RuntimeDefault }
   nodeSelector: {}
   tolerations: []

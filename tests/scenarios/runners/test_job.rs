@@ -119,7 +119,7 @@ fn pytest_that_stops_early_runs_the_rest_and_keeps_its_report() {
     assert_shape("test", &twice.json);
 
     job.run_as(&format!("-- sh -c '{} && false'", job.command), &["flaky.once"]).assert(false, "did not pass without");
-    job.run(&["flaky.once", "late.once"]).assert(false, "regression  test_z.py::test_late");
+    job.run(&["flaky.once", "late.once"]).assert(false, "new failure  test_z.py::test_late");
     job.run(&["flaky.always"]).assert(false, "still failing");
     fs::write(job.fixture.project.path().join("test_z.py"), "import os\ndef test_late(): os._exit(1)").unwrap();
     job.run(&["flaky.once"]).assert(false, "The process ended during test_z.py::test_late");
@@ -144,10 +144,7 @@ fn go_prints_what_it_would_have_and_counts_no_cached_pass() {
         text.contains("--- FAIL: TestEarly") && text.contains("ok  \texample.com/shop/z") && !text.contains("=== RUN"),
         "{text}"
     );
-    let passes = || {
-        job.fixture.project.ask(&["export"]).stdout.matches("TestLate,").count()
-            - job.fixture.project.ask(&["export"]).stdout.matches(",skipped,").count()
-    };
+    let passes = || job.fixture.project.ask(&["export"]).stdout.matches(",passed,").count();
     let before = passes();
     let cached = job.fixture.shell(&format!("{} test go test -vet=off ./z", env!("CARGO_BIN_EXE_flakesift")));
     assert!(cached.stdout.contains("(cached)") && passes() == before, "{}", cached.stdout);
@@ -195,12 +192,14 @@ fn jest_keeps_the_projects_reporter() {
 #[test]
 #[ignore = "slow"]
 fn vitest_keeps_the_projects_reporter() {
-    for script in ["vitest run", "vitest run --bail 1 --no-file-parallelism"] {
+    // One pattern is for all files, so there is none while some file has not run.
+    let stopping = ("vitest run --bail 1 --no-file-parallelism", "early early flaky flaky late sibling");
+    for (script, ran) in [("vitest run", JUST_THE_FLAKE), stopping] {
         let Some(fixture) = of_node(script) else { return };
         let settings =
             "export default { test: { globals: true, reporters: [['junit', { outputFile: 'report.xml' }]] } }";
         let job = TestJob::new(fixture.file("vitest.config.mjs", settings), "npm test");
-        job.check(JAVASCRIPT_ID, JUST_THE_FLAKE);
+        job.check(JAVASCRIPT_ID, ran);
         assert!(job.read("report.xml").contains("no answer"));
     }
 }

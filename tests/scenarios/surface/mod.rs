@@ -33,7 +33,7 @@ fn the_first_page_of_help_fits_a_screen_leads_with_run_and_names_every_command()
     let page = help(&[]);
     assert!(page.lines().count() < 24 && page.lines().all(|line| line.len() <= 80), "{page}");
     let words: Vec<&str> =
-        page.split_once("Commands:").unwrap().1.split([' ', ',', '\n']).filter(|word| !word.is_empty()).collect();
+        page.split_once("\nFind").unwrap().1.split([' ', ',', '\n']).filter(|word| !word.is_empty()).collect();
     assert_eq!(words[0], "run");
     for command in commands() {
         assert!(words.contains(&&*command[0]), "{command:?}");
@@ -58,6 +58,7 @@ fn the_docs_name_only_commands_and_flags_that_exist() {
     let text: String = pages.filter_map(|page| std::fs::read_to_string(page).ok()).collect();
     let (commands, mut checked) = (commands(), 0);
     let in_blocks = text.split("```sh").skip(1).flat_map(|rest| rest.split("```").next().unwrap().lines());
+    let in_blocks = in_blocks.chain(text.lines().filter_map(|line| line.strip_prefix("$ ")));
     for line in in_blocks
         .chain(text.split('`'))
         .filter_map(|line| line.strip_prefix("flakesift "))

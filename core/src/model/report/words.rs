@@ -140,6 +140,11 @@ impl TestReport {
             let runs = counted(*runs, "run");
             return format!("{} of {runs} of `{}`; never when they run apart", native.failed, clean(command));
         }
+        if self.flaky && all.passed == 0 {
+            return format!(
+                "all {runs} that count for a rate failed. It passed only in experiments or in an earlier job"
+            );
+        }
         let of_native = match native.failed > 0 && native != all {
             true => format!("; {} of {} of the project's own command", native.failed, counted(native.total(), "run")),
             false => String::new(),

@@ -58,6 +58,10 @@ spec:
             {{- range .Values.coordinator.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          {{- with .Values.coordinator.webhookSecretName }}
+          envFrom:
+            - secretRef: { name: {{ quote . }} }
+          {{- end }}
           ports:
             - { name: grpc, containerPort: 7433 }
             - { name: http, containerPort: 7434 }

@@ -9,8 +9,15 @@ metadata:
 spec:
   podSelector:
     matchLabels: {{- $coordinator | nindent 6 }}
-  # It connects to nothing.
+  # It connects to nothing but its webhooks.
   policyTypes: [Ingress, Egress]
+  {{- if .Values.coordinator.webhookSecretName }}
+  egress:
+    - ports: [{ port: 53, protocol: UDP }, { port: 53, protocol: TCP }]
+    {{- range .Values.networkPolicy.workerEgress }}
+    - {{ toJson . }}
+    {{- end }}
+  {{- end }}
   ingress:
     - from:
         - podSelector:
