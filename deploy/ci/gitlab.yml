@@ -27,10 +27,10 @@ variables:
   variables:
     GIT_DEPTH: "0" # to find where a merge request began
     TEST_STORE_POLICY: pull
-    REPORT: $CI_PROJECT_DIR/$CI_JOB_NAME
   before_script:
     # The checkout belongs to root, and the image may run as another user.
     - git config --global --add safe.directory "$CI_PROJECT_DIR"
+    - REPORT=$PWD/$CI_JOB_NAME
     - cd "$PROJECT_FOLDER"
     - |
       python3 -m venv .venv && .venv/bin/pip install pytest --editable .
@@ -49,7 +49,7 @@ flakesift-test:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
     - if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
       variables: { TEST_STORE_POLICY: pull-push }
-  cache: [*night-store, { <<: *test-store, policy: $TEST_STORE_POLICY }]
+  cache: [{ <<: *test-store, policy: $TEST_STORE_POLICY }, *night-store]
   script:
     - |
       flakesift test --markdown "$REPORT.md" --annotations "$REPORT.json" -- .venv/bin/python -m pytest
