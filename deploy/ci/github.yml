@@ -81,7 +81,8 @@ jobs:
       - name: Run the tests
         if: matrix.job == 'test'
         run: |
-          flakesift test --markdown "$RUNNER_TEMP/flakesift.md" --annotations - -- .venv/bin/python -m pytest
+          if [ -d .flakesift ]; then rm -rf .flakesift-test && mv .flakesift .flakesift-test; fi
+          flakesift test --store .flakesift-test --markdown "$RUNNER_TEMP/flakesift.md" --annotations - -- .venv/bin/python -m pytest
 
       - name: Judge the change
         if: matrix.job == 'gate'
@@ -109,10 +110,6 @@ jobs:
           path: ${{ runner.temp }}/flakesift.*
           overwrite: true
 
-      - name: Set the test job's store aside
-        if: ${{ !cancelled() && github.event_name == 'push' }}
-        continue-on-error: true
-        run: rm -rf .flakesift-test && mv .flakesift .flakesift-test
       - name: Keep what is known
         if: ${{ !cancelled() && github.event_name != 'pull_request' }}
         uses: actions/cache/save@v4

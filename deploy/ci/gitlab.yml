@@ -51,10 +51,9 @@ flakesift-test:
       variables: { TEST_STORE_POLICY: pull-push }
   cache: [{ <<: *test-store, policy: $TEST_STORE_POLICY }, *night-store]
   script:
+    - if [ -d .flakesift ]; then rm -rf .flakesift-test && mv .flakesift .flakesift-test; fi
     - |
-      flakesift test --markdown "$REPORT.md" --annotations "$REPORT.json" -- .venv/bin/python -m pytest
-  after_script:
-    - cd "$PROJECT_FOLDER" && if [ -d .flakesift ]; then rm -rf .flakesift-test && mv .flakesift .flakesift-test; fi
+      flakesift test --store .flakesift-test --markdown "$REPORT.md" --annotations "$REPORT.json" -- .venv/bin/python -m pytest
 
 flakesift-gate:
   extends: .flakesift
