@@ -37,11 +37,21 @@ pub fn interruption() -> Result<impl Future<Output = ()>> {
     })
 }
 
+/// As under nohup. Asking makes it so, until a handler is set.
+#[expect(unsafe_code, reason = "there is no safe way to ask")]
+fn ignores_hang_up() -> bool {
+    use nix::sys::signal::{SigHandler, Signal, signal};
+    // SAFETY: It sets no handler, and the earlier one is only compared.
+    matches!(unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) }, Ok(SigHandler::SigIgn))
+}
+
 fn listen() -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let [mut interrupt, mut terminate, mut hang_up] = {
         let _inside = runtime.enter();
-        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?]
+        // With a handler for it, the programs that we start would no longer ignore it.
+        let hang_up = if ignores_hang_up() { SignalKind::terminate() } else { SignalKind::hangup() };
+        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(hang_up)?]
     };
     let pass_on = async move {
         let mut latest: Option<Instant> = None;
@@ -49,7 +59,7 @@ fn listen() -> Result<()> {
             tokio::select! {
                 _ = interrupt.recv() => {}
                 _ = terminate.recv() => {}
-                // Under nohup the terminal is not ours, and its closing is no reason to stop.
+                // A terminal that we do not write to may close without harm.
                 _ = hang_up.recv(), if console::user_attended_stderr() => {}
             }
             if latest.is_some_and(|latest| latest.elapsed() < ECHO) {

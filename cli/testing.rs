@@ -26,7 +26,7 @@ pub enum Step {
 /// The runs of one `flakesift test` so far.
 #[derive(Default)]
 pub struct Attempts {
-    /// Each with its first outcome, which is all that is recorded. A pass by itself is no pass of the suite.
+    /// Each with its first failure or else its first outcome, which is all that is recorded. A pass by itself is no pass of the suite.
     pub tests: Vec<RanTest>,
     pub problems: Vec<String>,
     pub runs: u32,
@@ -64,12 +64,19 @@ impl Attempts {
         // A test that was skipped before may only have been kept from running.
         self.tests.retain(|test| has_run(test) || !now.contains(&test.id));
         for test in tests {
-            if !ran.contains(&test.id) {
-                self.failed.extend(test.failure.is_some().then(|| (test.id.clone(), (0, test.passed))));
+            if let Some((reruns, has_passed)) = self.failed.get_mut(&test.id) {
+                if has_run(&test) {
+                    (*reruns, *has_passed) = (*reruns + 1, test.passed && (test.failure.is_none() || status == 0));
+                }
+            } else if test.failure.is_some() {
+                // It may have passed in an earlier start of the test tool, with other settings.
+                if ran.contains(&test.id) {
+                    self.tests.retain(|earlier| earlier.id != test.id);
+                }
+                self.failed.insert(test.id.clone(), (0, test.passed));
                 self.tests.push(test);
-            } else if let Some((reruns, has_passed @ false)) = self.failed.get_mut(&test.id).filter(|_| has_run(&test))
-            {
-                (*reruns, *has_passed) = (*reruns + 1, test.passed);
+            } else if !ran.contains(&test.id) {
+                self.tests.push(test);
             }
         }
         self.problems.extend(problems);
@@ -160,9 +167,10 @@ mod tests {
         assert_eq!(after(vec![heard(1, "aK"), heard(0, "kc")]), Step::Pass);
         assert_eq!(after(vec![heard(1, "aK"), heard(1, "kQ")]), run(""));
         assert_eq!(after(vec![heard(1, "aK"), heard(1, "K"), heard(1, "K")]), run("k"));
-        for last in [heard(0, ""), heard(1, "k"), heard(1, "kC")] {
+        for last in [heard(0, ""), heard(1, "k"), heard(1, "kC"), heard(1, "kA")] {
             assert_eq!(after(vec![heard(1, "aK"), last]), Step::Fail);
         }
+        assert_eq!(after(vec![heard(1, "aK"), heard(1, "kQ"), heard(1, "K")]), run("k"));
         assert_eq!(after((0..4).map(|_| heard(1, "K")).collect()), Step::Fail);
     }
 

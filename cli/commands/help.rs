@@ -21,8 +21,8 @@ const GROUPS: [(&str, &[&str]); 4] = [
 ];
 const WORDS: &str = "
 A flaky test is OD (order-dependent) if the tests before it decide whether it
-fails, and NOD if it fails now and then in any order. Start with `flakesift run`
-in a project's folder. Each command has --help, and --version gives the version.";
+fails, NOD if it fails now and then in any order, and NIO if it fails when run
+twice. Start with `flakesift run`. Each command has --help; see also --version.";
 
 pub fn parse() -> Arguments {
     let mut command = with_first_page(Arguments::command());

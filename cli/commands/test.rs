@@ -200,7 +200,7 @@ impl TestJob {
             };
             let tests = if again.is_empty() { String::new() } else { format!("{} and ", counted(again.len(), "test")) };
             output::say(&format!(
-                "\nflakesift: every failure is a known one. Running the command again, for {tests}all that has not run yet.\n"
+                "\nflakesift: every failure is known or quarantined. Running the command again, for {tests}all that has not run yet.\n"
             ));
             let heard = self.run_command(again).await?;
             self.attempts.add(heard);

@@ -34,7 +34,8 @@ pub fn of_test(test: &VerifiedTest) -> String {
     }
     for trial @ Trial { description, before, after, .. } in test.trials.iter().filter(|own| own.before.total() > 0) {
         let is_enough = before.failed > 0 && after.failed == 0 && after.passed >= trial.passes_needed();
-        let bound = is_enough.then(|| format!(", which rules out a rate of {}", percent(trial.old_rate())));
+        let bound =
+            is_enough.then(|| format!(", which rules out its old rate of {} or more", percent(trial.old_rate())));
         out += &row("before", &format!("{} {}", failed(*before), clean(description)));
         out += &row("now", &(failed(*after) + &bound.unwrap_or_default()));
     }

@@ -105,7 +105,7 @@ fn a_victim_is_new_fixed_and_back_again_and_each_owner_is_told_once() {
     assert!(posted.is_empty());
     let (fixed, posted) = night("def test_polluter(): pass\n", &[]);
     fixed.assert_says("Since job 2: 1 fixed.\n  fixed      test_cart.py::test_victim");
-    assert_eq!(posted[0].kinds(), ["fixed"]);
+    assert_eq!((posted[0].kinds(), &*posted[1].path), (vec![json!("fixed")], "/settings"));
     let (_, posted) = night(POLLUTER, &[]);
     assert_eq!(posted[0].kinds(), ["back"]);
     let markdown = fs::read_to_string(project.beside("night.md")).unwrap();

@@ -41,8 +41,16 @@ pub struct GivenCommand {
     project: PathBuf,
     pub seeds: Seeds,
     secrets: Secrets,
-    /// By invocation, in all runs so far: whether each test was only skipped.
-    earlier: BTreeMap<OsString, BTreeMap<String, bool>>,
+    /// By invocation, in all runs so far.
+    earlier: BTreeMap<OsString, BTreeMap<String, Earlier>>,
+}
+
+/// Of a test's outcomes, the last in this order counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Earlier {
+    Skipped,
+    Ran,
+    Failed,
 }
 
 /// The events of a run, as they are read.
@@ -69,7 +77,7 @@ impl Reading {
     }
 
     /// `outcomes` has those of the event's invocation.
-    fn add(&mut self, event: Event, outcomes: &mut BTreeMap<String, bool>) -> Option<()> {
+    fn add(&mut self, event: Event, outcomes: &mut BTreeMap<String, Earlier>) -> Option<()> {
         match event {
             Event::Began { id } => drop(self.running.insert(id)),
             Event::Paused { id } => drop(self.running.remove(&id)),
@@ -94,7 +102,12 @@ impl Reading {
                 if status == Status::Crashed {
                     self.problem(format!("{id} crashed."));
                 }
-                *outcomes.entry(id).or_insert(true) &= status == Status::Skipped;
+                let now = match status {
+                    Status::Skipped => Earlier::Skipped,
+                    _ if status.is_failure() => Earlier::Failed,
+                    _ => Earlier::Ran,
+                };
+                outcomes.entry(id).and_modify(|earlier| *earlier = now.max(*earlier)).or_insert(now);
             }
             Event::Uncollected { module, message } => self.problem(format!("{module} could not be loaded: {message}")),
             Event::SharedFailure { name, message } => {
@@ -116,8 +129,13 @@ impl GivenCommand {
     pub fn new(words: Vec<OsString>, project: PathBuf) -> Self {
         let variables =
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let seeds = new_seeds();
-        Self { words, project, seeds, secrets: Secrets::new(&BTreeMap::new(), variables), earlier: BTreeMap::new() }
+        // The command may set more, as `env` and `make` do, or in the script of a shell.
+        let parts = words.iter().filter_map(|word| word.to_str());
+        let parts = parts.flat_map(|word| shlex::split(word).into_iter().flatten().chain([word.to_owned()]));
+        let set = parts.filter_map(|part| part.split_once('=').map(|(name, value)| (name.into(), value.into())));
+        let set = set.filter(|(name, _): &(String, String)| !name.contains(char::is_whitespace));
+        let secrets = Secrets::new(&BTreeMap::new(), variables.chain(set));
+        Self { words, project, seeds: new_seeds(), secrets, earlier: BTreeMap::new() }
     }
 
     fn plain(&self) -> Command {
@@ -138,17 +156,18 @@ impl GivenCommand {
 
     fn prepare(&self, again: &BTreeSet<String>) -> Result<(TempDir, Command, Vec<AfterRun>)> {
         let folder = tempfile::Builder::new().prefix("flakesift-").tempdir()?;
-        for (invocation, outcomes) in &self.earlier {
+        for (invocation, outcomes) in self.earlier.iter().filter(|(_, outcomes)| !outcomes.is_empty()) {
             let mut rerun = Rerun::default();
-            for (id, is_skipped) in outcomes {
+            for (id, &earlier) in outcomes {
                 let mut shown = id.clone();
                 self.secrets.conceal(&mut shown);
                 let list = match again.contains(&shown) {
                     true => &mut rerun.again,
-                    false if *is_skipped => &mut rerun.skipped,
+                    false if earlier == Earlier::Skipped => &mut rerun.skipped,
                     false => &mut rerun.done,
                 };
                 list.insert(id.clone());
+                rerun.failed.extend((earlier == Earlier::Failed).then(|| id.clone()));
             }
             fs::write(folder.path().join(invocation).with_extension("rerun"), serde_json::to_vec(&rerun)?)?;
         }
@@ -171,6 +190,9 @@ impl GivenCommand {
             let outcomes = self.earlier.entry(file.file_name().unwrap_or_default().to_owned()).or_default();
             for line in BufReader::new(File::open(&file)?).split(b'\n') {
                 serde_json::from_slice(&line?).ok().and_then(|event| reading.add(event, outcomes));
+            }
+            if file.with_extension("whole").exists() {
+                outcomes.clear();
             }
             failed.extend(reading.has_passed.drain().filter(|(_, has_passed)| !has_passed).map(|(id, _)| id));
             if let Some(id) = std::mem::take(&mut reading.running).first() {

@@ -74,7 +74,9 @@ fn parts(job: JobId) -> RangeInclusive<u128> {
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
-    #[error("there is no store at {0}. Run `flakesift run` first, or name the store with --store")]
+    #[error(
+        "there is no store at {0}. Run `flakesift run` first, with `--target TEST` for one test, or name the store with --store"
+    )]
     Missing(PathBuf),
     #[error(
         "the store at {0} has format {1}, which is newer than this flakesift reads. Upgrade flakesift, or use another --store"

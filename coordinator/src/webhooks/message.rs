@@ -7,6 +7,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 const LONGEST_SPAN: usize = 300;
+const NEXT_STEP: &str = "\nIn your own clone, `flakesift run --target TEST` shows the failure and its cause.";
 
 #[derive(Serialize)]
 struct Change<'a> {
@@ -58,7 +59,8 @@ impl<'a> Message<'a> {
     pub fn for_slack(&self) -> String {
         let lines = self.changes.iter().filter_map(|own| slack_line(own.change));
         let text = Vec::from_iter([format!("Flaky tests in {}", code(self.project))].into_iter().chain(lines));
-        json!({ "text": text.join("\n") }).to_string()
+        let is_open = self.changes.iter().any(|own| own.change.standing.as_ref().is_some_and(|own| own.is_flaky()));
+        json!({ "text": text.join("\n") + if is_open { NEXT_STEP } else { "" } }).to_string()
     }
 }
 

@@ -12,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use flakesift_core::report::is_owned_by;
+use flakesift_core::{history::phase::Phase, report::is_owned_by};
 use flakesift_proto::v1;
 
 use self::message::Message;
@@ -45,7 +45,9 @@ pub fn announce(store: &Store, project: &str, webhooks: &[Webhook]) -> Result<De
         let mut announced = store.announced(project, &webhook.identity())?;
         let is_wanted = |flake: &&Flake| {
             let (owners, culprit_owners) = (&flake.standing.owners, &flake.standing.culprit_owners);
-            webhook.owner.as_ref().is_none_or(|owner| is_owned_by(owner, owners, culprit_owners))
+            // A test that is fixed has no polluter any more, whose owner must still hear of it.
+            let was_told = flake.phase == Phase::Recovered && announced.contains_key(&flake.standing.id);
+            was_told || webhook.owner.as_ref().is_none_or(|owner| is_owned_by(owner, owners, culprit_owners))
         };
         let mut changes = Vec::new();
         for Flake { phase, standing, .. } in flakes.iter().filter(is_wanted) {

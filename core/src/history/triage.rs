@@ -266,7 +266,7 @@ impl Facts<'_> {
         match (since, &self.order, self.changed_number) {
             _ if self.is_new => "The test is new.".into(),
             (_, Some(finding), _) => format!("{finding} This run had that order, and the same failure."),
-            _ if tally.total() == 0 => "There is no earlier run to compare with.".into(),
+            _ if tally.total() == 0 => "No earlier commit has a run to compare with.".into(),
             (Some(since), ..) if *is_flaky => format!(
                 "It has been flaky this way since {}: {} of {runs} ({}).",
                 since.name(),
@@ -282,7 +282,7 @@ impl Facts<'_> {
             }
             _ if *has_blanks => "It is flaky, but its earlier reports do not say how it failed.".into(),
             _ if condition == Condition::Od && self.past.is_of_its_order => {
-                "It depends on its order, but this run did not have the order in which it fails.".into()
+                "It depends on its order, but this run did not have the order that a job found.".into()
             }
             _ if condition.is_flaky() => format!("It is flaky, but this signature is new: none of {runs} had it."),
             _ => format!("It never failed this way in {runs}."),

@@ -19,7 +19,8 @@ use crate::{
     surface::assert_shape,
 };
 
-const IGNORED: &str = "target\nbuild\n.gradle\nnode_modules\n__pycache__\n*.xml\n!pom.xml\nCargo.lock\ntest-results\n";
+const IGNORED: &str =
+    "target\nbuild\n.gradle\nnode_modules\n__pycache__\n*.xml\n!pom.xml\nCargo.lock\ntest-results\ncoverage\n";
 
 struct TestJob {
     fixture: Fixture,
@@ -119,6 +120,9 @@ fn pytest_that_stops_early_runs_the_rest_and_keeps_its_report() {
     assert_shape("test", &twice.json);
 
     job.run_as(&format!("-- sh -c '{} && false'", job.command), &["flaky.once"]).assert(false, "did not pass without");
+    // A test that has passed fails in the second start, which only the rerun reaches.
+    let second = format!("-- sh -c '{0} && touch $TURNS/early.once && {0} -q'", job.command);
+    job.run_as(&second, &["flaky.once"]).assert(false, "test_a.py::test_early");
     job.run(&["flaky.once", "late.once"]).assert(false, "new failure  test_z.py::test_late");
     job.run(&["flaky.always"]).assert(false, "still failing");
     fs::write(job.fixture.project.path().join("test_z.py"), "import os\ndef test_late(): os._exit(1)").unwrap();
@@ -132,6 +136,43 @@ fn pytest_with_workers_and_a_threshold_of_coverage() {
     job.check(PYTEST_ID, JUST_THE_FLAKE);
     commit(&job.fixture.project, "unused.py", &"a = 1\n".repeat(100));
     job.run(&["flaky.once"]).assert(false, "too little coverage");
+    let shared = "import pytest\n@pytest.fixture(scope='session')\ndef db(): yield; 1 / 0\ndef test_late(db): pass\n";
+    commit(&job.fixture.project, "test_z.py", shared);
+    job.run(&[]).assert(false, "outside any test: the session fixture db");
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_coverage_is_that_of_all_runs_together_and_of_the_project_alone() {
+    let Some(job) = TestJob::of_pytest("plugins", "-x -p no:randomly") else { return };
+    job.learn(PYTEST_ID);
+    let coverage = job.command.replace(" -m pytest -x -p no:randomly", " -m coverage");
+    let commands = [
+        format!("-- {} --cov --cov-fail-under=100", job.command),
+        format!("-- sh -c '{coverage} run -m pytest -x -p no:randomly && {coverage} report --fail-under=100'"),
+    ];
+    for command in &commands {
+        job.run_as(command, &["flaky.once"]).assert(true, "known flake");
+    }
+    commit(&job.fixture.project, "test_unused.py", "def unused():\n    pass\n");
+    for command in &commands {
+        job.run_as(command, &["flaky.once"]).assert(false, "Coverage failure");
+    }
+}
+
+#[test]
+fn the_command_keeps_its_secrets_its_ignored_signals_and_its_random_numbers() {
+    let Some(job) = TestJob::of_pytest("bare", "test_own.py") else { return };
+    let tests = "import os, random, signal
+def test_name(): open(f\"{os.environ['TURNS']}/{random.random()}\", 'x').close()
+def test_signal(): assert signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+def test_token(): assert not os.environ.get('API_TOKEN'), os.environ['API_TOKEN']";
+    commit(&job.fixture.project, "test_own.py", tests);
+    let line = format!("{0} && API_TOKEN=made-up-0123456789 {0}", job.command);
+    let ran = job.fixture.shell(&format!("nohup {} test sh -c '{line}'", env!("CARGO_BIN_EXE_flakesift")));
+    let stored = job.fixture.project.ask(&["export"]).stdout;
+    assert!(ran.stderr.contains("3 tests, 1 real failure"), "{}", ran.stderr);
+    assert!(stored.contains("test_token") && !stored.contains("made-up"), "{stored}");
 }
 
 #[test]
@@ -144,10 +185,25 @@ fn go_prints_what_it_would_have_and_counts_no_cached_pass() {
         text.contains("--- FAIL: TestEarly") && text.contains("ok  \texample.com/shop/z") && !text.contains("=== RUN"),
         "{text}"
     );
+    let plain = job.fixture.shell("cd z && go test -cover -vet=off").stdout;
+    let wrapped = job.run_as("-- sh -c 'cd z && go test -cover -vet=off'", &[]).text;
+    assert!(wrapped.starts_with(plain.split_once("ok ").unwrap().0) && plain.starts_with("PASS"), "{wrapped}");
     let passes = || job.fixture.project.ask(&["export"]).stdout.matches(",passed,").count();
     let before = passes();
     let cached = job.fixture.shell(&format!("{} test go test -vet=off ./z", env!("CARGO_BIN_EXE_flakesift")));
     assert!(cached.stdout.contains("(cached)") && passes() == before, "{}", cached.stdout);
+
+    // A quarantined failure hides neither a test that fails when it is repeated, nor the end of the process.
+    let with = |tests: &str| {
+        let text = format!("package a\nimport (\"os\"; \"testing\")\nvar runs, _ = 0, os.Args\n{tests}");
+        fs::write(job.fixture.project.path().join("a/z_test.go"), text).unwrap();
+        job.run_as("-- go test -count=2 -parallel=2 -vet=off ./a", &["flaky.always"])
+    };
+    with("func TestTwice(t *testing.T) { if runs++; runs == 2 { t.Fail() } }").assert(false, "TestTwice");
+    let crash = "var both = make(chan bool)
+func TestEnds(t *testing.T) { t.Parallel(); <-both; os.Exit(1) }
+func TestWaits(t *testing.T) { t.Parallel(); both <- true; select {} }";
+    with(crash).assert(false, "outside any test");
 }
 
 #[test]
@@ -155,6 +211,10 @@ fn cargo_runs_the_binaries_that_a_flake_kept_from_running() {
     let Some(fixture) = Fixture::needing(&["cargo"]) else { return };
     let job = TestJob::new(fixture.with("test_job/cargo"), "cargo test --color=always");
     job.check("src/lib.rs::tests::flaky", JUST_THE_FLAKE);
+    // What a child prints comes between a test's name and its result.
+    let noisy = r#"#[test] fn noisy() { std::process::Command::new("printf").arg("ok, ").status().ok(); panic!() }"#;
+    fs::write(job.fixture.project.path().join("src/lib.rs"), job.read("src/lib.rs") + noisy).unwrap();
+    job.run_as("-- cargo test -- --test-threads=1", &["flaky.always"]).assert(false, "outside any test");
     fs::write(job.fixture.project.path().join("tests/z.rs"), "no Rust").unwrap();
     assert_eq!(job.run(&[]).status, 101);
 }
@@ -187,6 +247,19 @@ fn jest_keeps_the_projects_reporter() {
     let job = TestJob::new(fixture, "npm test");
     job.check(JAVASCRIPT_ID, JUST_THE_FLAKE);
     assert_eq!(job.read("report.xml"), "4");
+}
+
+#[test]
+#[ignore = "slow"]
+fn jest_that_stops_early_must_still_meet_its_threshold_of_coverage() {
+    let Some(fixture) = of_node("jest --watchman=false --bail --coverage") else { return };
+    let settings = r#"{ "collectCoverageFrom": ["*.cjs"], "coverageThreshold": { "global": { "lines": 50 } } }"#;
+    let job = TestJob::new(fixture.file("jest.config.json", settings), "npm test");
+    assert_eq!([job.run(&["flaky.once"]).status, job.run(&[]).status], [1, 0]);
+    commit(&job.fixture.project, "version", "2");
+    job.run(&["flaky.once"]).assert(true, "known flake");
+    commit(&job.fixture.project, "unused.cjs", &"console.log();\n".repeat(100));
+    job.run(&["flaky.once"]).assert(false, "did not pass without");
 }
 
 #[test]

@@ -97,7 +97,8 @@ impl DriverFiles {
     }
 
     /// Runs `command`, and gives each line that it prints to `hear`.
-    pub fn watch(&self, command: Command, mut hear: impl FnMut(&str)) -> Result<Ended> {
+    pub fn watch(&self, mut command: Command, mut hear: impl FnMut(&str)) -> Result<Ended> {
+        command.stdin(Stdio::null());
         watch(command, None, PAUSE_MILLIS, io::stderr(), |(Line::Printed(line) | Line::Sent(line))| hear(line))
     }
 }
@@ -118,7 +119,7 @@ pub(super) fn watch(
         sources.push(Source::new(File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?.into())?);
         _keeps_it_open = Some(File::options().write(true).open(path)?);
     }
-    let child = command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).spawn();
+    let child = command.stdout(output.try_clone()?).stderr(output).spawn();
     let mut child = child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
     // The pipes may outlive the process, if its own children keep them.
     let (gone, alive) = io::pipe()?;

@@ -2,7 +2,8 @@
 //!
 //! The command may start test tools any number of times. Each such invocation is named for its folder, its arguments
 //! and how many like it came before. It writes its events to `NAME.events` in the run's folder. If `NAME.rerun` is
-//! there, it ran before, and leaves out the tests that are done. The injected code of pytest and Node.js does the same.
+//! there, it ran before, and leaves out the tests that are done. If it makes `NAME.whole`, it gets no such file next time.
+//! The injected code of pytest and Node.js does the same.
 
 use std::{
     collections::BTreeSet,
@@ -50,6 +51,8 @@ pub struct Rerun {
     /// Some frameworks call a test skipped when they stop before it.
     pub skipped: BTreeSet<String>,
     pub again: BTreeSet<String>,
+    /// Of those that are done or to run again.
+    pub failed: BTreeSet<String>,
 }
 
 impl Rerun {
@@ -78,7 +81,8 @@ impl Invocation {
     }
 
     /// Runs `command`, with all that it prints on standard output, and gives each line to `hear`.
-    pub fn watch(&mut self, command: Command, mut hear: impl FnMut(&str, &mut Listener)) -> Result<i32> {
+    pub fn watch(&mut self, mut command: Command, mut hear: impl FnMut(&str, &mut Listener)) -> Result<i32> {
+        end_with_stand_in(&mut command);
         let mut listener = self.listener();
         let hear = |(Line::Printed(line) | Line::Sent(line)): Line| hear(line, &mut listener);
         Ok(match watch(command, None, PAUSE_MILLIS, io::stdout(), hear)?.exit {
@@ -86,6 +90,17 @@ impl Invocation {
             Exit::Signal(name) | Exit::Failed(name) => 128 + name.parse().unwrap_or(Signal::SIGKILL) as i32,
         })
     }
+}
+
+/// A request to stop reaches only the stand-in, and is meant for the real program.
+#[cfg_attr(target_os = "linux", expect(unsafe_code, reason = "only the child itself can ask for that"))]
+pub fn end_with_stand_in(command: &mut Command) -> &mut Command {
+    #[cfg(target_os = "linux")]
+    // SAFETY: The closure makes one system call, and neither allocates nor locks.
+    unsafe {
+        std::os::unix::process::CommandExt::pre_exec(command, || Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?));
+    }
+    command
 }
 
 /// As a shell gives it.

@@ -70,7 +70,7 @@ pub struct Listed {
 
 fn listen(mut command: Command, driver_files: &DriverFiles, mut hear: impl FnMut(Message)) -> Result<(Ended, bool)> {
     let (pipe, mut is_orderly) = (driver_files.path("events")?, false);
-    command.env("FLAKESIFT_EVENTS", &pipe);
+    command.env("FLAKESIFT_EVENTS", &pipe).stdin(std::process::Stdio::null());
     let ended = watch(command, Some(&pipe), PAUSE_MILLIS, std::io::stderr(), |line| {
         let Line::Sent(line) = line else { return };
         // No outcome can be trusted after one that was lost.

@@ -44,7 +44,9 @@ use crate::{
 pub use self::{
     accesses::{Accesses, pair_library},
     child::{DriverFiles, Ended},
-    given::{AfterRun, GivenRun, Invocation, Listening, Rerun, StandIn, stand_in_if_asked, status_of},
+    given::{
+        AfterRun, GivenRun, Invocation, Listening, Rerun, StandIn, end_with_stand_in, stand_in_if_asked, status_of,
+    },
     injected::{Listed, list_injected, run_injected, run_traced},
     lister::Lister,
     native::{Listener, NativeRun, PROCESSES_WHEN_WIDE, now},

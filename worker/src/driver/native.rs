@@ -173,7 +173,7 @@ impl<'a> Listener<'a> {
     ) -> Result<Ended> {
         let pipe = driver_files.path("events")?;
         command.env("FLAKESIFT_EVENTS", &pipe).env("FLAKESIFT_GRACE", self.run.grace_seconds.to_string());
-        command.envs(self.variables.iter().cloned());
+        command.envs(self.variables.iter().cloned()).stdin(std::process::Stdio::null());
         watch(command, Some(&pipe), PAUSE_MILLIS, std::io::stderr(), |line| match line {
             Line::Printed(line) => hear(line, self),
             Line::Sent(line) => serde_json::from_str(line).iter().for_each(|event| self.send(event)),

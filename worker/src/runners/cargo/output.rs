@@ -48,6 +48,9 @@ pub struct Reader<'a> {
     starts: HashMap<String, f64>,
     has_result: bool,
     has_failed: bool,
+    /// By the harness's own count, and by the lines that were understood.
+    failures_counted: usize,
+    failures_heard: usize,
     /// With one thread, a test's own output can come between its name and its result.
     awaiting_result: Option<String>,
     /// The harness prints what each has printed after the last test.
@@ -93,6 +96,8 @@ impl<'a> Reader<'a> {
             }
         } else if line.starts_with("test result: ") {
             self.has_result = true;
+            let count = words.windows(2).find(|pair| pair[1] == "failed;");
+            self.failures_counted = count.and_then(|pair| pair[0].parse().ok()).unwrap_or(0);
         } else if line.starts_with("error: test failed") || line.starts_with("error: doctest failed") {
             self.has_failed = true;
         } else if let Some(name) = line.strip_prefix("---- ").and_then(|rest| rest.strip_suffix(" stdout ----")) {
@@ -139,6 +144,7 @@ impl<'a> Reader<'a> {
     }
 
     fn result(&mut self, id: String, status: Reported, listener: &mut Listener) {
+        self.failures_heard += usize::from(status == Reported::Failed);
         if status == Reported::Failed && self.failures.len() < MOST_FAILURES_WITH_OUTPUT {
             // This keeps its place in the order until its output has come.
             listener.began(&id);
@@ -204,6 +210,7 @@ impl<'a> Reader<'a> {
             may_be_serial: self.may_be_serial,
             ..Self::new(self.binaries, self.threads, None)
         };
+        let has_missed_one = self.failures_counted > self.failures_heard;
         let Self { section, has_result, has_failed, failures, output, began, ends, .. } =
             std::mem::replace(self, fresh);
         let is_timed = began > 0.0 && !(self.may_be_serial && ends.is_sorted_by_key(|(id, _)| id));
@@ -216,7 +223,7 @@ impl<'a> Reader<'a> {
                 listener.outcome(&binary.module, Ending::new(Reported::Failed, "Exit", few_last_lines(&output)));
             }
             Section::Binary(binary) if !binary.has_harness => listener.outcome(&binary.module, Reported::Passed.into()),
-            Section::Binary(binary) if has_failed && (failures.is_empty() || !has_result) => {
+            Section::Binary(binary) if has_failed && (failures.is_empty() || !has_result || has_missed_one) => {
                 listener.shared_failure(&binary.module, few_last_lines(&output));
             }
             _ => {}

@@ -19,7 +19,7 @@ use super::{
     printing::QuietOutput,
 };
 use crate::{
-    driver::{GivenRun, Invocation, Listening, Rerun, status_of},
+    driver::{GivenRun, Invocation, Listening, Rerun, end_with_stand_in, status_of},
     event::Reported,
     runners::like,
 };
@@ -36,8 +36,16 @@ const LISTING: &str = "{{.ImportPath}}\t{{.Dir}}\t{{join .TestGoFiles \"\\t\"}}\
 /// Linux takes no longer argument.
 const LONGEST_PATTERN: usize = 120_000;
 
-/// By import path: the package's folder as ids have it, and the ids of its tests.
-type Packages = BTreeMap<String, (String, Vec<String>)>;
+/// By import path.
+type Packages = BTreeMap<String, Listed>;
+
+struct Listed {
+    /// As ids have it.
+    folder: String,
+    ids: Vec<String>,
+    /// Its `TestMain` has goleak look for goroutines that were left running.
+    checks_for_leaks: bool,
+}
 
 /// The value of a flag, or the next word for one that has none.
 fn flag<'a>(words: &'a [String], name: &str) -> Option<&'a str> {
@@ -56,15 +64,17 @@ fn packages_in(listing: &[u8], run: &GivenRun) -> Packages {
     let package = |line: &str| {
         let mut words = line.split('\t').filter(|word| !word.is_empty());
         let (import_path, folder, mut ids) = (words.next()?, Path::new(words.next()?), Vec::new());
+        let mut checks_for_leaks = false;
         for file in words.map(|name| folder.join(name)) {
             let (source, place) = (fs::read(&file).unwrap_or_default(), run.relative(&file));
             let source = String::from_utf8_lossy(&source);
+            checks_for_leaks |= source.contains("goleak.VerifyTestMain(");
             let names = source.lines().filter_map(|line| Some(line.strip_prefix("func ")?.split_once('(')?.0.trim()));
             let tests = names.filter(|name| ["Test", "Example", "Fuzz"].iter().any(|start| name.starts_with(start)));
-            ids.extend(tests.map(|name| format!("{place}::{name}")));
+            ids.extend(tests.filter(|name| *name != "TestMain").map(|name| format!("{place}::{name}")));
         }
         let folder = Some(run.relative(folder)).filter(|folder| !folder.is_empty()).unwrap_or(ROOT.into());
-        Some((import_path.to_owned(), (folder, ids)))
+        Some((import_path.to_owned(), Listed { folder, ids, checks_for_leaks }))
     };
     String::from_utf8_lossy(listing).lines().filter_map(package).collect()
 }
@@ -72,15 +82,17 @@ fn packages_in(listing: &[u8], run: &GivenRun) -> Packages {
 /// The arguments of each `go test` that it takes to run what is left.
 fn what_is_left(rerun: &Rerun, packages: &Packages, flags: &[String], scratch: &Path) -> Vec<Vec<String>> {
     let (own, of_binary) = flags.split_at(flags.iter().position(|word| word == "-args").unwrap_or(flags.len()));
-    let mut own = [own, &["-count=1".into()]].concat();
+    let mut own = [&["-count=1".into()], own].concat();
     own.extend(flag(flags, "coverprofile").map(|_| format!("-coverprofile={}", scratch.join("coverage").display())));
     let (mut commands, mut unheard) = (Vec::new(), Vec::new());
-    for (package, (_, ids)) in packages {
-        let done = Vec::from_iter(ids.iter().filter(|id| rerun.leaves_out(id)).map(|id| name(id)));
-        let may_have_more = is_on(flags, "failfast") && done.len() < ids.len();
-        if done.is_empty() {
+    for (package, Listed { ids, checks_for_leaks, .. }) in packages {
+        let has_failure = ids.iter().any(|id| rerun.failed.contains(id));
+        // That check is made only if no test has failed, and it needs them all.
+        let is_done = |id: &&String| rerun.leaves_out(id) && (!checks_for_leaks || rerun.failed.contains(*id));
+        let done = Vec::from_iter(ids.iter().filter(is_done).map(|id| name(id)));
+        if !has_failure && !ids.iter().any(|id| rerun.leaves_out(id)) {
             unheard.extend((!ids.is_empty()).then(|| package.clone()));
-        } else if may_have_more || ids.iter().any(|id| rerun.again.contains(id)) {
+        } else if (has_failure && done.len() < ids.len()) || ids.iter().any(|id| rerun.again.contains(id)) {
             let of_user = flag(flags, "skip").map(|pattern| format!("|{pattern}")).unwrap_or_default();
             let skip = Some(format!("-skip=^({})${of_user}", done.join("|"))).filter(|own| own.len() < LONGEST_PATTERN);
             commands.push([std::slice::from_ref(package), &own[..], skip.as_slice(), of_binary].concat());
@@ -117,7 +129,8 @@ pub fn stand_in(run: &GivenRun, mut go: Command) -> Result<i32> {
     };
     let mut status = 0;
     for arguments in commands {
-        let mut test = like(&go).args(["test", "-json"]).args(arguments).stdout(Stdio::piped()).spawn()?;
+        let mut test =
+            end_with_stand_in(&mut like(&go)).args(["test", "-json"]).args(arguments).stdout(Stdio::piped()).spawn()?;
         hear(test.stdout.take().context("it has no output")?, &listed, words, &mut invocation)?;
         status = status.max(status_of(test.wait()?));
     }
@@ -128,10 +141,12 @@ fn hear(events: impl io::Read, listed: &Packages, words: &[String], invocation: 
     let usual = Vec::from_iter(std::env::var("GOFLAGS").unwrap_or_default().split_whitespace().map(str::to_owned));
     let [is_json, is_verbose] = ["json", "v"].map(|name| is_on(words, name) || is_on(&usual, name));
     let mut ids: HashMap<_, Vec<&str>> = HashMap::new();
-    for (folder, own) in listed.values() {
+    for Listed { folder, ids: own, .. } in listed.values() {
         own.iter().for_each(|id| ids.entry((&**folder, name(id))).or_default().push(id));
     }
-    let (mut listener, mut quiet) = (invocation.listener(), QuietOutput::default());
+    let names_packages = !Arguments::parse(words).packages.is_empty();
+    let (mut listener, mut quiet) = (invocation.listener(), QuietOutput::new(!names_packages));
+    let (mut failed, mut has_failed) = (Vec::new(), false);
     let (mut packages, mut built) = (HashMap::new(), Output::default());
     for line in BufReader::new(events).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).into_owned() + "\n";
@@ -148,16 +163,23 @@ fn hear(events: impl io::Read, listed: &Packages, words: &[String], invocation: 
             built.add("", &event.output);
             continue;
         }
-        let (folder, own) = listed.get(&event.package).map_or((&event.package, &[][..]), |(folder, own)| (folder, own));
+        let (folder, own) = listed.get(&event.package).map_or((&event.package, &[][..]), |own| (&own.folder, &own.ids));
         let package = packages.entry(event.package.clone()).or_insert_with(|| Package::new(folder.clone()));
         if event.test.is_empty() && event.output.starts_with("ok") && event.output.contains("\t(cached)") {
-            own.iter()
-                .filter(|id| name(id) != "TestMain")
-                .for_each(|id| listener.outcome(id, Reported::Missing.into()));
+            own.iter().for_each(|id| listener.outcome(id, Reported::Missing.into()));
         } else if event.test.is_empty() && event.action == "fail" && !package.panic.is_empty() {
             listener.shared_failure(folder, "ended with a panic.".into());
         }
+        if event.action == "fail" {
+            failed.extend(ids.get(&(&**folder, &*event.test)).into_iter().flatten().copied());
+            has_failed = true;
+        }
         package.hear(event, &ids, &built, &mut listener);
+    }
+    // Go retries nothing, so a pass of a test that has failed is only one of the repeats of `-count`.
+    failed.into_iter().for_each(|id| listener.outcome(id, Reported::Missing.into()));
+    if has_failed && !is_json && names_packages {
+        io::stdout().write_all(b"FAIL\n").ok();
     }
     Ok(())
 }

@@ -302,7 +302,7 @@ impl Package {
         }
         if !self.has_begun && message.is_empty() {
             listener.uncollected(&self.folder, few_last_lines(&built.of(|_| true)));
-        } else if !self.has_failure {
+        } else if !self.has_failure || (self.panic.is_empty() && running.len() > 1) {
             listener.shared_failure(&self.folder, message);
         }
     }

@@ -7,9 +7,12 @@ use super::{native::Event, stream::is_framing};
 /// Of one test's output, the end is kept.
 const MOST_BYTES: usize = 4 << 20;
 
-/// By package and test: what is printed only if that fails.
-#[derive(Default)]
-pub struct QuietOutput(BTreeMap<(String, String), String>);
+pub struct QuietOutput {
+    /// By package and test: what is printed only if that fails.
+    kept: BTreeMap<(String, String), String>,
+    /// If no package is named, all is shown but what the tests that pass have logged.
+    shows_passing: bool,
+}
 
 /// Without `-v`, a failure's heading comes before its log, and subtests that pass are not named.
 fn as_failure(output: &str) -> String {
@@ -21,13 +24,17 @@ fn as_failure(output: &str) -> String {
 }
 
 impl QuietOutput {
+    pub fn new(shows_passing: bool) -> Self {
+        Self { kept: BTreeMap::new(), shows_passing }
+    }
+
     /// What is to be printed now.
     pub fn after(&mut self, event: &Event) -> String {
         let key = (event.package.clone(), event.test.split('/').next().unwrap_or_default().to_owned());
         let is_whole = key.1 == event.test;
         match &*event.action {
             "output" => {
-                let kept = self.0.entry(key).or_default();
+                let kept = self.kept.entry(key).or_default();
                 kept.push_str(&event.output);
                 if kept.len() > 2 * MOST_BYTES {
                     kept.drain(..kept.ceil_char_boundary(kept.len() - MOST_BYTES));
@@ -35,13 +42,23 @@ impl QuietOutput {
                 String::new()
             }
             "fail" if event.test.is_empty() => {
-                let own = self.0.remove(&key).unwrap_or_default();
-                let unfinished = self.0.extract_if(.., |(package, _), _| *package == event.package);
+                let own = self.kept.remove(&key).unwrap_or_default();
+                let unfinished = self.kept.extract_if(.., |(package, _), _| *package == event.package);
                 unfinished.map(|(_, output)| as_failure(&output)).chain([own]).collect()
             }
-            "fail" if is_whole => as_failure(&self.0.remove(&key).unwrap_or_default()),
+            "fail" if is_whole => {
+                let before = self.kept.remove(&(event.package.clone(), String::new())).unwrap_or_default();
+                before + &as_failure(&self.kept.remove(&key).unwrap_or_default())
+            }
+            "pass" | "skip" if event.test.is_empty() && self.shows_passing => {
+                self.kept.remove(&key).unwrap_or_default()
+            }
+            "pass" | "skip" if is_whole && self.shows_passing => {
+                let output = as_failure(&self.kept.remove(&key).unwrap_or_default());
+                output.split_inclusive('\n').filter(|line| !line.starts_with("    ")).collect()
+            }
             "pass" | "skip" if is_whole => {
-                let output = self.0.remove(&key).filter(|_| event.test.is_empty()).unwrap_or_default();
+                let output = self.kept.remove(&key).filter(|_| event.test.is_empty()).unwrap_or_default();
                 output.split_inclusive('\n').next_back().unwrap_or_default().to_owned()
             }
             _ => String::new(),

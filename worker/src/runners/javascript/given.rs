@@ -16,12 +16,27 @@ pub const LISTENING: Listening = Listening {
 
 fn attach(run: &GivenRun, _: Seeds, command: &mut Command) -> Result<Option<AfterRun>> {
     // No tool transforms what is in a node_modules folder.
-    let injected = run.folder.join("node_modules/flakesift");
+    let folder = tempfile::Builder::new().prefix("flakesift-").tempdir()?;
+    let injected = folder.path().join("node_modules/flakesift");
     fs::create_dir_all(&injected)?;
     INJECTED.iter().chain(GIVEN).try_for_each(|(file, source)| fs::write(injected.join(file), source))?;
     // A task runner may withhold any variable but that of the options.
     fs::write(injected.join("run.json"), serde_json::to_vec(run)?)?;
     let (preload, others) = (injected.join("given-preload.cjs"), std::env::var_os("NODE_OPTIONS").unwrap_or_default());
     command.env("NODE_OPTIONS", format!("{} --require={}", others.display(), serde_json::to_string(&preload)?).trim());
-    Ok(None)
+    Ok(Some(Box::new(move || {
+        // A daemon that the command has started, such as that of Nx, could start no Node.js without the file.
+        if is_in_an_environment(&preload.to_string_lossy()) {
+            fs::remove_dir_all(&injected).and_then(|()| fs::create_dir(injected))?;
+            fs::write(preload, "")?;
+            drop(folder.keep());
+        }
+        Ok(())
+    })))
+}
+
+fn is_in_an_environment(text: &str) -> bool {
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let mut environments = processes.filter_map(|process| fs::read(process.path().join("environ")).ok());
+    environments.any(|own| String::from_utf8_lossy(&own).contains(text))
 }

@@ -29,12 +29,22 @@ fn outer_class(id: &str) -> &str {
     parts(id).1.0.split('$').next().unwrap_or_default()
 }
 
+/// An exclusion would also hold in an execution that has not begun.
+fn runs_surefire_again(pom: &str) -> bool {
+    let mut settings = pom.split("maven-surefire-plugin").skip(1).filter_map(|rest| rest.split_once("</plugin>"));
+    settings.any(|(own, _)| own.contains("<goal>test</goal>"))
+}
+
 /// The classes with nothing left to run. An exclusion holds in every module, so one with a namesake is not among them.
-fn finished_classes<'a>(rerun: &'a Rerun, project: &Path) -> BTreeSet<&'a str> {
+fn finished_classes<'a>(rerun: &'a Rerun, project: &Path, command: &Command) -> BTreeSet<&'a str> {
+    let mut settings = format!("{command:?}");
     let files = WalkDir::new(project).into_iter().filter_entry(|own| own.depth() == 0 || !is_foreign(own.path()));
     let mut sources = HashMap::<_, Vec<PathBuf>>::new();
     for file in files.flatten().map(|entry| entry.into_path()).filter(|file| file.extension() != Some("class".as_ref()))
     {
+        if BUILD_FILES.contains(&file_name(&file)) {
+            settings += &fs::read_to_string(&file).unwrap_or_default();
+        }
         sources.entry(file.file_stem().unwrap_or_default().to_owned()).or_default().push(file.with_extension(""));
     }
     let is_unique = |class: &&str| {
@@ -42,13 +52,20 @@ fn finished_classes<'a>(rerun: &'a Rerun, project: &Path) -> BTreeSet<&'a str> {
         let namesakes = path.file_name().and_then(|name| sources.get(name)).into_iter().flatten();
         namesakes.filter(|file| file.ends_with(&path)).count() <= 1
     };
-    let open = BTreeSet::from_iter(rerun.again.iter().map(|id| outer_class(id)));
+    if runs_surefire_again(&settings) {
+        return BTreeSet::new();
+    }
+    let classes = |ids: &'a BTreeSet<String>| BTreeSet::from_iter(ids.iter().map(|id| outer_class(id)));
+    let mut open = classes(&rerun.again);
+    if ["skipAfterFailureCount", "--fail-fast", "failFast"].iter().any(|setting| settings.contains(setting)) {
+        open.extend(classes(&rerun.failed).intersection(&classes(&rerun.skipped)));
+    }
     rerun.done.iter().map(|id| outer_class(id)).filter(|class| !open.contains(class)).filter(is_unique).collect()
 }
 
 /// Under another command, such as `make`, the tool's arguments are out of reach, and a rerun has every test.
 fn leave_out(rerun: &Rerun, run: &GivenRun, command: &mut Command) -> Result<()> {
-    let (program, classes) = (PathBuf::from(command.get_program()), finished_classes(rerun, &run.project));
+    let (program, classes) = (PathBuf::from(command.get_program()), finished_classes(rerun, &run.project, command));
     if file_name(&program).starts_with("mvn") {
         let (file, patterns) = (run.folder.join("excludes"), classes.iter().map(|class| class.replace('.', "/")));
         // Any exclusion replaces Surefire's own of nested classes.
@@ -57,7 +74,9 @@ fn leave_out(rerun: &Rerun, run: &GivenRun, command: &mut Command) -> Result<()>
         command.args(["-Dmaven.clean.skip=true", "-DfailIfNoTests=false"]);
     } else if file_name(&program).starts_with("gradle") {
         let file = run.folder.join("excludes.gradle");
-        fs::write(&file, gradle_exclusions(classes.into_iter().map(|class| (class, "*"))))?;
+        // Another task may run the same classes with other settings.
+        let has_run = "project.layout.buildDirectory.dir(\"test-results/$name\").get().asFile.exists()";
+        fs::write(&file, gradle_exclusions(has_run, classes.into_iter().map(|class| (class, "*"))))?;
         command.arg("--init-script").arg(file);
     }
     Ok(())

@@ -48,17 +48,18 @@ fn skip(project: &Path, ids: &[&str]) -> Skip {
         let excluded: Vec<String> = tests.map(|(class, method)| format!("!{class}#{method}")).collect();
         return Skip::by([format!("-Dtest={}", excluded.join(",")), "-Dsurefire.failIfNoSpecifiedTests=false".into()]);
     }
-    Skip { file: Some(("quarantine.gradle", gradle_exclusions(tests))), ..Skip::by(["--init-script"]) }
+    Skip { file: Some(("quarantine.gradle", gradle_exclusions("true", tests))), ..Skip::by(["--init-script"]) }
 }
 
-/// Gradle's command line can only include tests. This is a script that leaves out these classes' methods.
-pub(super) fn gradle_exclusions<'a>(tests: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+/// Gradle's command line can only include tests. This is a script that leaves out these classes' methods, in
+/// the tasks for which `condition` holds.
+pub(super) fn gradle_exclusions<'a>(condition: &str, tests: impl Iterator<Item = (&'a str, &'a str)>) -> String {
     let exclusion = |(class, method)| {
         let pattern = format!("{class}.{method}").replace('\\', "\\\\").replace('\'', "\\'").replace('\n', "\\n");
         format!("    filter.excludeTestsMatching('{pattern}')\n")
     };
     format!(
-        "allprojects {{\n  tasks.withType(Test).configureEach {{\n    filter.failOnNoMatchingTests = false\n{}  }}\n}}\n",
+        "allprojects {{\n  tasks.withType(Test).configureEach {{\n    if (!({condition})) return\n    filter.failOnNoMatchingTests = false\n{}  }}\n}}\n",
         tests.map(exclusion).collect::<String>()
     )
 }

@@ -29,7 +29,5 @@ fn attach(run: &GivenRun, seeds: Seeds, command: &mut Command) -> Result<Option<
     command.envs([through_tox()]);
     // Python would choose one that no later job could learn.
     command.envs(std::env::var_os("PYTHONHASHSEED").is_none().then(|| ("PYTHONHASHSEED", seeds.hash.to_string())));
-    // `coverage run` would replace the first run's data.
-    command.envs(run.is_rerun.then(|| ("COVERAGE_FILE", run.folder.join("coverage"))));
     Ok(None)
 }

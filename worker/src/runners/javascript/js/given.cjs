@@ -27,7 +27,7 @@ function begin() {
 }
 
 const path = begin();
-dropNodeOption(`--require=${JSON.stringify(join(folder, "node_modules/flakesift/given-preload.cjs"))}`);
+dropNodeOption(`--require=${JSON.stringify(join(__dirname, "given-preload.cjs"))}`);
 Object.assign(process.env, {
   FLAKESIFT_EVENTS: `${path}.events`,
   FLAKESIFT_ROOT: project,
@@ -66,4 +66,7 @@ function whatIsLeft(files, nameOf, { skipsWhenStopped, pattern }) {
   return { files: left, pattern: left.every((file) => heard.has(nameOf(file))) ? ours : pattern };
 }
 
-module.exports = { folder, rerun, whatIsLeft };
+/** Only a whole run can meet a threshold of coverage, and one that stopped early has not shown that it does. */
+const leaveNothingOutNextTime = () => writeFileSync(`${path}.whole`, "");
+
+module.exports = { folder, leaveNothingOutNextTime, rerun, whatIsLeft };

@@ -28,6 +28,7 @@ function withListener(own) {
   const [{ rerun }, listener] = [require("./given.cjs"), [join(__dirname, "jest-listener.cjs"), {}]];
   const reporters = [...((!rerun && own.reporters) || [["default", {}]]), listener];
   checksCoverage = !own.bail;
+  if (own.bail && own.collectCoverage && own.coverageThreshold) require("./given.cjs").leaveNothingOutNextTime();
   if (!rerun) return { ...own, reporters };
   const reports = { collectCoverage: false, json: false, outputFile: undefined, testResultsProcessor: undefined };
   const settings = { ...own, ...reports, reporters, passWithNoTests: true };

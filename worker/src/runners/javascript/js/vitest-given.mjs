@@ -77,8 +77,8 @@ export default class extends Listener {
     super.onInit(vitest);
     if (given.rerun) {
       leaveOutWhatIsDone(vitest);
-    } else if (vitest.config.coverage.thresholds && !vitest.config.bail) {
-      checkCoverage(vitest);
+    } else if (vitest.config.coverage.enabled && vitest.config.coverage.thresholds) {
+      (vitest.config.bail ? given.leaveNothingOutNextTime : checkCoverage)(vitest);
     }
     if (process.argv.filter((word) => /^--reporters?\b/.test(word)).length === 1) {
       await restoreReporters(vitest);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
 import random
@@ -15,10 +16,11 @@ from typing import Any
 
 import pytest
 
-from .listening import Listener, forget_plugin
+from .listening import Listener, SharedFixtures, forget_plugin
 from .listing import Names
 
 A_WEEK_SECONDS = 604800
+ENDING = "pytest's clean-up"
 # A rerun has only some tests, so it must not replace the reports of the first run.
 REPORT_OPTIONS = ("xmlpath", "htmlpath", "json_report", "report_log")
 
@@ -34,37 +36,53 @@ def _begin(folder: Path) -> Path:
     return events
 
 
+def _add_to_coverage(early_config: pytest.Config) -> None:
+    """A threshold is to be held against all runs together, and a rerun would replace the data of the first."""
+    if hasattr(early_config.known_args_namespace, "cov_append"):
+        early_config.known_args_namespace.cov_append = True
+        # xdist's workers read their arguments anew.
+        os.environ["PYTEST_ADDOPTS"] = f"{os.environ.get('PYTEST_ADDOPTS', '')} --cov-append"
+    # `coverage run` erases its file at the first write, unless it has read it.
+    with suppress(KeyError, AttributeError):
+        sys.modules["coverage"].Coverage.current()._data.read()
+
+
 @pytest.hookimpl(hookwrapper=True)
-def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None]:
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
     """Neither xdist's workers nor a pytest that a test starts have the settings."""
     settings = json.loads(os.environ.pop("FLAKESIFT_GIVEN_PYTEST", "{}"))
     if settings:
         events = _begin(Path(settings["folder"]))
         rerun = events.with_suffix(".rerun")
-        random.seed(settings["seed"])
-        early_config.pluginmanager.register(StrictListener(str(events), settings["root"], A_WEEK_SECONDS))
+        # With one seed, two starts of pytest would draw the same names and ports.
+        with suppress(FileExistsError):
+            events.with_name("seeded").touch(exist_ok=False)
+            random.seed(settings["seed"])
+        early_config.pluginmanager.register(StrictListener(str(events), settings["root"]))
         if rerun.exists():
             early_config.pluginmanager.register(Rerun(str(rerun), settings["root"]))
-            if hasattr(early_config.known_args_namespace, "no_cov"):
-                early_config.known_args_namespace.no_cov = True
-                args.insert(0, "--no-cov")
-                # xdist's workers read their arguments anew.
-                os.environ["PYTEST_ADDOPTS"] = f"{os.environ.get('PYTEST_ADDOPTS', '')} --no-cov"
+            _add_to_coverage(early_config)
         else:
             forget_plugin(str(Path(__file__).parent.parent))
     yield
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    given = getattr(config, "workerinput", {}).get("flakesift_rerun")
-    if given:
-        config.pluginmanager.register(Rerun(*given))
+    if hasattr(config, "workerinput"):
+        config.pluginmanager.register(SharedFixtures())
+        if "flakesift_rerun" in config.workerinput:
+            config.pluginmanager.register(Rerun(*config.workerinput["flakesift_rerun"]))
 
 
 class StrictListener(Listener):
     """Also tells of what has gone wrong beside a test's failure, since a rerun would not show that."""
 
     _failed_reports = 0
+
+    def __init__(self, events: str, root: str) -> None:
+        super().__init__(events, root, A_WEEK_SECONDS)
+        # A command such as `make` does not pass on that a process has crashed.
+        atexit.register(self._send, "paused", id=ENDING)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         super().pytest_runtest_logreport(report)
@@ -73,7 +91,13 @@ class StrictListener(Listener):
             self._send("shared_failure", name="", message=str(report.longrepr))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self._send("began", id=ENDING)
         has_stopped = session.shouldfail or session.exitstatus != pytest.ExitCode.TESTS_FAILED
+        if session.shouldfail:
+            # pytest-cov drops the data of a run that stops early, and a rerun needs it.
+            with suppress(KeyError, AttributeError):
+                if sys.modules["coverage"].Coverage.current():
+                    dict(session.config.pluginmanager.list_name_plugin())["_cov"].cov_controller.finish()
         if session.testsfailed > self._failed_reports and not has_stopped:
             self._send("shared_failure", name="", message="A plugin has failed the run, as for too little coverage.")
 

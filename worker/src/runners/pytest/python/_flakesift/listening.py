@@ -10,11 +10,13 @@ import re
 import sys
 import threading
 import traceback
+from collections.abc import Generator
 from json import JSONEncoder
 from os import getpid, write
 from pathlib import Path
 from time import sleep, time
 from types import CodeType
+from typing import Any
 
 import pytest
 from _pytest.fixtures import FixtureDef
@@ -37,8 +39,32 @@ def forget_plugin(folder: str) -> None:
         os.environ["PYTHONPATH"] = os.pathsep.join(others)
 
 
-class Listener:
+class SharedFixtures:
+    """pytest charges a shared fixture's teardown to whichever test happens to leave its scope. This marks that report."""
+
+    def __init__(self) -> None:
+        self._names_of_fixtures: dict[CodeType, str] = {}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: FixtureDef[object]) -> None:
+        code = getattr(fixturedef.func, "__code__", None)
+        if code is not None and fixturedef.scope != "function":
+            self._names_of_fixtures[code] = f"the {fixturedef.scope} fixture {fixturedef.argname}"
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any]:
+        made = yield
+        if call.when != "teardown" or call.excinfo is None:
+            return
+        for frame, _ in traceback.walk_tb(call.excinfo.tb):
+            if frame.f_code in self._names_of_fixtures:
+                message = f"{call.excinfo.typename}: {describe(call.excinfo.value)}"
+                made.get_result().shared_failure = {"name": self._names_of_fixtures[frame.f_code], "message": message}
+
+
+class Listener(SharedFixtures):
     def __init__(self, pipe: str, root: str, grace_seconds: float) -> None:
+        super().__init__()
         self._pipe = os.open(pipe, os.O_WRONLY)
         self._owner = getpid()
         self._names = Names(Path(root))
@@ -48,8 +74,6 @@ class Listener:
         self._statuses: dict[str, str] = {}
         # When each began and ended so far, and on which of xdist's workers.
         self._spans: dict[str, tuple[float, float, str]] = {}
-        self._shared_fixtures: dict[CodeType, str] = {}
-        self._failed_in_shared_teardown: set[str] = set()
         self._config: pytest.Config
 
     def _send(self, event: str, **fields: object) -> None:
@@ -84,32 +108,15 @@ class Listener:
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._send("began", id=self._id(nodeid))
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_fixture_setup(self, fixturedef: FixtureDef[object]) -> None:
-        code = getattr(fixturedef.func, "__code__", None)
-        if code is not None and fixturedef.scope != "function":
-            self._shared_fixtures[code] = f"the {fixturedef.scope} fixture {fixturedef.argname}"
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
-        """pytest charges a shared fixture's teardown to whichever test happens to leave its scope."""
-        if call.when != "teardown" or call.excinfo is None:
-            return
-        for frame, _ in traceback.walk_tb(call.excinfo.tb):
-            if frame.f_code in self._shared_fixtures:
-                self._failed_in_shared_teardown.add(item.nodeid)
-                message = f"{call.excinfo.typename}: {describe(call.excinfo.value)}"
-                self._send("shared_failure", name=self._shared_fixtures[frame.f_code], message=message)
-
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         nodeid, is_subtest = report.nodeid, hasattr(report, "context")
         if hasattr(report, "worker_id"):
             end = getattr(report, "stop", 0) or time()
             start, _, _ = self._spans.get(nodeid, (end - report.duration, 0, ""))
             self._spans[nodeid] = start, end, report.worker_id
-        if report.when == "teardown" and nodeid in self._failed_in_shared_teardown:
-            return
-        if report.failed or report.outcome in RETRIED:
+        if hasattr(report, "shared_failure"):
+            self._send("shared_failure", **report.shared_failure)
+        elif report.failed or report.outcome in RETRIED:
             self._statuses[nodeid] = "failed" if report.failed else "retried"
             self._send("outcome", id=self._id(nodeid), ending=_failure(report))
         elif self._statuses.get(nodeid) != "failed" and not is_subtest and (report.when == "call" or report.skipped):
