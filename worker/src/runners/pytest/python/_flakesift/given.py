@@ -97,7 +97,8 @@ class StrictListener(Listener):
             # pytest-cov drops the data of a run that stops early, and a rerun needs it.
             with suppress(KeyError, AttributeError):
                 if sys.modules["coverage"].Coverage.current():
-                    dict(session.config.pluginmanager.list_name_plugin())["_cov"].cov_controller.finish()
+                    plugin: Any = session.config.pluginmanager.get_plugin("_cov")
+                    plugin.cov_controller.finish()
         if session.testsfailed > self._failed_reports and not has_stopped:
             self._send("shared_failure", name="", message="A plugin has failed the run, as for too little coverage.")
 

@@ -40,7 +40,7 @@ def forget_plugin(folder: str) -> None:
 
 
 class SharedFixtures:
-    """pytest charges a shared fixture's teardown to whichever test happens to leave its scope. This marks that report."""
+    """Marks the failed teardown of a shared fixture, which pytest charges to the test that leaves its scope."""
 
     def __init__(self) -> None:
         self._names_of_fixtures: dict[CodeType, str] = {}
