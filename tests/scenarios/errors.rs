@@ -100,11 +100,11 @@ fn bad_settings_are_refused_before_anything_runs() {
 #[test]
 fn a_newer_store_or_replay_file_is_refused_untouched() {
     let project = project!("bare")
-        .file("store/format", "4\n")
+        .file("store/format", "99\n")
         .file("store/store.redb", "future")
         .file("r.json", r#"{"kind": "flakesift-replay", "format": 3}"#);
     for command in ["run", "jobs", "report"] {
-        assert_refused(project.ask(&[command, "--store", "store"]), &["format 4", "Upgrade flakesift"]);
+        assert_refused(project.ask(&[command, "--store", "store"]), &["format 99", "Upgrade flakesift"]);
     }
     assert_eq!(fs::read_dir(project.path().join("store")).unwrap().count(), 2);
     assert_eq!(fs::read(project.path().join("store/store.redb")).unwrap(), b"future");
