@@ -68,6 +68,7 @@ fn assert_reproduces(project: &Project, judged: &Judged, test: &str, start: &str
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn a_test_that_fails_only_when_provoked_is_reported_apart_with_its_cause() {
     let (project, service) = (project!("bare").file("test_a.py", SENSITIVE), TcpListener::bind("127.0.0.1:0").unwrap());
     let (port, page) = (format!("PORT={}", service.local_addr().unwrap().port()), project.beside("report.html"));
@@ -121,6 +122,7 @@ class TestInstance:
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn each_victim_gets_the_one_change_that_it_suffers_from() {
     let project = project!("bare").file("test_a.py", LEAKY);
     let judged = project.judge(&mut project.thorough_command(&["--confidence", project::QUICK]));

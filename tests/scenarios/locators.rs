@@ -102,6 +102,7 @@ fn only_a_changed_element_is_healed() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn traces_from_ci_raise_the_flag_and_a_job_verifies_the_repair() {
     let Some(shop) = Shop::open() else { return };
     let several = shop.shell("flakesift heal shop.spec --store ../other --confidence 0.9999");

@@ -15,8 +15,8 @@ use crate::{
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// Half the runs of a default job show the same.
 const SETTINGS: &str = "project = 'shop'\nconfidence = 0.9\nno-provoke = true\nseed = 1\nslots = 2\n";
-/// Commits, numbers, and the letters for a test's last runs.
-const VARYING: &str = "[0-9a-f]{10}|[0-9][0-9.,]*| [PF]+ ";
+/// Commits, durations, numbers, and the letters for a test's last runs.
+const VARYING: &str = r"[0-9a-f]{10}|[0-9][0-9.,]*(?: (?:s|min)\b)?| [PF]+ ";
 
 pub fn path_with_flakesift(first: &Path) -> String {
     let own = Path::new(env!("CARGO_BIN_EXE_flakesift")).with_file_name("");

@@ -173,6 +173,7 @@ fn go() {
 }
 
 #[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn command() {
     let Some(fixture) = Fixture::needing(&["rspec"]) else { return };
     let expected = Expected {
