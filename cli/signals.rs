@@ -47,11 +47,11 @@ fn ignores_hang_up() -> bool {
 
 fn listen() -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let [mut interrupt, mut terminate, mut hang_up] = {
+    let (mut interrupt, mut terminate, mut hang_up) = {
         let _inside = runtime.enter();
         // With a handler for it, the programs that we start would no longer ignore it.
-        let hang_up = if ignores_hang_up() { SignalKind::terminate() } else { SignalKind::hangup() };
-        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(hang_up)?]
+        let hang_up = if ignores_hang_up() { None } else { Some(signal(SignalKind::hangup())?) };
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, hang_up)
     };
     let pass_on = async move {
         let mut latest: Option<Instant> = None;
@@ -60,7 +60,7 @@ fn listen() -> Result<()> {
                 _ = interrupt.recv() => {}
                 _ = terminate.recv() => {}
                 // A terminal that we do not write to may close without harm.
-                _ = hang_up.recv(), if console::user_attended_stderr() => {}
+                Some(()) = async { hang_up.as_mut()?.recv().await }, if console::user_attended_stderr() => {}
             }
             if latest.is_some_and(|latest| latest.elapsed() < ECHO) {
                 continue;
