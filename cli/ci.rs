@@ -16,6 +16,15 @@ pub fn branch() -> Option<String> {
     ])
 }
 
+/// A shallow checkout does not know it. GitHub has it only in the event that started the run.
+pub fn main_branch() -> Option<String> {
+    first_of(&["CI_DEFAULT_BRANCH", "BUILDKITE_PIPELINE_DEFAULT_BRANCH"]).or_else(|| {
+        let event = std::fs::read(first_of(&["GITHUB_EVENT_PATH"])?).ok()?;
+        let event: serde_json::Value = serde_json::from_slice(&event).ok()?;
+        event["repository"]["default_branch"].as_str().map(str::to_owned)
+    })
+}
+
 /// For a step that has no checkout.
 pub fn commit() -> Option<String> {
     first_of(&["GITHUB_SHA", "CI_COMMIT_SHA", "CIRCLE_SHA1"])

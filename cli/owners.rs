@@ -39,5 +39,11 @@ pub fn of(project: &Path, repository: Option<&Repository>) -> Result<Option<Code
     let mut room = MOST_BYTES_WITH_NAMES.saturating_sub(text.len());
     let fits = |file: &String| room.checked_sub(file.len() + 4).inspect(|left| room = *left).is_some();
     let folder = repository.map(|repository| repository.prefix.clone()).unwrap_or_default();
-    Ok(Some(CodeOwners { files: test_files(repository).take_while(fits).collect(), text, gitlab, folder }))
+    Ok(Some(CodeOwners {
+        files: test_files(repository).take_while(fits).collect(),
+        text,
+        gitlab,
+        folder,
+        ..CodeOwners::default()
+    }))
 }

@@ -4,11 +4,11 @@
 //! so, the command passes only once it has ended with 0 without the tests that are done, since the failure may have
 //! kept tests or further steps from running.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use flakesift_pages::reports::test_run::JudgedFailure;
 use flakesift_proto::v1::{Judgement, OdKind, RanTest, TriagedFailure};
-use flakesift_worker::Heard;
+use flakesift_worker::{Again, Heard};
 
 const MOST_RUNS: u32 = 12;
 /// A known flake gets as many reruns as it would all fail by this chance, within these bounds.
@@ -20,7 +20,7 @@ pub enum Step {
     Pass,
     Fail,
     /// These tests, and all that has not run yet.
-    Run(BTreeSet<String>),
+    Run(Again),
 }
 
 /// The runs of one `flakesift test` so far.
@@ -115,8 +115,12 @@ impl Attempts {
         }
         // What looked like the project's own retry may have been a repeat whose failure the command counts.
         let open = counting().filter(|own| !own.passed_again || own.reruns == 0).map(|own| &own.triaged);
-        let setters = open.clone().filter_map(|own| own.standing.as_ref()).filter(|own| own.kind() == OdKind::Brittle);
-        Step::Run(open.map(|own| &own.id).chain(setters.flat_map(|own| &own.culprit)).cloned().collect())
+        let culprits = |kind| {
+            let standings = open.clone().filter_map(|own| own.standing.as_ref());
+            standings.filter(move |own| own.kind() == kind).flat_map(|own| own.culprit.clone())
+        };
+        let tests = open.clone().map(|own| own.id.clone()).chain(culprits(OdKind::Brittle)).collect();
+        Step::Run(Again { tests, polluters: culprits(OdKind::Victim).collect() })
     }
 }
 
@@ -157,7 +161,7 @@ mod tests {
     }
 
     fn run(names: &str) -> Step {
-        Step::Run(names.chars().map(String::from).collect())
+        Step::Run(Again { tests: names.chars().map(String::from).collect(), ..Again::default() })
     }
 
     #[test]

@@ -1,7 +1,6 @@
 //! `flakesift test`.
 
 use std::{
-    collections::BTreeSet,
     ffi::OsString,
     path::{Path, PathBuf},
     time::Duration,
@@ -16,7 +15,7 @@ use flakesift_core::{
 };
 use flakesift_pages::reports::test_run::JudgedRun;
 use flakesift_proto::v1;
-use flakesift_worker::{GivenCommand, Heard};
+use flakesift_worker::{Again, GivenCommand, Heard};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -134,7 +133,7 @@ async fn within<T, E: Into<anyhow::Error>>(time: Duration, call: impl Future<Out
 }
 
 impl TestJob {
-    async fn run_command(&mut self, again: BTreeSet<String>) -> Result<Heard> {
+    async fn run_command(&mut self, again: Again) -> Result<Heard> {
         let (mut command, (started, process)) = (self.command.take().context(Interruption)?, oneshot::channel());
         let interrupted = interruption()?;
         let mut running =
@@ -198,7 +197,10 @@ impl TestJob {
                 Step::Run(again) => again,
                 step => break step,
             };
-            let tests = if again.is_empty() { String::new() } else { format!("{} and ", counted(again.len(), "test")) };
+            let tests = match again.tests.len() {
+                0 => String::new(),
+                tests => format!("{} and ", counted(tests, "test")),
+            };
             output::say(&format!(
                 "\nflakesift: every failure is known or quarantined. Running the command again, for {tests}all that has not run yet.\n"
             ));
@@ -252,7 +254,7 @@ pub fn test(Arguments { command, files, history }: Arguments) -> Result<Exit> {
     std::thread::spawn(move || sender.send(history.open(&folder)).ok());
 
     let runtime = runtime()?;
-    let mut first = match runtime.block_on(job.run_command(BTreeSet::new())) {
+    let mut first = match runtime.block_on(job.run_command(Again::default())) {
         Err(error) if !error.is::<Interruption>() => {
             output::complain(&format!("{error:#}. Check its name, and that it is installed"));
             return Ok(Exit::With(NOT_STARTED));

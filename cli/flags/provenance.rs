@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use flakesift_proto::v1::{Project, Provenance, Revision};
+use flakesift_proto::v1::{CodeOwners, Project, Provenance, Revision};
 
 use crate::{ci, git::Repository, output, owners};
 
@@ -93,6 +93,10 @@ impl ProvenanceFlags {
             output::remark(&format!("The findings lack their owners: {error:#}."));
             None
         });
-        Ok(Provenance { revision: Some(self.revision(repository)?), code_owners, ..named })
+        let (revision, main) = (self.revision(repository)?, ci::main_branch().or_else(|| repository?.main_branch()));
+        let is_of_side_branch = ci::base().is_some() || main.is_some_and(|main| main != revision.branch);
+        let commit_unix_millis = revision.commit_unix_millis;
+        let code_owners = code_owners.map(|own| CodeOwners { is_of_side_branch, commit_unix_millis, ..own });
+        Ok(Provenance { revision: Some(revision), code_owners, ..named })
     }
 }

@@ -1,4 +1,4 @@
-//! Gives the tests in files of features their verdicts, from other files or from jobs.
+//! Gives the tests in files of features their verdicts, from other files, or from jobs and the history.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -7,12 +7,15 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use flakesift_client::{Client, Code, Error};
 use flakesift_coordinator::store::{JobId, Store};
 use flakesift_core::report::{Verdict, counted};
 use flakesift_predict::{
     dataset::{Dataset, Example, is_label},
     tables,
 };
+use flakesift_proto::v1;
+use futures::TryStreamExt;
 
 use super::{models::read_examples, source::Source};
 use crate::{
@@ -32,7 +35,7 @@ pub struct Labelling {
     files: Vec<PathBuf>,
 
     /// CSV with the columns test and verdict, as from `run --csv`. Give one for all, or one for each in the same order
-    /// [default: a column `verdict`, or else the latest jobs in the store]
+    /// [default: a column `verdict`, or else the store's latest jobs and its history]
     #[arg(long, value_name = "FILE", conflicts_with_all = ["job", "store"])]
     verdicts: Vec<PathBuf>,
 
@@ -124,11 +127,12 @@ impl Labelling {
             [] => source.jobs()?,
             chosen => chosen.iter().map(|&job| source.job(job)).collect::<Result<_>>()?,
         };
-        let (mut projects, mut read) = (BTreeMap::<_, Verdicts>::new(), HashMap::new());
+        let (mut projects, mut read, mut names) = (BTreeMap::<_, Verdicts>::new(), HashMap::new(), HashMap::new());
         for job in jobs {
             let read = read.entry(job.project_dir.clone()).or_insert(0);
             *read += 1;
             let Some(id) = job.id.parse().ok().filter(|_| *read <= LATEST_JOBS) else { continue };
+            names.entry(job.project_dir.clone()).or_insert(job.project);
             let verdicts = projects.entry(job.project_dir).or_default();
             for test in source.report(id)?.tests.into_iter().filter(|test| is_label(test.verdict)) {
                 // A job in the original order alone, such as a sweep's, cannot tell that a test is not OD.
@@ -137,8 +141,29 @@ impl Labelling {
                 }
             }
         }
+        source.with_client(async |client| {
+            for (folder, verdicts) in projects.iter_mut().filter(|_| self.job.is_empty()) {
+                verdicts.extend(flakes_in_history(client, &names[folder]).await?);
+            }
+            Ok(())
+        })?;
         Ok(projects)
     }
+}
+
+/// Most flakes are too rare for one job to see. One that no job has explained is NOD, as it fails in the usual order.
+async fn flakes_in_history(client: &Client, project: &str) -> Result<Verdicts> {
+    let scope = Some(v1::Scope { project: project.to_owned(), ..v1::Scope::default() });
+    let request = v1::ListUnstableTestsRequest { scope, criteria: None, all_failing: false };
+    let pages: Vec<_> = match async { client.list_unstable_tests(request).await?.try_collect().await }.await {
+        Err(Error::Refused { code: Code::NotFound, .. }) => Vec::new(),
+        pages => pages?,
+    };
+    let label = |test: v1::UnstableTest| {
+        let is_od = test.standing.filter(v1::Standing::is_flaky)?.state() == v1::TestState::Od;
+        Some((test.id, if is_od { Verdict::Od } else { Verdict::Nod }))
+    };
+    Ok(pages.into_iter().flat_map(|page| page.tests).filter_map(label).collect())
 }
 
 fn read_verdicts(file: &Path) -> Result<Vec<Example>> {

@@ -110,15 +110,18 @@ impl Source {
         })
     }
 
+    pub fn with_client<T>(self, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
+        match self {
+            Self::Store(store) => runtime()?.block_on(with_coordinator(store, work)),
+            Self::Coordinator(runtime, client) => runtime.block_on(work(&client)),
+        }
+    }
+
     pub fn add_standing_changes(self, report: &mut Report, since_unix_millis: Option<u64>) -> Result<()> {
-        let mut add = async |client: &Client| {
+        self.with_client(async |client| {
             answers::add_standing_changes(client, report, since_unix_millis).await;
             Ok(())
-        };
-        match self {
-            Self::Store(store) => runtime()?.block_on(with_coordinator(store, add)),
-            Self::Coordinator(runtime, client) => runtime.block_on(add(&client)),
-        }
+        })
     }
 
     /// The latest report that has tests which `pattern` names, and their positions among its entries.

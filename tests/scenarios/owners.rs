@@ -14,7 +14,11 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::harness::Cluster,
-    history::{ask, bare, commits::commit, each, report},
+    history::{
+        ask, bare,
+        commits::{commit, git},
+        each, report,
+    },
     project,
     project::{POLLUTED, Ran},
     python::succeed,
@@ -114,6 +118,27 @@ fn a_victim_is_new_fixed_and_back_again_and_each_owner_is_told_once() {
     let since = ask(&project, &["history", "--since", "1d"]).1;
     assert_eq!(each(&since["tests"], "/kind"), ["new"]);
     assert_shape("history-since", &since);
+}
+
+#[test]
+fn neither_another_branch_nor_an_older_commit_changes_the_owners() {
+    let project = bare().file("red.xml", report("", &[("a", Some("no answer"))]));
+    let project = project.file("green.xml", report("", &[("a", None)])).file(".gitignore", ".flakesift\n");
+    let owners_after_an_import = || {
+        assert_eq!(project.ask(&["import", "red.xml", "green.xml"]).status, 0);
+        ask(&project, &["history"]).1["tests"][0]["standing"]["owners"].clone()
+    };
+    commit(&project, "CODEOWNERS", "* @old");
+    let amend = "GIT_COMMITTER_DATE=2020-01-01T00:00Z git -c user.name=a -c user.email=a@b.invalid commit --amend -m a";
+    project.shell(amend);
+    assert_eq!(owners_after_an_import(), json!(["@old"]));
+    commit(&project, "CODEOWNERS", "* @new");
+    assert_eq!(owners_after_an_import(), json!(["@new"]));
+    git(&project, &["reset", "--hard", "HEAD~"]);
+    assert_eq!(owners_after_an_import(), json!(["@new"]));
+    git(&project, &["checkout", "-b", "stale"]);
+    commit(&project, "CODEOWNERS", "* @mine");
+    assert_eq!(owners_after_an_import(), json!(["@new"]));
 }
 
 #[test]

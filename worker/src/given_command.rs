@@ -1,7 +1,7 @@
 //! Runs a command that the user gives, as it is, and hears its tests. A later run can leave out those that are done.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     ffi::OsString,
     fs::{self, File},
     io::{BufRead, BufReader},
@@ -17,6 +17,7 @@ use tempfile::TempDir;
 use crate::{
     driver::{AfterRun, GivenRun, Listening, Rerun, status_of},
     event::Event,
+    project_secrets::{Variables, assignments, in_env_files, own_variables},
     runners::LISTENING,
 };
 
@@ -36,13 +37,24 @@ pub struct Heard {
     pub obstacle: Option<String>,
 }
 
+/// What a rerun is for.
+#[derive(Debug, Default, PartialEq)]
+pub struct Again {
+    pub tests: BTreeSet<String>,
+    /// The known ones of those tests.
+    pub polluters: BTreeSet<String>,
+}
+
 pub struct GivenCommand {
     words: Vec<OsString>,
     project: PathBuf,
     pub seeds: Seeds,
+    /// All that a test may have had in any run, and the secrets among them.
+    variables: Variables,
     secrets: Secrets,
     /// By invocation, in all runs so far.
     earlier: BTreeMap<OsString, BTreeMap<String, Earlier>>,
+    whole: BTreeSet<OsString>,
 }
 
 /// Of a test's outcomes, the last in this order counts.
@@ -127,15 +139,11 @@ fn new_seeds() -> Seeds {
 impl GivenCommand {
     /// `words` has at least the program.
     pub fn new(words: Vec<OsString>, project: PathBuf) -> Self {
-        let variables =
-            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         // The command may set more, as `env` and `make` do, or in the script of a shell.
-        let parts = words.iter().filter_map(|word| word.to_str());
-        let parts = parts.flat_map(|word| shlex::split(word).into_iter().flatten().chain([word.to_owned()]));
-        let set = parts.filter_map(|part| part.split_once('=').map(|(name, value)| (name.into(), value.into())));
-        let set = set.filter(|(name, _): &(String, String)| !name.contains(char::is_whitespace));
-        let secrets = Secrets::new(&BTreeMap::new(), variables.chain(set));
-        Self { words, project, seeds: new_seeds(), secrets, earlier: BTreeMap::new() }
+        let set = words.iter().filter_map(|word| word.to_str()).flat_map(assignments);
+        let variables = own_variables().into_iter().chain(set).collect();
+        let (secrets, earlier, whole) = Default::default();
+        Self { words, project, seeds: new_seeds(), variables, secrets, earlier, whole }
     }
 
     fn plain(&self) -> Command {
@@ -154,14 +162,16 @@ impl GivenCommand {
             .map_or_else(|| LISTENING.iter().filter(is_in_project).collect(), |own| vec![own])
     }
 
-    fn prepare(&self, again: &BTreeSet<String>) -> Result<(TempDir, Command, Vec<AfterRun>)> {
+    fn prepare(&self, again: &Again) -> Result<(TempDir, Command, Vec<AfterRun>)> {
         let folder = tempfile::Builder::new().prefix("flakesift-").tempdir()?;
         for (invocation, outcomes) in self.earlier.iter().filter(|(_, outcomes)| !outcomes.is_empty()) {
-            let mut rerun = Rerun::default();
+            let mut rerun = Rerun { is_whole: self.whole.contains(invocation), ..Rerun::default() };
             for (id, &earlier) in outcomes {
                 let mut shown = id.clone();
                 self.secrets.conceal(&mut shown);
-                let list = match again.contains(&shown) {
+                let is_apart = earlier == Earlier::Failed || again.polluters.contains(&shown);
+                rerun.apart.extend((is_apart && !again.tests.contains(&shown)).then(|| id.clone()));
+                let list = match again.tests.contains(&shown) {
                     true => &mut rerun.again,
                     false if earlier == Earlier::Skipped => &mut rerun.skipped,
                     false => &mut rerun.done,
@@ -191,15 +201,18 @@ impl GivenCommand {
             for line in BufReader::new(File::open(&file)?).split(b'\n') {
                 serde_json::from_slice(&line?).ok().and_then(|event| reading.add(event, outcomes));
             }
-            if file.with_extension("whole").exists() {
-                outcomes.clear();
-            }
+            self.whole.extend(file.file_name().filter(|_| file.with_extension("whole").exists()).map(Into::into));
+            let told = fs::read(file.with_extension("variables")).unwrap_or_default();
+            self.variables.extend(serde_json::from_slice::<Variables>(&told).unwrap_or_default());
             failed.extend(reading.has_passed.drain().filter(|(_, has_passed)| !has_passed).map(|(id, _)| id));
             if let Some(id) = std::mem::take(&mut reading.running).first() {
                 reading.problem(format!("The process ended during {id}."));
             }
         }
-        let mut heard = reading.heard;
+        let (mut heard, mut known) = (reading.heard, HashSet::new());
+        self.variables.extend(in_env_files(&self.project));
+        self.variables.retain(|own| known.insert(own.clone()));
+        self.secrets = Secrets::new(&BTreeMap::new(), self.variables.clone());
         for test in &mut heard.tests {
             // A pass in another invocation, as with another Python, is no retry.
             test.passed &= !failed.contains(&test.id);
@@ -216,7 +229,7 @@ impl GivenCommand {
     /// It leaves out the tests that earlier runs have had, but for those to run `again`. `on_start` gets the process's id.
     ///
     /// It fails only if the command cannot be started. If it cannot listen, the command is run all the same.
-    pub fn run(&mut self, again: &BTreeSet<String>, on_start: impl FnOnce(u32)) -> Result<Heard> {
+    pub fn run(&mut self, again: &Again, on_start: impl FnOnce(u32)) -> Result<Heard> {
         let (mut command, listening) = match self.prepare(again) {
             Ok((folder, command, after)) => (command, Ok((folder, after))),
             Err(error) => (self.plain(), Err(error)),

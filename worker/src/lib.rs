@@ -24,6 +24,7 @@ mod late_reports;
 mod layout;
 mod masking;
 mod native_outcomes;
+mod project_secrets;
 mod python_packages;
 mod runner;
 mod runners;
@@ -39,7 +40,7 @@ mod workspace;
 
 pub use error::TaskError;
 pub use executor::{Executor, Request};
-pub use given_command::{GivenCommand, Heard};
+pub use given_command::{Again, GivenCommand, Heard};
 pub use python_packages::PythonPackages;
 pub use runners::{Naming, Skip, has_tests_for, naming_of, runner_names, runner_of};
 pub use session::{Options, Stop, serve};

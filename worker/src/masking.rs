@@ -10,11 +10,12 @@ use flakesift_core::{
 use flakesift_proto::{v1::Execution, worker::Listing};
 use flakesift_reports::trace;
 
+use crate::project_secrets::{in_env_files, own_variables};
+
 /// Also puts the secrets back into the job's commands, from which the store has had them removed.
 pub fn secrets_of(execution: &mut Execution) -> Secrets {
-    let text =
-        |(name, value): (std::ffi::OsString, std::ffi::OsString)| name.into_string().ok().zip(value.into_string().ok());
-    let secrets = Secrets::new(&execution.env, std::env::vars_os().filter_map(text));
+    let secrets =
+        Secrets::new(&execution.env, [own_variables(), in_env_files(execution.project_dir.as_ref())].concat());
     execution.commands_mut().for_each(|command| *command = secrets.revealed(command).into_owned());
     secrets
 }

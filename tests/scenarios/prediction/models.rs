@@ -95,4 +95,12 @@ fn verdicts_come_from_the_store_and_too_few_are_refused() {
         assert_refused(&project.ask(&["model", task, "features.csv"]), "the data has 1 OD test, and 10 are needed");
     }
     assert!(!project.path().join("flakesift-model.json").exists());
+
+    // CI has seen a flake that no job has.
+    let case = |failure| {
+        format!("<testsuite><testcase classname='test_a' name='test_polluter'>{failure}</testcase></testsuite>")
+    };
+    let project = project.file("red.xml", case("<failure message='no'/>")).file("green.xml", case(""));
+    assert_eq!(project.ask(&["import", "red.xml", "green.xml", "--commit", "one"]).status, 0);
+    assert_refused(&project.ask(&["model", "train", "features.csv"]), "the data has 1 NOD test, and 10 are needed");
 }

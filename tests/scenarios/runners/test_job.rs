@@ -115,7 +115,7 @@ fn pytest_that_stops_early_runs_the_rest_and_keeps_its_report() {
     // The second pytest has never run, so it leaves nothing out.
     let twice = job.run_as(&format!("-- sh -c '{0} && {0} --junitxml=other.xml'", job.command), &["flaky.once"]);
     twice.assert(true, "known flake");
-    assert_eq!(twice.ran, "early early flaky flaky flaky late late sibling sibling");
+    assert_eq!(twice.ran, "early early early flaky flaky flaky late late sibling sibling");
     assert!(job.read("report.xml").contains("no answer"));
     assert_shape("test", &twice.json);
 
@@ -127,6 +127,27 @@ fn pytest_that_stops_early_runs_the_rest_and_keeps_its_report() {
     job.run(&["flaky.always"]).assert(false, "still failing");
     fs::write(job.fixture.project.path().join("test_z.py"), "import os\ndef test_late(): os._exit(1)").unwrap();
     job.run(&["flaky.once"]).assert(false, "The process ended during test_z.py::test_late");
+}
+
+#[test]
+fn a_known_flake_hides_nothing_that_only_the_whole_suite_shows() {
+    let Some(job) = TestJob::of_pytest("bare", "") else { return };
+    job.learn(PYTEST_ID);
+    let (conftest, path) = (job.read("conftest.py"), job.fixture.project.path());
+    let with = |command: &str, code: &str| {
+        let state = "\nran = []\n@pytest.fixture(autouse=True)\ndef note(request): ran.append(request.node.name)\n";
+        fs::write(path.join("conftest.py"), [&conftest, state, code].concat()).unwrap();
+        job.run_as(&format!("-- sh -c '{} {command} || exit 2'", job.command), &["flaky.once"])
+    };
+    let victim = "def pytest_runtest_call(item): assert item.name != 'test_late' or 'test_early' not in ran";
+    with("-x", victim).assert(false, "new failure  test_z.py::test_late");
+    let check =
+        "def pytest_sessionfinish(session):\n    if not session.exitstatus and len(ran) > 3: session.exitstatus = 1";
+    with("", check).assert(false, "did not pass without");
+    with("", "def pytest_terminal_summary(): 1 / (4 - len(ran))").assert(false, "ZeroDivisionError");
+    let crash = "import ctypes\nc = ctypes.CDLL(None)\ndef pytest_runtest_call(item):
+    if item.name == 'test_early': c['__cxa_atexit'](c.abort, None, None)";
+    with("-p no:faulthandler", crash).assert(false, "ended during pytest's clean-up");
 }
 
 #[test]
@@ -166,9 +187,10 @@ fn the_command_keeps_its_secrets_its_ignored_signals_and_its_random_numbers() {
     let tests = "import os, random, signal
 def test_name(): open(f\"{os.environ['TURNS']}/{random.random()}\", 'x').close()
 def test_signal(): assert signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-def test_token(): assert not os.environ.get('API_TOKEN'), os.environ['API_TOKEN']";
+def test_token(): assert not os.environ.get('API_TOKEN'), [os.environ['API_TOKEN'], open('.env').read()]";
+    fs::write(job.fixture.project.path().join(".env"), "export DB_PASSWORD='made-up, too'\r\n").unwrap();
     commit(&job.fixture.project, "test_own.py", tests);
-    let line = format!("{0} && API_TOKEN=made-up-0123456789 {0}", job.command);
+    let line = format!("{0} && API_TOKEN=$(echo 9876543210-pu-edam | rev) {0}", job.command);
     let ran = job.fixture.shell(&format!("nohup {} test sh -c '{line}'", env!("CARGO_BIN_EXE_flakesift")));
     let stored = job.fixture.project.ask(&["export"]).stdout;
     assert!(ran.stderr.contains("3 tests, 1 real failure"), "{}", ran.stderr);
@@ -179,7 +201,7 @@ def test_token(): assert not os.environ.get('API_TOKEN'), os.environ['API_TOKEN'
 fn go_prints_what_it_would_have_and_counts_no_cached_pass() {
     let Some(fixture) = Fixture::needing(&["go"]) else { return };
     let job = TestJob::new(fixture.with("test_job/go"), "sh -c 'go test -count=1 -failfast -vet=off ./...'");
-    job.check("a/a_test.go::TestFlaky", JUST_THE_FLAKE);
+    job.check("a/a_test.go::TestFlaky", "early early flaky flaky late sibling");
     let text = job.run_as("--no-quarantine -- go test -vet=off ./...", &["early.once"]).text;
     assert!(
         text.contains("--- FAIL: TestEarly") && text.contains("ok  \texample.com/shop/z") && !text.contains("=== RUN"),
@@ -204,6 +226,9 @@ fn go_prints_what_it_would_have_and_counts_no_cached_pass() {
 func TestEnds(t *testing.T) { t.Parallel(); <-both; os.Exit(1) }
 func TestWaits(t *testing.T) { t.Parallel(); both <- true; select {} }";
     with(crash).assert(false, "outside any test");
+    let check = "func TestLeaks(t *testing.T) { runs++ }
+func TestMain(m *testing.M) { code := m.Run(); if code == 0 { code = runs }; os.Exit(code) }";
+    with(check).assert(false, "outside any test");
 }
 
 #[test]
@@ -237,6 +262,11 @@ fn of_node(script: &str) -> Option<Fixture> {
     )
 }
 
+const JEST_CHECK: &str = "module.exports = class {
+  onRunComplete(_, all) { this.passed = all.numPassedTests }
+  getLastError() { if (this.passed > 2) return new Error() }
+}";
+
 #[test]
 fn jest_keeps_the_projects_reporter() {
     let Some(fixture) = of_node("jest --watchman=false") else { return };
@@ -247,6 +277,10 @@ fn jest_keeps_the_projects_reporter() {
     let job = TestJob::new(fixture, "npm test");
     job.check(JAVASCRIPT_ID, JUST_THE_FLAKE);
     assert_eq!(job.read("report.xml"), "4");
+    commit(&job.fixture.project, "own.cjs", JEST_CHECK);
+    job.run(&["flaky.always"]).assert(false, "did not pass without");
+    commit(&job.fixture.project, "own.cjs", &JEST_CHECK.replace("> 2", "> 3"));
+    job.run(&["flaky.always"]).assert(true, "quarantined");
 }
 
 #[test]
@@ -279,6 +313,17 @@ fn vitest_keeps_the_projects_reporter() {
 
 #[test]
 #[ignore = "slow"]
+fn a_reporter_of_vitest_still_checks_the_whole_suite() {
+    let Some(fixture) = of_node("vitest run") else { return };
+    let reporter = "{ onTestRunEnd(modules) { if (process.env.STRICT && modules.length > 1) process.exitCode = 1 } }";
+    let settings = format!("export default {{ test: {{ globals: true, reporters: [{reporter}] }} }}");
+    let job = TestJob::new(fixture.file("vitest.config.mjs", settings), "npm test");
+    job.check(JAVASCRIPT_ID, "early early flaky flaky late late sibling sibling");
+    job.run_as("-- env STRICT=1 npm test", &["flaky.always"]).assert(false, "did not pass without");
+}
+
+#[test]
+#[ignore = "slow"]
 fn playwright_reruns_a_file() {
     let Some(fixture) = of_node("playwright test") else { return };
     let start = "const { test } = require('@playwright/test'), { describe } = test;\n";
@@ -299,6 +344,11 @@ fn maven_reruns_a_class_and_keeps_its_report() {
     let job = TestJob::new(fixture, "mvn --batch-mode test");
     job.check("shop.FlakyTest#flaky", ITS_CLASS);
     assert!(job.read("target/surefire-reports/TEST-shop.FlakyTest.xml").contains("<failure"));
+
+    let test = "package shop; public class TokenTest { @org.junit.Test public void token() { throw new Error(System.getenv(\"A_TOKEN\")); } }";
+    commit(&job.fixture.project, "src/test/java/shop/TokenTest.java", test);
+    commit(&job.fixture.project, "script", "A_TOKEN=made-up-0123456789 mvn --batch-mode test");
+    assert!(job.run_as("-- sh script", &[]).json.to_string().contains("***A_TOKEN***"));
 }
 
 #[test]

@@ -72,6 +72,16 @@ fn no_report_or_store_has_a_secret_and_resuming_needs_it_again() {
 }
 
 #[test]
+fn a_secret_of_an_env_file_is_masked() {
+    let project = project!("bare")
+        .file("config/.env.test", format!("\u{feff}API_KEY={INHERITED}\r\nSTAGE=production\r\n"))
+        .file("test_a.py", "def test_a(): raise ValueError(open('config/.env.test').read().split()[-2:])");
+    let judged = project.run(&["--modes", "original", "--confidence", "0.1"]);
+    let message = &judged.test("test_a.py::test_a").failures[0].message;
+    assert!(message.contains("API_KEY=***API_KEY***', 'STAGE=production"), "{message}");
+}
+
+#[test]
 fn a_coordinator_keeps_a_secret_only_until_the_job_ends_and_gets_no_secret_file() {
     let source = format!(
         "import os

@@ -1,8 +1,8 @@
 //! What the runners need in order to listen to a command that the user gives, outside any job and any sandbox.
 //!
 //! The command may start test tools any number of times. Each such invocation is named for its folder, its arguments
-//! and how many like it came before. It writes its events to `NAME.events` in the run's folder. If `NAME.rerun` is
-//! there, it ran before, and leaves out the tests that are done. If it makes `NAME.whole`, it gets no such file next time.
+//! and how many like it came before. It writes its events to `NAME.events` in the run's folder, and its environment to
+//! `NAME.variables`, so that its secrets are masked. If `NAME.rerun` is there, it ran before, and leaves out what is done.
 //! The injected code of pytest and Node.js does the same.
 
 use std::{
@@ -26,7 +26,10 @@ use super::{
     child::{Line, watch},
     native::PAUSE_MILLIS,
 };
-use crate::exit::Exit;
+use crate::{
+    exit::Exit,
+    project_secrets::{Variables, own_variables},
+};
 
 const STAND_IN_FLAG: &str = "--internal-stand-in";
 
@@ -53,11 +56,22 @@ pub struct Rerun {
     pub again: BTreeSet<String>,
     /// Of those that are done or to run again.
     pub failed: BTreeSet<String>,
+    /// Of those that are done: the ones that have failed, or pollute a test that is to run again.
+    ///
+    /// A process that stopped early, or that checks its tests as a whole, leaves out only these. What is left in it must
+    /// meet the state that the others leave behind.
+    pub apart: BTreeSet<String>,
+    /// An earlier run has asked for that, by making `NAME.whole`.
+    pub is_whole: bool,
 }
 
 impl Rerun {
     pub fn leaves_out(&self, id: &str) -> bool {
         self.done.contains(id) || self.skipped.contains(id)
+    }
+
+    pub fn lacks(&self, id: &str) -> bool {
+        !self.leaves_out(id) && !self.again.contains(id)
     }
 }
 
@@ -73,9 +87,14 @@ pub struct Invocation {
     channel: Channel,
     run: NativeRun,
     pub rerun: Option<Rerun>,
+    variables: PathBuf,
 }
 
 impl Invocation {
+    pub fn tell_variables(&self, variables: &Variables) -> Result<()> {
+        Ok(fs::write(&self.variables, serde_json::to_vec(variables)?)?)
+    }
+
     pub fn listener(&mut self) -> Listener<'_> {
         Listener::new(&mut self.channel, &self.run)
     }
@@ -119,7 +138,9 @@ impl GivenRun {
         let (events, path) = paths.find_map(create).context("there are too many invocations")??;
         let rerun =
             fs::read(path.with_extension("rerun")).ok().map(|text| serde_json::from_slice(&text)).transpose()?;
-        Ok(Invocation { channel: Channel::over(events)?, run: NativeRun::default(), rerun })
+        let variables = path.with_extension("variables");
+        let invocation = Invocation { channel: Channel::over(events)?, run: NativeRun::default(), rerun, variables };
+        invocation.tell_variables(&own_variables()).map(|()| invocation)
     }
 
     /// `path` as ids have it.

@@ -21,12 +21,13 @@ use std::path::Path;
 use anyhow::Result;
 use flakesift_proto::v1::Execution;
 
-use self::detect::{Indicator, is_foreign};
+use self::detect::Indicator;
 use crate::driver::{Drive, Listening, StandIn};
 use crate::runner::Runner;
 
 pub use self::{
     context::{BuildContext, NEWLY_BUILT},
+    detect::is_foreign,
     naming::{Changes, Naming, Skip},
 };
 

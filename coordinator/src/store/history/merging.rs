@@ -27,10 +27,8 @@ pub(in crate::store) fn merge(
         let names = Names::read(&read.open_table(NAMES)?, number, "")?;
         let mut writer = Writer::open(write, &provenance)?;
         let numbers = renumber(&names, &mut writer.names);
-        if owners::read(&write.open_table(OWNERS)?, writer.project)?.is_none()
-            && let Some(theirs) = owners::read(&read.open_table(OWNERS)?, number)?
-        {
-            owners::write(write, writer.project, &theirs)?;
+        if let Some(theirs) = owners::read(&read.open_table(OWNERS)?, number)? {
+            owners::offer(write, writer.project, &theirs)?;
         }
         writer.names.write(write, writer.project)?;
         let (copier, mut batches) = (Copier { read, write, writer, project: number, numbers }, HashMap::new());

@@ -1,4 +1,4 @@
-//! Who owns a project's tests, by the CODEOWNERS file that its latest job or import came with.
+//! Who owns a project's tests, by the latest CODEOWNERS file of its main branch that a job or an import came with.
 
 use flakesift_core::{
     locating::TestFiles,
@@ -19,7 +19,7 @@ pub(crate) struct Owners {
 }
 
 impl From<v1::CodeOwners> for Owners {
-    fn from(v1::CodeOwners { text, gitlab, folder, files }: v1::CodeOwners) -> Self {
+    fn from(v1::CodeOwners { text, gitlab, folder, files, .. }: v1::CodeOwners) -> Self {
         Self { rules: CodeOwners::parse(&text, gitlab), folder, files: files.into_iter().collect() }
     }
 }
@@ -48,6 +48,20 @@ pub(super) fn read(table: &impl ReadableTable<u128, &'static [u8]>, project: u32
     Ok(table.get(key(project, 0, 0))?.map(|bytes| decompress(bytes.value())).transpose()?)
 }
 
-pub(super) fn write(write: &WriteTransaction, project: u32, owners: &v1::CodeOwners) -> Fallible<()> {
-    Ok(write.open_table(OWNERS)?.insert(key(project, 0, 0), &*compress(owners)?).map(drop)?)
+fn replaces(given: &v1::CodeOwners, stored: &v1::CodeOwners) -> bool {
+    let is_older = given.commit_unix_millis.zip(stored.commit_unix_millis).is_some_and(|(own, other)| own < other);
+    match (given.is_of_side_branch, stored.is_of_side_branch) {
+        (true, false) => stored.text.is_empty(),
+        (false, true) => true,
+        _ => !is_older,
+    }
+}
+
+/// Keeps the stored file if that is the better one.
+pub(super) fn offer(write: &WriteTransaction, project: u32, given: &v1::CodeOwners) -> Fallible<()> {
+    let mut table = write.open_table(OWNERS)?;
+    if read(&table, project)?.is_none_or(|stored| replaces(given, &stored)) {
+        table.insert(key(project, 0, 0), &*compress(given)?)?;
+    }
+    Ok(())
 }

@@ -107,7 +107,7 @@ impl<'a> Writer<'a> {
                 project.url.clone_from(&provenance.project_url);
             }
         })?;
-        provenance.code_owners.iter().try_for_each(|given| owners::write(write, project, given))?;
+        provenance.code_owners.iter().try_for_each(|given| owners::offer(write, project, given))?;
         Ok(Self {
             write,
             project,

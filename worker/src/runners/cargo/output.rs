@@ -97,7 +97,9 @@ impl<'a> Reader<'a> {
         } else if line.starts_with("test result: ") {
             self.has_result = true;
             let count = words.windows(2).find(|pair| pair[1] == "failed;");
-            self.failures_counted = count.and_then(|pair| pair[0].parse().ok()).unwrap_or(0);
+            // Doctests that are built together have a result of their own.
+            let earlier = if matches!(self.section, Section::Doctests) { self.failures_counted } else { 0 };
+            self.failures_counted = earlier + count.and_then(|pair| pair[0].parse::<u32>().ok()).unwrap_or(0) as usize;
         } else if line.starts_with("error: test failed") || line.starts_with("error: doctest failed") {
             self.has_failed = true;
         } else if let Some(name) = line.strip_prefix("---- ").and_then(|rest| rest.strip_suffix(" stdout ----")) {
@@ -225,6 +227,9 @@ impl<'a> Reader<'a> {
             Section::Binary(binary) if !binary.has_harness => listener.outcome(&binary.module, Reported::Passed.into()),
             Section::Binary(binary) if has_failed && (failures.is_empty() || !has_result || has_missed_one) => {
                 listener.shared_failure(&binary.module, few_last_lines(&output));
+            }
+            Section::Doctests if has_failed && (failures.is_empty() || !has_result || has_missed_one) => {
+                listener.shared_failure("doctests", few_last_lines(&output));
             }
             _ => {}
         }

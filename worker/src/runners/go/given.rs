@@ -43,8 +43,8 @@ struct Listed {
     /// As ids have it.
     folder: String,
     ids: Vec<String>,
-    /// Its `TestMain` has goleak look for goroutines that were left running.
-    checks_for_leaks: bool,
+    /// Its `TestMain` does more than pass on the tests' status, and may check what they have left behind, as goleak does.
+    has_own_ending: bool,
 }
 
 /// The value of a flag, or the next word for one that has none.
@@ -64,17 +64,17 @@ fn packages_in(listing: &[u8], run: &GivenRun) -> Packages {
     let package = |line: &str| {
         let mut words = line.split('\t').filter(|word| !word.is_empty());
         let (import_path, folder, mut ids) = (words.next()?, Path::new(words.next()?), Vec::new());
-        let mut checks_for_leaks = false;
+        let mut has_own_ending = false;
         for file in words.map(|name| folder.join(name)) {
             let (source, place) = (fs::read(&file).unwrap_or_default(), run.relative(&file));
             let source = String::from_utf8_lossy(&source);
-            checks_for_leaks |= source.contains("goleak.VerifyTestMain(");
+            has_own_ending |= source.contains("\nfunc TestMain(") && !source.contains("os.Exit(m.Run())");
             let names = source.lines().filter_map(|line| Some(line.strip_prefix("func ")?.split_once('(')?.0.trim()));
             let tests = names.filter(|name| ["Test", "Example", "Fuzz"].iter().any(|start| name.starts_with(start)));
             ids.extend(tests.filter(|name| *name != "TestMain").map(|name| format!("{place}::{name}")));
         }
         let folder = Some(run.relative(folder)).filter(|folder| !folder.is_empty()).unwrap_or(ROOT.into());
-        Some((import_path.to_owned(), Listed { folder, ids, checks_for_leaks }))
+        Some((import_path.to_owned(), Listed { folder, ids, has_own_ending }))
     };
     String::from_utf8_lossy(listing).lines().filter_map(package).collect()
 }
@@ -85,10 +85,11 @@ fn what_is_left(rerun: &Rerun, packages: &Packages, flags: &[String], scratch: &
     let mut own = [&["-count=1".into()], own].concat();
     own.extend(flag(flags, "coverprofile").map(|_| format!("-coverprofile={}", scratch.join("coverage").display())));
     let (mut commands, mut unheard) = (Vec::new(), Vec::new());
-    for (package, Listed { ids, checks_for_leaks, .. }) in packages {
+    for (package, Listed { ids, has_own_ending, .. }) in packages {
         let has_failure = ids.iter().any(|id| rerun.failed.contains(id));
-        // That check is made only if no test has failed, and it needs them all.
-        let is_done = |id: &&String| rerun.leaves_out(id) && (!checks_for_leaks || rerun.failed.contains(*id));
+        let has_stopped = is_on(flags, "failfast") && ids.iter().any(|id| rerun.lacks(id));
+        let is_whole = *has_own_ending || has_stopped;
+        let is_done = |id: &&String| if is_whole { rerun.apart.contains(*id) } else { rerun.leaves_out(id) };
         let done = Vec::from_iter(ids.iter().filter(is_done).map(|id| name(id)));
         if !has_failure && !ids.iter().any(|id| rerun.leaves_out(id)) {
             unheard.extend((!ids.is_empty()).then(|| package.clone()));
@@ -119,7 +120,7 @@ pub fn stand_in(run: &GivenRun, mut go: Command) -> Result<i32> {
     list.args(["list", "-e", "-find", "-f", LISTING])
         .args(building.iter().flatten())
         .args(is_on(words, "race").then_some("-race"));
-    let list = list.args(packages).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    let list = list.args(&packages).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     // The tests need not wait for it.
     let listed =
         std::cell::LazyCell::new(|| packages_in(&list.wait_with_output().map_or(Vec::new(), |own| own.stdout), run));
@@ -131,20 +132,25 @@ pub fn stand_in(run: &GivenRun, mut go: Command) -> Result<i32> {
     for arguments in commands {
         let mut test =
             end_with_stand_in(&mut like(&go)).args(["test", "-json"]).args(arguments).stdout(Stdio::piped()).spawn()?;
-        hear(test.stdout.take().context("it has no output")?, &listed, words, &mut invocation)?;
+        hear(test.stdout.take().context("it has no output")?, &listed, words, !packages.is_empty(), &mut invocation)?;
         status = status.max(status_of(test.wait()?));
     }
     Ok(status)
 }
 
-fn hear(events: impl io::Read, listed: &Packages, words: &[String], invocation: &mut Invocation) -> Result<()> {
+fn hear(
+    events: impl io::Read,
+    listed: &Packages,
+    words: &[String],
+    names_packages: bool,
+    invocation: &mut Invocation,
+) -> Result<()> {
     let usual = Vec::from_iter(std::env::var("GOFLAGS").unwrap_or_default().split_whitespace().map(str::to_owned));
     let [is_json, is_verbose] = ["json", "v"].map(|name| is_on(words, name) || is_on(&usual, name));
     let mut ids: HashMap<_, Vec<&str>> = HashMap::new();
     for Listed { folder, ids: own, .. } in listed.values() {
         own.iter().for_each(|id| ids.entry((&**folder, name(id))).or_default().push(id));
     }
-    let names_packages = !Arguments::parse(words).packages.is_empty();
     let (mut listener, mut quiet) = (invocation.listener(), QuietOutput::new(!names_packages));
     let (mut failed, mut has_failed) = (Vec::new(), false);
     let (mut packages, mut built) = (HashMap::new(), Output::default());

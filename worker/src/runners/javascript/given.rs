@@ -6,7 +6,10 @@ use anyhow::Result;
 use flakesift_core::random::Seeds;
 
 use super::{GIVEN, INJECTED};
-use crate::driver::{AfterRun, GivenRun, Listening};
+use crate::{
+    driver::{AfterRun, GivenRun, Listening},
+    project_secrets::of_processes_with,
+};
 
 pub const LISTENING: Listening = Listening {
     programs: &["npm", "npx", "pnpm", "yarn", "bun", "node", "jest", "vitest", "playwright", "turbo", "nx"],
@@ -26,17 +29,11 @@ fn attach(run: &GivenRun, _: Seeds, command: &mut Command) -> Result<Option<Afte
     command.env("NODE_OPTIONS", format!("{} --require={}", others.display(), serde_json::to_string(&preload)?).trim());
     Ok(Some(Box::new(move || {
         // A daemon that the command has started, such as that of Nx, could start no Node.js without the file.
-        if is_in_an_environment(&preload.to_string_lossy()) {
+        if of_processes_with(&preload.to_string_lossy()).next().is_some() {
             fs::remove_dir_all(&injected).and_then(|()| fs::create_dir(injected))?;
             fs::write(preload, "")?;
             drop(folder.keep());
         }
         Ok(())
     })))
-}
-
-fn is_in_an_environment(text: &str) -> bool {
-    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let mut environments = processes.filter_map(|process| fs::read(process.path().join("environ")).ok());
-    environments.any(|own| String::from_utf8_lossy(&own).contains(text))
 }

@@ -5,6 +5,9 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
+    sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel},
+    thread::JoinHandle,
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -19,11 +22,16 @@ use super::{
 use crate::{
     driver::{AfterRun, GivenRun, Listening, Rerun},
     files::Stamp,
+    project_secrets::{Variables, of_processes_with},
     runners::is_foreign,
 };
 
 pub const LISTENING: Listening =
     Listening { programs: &["mvn", "mvnw", "gradle", "gradlew"], files: &BUILD_FILES, attach };
+
+/// No build is over sooner.
+const LOOKING_PAUSE: Duration = Duration::from_millis(500);
+const MOST_VARIABLES: usize = 100_000;
 
 fn outer_class(id: &str) -> &str {
     parts(id).1.0.split('$').next().unwrap_or_default()
@@ -56,11 +64,12 @@ fn finished_classes<'a>(rerun: &'a Rerun, project: &Path, command: &Command) -> 
         return BTreeSet::new();
     }
     let classes = |ids: &'a BTreeSet<String>| BTreeSet::from_iter(ids.iter().map(|id| outer_class(id)));
-    let mut open = classes(&rerun.again);
+    let (mut open, mut done) = (classes(&rerun.again), &rerun.done);
     if ["skipAfterFailureCount", "--fail-fast", "failFast"].iter().any(|setting| settings.contains(setting)) {
         open.extend(classes(&rerun.failed).intersection(&classes(&rerun.skipped)));
+        done = &rerun.apart;
     }
-    rerun.done.iter().map(|id| outer_class(id)).filter(|class| !open.contains(class)).filter(is_unique).collect()
+    done.iter().map(|id| outer_class(id)).filter(|class| !open.contains(class)).filter(is_unique).collect()
 }
 
 /// Under another command, such as `make`, the tool's arguments are out of reach, and a rerun has every test.
@@ -82,6 +91,20 @@ fn leave_out(rerun: &Rerun, run: &GivenRun, command: &mut Command) -> Result<()>
     Ok(())
 }
 
+/// A script may set secrets before it starts the tool, in which no code of ours runs. It looks until the sender is dropped.
+fn watch_variables(run: &GivenRun, command: &mut Command) -> (SyncSender<()>, JoinHandle<Variables>) {
+    let ((ended, has_ended), mark) = (sync_channel(0), run.folder.display().to_string());
+    command.env("FLAKESIFT_GIVEN_JVM", &mark);
+    let watch = move || {
+        let mut seen = BTreeSet::new();
+        while has_ended.recv_timeout(LOOKING_PAUSE) == Err(RecvTimeoutError::Timeout) && seen.len() < MOST_VARIABLES {
+            seen.extend(of_processes_with(&mark).flatten());
+        }
+        Vec::from_iter(seen)
+    };
+    (ended, std::thread::spawn(watch))
+}
+
 fn attach(run: &GivenRun, _: Seeds, command: &mut Command) -> Result<Option<AfterRun>> {
     let (mut invocation, marker, project) = (run.begin("junit")?, run.folder.join("began"), run.project.clone());
     invocation.rerun.iter().try_for_each(|rerun| leave_out(rerun, run, command))?;
@@ -94,7 +117,10 @@ fn attach(run: &GivenRun, _: Seeds, command: &mut Command) -> Result<Option<Afte
     }
     fs::write(&marker, "")?;
     let began = Stamp::at(&marker);
+    let (ended, watcher) = watch_variables(run, command);
     Ok(Some(Box::new(move || {
+        drop(ended);
+        invocation.tell_variables(&watcher.join().unwrap_or_default())?;
         hear_reports(&project, began.as_ref(), &[], Times::default(), &mut invocation.listener())?;
         for (copy, report) in kept {
             fs::create_dir_all(report.with_file_name("")).and_then(|()| fs::copy(copy, report))?;

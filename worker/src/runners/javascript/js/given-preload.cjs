@@ -19,7 +19,7 @@ function dropArguments(flag) {
 }
 
 if (tool === "vitest") {
-  if (require("./given.cjs").rerun) {
+  if (require("./given.cjs").isPartial) {
     dropArguments(/^--(reporters?|coverage|no-coverage)\b/);
     process.argv.push("--reporter=default", "--coverage.enabled=false");
   }

@@ -2,8 +2,8 @@
 // One start of a test tool under the command of `flakesift test`: where its events go, and what a rerun leaves out.
 
 const { createHash } = require("node:crypto");
-const { existsSync, readFileSync, writeFileSync } = require("node:fs");
-const { join } = require("node:path");
+const { existsSync, readFileSync, statSync, writeFileSync } = require("node:fs");
+const { isAbsolute, join } = require("node:path");
 
 const { dropNodeOption } = require("./programs.cjs");
 
@@ -27,6 +27,10 @@ function begin() {
 }
 
 const path = begin();
+const tellVariables = () => writeFileSync(`${path}.variables`, JSON.stringify(Object.entries(process.env)));
+tellVariables();
+// The project's settings may add some.
+process.on("exit", tellVariables);
 dropNodeOption(`--require=${JSON.stringify(join(__dirname, "given-preload.cjs"))}`);
 Object.assign(process.env, {
   FLAKESIFT_EVENTS: `${path}.events`,
@@ -34,7 +38,7 @@ Object.assign(process.env, {
   FLAKESIFT_GRACE: A_WEEK_SECONDS,
 });
 
-/** @type {{ done: string[], skipped: string[], again: string[] } | undefined} */
+/** @type {{ done: string[], skipped: string[], again: string[], apart: string[], is_whole: boolean } | undefined} */
 const rerun = existsSync(`${path}.rerun`) ? JSON.parse(readFileSync(`${path}.rerun`, "utf8")) : undefined;
 
 /** @param {string} id */
@@ -58,15 +62,31 @@ function titlePattern(id) {
  * @returns {{ files: File[], pattern?: string }}
  */
 function whatIsLeft(files, nameOf, { skipsWhenStopped, pattern }) {
-  const { done = [], skipped = [], again = [] } = rerun ?? {};
-  const open = skipsWhenStopped ? [...again, ...skipped] : again;
+  const { done = [], skipped = [], again = [], apart = [], is_whole: isWhole } = rerun ?? {};
+  // The tests that a stop has skipped must meet what those before them in their file leave behind.
+  const stopped = new Set(skipsWhenStopped ? skipped.map(moduleOf) : []);
+  const isRepeated = (/** @type {string} */ id) => stopped.has(moduleOf(id)) && !apart.includes(id);
+  const open = [...again, ...[...done, ...skipped].filter(isRepeated)];
   const [heard, unfinished] = [[...done, ...skipped, ...again], open].map((ids) => new Set(ids.map(moduleOf)));
-  const left = files.filter((file) => !heard.has(nameOf(file)) || unfinished.has(nameOf(file)));
-  const ours = `^(?=[^]*(?:${pattern ?? ""}))[^]*(?:${open.map(titlePattern).join("|")})$`;
+  const left = files.filter((file) => isWhole || !heard.has(nameOf(file)) || unfinished.has(nameOf(file)));
+  const anyOf = (/** @type {string[]} */ ids) => `[^]*(?:${ids.map(titlePattern).join("|") || "(?!)"})$`;
+  const ours = `^(?=[^]*(?:${pattern ?? ""}))(?:${anyOf(open)}${isWhole ? `|(?!${anyOf(apart)})` : ""})`;
   return { files: left, pattern: left.every((file) => heard.has(nameOf(file))) ? ours : pattern };
 }
 
-/** Only a whole run can meet a threshold of coverage, and one that stopped early has not shown that it does. */
-const leaveNothingOutNextTime = () => writeFileSync(`${path}.whole`, "");
+/**
+ * Whether a reporter or a teardown has code that can fail the run. It may do so only once all tests have run and passed.
+ * @param {unknown} file
+ */
+function mayFailTheRun(file) {
+  const failing = /\b(getLastError|_setError|exitCode|process\.exit|expect|assert)\b/;
+  if (typeof file !== "string" || !isAbsolute(file) || file.startsWith(__dirname)) return false;
+  const source = statSync(file, { throwIfNoEntry: false })?.isFile() ? readFileSync(file, "utf8") : "";
+  return failing.test(source) || (/\bthrow\b/.test(source) && !file.includes("node_modules"));
+}
 
-module.exports = { folder, leaveNothingOutNextTime, rerun, whatIsLeft };
+/** For a check that needs every test. Such a rerun keeps the project's reporters and its coverage. */
+const repeatWholeNextTime = () => writeFileSync(`${path}.whole`, "");
+const isPartial = rerun?.is_whole === false;
+
+module.exports = { folder, isPartial, mayFailTheRun, repeatWholeNextTime, rerun, whatIsLeft };

@@ -25,14 +25,14 @@ function leaveOutWhatIsDone(settings) {
 
 /** @param {any} own */
 function withListener(own) {
-  const [{ rerun }, listener] = [require("./given.cjs"), [join(__dirname, "jest-listener.cjs"), {}]];
-  const reporters = [...((!rerun && own.reporters) || [["default", {}]]), listener];
+  const { isPartial, mayFailTheRun, repeatWholeNextTime, rerun } = require("./given.cjs");
+  const reporters = [...((!isPartial && own.reporters) || [["default", {}]]), [join(__dirname, "jest-listener.cjs"), {}]];
+  const endings = [own.globalTeardown, own.testResultsProcessor, ...(own.reporters ?? []).flat()];
   checksCoverage = !own.bail;
-  if (own.bail && own.collectCoverage && own.coverageThreshold) require("./given.cjs").leaveNothingOutNextTime();
-  if (!rerun) return { ...own, reporters };
+  if ((own.bail && own.collectCoverage && own.coverageThreshold) || endings.some(mayFailTheRun)) repeatWholeNextTime();
   const reports = { collectCoverage: false, json: false, outputFile: undefined, testResultsProcessor: undefined };
-  const settings = { ...own, ...reports, reporters, passWithNoTests: true };
-  leaveOutWhatIsDone(settings);
+  const settings = { ...own, ...(isPartial && { ...reports, passWithNoTests: true }), reporters };
+  if (rerun) leaveOutWhatIsDone(settings);
   return settings;
 }
 

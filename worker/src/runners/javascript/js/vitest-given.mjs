@@ -50,6 +50,22 @@ function checkCoverage({ config, logger }) {
   };
 }
 
+/**
+ * A reporter that is no file of its own has only its class to show.
+ * @param {any} vitest
+ */
+function hasOwnCheck({ config, vite, server }) {
+  const reporters = [config.reporters, (vite ?? server).config.test?.reporters].flat(2);
+  const mayFail = (/** @type {any} */ own) =>
+    typeof own === "string"
+      ? given.mayFailTheRun(resolve(config.root, own))
+      : own && /\b(exitCode|process\.exit)\b/.test([own.constructor, ...Object.values(own).filter(isCode)].join());
+  return [config.globalSetup, reporters].flat().some(mayFail);
+}
+
+/** @param {unknown} value */
+const isCode = (value) => typeof value === "function";
+
 /** @param {any} vitest */
 function leaveOutWhatIsDone({ config, projects }) {
   const { prototype } = config.sequence.sequencer;
@@ -77,8 +93,10 @@ export default class extends Listener {
     super.onInit(vitest);
     if (given.rerun) {
       leaveOutWhatIsDone(vitest);
+    } else if (hasOwnCheck(vitest)) {
+      given.repeatWholeNextTime();
     } else if (vitest.config.coverage.enabled && vitest.config.coverage.thresholds) {
-      (vitest.config.bail ? given.leaveNothingOutNextTime : checkCoverage)(vitest);
+      (vitest.config.bail ? given.repeatWholeNextTime : checkCoverage)(vitest);
     }
     if (process.argv.filter((word) => /^--reporters?\b/.test(word)).length === 1) {
       await restoreReporters(vitest);

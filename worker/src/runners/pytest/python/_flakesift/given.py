@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import atexit
+import inspect
 import json
 import os
 import random
+import re
 import sys
 from collections.abc import Generator
 from contextlib import suppress
@@ -23,6 +24,10 @@ A_WEEK_SECONDS = 604800
 ENDING = "pytest's clean-up"
 # A rerun has only some tests, so it must not replace the reports of the first run.
 REPORT_OPTIONS = ("xmlpath", "htmlpath", "json_report", "report_log")
+# The last sets the status only for retries, which are heard.
+WITHOUT_A_CHECK = ("_pytest.", "_flakesift.", "pytest_rerunfailures")
+SETS_THE_STATUS = re.compile(r"\.exitstatus\s*\|?=[^=]|\bexit\(")
+RAISES = re.compile(r"\b(assert|raise|fail)\b")
 
 
 def _begin(folder: Path) -> Path:
@@ -81,8 +86,11 @@ class StrictListener(Listener):
 
     def __init__(self, events: str, root: str) -> None:
         super().__init__(events, root, A_WEEK_SECONDS)
-        # A command such as `make` does not pass on that a process has crashed.
-        atexit.register(self._send, "paused", id=ENDING)
+        self._events = Path(events)
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        super().pytest_sessionstart(session)
+        self._events.with_suffix(".variables").write_text(json.dumps(list(os.environ.items())))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         super().pytest_runtest_logreport(report)
@@ -90,8 +98,27 @@ class StrictListener(Listener):
         if report.failed and report.when not in ("setup", "call", "teardown"):
             self._send("shared_failure", name="", message=str(report.longrepr))
 
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+    def _await_clean_exit(self) -> None:
+        """A command such as `make` does not pass on that a process has crashed, and an extension may do so very late."""
+        import ctypes
+
+        # C writes its buffers as the last thing of an orderly exit.
+        library = ctypes.CDLL(None)
+        library.fopen.restype = ctypes.c_void_p
+        stream = ctypes.c_void_p(library.fopen(os.fsencode(self._events), b"a"))
         self._send("began", id=ENDING)
+        library.fputs(json.dumps({"event": "paused", "id": ENDING}).encode() + b"\n", stream)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True, specname="pytest_sessionfinish")
+    def pytest_sessionfinish_of_others(self) -> Generator[None, Any]:
+        ended = yield
+        if ended.excinfo:
+            self._send("shared_failure", name="", message=f"A plugin raised {ended.excinfo[1]!r} at the end.")
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._failed_reports:
+            with suppress(ImportError, OSError):
+                self._await_clean_exit()
         has_stopped = session.shouldfail or session.exitstatus != pytest.ExitCode.TESTS_FAILED
         if session.shouldfail:
             # pytest-cov drops the data of a run that stops early, and a rerun needs it.
@@ -101,6 +128,19 @@ class StrictListener(Listener):
                     plugin.cov_controller.finish()
         if session.testsfailed > self._failed_reports and not has_stopped:
             self._send("shared_failure", name="", message="A plugin has failed the run, as for too little coverage.")
+
+
+def _has_own_check(config: pytest.Config) -> bool:
+    """Whether a plugin can fail the run at its end. It may do so only once all tests have run and passed."""
+    hooks = config.hook.pytest_sessionfinish, config.hook.pytest_terminal_summary, config.hook.pytest_unconfigure
+    for plugin in (plugin for hook in hooks for plugin in hook.get_hookimpls()):
+        is_conftest = plugin.plugin_name.endswith("conftest.py")
+        with suppress(OSError, TypeError):
+            if not plugin.function.__module__.startswith(WITHOUT_A_CHECK):
+                source = inspect.getsource(plugin.function)
+                if SETS_THE_STATUS.search(source) or (is_conftest and RAISES.search(source)):
+                    return True
+    return False
 
 
 class Rerun:
@@ -124,6 +164,10 @@ class Rerun:
         yield
         earlier = json.loads(Path(file).read_bytes())
         left_out = {*earlier["done"], *earlier["skipped"]}
+        heard = {*left_out, *earlier["again"]}
+        may_stop = config.getoption("maxfail") or config.getoption("stepwise", None)
+        if (may_stop and any(ids.get(item) not in heard for item in items)) or _has_own_check(config):
+            left_out = set(earlier["apart"])
         config.hook.pytest_deselected(items=[item for item in items if ids.get(item) in left_out])
         items[:] = [item for item in items if ids.get(item) not in left_out]
 

@@ -65,7 +65,7 @@ class SharedFixtures:
 class Listener(SharedFixtures):
     def __init__(self, pipe: str, root: str, grace_seconds: float) -> None:
         super().__init__()
-        self._pipe = os.open(pipe, os.O_WRONLY)
+        self._pipe = os.open(pipe, os.O_WRONLY | os.O_APPEND)
         self._owner = getpid()
         self._names = Names(Path(root))
         self._grace_seconds = grace_seconds
