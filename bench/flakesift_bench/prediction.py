@@ -21,6 +21,9 @@ JOB = ["--no-leaks", "--no-provoke", "--confidence", "0.9"]
 PATIENCE = 4
 SEEDS = (1, 2, 3)
 FLAKY = ("nod", "od")
+FEWEST_OF_A_KIND = 10
+USUAL = ["--predict=od", "--feature-set=flake16", "--preprocessing=scaling", "--balancing=smote"]
+USUAL += ["--classifier=random-forest"]
 
 
 def kept(suite: Suite, name: str) -> Path:
@@ -47,11 +50,11 @@ def pip_settings() -> dict[str, str]:
     return {f"PIP_{key.rpartition('.')[2].upper().replace('-', '_')}": value.strip("'") for key, _, value in settings}
 
 
-def learn(task: str, suites: list[Suite], flag: str, file: Path) -> Path:
+def learn(task: str, suites: list[Suite], flag: str, file: Path, *recipe: str) -> Path:
     if not file.exists():
         data = [f"--verdicts={kept(suite, 'verdicts.csv')}" for suite in suites]
         data += [str(kept(suite, "features.csv")) for suite in suites]
-        subprocess.run([FLAKESIFT, "model", task, *data, flag, str(file)], check=True, stdout=sys.stderr)
+        subprocess.run([FLAKESIFT, "model", task, *data, *recipe, flag, str(file)], check=True, stdout=sys.stderr)
     return file
 
 
@@ -87,6 +90,18 @@ def show_model(file: Path, suite: Suite, evaluation: dict[str, Any]) -> None:
         scores = [row["ten_fold"]["f1"], unseen["f1"], unseen["in_riskiest_tenth"], slowest[forest["verdict"]]]
         shap = ", ".join(f"{share['feature']} {share['shap']:.3f}" for share in forest["importance"])
         table.row(forest["verdict"], *(f"{score:.2f}" for score in scores), shap)
+
+
+def show_own_projects(suites: list[Suite], reports: dict[str, dict[str, Any]]) -> None:
+    """Each suite learns from its own verdicts alone, by the usual recipe."""
+    table.header("Own project", "OD", "Precision", "Recall", "F1", "In the riskiest tenth", "In the slowest")
+    for suite in suites:
+        counts = [len(with_verdict(reports[suite.name], verdict)) for verdict in ("od", "non-flaky")]
+        if min(counts) >= FEWEST_OF_A_KIND:
+            evaluation = json.loads(learn("evaluate", [suite], "--json", kept(suite, "own.json"), *USUAL).read_text())
+            scores, slowest = evaluation["results"][0]["ten_fold"], evaluation["verdicts"][0]["in_slowest_tenth"]
+            shown = [*(scores[name] or 0 for name in ("precision", "recall", "f1", "in_riskiest_tenth")), slowest]
+            table.row(suite.name, counts[0], *(f"{score:.2f}" for score in shown))
 
 
 def found_within(suite: Suite, flaky: set[str], seconds: float, *flags: str) -> list[float]:
@@ -127,4 +142,5 @@ def measure(known: list[Suite], limit: float) -> None:
     evaluation = json.loads(learn("evaluate", suites, "--json", KEPT / "evaluation.json").read_text())
     show_scores(evaluation)
     show_model(learn("train", suites, "--output", KEPT / "model.json"), suites[0], evaluation)
+    show_own_projects(suites, reports)
     show_budgets(suites, reports)

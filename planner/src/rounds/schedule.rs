@@ -13,7 +13,7 @@ use flakesift_core::{
 use super::{
     depth,
     focus::Focus,
-    meetings::is_in_slice,
+    meetings::{is_in_slice, rounds_for},
     needs::{awaits_isolation, need},
     shards::{self, PairCoverage},
 };
@@ -91,6 +91,7 @@ impl Schedule {
         if !job.has_rounds() {
             return;
         }
+        let mut most_meetings = 0;
         let (needy, meetings) = (vec![false; job.suite.len()], vec![0; job.suite.len()]);
         self.demand = Demand { needy, meetings, original_is_enough: true, ..Demand::default() };
         self.coverage.forget(|test| view.is_concluded(test));
@@ -112,6 +113,7 @@ impl Schedule {
                 self.demand.rounds = self.demand.rounds.max(rounds);
                 if need.is_some_and(|need| need.is_of_meetings) && rounds == own {
                     (self.demand.meetings[test.index()], self.demand.has_meetings) = (rounds, true);
+                    most_meetings = most_meetings.max(rounds);
                 } else {
                     self.demand.needy[test.index()] = true;
                 }
@@ -119,6 +121,9 @@ impl Schedule {
                 self.demand.beyond_investigations |= !view.findings.of(test).is_open();
                 self.demand.solo |= view.ledger[test].solo_only;
             }
+        }
+        if job.has_partial_rounds() && self.is_divisible(job) {
+            self.demand.rounds = self.demand.rounds.max(rounds_for(job, most_meetings));
         }
     }
 
