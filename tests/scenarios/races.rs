@@ -128,6 +128,12 @@ fn cargos_threads_meet_on_a_variable_and_the_race_is_in_every_report() {
         fn hold(name: &str) { env::set_var(name, "1"); sleep(Duration::from_millis(100)); env::remove_var(name) }
         fn watch(name: &str) { for _ in 0..50 { assert!(env::var(name).is_err(), "they met"); sleep(Duration::from_millis(1)) } }
         #[test] fn holds() { hold("MODE") }
+        #[test] fn times_a_change() {
+            let _lock = LOCK.lock();
+            let began = std::time::Instant::now();
+            (0..5).for_each(|_| env::set_var("BRIEF", "1"));
+            if began.elapsed().as_millis() >= 50 { std::fs::write(env::var("TURNS").unwrap(), "").unwrap() }
+        }
         #[test] fn watches() { watch("MODE") }
         #[test] fn locked_holds() { let _lock = LOCK.lock(); hold("OTHER") }
         #[test] fn locked_watches() { let _lock = LOCK.lock(); watch("OTHER") }"#;
@@ -136,6 +142,7 @@ fn cargos_threads_meet_on_a_variable_and_the_race_is_in_every_report() {
     let race = race(&judged, ["tests/a.rs::watches", "tests/a.rs::holds"], |command| fixture.shell(command));
     assert_eq!((race.verdict, judged.status), (Verdict::Nod, 1));
     assert_shared(race, ResourceKind::Variable, "MODE");
+    assert!(fixture.project.beside("shared/turns").exists(), "no wide run has paused after a change");
     assert_eq!(Some(race.score.upper), race.score.upper_by_mode.native, "serial runs have thinned its rate");
     let words =
         ["Race  tests/a.rs::watches", "runs of `cargo test --no-fail-fast`; never when they run apart", "#[serial]"];

@@ -1,4 +1,4 @@
-//! Stands before the C library in a run of two tests, to start one of them late or to log what one uses.
+//! Stands before the C library where tests run at once, to start one of them late, to pause one or to log what it uses.
 //!
 //! All of it is `unsafe` because it replaces C functions. Each has the contract of the one that it replaces, and passes
 //! its caller's pointers on. It has no standard library, which would itself call them.
@@ -45,6 +45,7 @@ const INTERNET: [u16; 2] = [2, 10];
 const MOST_BYTES: usize = 1024;
 const PATIENCE_MICROS: i64 = 50_000;
 const SPINNING_MICROS: c_uint = 1000;
+const PAUSE_MICROS: c_uint = 10_000;
 
 static LOG: AtomicPtr<c_char> = AtomicPtr::new(null_mut());
 /// Rust's harness gives each test a thread. These count those that are expected, were made and have started.
@@ -54,6 +55,7 @@ static STARTED: AtomicI64 = AtomicI64::new(0);
 /// From 1.
 static LATE_THREAD: AtomicI64 = AtomicI64::new(0);
 static DELAY_MICROS: AtomicU32 = AtomicU32::new(0);
+static PAUSES_LEFT: AtomicI64 = AtomicI64::new(0);
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -67,6 +69,7 @@ unsafe extern "C" fn on_load(count: c_int, arguments: *const Text) {
         THREADS.store(number(c"FLAKESIFT_THREADS"), Relaxed);
         LATE_THREAD.store(number(c"FLAKESIFT_LATE_THREAD"), Relaxed);
         DELAY_MICROS.store(number(c"FLAKESIFT_DELAY") as u32, Relaxed);
+        PAUSES_LEFT.store(number(c"FLAKESIFT_PAUSES"), Relaxed);
         let late = variable(c"FLAKESIFT_LATE_ARGUMENT".as_ptr());
         if !late.is_null() && (0..count as usize).any(|at| strcmp(*arguments.add(at), late) == 0) {
             usleep(DELAY_MICROS.load(Relaxed));
@@ -154,14 +157,23 @@ unsafe fn log_port(letter: u8, address: *const [u16; 2], length: c_uint) {
     }
 }
 
-/// Each function does what follows its arrow, and then what the C library's does.
+/// A quick test undoes its change to the process so soon that hardly any other test would see it.
+fn pause() {
+    if !is_main_thread() && PAUSES_LEFT.fetch_sub(1, Relaxed) > 0 {
+        usleep(PAUSE_MICROS);
+    }
+}
+
+/// Each function does what follows its arrow, then what the C library's does, and if that works what follows a second arrow.
 macro_rules! logged {
-    ($($function:ident as $name:literal($($argument:ident: $kind:ty),*) => $logging:expr;)*) => {$(
+    ($($function:ident as $name:literal($($argument:ident: $kind:ty),*) => $logging:expr $(=> $after:expr)?;)*) => {$(
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $function($($argument: $kind),*) -> c_int {
             unsafe {
                 $logging;
-                pass_on!($name, fn($($argument => $kind),*) -> c_int)
+                let result = pass_on!($name, fn($($argument => $kind),*) -> c_int);
+                $(if result == 0 { $after })?
+                result
             }
         }
     )*};
@@ -179,9 +191,9 @@ logged! {
     mkdir as c"mkdir"(path: Text, mode: c_uint) => log_file(AT_FDCWD, path, false);
     access as c"access"(path: Text, mode: c_int) => log_file(AT_FDCWD, path, false);
     rename as c"rename"(from: Text, to: Text) => for path in [from, to] { log_file(AT_FDCWD, path, true) };
-    chdir as c"chdir"(path: Text) => log(b'D', path);
-    setenv as c"setenv"(name: Text, value: Text, replaces: c_int) => log(b'V', name);
-    unsetenv as c"unsetenv"(name: Text) => log(b'V', name);
+    chdir as c"chdir"(path: Text) => log(b'D', path) => pause();
+    setenv as c"setenv"(name: Text, value: Text, replaces: c_int) => log(b'V', name) => pause();
+    unsetenv as c"unsetenv"(name: Text) => log(b'V', name) => pause();
     bind as c"bind"(socket: c_int, address: *const [u16; 2], length: c_uint) => log_port(b'P', address, length);
     connect as c"connect"(socket: c_int, address: *const [u16; 2], length: c_uint) => log_port(b'p', address, length);
 }

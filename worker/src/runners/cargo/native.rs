@@ -21,6 +21,8 @@ const PLAIN_OUTPUT: [(&str, &str); 5] = [
     ("NEXTEST_FINAL_STATUS_LEVEL", "none"),
     ("NEXTEST_FAILURE_OUTPUT", "immediate"),
 ];
+/// Of a test binary in a wide run: one after each change to a variable or to the working folder.
+const MOST_PAUSES: u32 = 30;
 const THREADS: &str = "RUST_TEST_THREADS";
 
 /// Empty for a binary without the usual harness.
@@ -134,6 +136,9 @@ impl OwnCommand for Cargo {
                 (run.is_wide() && fixed.is_none() && run.chosen().is_none())
                     .then(|| ("NEXTEST_TEST_THREADS", PROCESSES_WHEN_WIDE.to_string())),
             );
+        }
+        if run.is_wide() && run.pairing().is_none() && !self.uses_nextest {
+            command.envs(pair_library(driver_files)?).env("FLAKESIFT_PAUSES", MOST_PAUSES.to_string());
         }
         let mut reader = Reader::new(&self.binaries, threads, only);
         reader.may_be_serial = run.chosen().is_some();
