@@ -1,4 +1,4 @@
-//! Reports the variables and the working folder that some tests have changed, and undoes chosen ones before the next.
+//! Reports the variables, the working folder and the threads that some tests have left, and undoes chosen ones before the next.
 
 use core::{
     ffi::{CStr, c_char, c_int, c_void},
@@ -6,7 +6,7 @@ use core::{
     sync::atomic::{AtomicI64, AtomicPtr, Ordering::Relaxed},
 };
 
-use crate::getenv;
+use crate::{IS_JVM, common::usleep, getenv};
 
 unsafe extern "C" {
     static environ: *const *const c_char;
@@ -18,12 +18,19 @@ unsafe extern "C" {
     fn getcwd(buffer: *mut c_char, size: usize) -> *mut c_char;
     fn chdir(path: *const c_char) -> c_int;
     fn creat(path: *const c_char, mode: u32) -> c_int;
+    fn fopen(path: *const c_char, mode: *const c_char) -> *mut c_void;
+    fn fscanf(file: *mut c_void, format: *const c_char, ...) -> c_int;
+    fn fclose(file: *mut c_void) -> c_int;
     fn dprintf(file: c_int, format: *const c_char, ...) -> c_int;
 }
+
+/// The kernel counts a thread for a moment after it has been joined.
+const THREAD_EXIT_MICROS: u32 = 20_000;
 
 /// How many tests are inspected.
 pub static TESTS: AtomicI64 = AtomicI64::new(0);
 static BEGUN: AtomicI64 = AtomicI64::new(0);
+static THREADS: AtomicI64 = AtomicI64::new(0);
 static VARIABLES: AtomicPtr<*const c_char> = AtomicPtr::new(null_mut());
 static FOLDER: AtomicPtr<c_char> = AtomicPtr::new(null_mut());
 
@@ -35,11 +42,27 @@ pub fn begin_test() {
             (_, 0) => {
                 VARIABLES.store(copy_variables(), Relaxed);
                 FOLDER.store(getcwd(null_mut(), 0), Relaxed);
+                THREADS.store(threads(), Relaxed);
             }
             (tests, begun) if tests == begun => compare(),
             _ => {}
         }
     }
+}
+
+fn threads() -> i64 {
+    let mut count = 0_i64;
+    usleep(THREAD_EXIT_MICROS);
+    // SAFETY: the format stores one number, which is the 18th field after the program's name.
+    unsafe {
+        let file = fopen(c"/proc/self/stat".as_ptr(), c"re".as_ptr());
+        if !file.is_null() {
+            let format = c"%*[^)]) %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %lld";
+            fscanf(file, format.as_ptr(), &raw mut count);
+            fclose(file);
+        }
+    }
+    count
 }
 
 unsafe fn text<'a>(pointer: *const c_char) -> &'a CStr {
@@ -91,6 +114,9 @@ unsafe fn compare() {
         }
         if text(folder) != text(getcwd(null_mut(), 0)) && tell(c"working-folder", c"cwd", c"changed") {
             chdir(folder);
+        }
+        if IS_JVM.load(Relaxed) == 0 && threads() > THREADS.load(Relaxed) {
+            tell(c"thread", c"that it started", c"created");
         }
     }
 }

@@ -44,6 +44,21 @@ fn cargo() {
 
 #[test]
 #[ignore = "slow: add `-- --ignored`"]
+fn a_thread_that_a_test_of_cargo_leaves_running_is_listed() {
+    let Some(fixture) = Fixture::needing(&["cargo"]) else { return };
+    let tests = "static LOCK: std::sync::Mutex<()> = std::sync::Mutex::new(());
+        #[test] fn a_victim() { assert!(LOCK.try_lock().is_ok()) }
+        #[test] fn starts() {
+            let (locked, has_locked) = std::sync::mpsc::channel();
+            std::thread::spawn(move || { let _held = LOCK.lock(); locked.send(()).ok(); loop { std::thread::park() } });
+            has_locked.recv().unwrap()
+        }";
+    let fixture = fixture.file("Cargo.toml", "[package]\nname = 'shop'\nedition = '2021'").file("tests/a.rs", tests);
+    fixture.run(&["--confidence", "0.8", "--", "--", "--test-threads=1"]).assert_says("thread that it started");
+}
+
+#[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn junit() {
     let Some(fixture) = Fixture::with_manifest(&["mvn", "javac"], "leaks", "maven", "pom.xml") else { return };
     let leaks = [
