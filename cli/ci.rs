@@ -25,6 +25,11 @@ pub fn main_branch() -> Option<String> {
     })
 }
 
+pub fn is_pull_request() -> bool {
+    let targets = ["CHANGE_TARGET", "BUILDKITE_PULL_REQUEST_BASE_BRANCH", "SYSTEM_PULLREQUEST_TARGETBRANCH"];
+    base().or_else(|| first_of(&targets)).is_some()
+}
+
 /// For a step that has no checkout.
 pub fn commit() -> Option<String> {
     first_of(&["GITHUB_SHA", "CI_COMMIT_SHA", "CIRCLE_SHA1"])

@@ -54,9 +54,9 @@ fn reruns_allowed(failure: &TriagedFailure) -> u32 {
 }
 
 impl Attempts {
-    pub fn add(&mut self, Heard { status, tests, problems, .. }: Heard) {
+    pub fn add(&mut self, Heard { status, tests, problems, has_failed_repeat, .. }: Heard) {
         let has_run = |test: &RanTest| test.passed || test.failure.is_some();
-        self.last_had_a_failure = tests.iter().any(|test| test.failure.is_some() && !test.passed);
+        self.last_had_a_failure = has_failed_repeat || tests.iter().any(|test| test.failure.is_some() && !test.passed);
         let (ran, now): (HashSet<_>, HashSet<_>) = (
             self.tests.iter().filter(|test| has_run(test)).map(|test| test.id.clone()).collect(),
             tests.iter().map(|test| &test.id).collect(),

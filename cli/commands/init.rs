@@ -150,9 +150,10 @@ pub fn init(Arguments { dir, ci, runner, command }: Arguments) -> Result<Exit> {
             "Set the variable FLAKESIFT_IMAGE to an image with flakesift, git and your toolchain, and add a nightly schedule.",
         ),
     };
+    let main = repository.main_branch().or(Some(repository.branch("HEAD")).filter(|own| !own.is_empty()));
     let recipe = recipe
         .replace(FOLDER, &format!("PROJECT_FOLDER: {:?}", if folder.is_empty() { "." } else { folder }))
-        .replace(BRANCH, &format!("branches: [{:?}]", repository.main_branch().as_deref().unwrap_or("main")))
+        .replace(BRANCH, &format!("branches: [{:?}]", main.as_deref().unwrap_or("main")))
         .replace(SET_UP, &set_up)
         .replace(TEST, test);
     let mut text = create(&project.join(FILE_NAME), top, &file)? + &create(&top.join(place), top, &recipe)?;

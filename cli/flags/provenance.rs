@@ -93,8 +93,8 @@ impl ProvenanceFlags {
             output::remark(&format!("The findings lack their owners: {error:#}."));
             None
         });
-        let (revision, main) = (self.revision(repository)?, ci::main_branch().or_else(|| repository?.main_branch()));
-        let is_of_side_branch = ci::base().is_some() || main.is_some_and(|main| main != revision.branch);
+        let revision = self.revision(repository)?;
+        let is_of_side_branch = owners::is_off_the_main_branch(&revision, repository);
         let commit_unix_millis = revision.commit_unix_millis;
         let code_owners = code_owners.map(|own| CodeOwners { is_of_side_branch, commit_unix_millis, ..own });
         Ok(Provenance { revision: Some(revision), code_owners, ..named })

@@ -209,9 +209,9 @@ impl Repository {
         Ok(base.filter(|base| base.commit != head.commit || !head.uncommitted.is_empty()))
     }
 
-    /// The branch that `origin` starts a clone on, or else the present one.
+    /// The branch that `origin` starts a clone on.
     pub fn main_branch(&self) -> Option<String> {
-        ["origin/HEAD", "main", "master", "HEAD"].into_iter().map(|name| self.branch(name)).find(|own| !own.is_empty())
+        ["origin/HEAD", "main", "master"].into_iter().map(|name| self.branch(name)).find(|own| !own.is_empty())
     }
 
     /// What git would call the content of a file of the work tree. Nothing if there is none.

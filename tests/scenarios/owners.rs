@@ -139,6 +139,10 @@ fn neither_another_branch_nor_an_older_commit_changes_the_owners() {
     git(&project, &["checkout", "-b", "stale"]);
     commit(&project, "CODEOWNERS", "* @mine");
     assert_eq!(owners_after_an_import(), json!(["@new"]));
+    git(&project, &["checkout", "--detach"]);
+    assert_eq!(owners_after_an_import(), json!(["@new"]));
+    git(&project, &["branch", "--force", "main"]);
+    assert_eq!(owners_after_an_import(), json!(["@mine"]));
 }
 
 #[test]

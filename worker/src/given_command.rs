@@ -3,8 +3,9 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     ffi::OsString,
-    fs::{self, File},
+    fs::{self, File, Permissions},
     io::{BufRead, BufReader},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -33,6 +34,8 @@ pub struct Heard {
     pub tests: Vec<RanTest>,
     /// Sentences on what failed outside any test, such as a build, or took a process down.
     pub problems: Vec<String>,
+    /// A test that had passed was repeated without all its neighbours, and failed. It is not among `tests` for that.
+    pub has_failed_repeat: bool,
     /// Why its tests could not be heard.
     pub obstacle: Option<String>,
 }
@@ -49,21 +52,24 @@ pub struct GivenCommand {
     words: Vec<OsString>,
     project: PathBuf,
     pub seeds: Seeds,
-    /// All that a test may have had in any run, and the secrets among them.
+    /// Those of the environment and of the command's words, and those that files or scripts have added in any run.
     variables: Variables,
+    found: Variables,
     secrets: Secrets,
     /// By invocation, in all runs so far.
-    earlier: BTreeMap<OsString, BTreeMap<String, Earlier>>,
+    earlier: BTreeMap<OsString, Outcomes>,
     whole: BTreeSet<OsString>,
 }
 
-/// Of a test's outcomes, the last in this order counts.
+/// Of a test's outcomes in one run, the last in this order counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Earlier {
     Skipped,
     Ran,
     Failed,
 }
+
+type Outcomes = BTreeMap<String, Earlier>;
 
 /// The events of a run, as they are read.
 #[derive(Default)]
@@ -88,8 +94,8 @@ impl Reading {
         self.heard.problems.extend((self.heard.problems.len() < MOST_PROBLEMS).then_some(sentence));
     }
 
-    /// `outcomes` has those of the event's invocation.
-    fn add(&mut self, event: Event, outcomes: &mut BTreeMap<String, Earlier>) -> Option<()> {
+    /// `earlier` and `outcomes` are those of the event's invocation, in earlier runs and in this one.
+    fn add(&mut self, event: Event, earlier: &Outcomes, outcomes: &mut Outcomes) -> Option<()> {
         match event {
             Event::Began { id } => drop(self.running.insert(id)),
             Event::Paused { id } => drop(self.running.remove(&id)),
@@ -100,6 +106,10 @@ impl Reading {
             Event::Outcome { id, ending } => {
                 let (status, mut failure) = ending.into_outcome();
                 self.running.remove(&id);
+                if status == Status::Failed && earlier.get(&id) == Some(&Earlier::Ran) {
+                    self.heard.has_failed_repeat = true;
+                    return outcomes.insert(id, Earlier::Failed).map(drop);
+                }
                 self.message_bytes += failure.message.len();
                 failure.message.retain(|_| self.message_bytes < MOST_MESSAGE_BYTES);
                 if status.side().is_some() {
@@ -142,8 +152,8 @@ impl GivenCommand {
         // The command may set more, as `env` and `make` do, or in the script of a shell.
         let set = words.iter().filter_map(|word| word.to_str()).flat_map(assignments);
         let variables = own_variables().into_iter().chain(set).collect();
-        let (secrets, earlier, whole) = Default::default();
-        Self { words, project, seeds: new_seeds(), variables, secrets, earlier, whole }
+        let (found, secrets, earlier, whole) = Default::default();
+        Self { words, project, seeds: new_seeds(), variables, found, secrets, earlier, whole }
     }
 
     fn plain(&self) -> Command {
@@ -163,7 +173,8 @@ impl GivenCommand {
     }
 
     fn prepare(&self, again: &Again) -> Result<(TempDir, Command, Vec<AfterRun>)> {
-        let folder = tempfile::Builder::new().prefix("flakesift-").tempdir()?;
+        let folder =
+            tempfile::Builder::new().prefix("flakesift-").permissions(Permissions::from_mode(0o700)).tempdir()?;
         for (invocation, outcomes) in self.earlier.iter().filter(|(_, outcomes)| !outcomes.is_empty()) {
             let mut rerun = Rerun { is_whole: self.whole.contains(invocation), ..Rerun::default() };
             for (id, &earlier) in outcomes {
@@ -197,22 +208,26 @@ impl GivenCommand {
         files.sort_by_cached_key(|file| fs::metadata(file).and_then(|found| found.modified()).ok());
         let (mut reading, mut failed) = (Reading::default(), BTreeSet::new());
         for file in files {
-            let outcomes = self.earlier.entry(file.file_name().unwrap_or_default().to_owned()).or_default();
+            let earlier = self.earlier.entry(file.file_name().unwrap_or_default().to_owned()).or_default();
+            let mut outcomes = Outcomes::new();
             for line in BufReader::new(File::open(&file)?).split(b'\n') {
-                serde_json::from_slice(&line?).ok().and_then(|event| reading.add(event, outcomes));
+                serde_json::from_slice(&line?).ok().and_then(|event| reading.add(event, earlier, &mut outcomes));
             }
+            // Some frameworks call a test skipped when a rerun leaves it out.
+            outcomes.retain(|id, now| *now != Earlier::Skipped || !earlier.contains_key(id));
+            earlier.extend(outcomes);
             self.whole.extend(file.file_name().filter(|_| file.with_extension("whole").exists()).map(Into::into));
             let told = fs::read(file.with_extension("variables")).unwrap_or_default();
-            self.variables.extend(serde_json::from_slice::<Variables>(&told).unwrap_or_default());
+            self.found.extend(serde_json::from_slice::<Variables>(&told).unwrap_or_default());
             failed.extend(reading.has_passed.drain().filter(|(_, has_passed)| !has_passed).map(|(id, _)| id));
             if let Some(id) = std::mem::take(&mut reading.running).first() {
                 reading.problem(format!("The process ended during {id}."));
             }
         }
         let (mut heard, mut known) = (reading.heard, HashSet::new());
-        self.variables.extend(in_env_files(&self.project));
-        self.variables.retain(|own| known.insert(own.clone()));
-        self.secrets = Secrets::new(&BTreeMap::new(), self.variables.clone());
+        self.found.extend(in_env_files(&self.project));
+        self.found.retain(|own| known.insert(own.clone()));
+        self.secrets = Secrets::new(&BTreeMap::new(), self.variables.clone()).with_found(self.found.clone());
         for test in &mut heard.tests {
             // A pass in another invocation, as with another Python, is no retry.
             test.passed &= !failed.contains(&test.id);

@@ -15,7 +15,7 @@ use crate::project_secrets::{in_env_files, own_variables};
 /// Also puts the secrets back into the job's commands, from which the store has had them removed.
 pub fn secrets_of(execution: &mut Execution) -> Secrets {
     let secrets =
-        Secrets::new(&execution.env, [own_variables(), in_env_files(execution.project_dir.as_ref())].concat());
+        Secrets::new(&execution.env, own_variables()).with_found(in_env_files(execution.project_dir.as_ref()));
     execution.commands_mut().for_each(|command| *command = secrets.revealed(command).into_owned());
     secrets
 }

@@ -28,7 +28,9 @@ pub fn assignments(text: &str) -> Variables {
     let assignment = |part: String| {
         let (name, value) = part.split_once('=')?;
         let (name, value) = (name.trim(), value.split(" #").next()?.trim().trim_matches(['"', '\'']));
-        (!name.contains(char::is_whitespace)).then(|| (name.to_owned(), value.to_owned()))
+        // A value that refers to another variable is no secret itself.
+        let is_reference = value.starts_with("${") || value.starts_with("$(");
+        (!name.contains(char::is_whitespace) && !is_reference).then(|| (name.to_owned(), value.to_owned()))
     };
     words.chain(lines).filter_map(assignment).collect()
 }

@@ -19,7 +19,9 @@ const SECRET_ENDINGS: [&str; 8] =
 const SECRET_WORDS: [&str; 12] =
     ["AUTH", "COOKIE", "DSN", "JWT", "KEY", "PASS", "PAT", "PIN", "PW", "PWD", "SECRETS", "WEBHOOK"];
 /// A name that ends in one of these says where a secret is, or whose it is.
-const POINTER_WORDS: [&str; 9] = ["DIR", "FILE", "HOST", "NAME", "PATH", "SOCK", "TYPE", "USER", "USERNAME"];
+const POINTER_WORDS: [&str; 13] = [
+    "BACKEND", "DIR", "FILE", "HOST", "METHOD", "MODE", "NAME", "PATH", "PROVIDER", "SOCK", "TYPE", "USER", "USERNAME",
+];
 /// Masking these would garble messages and protect nothing.
 const COMMON_VALUES: [&str; 20] = [
     "admin", "changeme", "dummy", "example", "false", "guest", "mysql", "none", "null", "pass", "password", "postgres",
@@ -51,7 +53,10 @@ fn is_plainly_secret(name: &str, value: &str) -> bool {
     let words: Vec<&str> = name.split(|letter: char| !letter.is_ascii_alphabetic()).collect();
     let says_secret =
         |word: &&str| SECRET_WORDS.contains(word) || SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending));
+    // The place to sign in is no secret, unless its address has a query.
+    let is_endpoint = (name.ends_with("AUTH_URL") || name.ends_with("TOKEN_URL")) && !value.contains('?');
     name != "PWD"
+        && !is_endpoint
         && words.iter().any(says_secret)
         && !words.last().is_some_and(|last| POINTER_WORDS.contains(last))
         && is_worth_masking(value)
@@ -65,7 +70,8 @@ fn is_worth_masking(value: &str) -> bool {
 fn password_in(value: &str) -> Option<&str> {
     let authority = value.split_once("://")?.1.split('/').next()?;
     let user = authority.rsplit_once('@')?.0;
-    Some(user.split_once(':')?.1).filter(|password| is_worth_masking(password))
+    let (user, password) = user.split_once(':')?;
+    Some(password).filter(|password| *password != user && is_worth_masking(password))
 }
 
 /// Whether the value is so unlike any name that an id or a command which holds it must have got it from the variable.
@@ -122,33 +128,47 @@ struct Reversible {
 impl Secrets {
     /// `given` are the job's own variables. Of the `inherited` ones, only those that are plainly secrets count.
     pub fn new(given: &BTreeMap<String, String>, inherited: impl IntoIterator<Item = (String, String)>) -> Self {
-        let mut secrets = Self::default();
         let inherited = inherited.into_iter().map(|(name, value)| (is_plainly_secret(&name, &value), name, value));
         let given = given.iter().map(|(name, value)| (is_secret(name, value), name.clone(), value.clone()));
-        for (is_secret, name, value) in given.chain(inherited) {
+        Self::default().with(given.chain(inherited), true)
+    }
+
+    /// Adds what a file or a script sets. Other machines may lack that, so an id loses only a distinctive value.
+    #[must_use]
+    pub fn with_found(self, found: impl IntoIterator<Item = (String, String)>) -> Self {
+        self.with(found.into_iter().map(|(name, value)| (is_plainly_secret(&name, &value), name, value)), false)
+    }
+
+    fn with(mut self, variables: impl Iterator<Item = (bool, String, String)>, conceals_words: bool) -> Self {
+        for (is_secret, name, value) in variables {
             let parts = is_secret.then_some(&*value).into_iter().chain(password_in(&value));
-            secrets.spellings.extend(parts.flat_map(spellings).map(|spelling| (spelling, name.clone())));
+            self.spellings.extend(parts.flat_map(spellings).map(|spelling| (spelling, name.clone())));
             let own = is_secret && (is_distinctive(&name, &value) || is_plainly_secret(&name, &value));
-            let own = own.then(|| (placeholder(&name), &*value, is_distinctive(&name, &value)));
-            let password = password_in(&value)
-                .map(|part| (placeholder(&format!("{name}.password")), part, is_distinctive("PASSWORD", part)));
-            for (placeholder, value, is_distinctive) in own.into_iter().chain(password) {
-                let is_new = secrets.reversible.iter().all(|known| known.placeholder != placeholder);
-                secrets.reversible.extend(is_new.then(|| Reversible {
+            let own = own.then(|| (name.clone(), &*value, is_distinctive(&name, &value)));
+            let password =
+                password_in(&value).map(|part| (format!("{name}.password"), part, is_distinctive("PASSWORD", part)));
+            for (name, value, is_distinctive) in own.into_iter().chain(password).filter(|own| conceals_words || own.2) {
+                // Two files may give one name two values.
+                let names = (1..).map(|number| if number == 1 { name.clone() } else { format!("{name}.{number}") });
+                let holder = |own: &String| self.reversible.iter().find(|known| known.placeholder == *own);
+                let mut placeholders = names.map(|name| placeholder(&name));
+                let found = placeholders.find(|own| holder(own).is_none_or(|known| known.value == value));
+                let new = found.filter(|own| holder(own).is_none());
+                self.reversible.extend(new.map(|placeholder| Reversible {
                     value: value.to_owned(),
                     placeholder,
                     is_distinctive,
                 }));
             }
         }
-        secrets.spellings.retain(|(spelling, _)| !spelling.is_empty());
-        secrets.reversible.sort_by_key(|secret| std::cmp::Reverse(secret.value.len()));
-        for (place, (spelling, _)) in secrets.spellings.iter().enumerate() {
+        self.spellings.retain(|(spelling, _)| !spelling.is_empty());
+        self.reversible.sort_by_key(|secret| std::cmp::Reverse(secret.value.len()));
+        for (place, (spelling, _)) in self.spellings.iter().enumerate() {
             for fragment in spelling.as_bytes().windows(FRAGMENT).flat_map(TryInto::try_into) {
-                secrets.fragments.entry(fragment).or_insert(place);
+                self.fragments.entry(fragment).or_insert(place);
             }
         }
-        secrets
+        self
     }
 
     pub fn is_empty(&self) -> bool {
@@ -283,6 +303,25 @@ mod tests {
             masked(&[], &inherited, &all),
             "***GITHUB_TOKEN*** postgres://app:***DATABASE_URL***@localhost/app false /home/someone/project /run/user/agent"
         );
+    }
+
+    #[test]
+    fn a_file_garbles_neither_ids_nor_settings_and_may_repeat_a_name() {
+        let found = [
+            ("DB_PASSWORD", "swordfish"),
+            ("AUTH_PROVIDER", "google"),
+            ("AUTH_URL", "http://localhost:3000"),
+            ("DB", "postgres://shop:shop@db/shop"),
+            ("API_KEY", "first-0123"),
+            ("API_KEY", "second-0123"),
+        ];
+        let secrets = Secrets::default().with_found(found.map(|(name, value)| (name.into(), value.into())));
+        let mut id = "t[swordfish-first-0123-second-0123]".to_owned();
+        let mut message = "google shop http://localhost:3000 swordfish".to_owned();
+        secrets.conceal(&mut id);
+        secrets.mask(&mut message);
+        assert_eq!(id, "t[swordfish-***API_KEY***-***API_KEY.2***]");
+        assert_eq!(message, "google shop http://localhost:3000 ***DB_PASSWORD***");
     }
 
     #[test]

@@ -148,6 +148,12 @@ fn a_known_flake_hides_nothing_that_only_the_whole_suite_shows() {
     let crash = "import ctypes\nc = ctypes.CDLL(None)\ndef pytest_runtest_call(item):
     if item.name == 'test_early': c['__cxa_atexit'](c.abort, None, None)";
     with("-p no:faulthandler", crash).assert(false, "ended during pytest's clean-up");
+
+    // A test that has passed is not blamed for a repeat that lacks its neighbour.
+    assert_eq!(job.fixture.project.ask(&["quarantine", "add", PYTEST_ID]).status, 0);
+    let needs_it = "def pytest_unconfigure(): assert ran
+def pytest_runtest_call(item): assert item.name != 'test_sibling' or 'test_flaky' in ran";
+    with("", needs_it).assert(true, "quarantined");
 }
 
 #[test]
@@ -227,7 +233,8 @@ func TestEnds(t *testing.T) { t.Parallel(); <-both; os.Exit(1) }
 func TestWaits(t *testing.T) { t.Parallel(); both <- true; select {} }";
     with(crash).assert(false, "outside any test");
     let check = "func TestLeaks(t *testing.T) { runs++ }
-func TestMain(m *testing.M) { code := m.Run(); if code == 0 { code = runs }; os.Exit(code) }";
+func TestMain(m *testing.M) {
+ if runs > 9 { os.Exit(m.Run()) }; code := m.Run(); if code == 0 { code = runs }; os.Exit(code) }";
     with(check).assert(false, "outside any test");
 }
 
@@ -294,6 +301,30 @@ fn jest_that_stops_early_must_still_meet_its_threshold_of_coverage() {
     job.run(&["flaky.once"]).assert(true, "known flake");
     commit(&job.fixture.project, "unused.cjs", &"console.log();\n".repeat(100));
     job.run(&["flaky.once"]).assert(false, "did not pass without");
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_quarantined_test_is_excused_beside_a_stop_a_check_and_a_threshold() {
+    let settings = r#"{ "globalTeardown": "./end.cjs", "collectCoverageFrom": ["turn.cjs"], "coverageThreshold": { "global": { "lines": 100 } } }"#;
+    let of_vitest = "export default { test: { globals: true, globalSetup: './end.cjs' } }";
+    for script in [
+        "jest --watchman=false -i --bail",
+        "jest --watchman=false --coverage",
+        "vitest run --bail 1 --no-file-parallelism",
+    ] {
+        let Some(fixture) = of_node(script) else { return };
+        let fixture = fixture.file("jest.config.json", settings).file("vitest.config.mjs", of_vitest);
+        let job = TestJob::new(
+            fixture.file("end.cjs", "module.exports = () => { if (!process) throw new Error() }"),
+            "npm test",
+        );
+        job.run(&["flaky.always"]).assert(false, "new failure");
+        assert_eq!(job.fixture.project.ask(&["quarantine", "add", JAVASCRIPT_ID]).status, 0);
+        let excused = job.run(&["flaky.always"]);
+        excused.assert(true, "quarantined");
+        assert!(excused.ran.contains("late") && excused.ran.contains("sibling"), "{script}: {}", excused.ran);
+    }
 }
 
 #[test]

@@ -56,7 +56,7 @@ pub struct Rerun {
     pub again: BTreeSet<String>,
     /// Of those that are done or to run again.
     pub failed: BTreeSet<String>,
-    /// Of those that are done: the ones that have failed, or pollute a test that is to run again.
+    /// Of those that are done: the ones that have failed and not passed since, or pollute a test that is to run again.
     ///
     /// A process that stopped early, or that checks its tests as a whole, leaves out only these. What is left in it must
     /// meet the state that the others leave behind.

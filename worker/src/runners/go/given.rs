@@ -59,6 +59,12 @@ fn is_on(words: &[String], name: &str) -> bool {
     flag(words, name).is_some_and(|value| value != "false")
 }
 
+/// Whether the `TestMain` that starts here ends with the tests' status, and has no other way to run them.
+fn only_passes_on(main: &str) -> bool {
+    let body = main.split("\n}").next().unwrap_or(main);
+    body.strip_suffix("os.Exit(m.Run())").is_some_and(|start| !start.contains(".Run()") && !start.contains("(m"))
+}
+
 /// An event names only a test's package, and an id has its file.
 fn packages_in(listing: &[u8], run: &GivenRun) -> Packages {
     let package = |line: &str| {
@@ -68,7 +74,7 @@ fn packages_in(listing: &[u8], run: &GivenRun) -> Packages {
         for file in words.map(|name| folder.join(name)) {
             let (source, place) = (fs::read(&file).unwrap_or_default(), run.relative(&file));
             let source = String::from_utf8_lossy(&source);
-            has_own_ending |= source.contains("\nfunc TestMain(") && !source.contains("os.Exit(m.Run())");
+            has_own_ending |= source.split_once("\nfunc TestMain(").is_some_and(|(_, rest)| !only_passes_on(rest));
             let names = source.lines().filter_map(|line| Some(line.strip_prefix("func ")?.split_once('(')?.0.trim()));
             let tests = names.filter(|name| ["Test", "Example", "Fuzz"].iter().any(|start| name.starts_with(start)));
             ids.extend(tests.filter(|name| *name != "TestMain").map(|name| format!("{place}::{name}")));

@@ -27,7 +27,15 @@ function begin() {
 }
 
 const path = begin();
-const tellVariables = () => writeFileSync(`${path}.variables`, JSON.stringify(Object.entries(process.env)));
+
+function tellVariables() {
+  try {
+    writeFileSync(`${path}.variables`, JSON.stringify(Object.entries(process.env)));
+  } catch {
+    // A test may have emptied the temporary folder, which must not fail its command.
+  }
+}
+
 tellVariables();
 // The project's settings may add some.
 process.on("exit", tellVariables);
@@ -71,6 +79,8 @@ function whatIsLeft(files, nameOf, { skipsWhenStopped, pattern }) {
   const left = files.filter((file) => isWhole || !heard.has(nameOf(file)) || unfinished.has(nameOf(file)));
   const anyOf = (/** @type {string[]} */ ids) => `[^]*(?:${ids.map(titlePattern).join("|") || "(?!)"})$`;
   const ours = `^(?=[^]*(?:${pattern ?? ""}))(?:${anyOf(open)}${isWhole ? `|(?!${anyOf(apart)})` : ""})`;
+  // Without the pattern, a test that is done may stop the run again. So the files that have not run go first.
+  left.sort((one, other) => Number(heard.has(nameOf(one))) - Number(heard.has(nameOf(other))));
   return { files: left, pattern: left.every((file) => heard.has(nameOf(file))) ? ours : pattern };
 }
 

@@ -17,9 +17,9 @@ function leaveOutWhatIsDone(settings) {
   prototype.sort = async function (/** @type {File[]} */ all) {
     const nameOf = nameProjects(all);
     const given = { skipsWhenStopped: false, pattern: settings.testNamePattern };
-    const { files, pattern } = whatIsLeft(all, (file) => nameOf(file.path, file.context.config), given);
+    const { files, pattern } = whatIsLeft(await sort.call(this, all), (file) => nameOf(file.path, file.context.config), given);
     settings.testNamePattern = pattern;
-    return sort.call(this, files);
+    return files;
   };
 }
 
@@ -32,6 +32,8 @@ function withListener(own) {
   if ((own.bail && own.collectCoverage && own.coverageThreshold) || endings.some(mayFailTheRun)) repeatWholeNextTime();
   const reports = { collectCoverage: false, json: false, outputFile: undefined, testResultsProcessor: undefined };
   const settings = { ...own, ...(isPartial && { ...reports, passWithNoTests: true }), reporters };
+  // The first run has been held to it, with the tests that are now left out.
+  if (rerun && checksCoverage) settings.coverageThreshold = undefined;
   if (rerun) leaveOutWhatIsDone(settings);
   return settings;
 }

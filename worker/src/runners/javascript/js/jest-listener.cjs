@@ -26,6 +26,8 @@ module.exports = class Listener {
   /** @type {{ file: File, result: Result }[]} */
   #ended = [];
   #running = 0;
+  /** @type {Set<string> | undefined} The files that have begun, until the run is over. */
+  #begun = new Set();
 
   /** @param {{ randomize?: boolean, maxWorkers: number }} settings */
   constructor(settings) {
@@ -50,7 +52,7 @@ module.exports = class Listener {
    * @param {File} file
    */
   onTestCaseStart(file) {
-    send("began", { id: labelOf(file) });
+    if (this.#begun?.add(labelOf(file))) send("began", { id: labelOf(file) });
   }
 
   /**
@@ -65,6 +67,9 @@ module.exports = class Listener {
 
   /** Only now is it known which projects share a file. */
   onRunComplete() {
+    // With `bail`, Jest has started further files by now, and ends them itself.
+    this.#begun?.forEach((id) => send("paused", { id }));
+    this.#begun = undefined;
     const nameOf = nameProjects(this.#ended.map(({ file }) => file));
     this.#ended.splice(0).forEach(({ file, result }) => report(nameOf(file.path, file.context.config), result));
     const seconds = Number(process.env.FLAKESIFT_GRACE);

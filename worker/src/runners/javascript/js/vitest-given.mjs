@@ -75,12 +75,12 @@ function leaveOutWhatIsDone({ config, projects }) {
   const nameOf = (/** @type {any} */ file) =>
     moduleName(file.moduleId ?? file[1], file[0]?.getName?.() ?? file.project.name);
   config.passWithNoTests = true;
-  prototype.sort = function (/** @type {unknown[]} */ all) {
-    const { files, pattern } = given.whatIsLeft(all, nameOf, settings);
+  prototype.sort = async function (/** @type {unknown[]} */ all) {
+    const { files, pattern } = given.whatIsLeft(await sort.call(this, all), nameOf, settings);
     for (const own of [config, ...projects.map((/** @type {any} */ project) => project.config)]) {
       own.testNamePattern = pattern && new RegExp(pattern);
     }
-    return sort.call(this, files);
+    return files;
   };
 }
 
@@ -91,12 +91,17 @@ export default class extends Listener {
    */
   async onInit(vitest) {
     super.onInit(vitest);
+    const { bail, coverage } = vitest.config;
+    const hasThreshold = coverage.enabled && coverage.thresholds;
     if (given.rerun) {
       leaveOutWhatIsDone(vitest);
-    } else if (hasOwnCheck(vitest)) {
+    } else if ((hasThreshold && bail) || hasOwnCheck(vitest)) {
       given.repeatWholeNextTime();
-    } else if (vitest.config.coverage.enabled && vitest.config.coverage.thresholds) {
-      (vitest.config.bail ? given.repeatWholeNextTime : checkCoverage)(vitest);
+    }
+    if (hasThreshold && !bail && given.rerun) {
+      coverage.thresholds = undefined;
+    } else if (hasThreshold && !bail) {
+      checkCoverage(vitest);
     }
     if (process.argv.filter((word) => /^--reporters?\b/.test(word)).length === 1) {
       await restoreReporters(vitest);

@@ -86,11 +86,12 @@ class StrictListener(Listener):
 
     def __init__(self, events: str, root: str) -> None:
         super().__init__(events, root, A_WEEK_SECONDS)
-        self._events = Path(events)
+        self._variables = Path(events).with_suffix(".variables")
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         super().pytest_sessionstart(session)
-        self._events.with_suffix(".variables").write_text(json.dumps(list(os.environ.items())))
+        with suppress(OSError):
+            self._variables.write_text(json.dumps(list(os.environ.items())))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         super().pytest_runtest_logreport(report)
@@ -104,10 +105,11 @@ class StrictListener(Listener):
 
         # C writes its buffers as the last thing of an orderly exit.
         library = ctypes.CDLL(None)
-        library.fopen.restype = ctypes.c_void_p
-        stream = ctypes.c_void_p(library.fopen(os.fsencode(self._events), b"a"))
-        self._send("began", id=ENDING)
-        library.fputs(json.dumps({"event": "paused", "id": ENDING}).encode() + b"\n", stream)
+        library.fdopen.restype = ctypes.c_void_p
+        stream = ctypes.c_void_p(library.fdopen(os.dup(self._pipe), b"a"))
+        if stream.value:
+            self._send("began", id=ENDING)
+            library.fputs(json.dumps({"event": "paused", "id": ENDING}).encode() + b"\n", stream)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True, specname="pytest_sessionfinish")
     def pytest_sessionfinish_of_others(self) -> Generator[None, Any]:
