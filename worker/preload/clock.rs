@@ -104,7 +104,7 @@ pub unsafe extern "C" fn clock_gettime(clock: c_int, time: *mut Time) -> c_int {
         }
         // A JVM reads the other clocks all the time, for its own statistics.
         if is_wall || IS_JVM.load(Relaxed) == 0 {
-            delays::stall(Place::Reading);
+            delays::stall(if is_wall { Place::Reading } else { Place::MonotonicReading });
         }
         failed
     }

@@ -35,6 +35,8 @@ pub static NUMBER: AtomicI64 = AtomicI64::new(0);
 static LATE_STARTS_LEFT: AtomicI64 = AtomicI64::new(0);
 /// The places that the test has yet to come by, up to the one that is late.
 static PLACES_LEFT: AtomicI64 = AtomicI64::new(0);
+/// These are numbered apart, since an asynchronous runtime makes so many that no other place would get its turn.
+static MONOTONIC_READINGS_LEFT: AtomicI64 = AtomicI64::new(0);
 
 #[derive(Clone, Copy)]
 pub enum Place {
@@ -42,11 +44,14 @@ pub enum Place {
     Timer,
     Woken,
     Reading,
+    MonotonicReading,
 }
 
 pub fn begin_test() {
     LATE_STARTS_LEFT.store(LATE_THREADS.load(Relaxed) * LATE_STARTS_PER_TEST, Relaxed);
-    PLACES_LEFT.store(IS_ON.load(Relaxed) * (NUMBER.load(Relaxed) + 1), Relaxed);
+    for left in [&PLACES_LEFT, &MONOTONIC_READINGS_LEFT] {
+        left.store(IS_ON.load(Relaxed) * (NUMBER.load(Relaxed) + 1), Relaxed);
+    }
 }
 
 /// Whether this thread is not the harness's or the JVM's own.
@@ -62,8 +67,8 @@ pub fn is_of_tests() -> bool {
 /// The microseconds that this place is late, if it is the one.
 fn lateness(place: Place) -> Option<c_uint> {
     let is_counted = matches!(place, Place::Start | Place::Timer) == (IS_OF_STARTS.load(Relaxed) != 0);
-    let is_late =
-        is_counted && PLACES_LEFT.load(Relaxed) > 0 && is_of_tests() && PLACES_LEFT.fetch_sub(1, Relaxed) == 1;
+    let left = if matches!(place, Place::MonotonicReading) { &MONOTONIC_READINGS_LEFT } else { &PLACES_LEFT };
+    let is_late = is_counted && left.load(Relaxed) > 0 && is_of_tests() && left.fetch_sub(1, Relaxed) == 1;
     Some((MILLIS.load(Relaxed) * 1000) as c_uint).filter(|&micros| is_late && micros > 0)
 }
 

@@ -1,4 +1,4 @@
-//! Copies and compares single files and folders.
+//! Copies, compares and tells apart single files and folders.
 
 use std::{
     fs::{self, File, Metadata},
@@ -24,6 +24,14 @@ impl Stamp {
     pub fn is_after(&self, other: &Self) -> bool {
         self.0[2..] > other.0[2..]
     }
+}
+
+/// Whether a folder holds what was installed or built, rather than the project's own tests.
+pub(crate) fn is_foreign(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with('.')
+        || ["node_modules", "target", "testdata", "vendor"].contains(&&*name)
+        || path.join("pyvenv.cfg").is_file()
 }
 
 /// Makes a folder with the mode and owner of `model`.

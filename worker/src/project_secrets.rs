@@ -8,7 +8,7 @@ use std::{
 use flakesift_reports::text::Text;
 use walkdir::WalkDir;
 
-use crate::runners::is_foreign;
+use crate::files::is_foreign;
 
 pub type Variables = Vec<(String, String)>;
 

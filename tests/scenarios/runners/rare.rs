@@ -85,7 +85,9 @@ fn a_python_generator_that_seeds_itself_follows_the_runs_seed() {
 fn go() {
     let Some(fixture) = Fixture::needing(&["go"]) else { return };
     let judged = job(&fixture.with("rare/go"), "0.95");
-    assert_causes(&judged, &[("Deadline", Timing), ("Twice", Clock), ("Order", Unordered), ("Draws", RandomSeed)]);
+    let (timing, others) =
+        ([("Deadline", Timing), ("Waiting", Timing)], [("Twice", Clock), ("Order", Unordered), ("Draws", RandomSeed)]);
+    assert_causes(&judged, &[&timing[..], &others].concat());
     assert_eq!(line(&judged.report.tests[0]), Some("rare_test.go:15"), "{}", judged.text);
 }
 
@@ -93,7 +95,8 @@ fn go() {
 #[ignore = "slow: add `-- --ignored`"]
 fn cargo() {
     let Some(fixture) = Fixture::with_manifest(&["cargo"], "rare", "cargo", "Cargo.toml.in") else { return };
-    assert_causes(&job(&fixture, "0.95"), &[("deadline", Timing), ("twice", Clock), ("draws", RandomSeed)]);
+    let causes = [("deadline", Timing), ("expires", Timing), ("twice", Clock), ("draws", RandomSeed)];
+    assert_causes(&job(&fixture, "0.95"), &causes);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use flakesift_proto::v1::Execution;
 
 use super::{KINDS, RunnerKind, runner_names};
+use crate::files::is_foreign;
 
 const MOST_FOLDERS: usize = 200;
 
@@ -24,14 +25,6 @@ impl Indicator {
     pub fn first_file(project: &Path, names: &[&str]) -> Option<Self> {
         names.iter().find(|name| project.join(name).is_file()).map(|name| Self::File(name.into()))
     }
-}
-
-/// Whether a folder holds what was installed or built, rather than the project's own tests.
-pub fn is_foreign(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.starts_with('.')
-        || ["node_modules", "target", "testdata", "vendor"].contains(&&*name)
-        || path.join("pyvenv.cfg").is_file()
 }
 
 /// Also gives a note on the projects that the chosen runner leaves out.

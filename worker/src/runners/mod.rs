@@ -27,7 +27,6 @@ use crate::runner::Runner;
 
 pub use self::{
     context::{BuildContext, NEWLY_BUILT},
-    detect::is_foreign,
     naming::{Changes, Naming, Skip},
 };
 

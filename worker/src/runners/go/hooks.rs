@@ -20,7 +20,7 @@ const OWN_DRAWS: Edit = Instead(
 );
 
 /// Outside the runtime, that is imported as `flakesift`.
-const EDITS: [(&str, &[Edit]); 13] = [
+const EDITS: [(&str, &[Edit]); 14] = [
     ("runtime/alg.go", &[Instead("bootstrapRand()", "flakesiftHashKey(i)")]),
     (
         "runtime/rand.go",
@@ -34,6 +34,7 @@ const EDITS: [(&str, &[Edit]); 13] = [
         "runtime/chan.go",
         &[
             After("func chansend1(c *hchan, elem unsafe.Pointer) {", r#"FlakesiftStall("line")"#),
+            After("func selectnbsend(c *hchan, elem unsafe.Pointer) (selected bool) {", r#"FlakesiftStall("line")"#),
             After("func closechan(c *hchan) {", r#"FlakesiftStall("line")"#),
             After("chanrecv(c, elem, true)", r#"; FlakesiftStall("after")"#),
         ],
@@ -72,6 +73,7 @@ const EDITS: [(&str, &[Edit]); 13] = [
         )],
     ),
     ("sync/mutex.go", &[After("func (m *Mutex) Lock() {", r#"flakesift.FlakesiftStall("line")"#)]),
+    ("sync/rwmutex.go", &[After("func (rw *RWMutex) RLock() {", r#"flakesift.FlakesiftStall("line")"#)]),
     ("sync/waitgroup.go", &[After("func (wg *WaitGroup) Done() {", r#"flakesift.FlakesiftStall("line")"#)]),
     ("math/rand/rand.go", &[OWN_DRAWS]),
     ("math/rand/v2/rand.go", &[OWN_DRAWS]),

@@ -21,9 +21,8 @@ use super::{
 };
 use crate::{
     driver::{AfterRun, GivenRun, Listening, Rerun},
-    files::Stamp,
+    files::{Stamp, is_foreign},
     project_secrets::{Variables, of_processes_with},
-    runners::is_foreign,
 };
 
 pub const LISTENING: Listening =

@@ -10,11 +10,13 @@ use anyhow::{Context, Result, bail};
 use walkdir::WalkDir;
 
 use super::{Module, Settings, file_name};
-use crate::runners::{
-    BuildContext,
-    context::Build,
-    is_foreign,
-    recorder::{Launcher, Record, Recorder},
+use crate::{
+    files::is_foreign,
+    runners::{
+        BuildContext,
+        context::Build,
+        recorder::{Launcher, Record, Recorder},
+    },
 };
 
 /// Surefire removes its files once the JVM has ended, and fails unless that says goodbye, in its version's words.

@@ -31,9 +31,10 @@ use self::{interpreter::Interpreter, native::NativePytest};
 use crate::{
     conditions::{ASCII, ConditionSupport, Preloading, Settings},
     driver,
+    files::is_foreign,
     python_packages::PythonPackages,
     runner::{Plan, RunLocation, Runner},
-    runners::{BuildContext, Indicator, RunnerKind, is_foreign},
+    runners::{BuildContext, Indicator, RunnerKind},
     toolchain::{Command, ToolchainInfo, Variables},
 };
 

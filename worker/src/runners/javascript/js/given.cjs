@@ -85,7 +85,7 @@ function whatIsLeft(files, nameOf, { skipsWhenStopped, pattern }) {
 }
 
 /**
- * Whether a reporter or a teardown has code that can fail the run. It may do so only once all tests have run and passed.
+ * Whether a reporter or a teardown has code that can fail the run. It may do so only once all tests have passed.
  * @param {unknown} file
  */
 function mayFailTheRun(file) {

@@ -17,7 +17,8 @@ function leaveOutWhatIsDone(settings) {
   prototype.sort = async function (/** @type {File[]} */ all) {
     const nameOf = nameProjects(all);
     const given = { skipsWhenStopped: false, pattern: settings.testNamePattern };
-    const { files, pattern } = whatIsLeft(await sort.call(this, all), (file) => nameOf(file.path, file.context.config), given);
+    const sorted = await sort.call(this, all);
+    const { files, pattern } = whatIsLeft(sorted, (file) => nameOf(file.path, file.context.config), given);
     settings.testNamePattern = pattern;
     return files;
   };
@@ -26,7 +27,8 @@ function leaveOutWhatIsDone(settings) {
 /** @param {any} own */
 function withListener(own) {
   const { isPartial, mayFailTheRun, repeatWholeNextTime, rerun } = require("./given.cjs");
-  const reporters = [...((!isPartial && own.reporters) || [["default", {}]]), [join(__dirname, "jest-listener.cjs"), {}]];
+  const listener = [join(__dirname, "jest-listener.cjs"), {}];
+  const reporters = [...((!isPartial && own.reporters) || [["default", {}]]), listener];
   const endings = [own.globalTeardown, own.testResultsProcessor, ...(own.reporters ?? []).flat()];
   checksCoverage = !own.bail;
   if ((own.bail && own.collectCoverage && own.coverageThreshold) || endings.some(mayFailTheRun)) repeatWholeNextTime();

@@ -100,7 +100,7 @@ class StrictListener(Listener):
             self._send("shared_failure", name="", message=str(report.longrepr))
 
     def _await_clean_exit(self) -> None:
-        """A command such as `make` does not pass on that a process has crashed, and an extension may do so very late."""
+        """A command such as `make` does not pass on that a process has crashed, and an extension may do so late."""
         import ctypes
 
         # C writes its buffers as the last thing of an orderly exit.
