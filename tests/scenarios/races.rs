@@ -128,7 +128,7 @@ fn cargos_threads_meet_on_a_variable_and_the_race_is_in_every_report() {
         fn hold(name: &str) { env::set_var(name, "1"); sleep(Duration::from_millis(100)); env::remove_var(name) }
         fn watch(name: &str) { for _ in 0..50 { assert!(env::var(name).is_err(), "they met"); sleep(Duration::from_millis(1)) } }
         #[test] fn holds() { hold("MODE") }
-        #[test] fn times_a_change() {
+        #[test] fn writes_and_is_timed() {
             let _lock = LOCK.lock();
             let began = std::time::Instant::now();
             (0..5).for_each(|_| env::set_var("BRIEF", "1"));
