@@ -85,10 +85,12 @@ fn a_python_generator_that_seeds_itself_follows_the_runs_seed() {
 fn go() {
     let Some(fixture) = Fixture::needing(&["go"]) else { return };
     let judged = job(&fixture.with("rare/go"), "0.95");
-    let (timing, others) =
-        ([("Deadline", Timing), ("Waiting", Timing)], [("Twice", Clock), ("Order", Unordered), ("Draws", RandomSeed)]);
+    let (timing, others) = (
+        [("Deadline", Timing), ("Waiting", Timing), ("Early", Timing)],
+        [("Twice", Clock), ("Order", Unordered), ("Draws", RandomSeed)],
+    );
     assert_causes(&judged, &[&timing[..], &others].concat());
-    assert_eq!(line(&judged.report.tests[0]), Some("rare_test.go:15"), "{}", judged.text);
+    assert_eq!(line(&judged.report.tests[0]), Some("rare_test.go:16"), "{}", judged.text);
 }
 
 #[test]

@@ -76,7 +76,7 @@ pub(super) async fn follow(handle: &Handle, leads: &[Occurrence]) -> u32 {
             return Search { handle, test: lead.test(), context: &[] }.follow(&lead.run).await.into();
         }
         let mut found = 0;
-        for millis in STEPS_MILLIS.into_iter().filter(|&millis| millis <= delay.millis) {
+        for millis in STEPS_MILLIS.into_iter().filter(|&millis| millis <= delay.millis.max(USUAL_MILLIS)) {
             let delay = Delay { millis, ..delay.clone() };
             let check = Check { delay: Some(&delay), ..Check::of(handle, Provocation::Delays) };
             let failing = check.screen_strictly(tests.clone()).await;
@@ -148,7 +148,12 @@ impl Search<'_> {
     /// Takes a run with a delay in which the test failed, and says whether a delay is then shown to make it fail.
     async fn follow(&self, lead: &Run) -> bool {
         let Some(mut delay) = late_in(lead, self.test) else { return false };
-        let is_reliable = self.always_fails(&delay).await;
+        // A short delay may have been only just enough.
+        let long = Delay { millis: delay.millis.max(USUAL_MILLIS), ..delay.clone() };
+        let mut is_reliable = self.always_fails(&delay).await;
+        if !is_reliable && long != delay && self.always_fails(&long).await {
+            (delay, is_reliable) = (long, true);
+        }
         if is_reliable {
             delay.millis = self.least_millis(&delay).await;
         }

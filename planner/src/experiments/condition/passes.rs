@@ -75,7 +75,12 @@ impl Survey {
         if !handle.suite().abilities().sees_activity {
             return Self { activities: None, seconds: 0.0 };
         }
-        let pass = Pass::over(handle, tests, Variation::Delayed(Delay::default()), Parallelism::Any).await;
+        let watch =
+            async |tests| Pass::over(handle, tests, Variation::Delayed(Delay::default()), Parallelism::Any).await;
+        let mut pass = watch(tests).await;
+        // A test with a close race fails at times when it is watched, and is just the one to keep.
+        let upset = Vec::from_iter(pass.leads(handle, Cause::Timing).iter().map(Occurrence::test));
+        pass.0.extend(watch(&upset).await.0);
         let mut activities = HashMap::new();
         for (run, &test) in pass.0.iter().flat_map(|run| run.order.iter().map(move |test| (run, test))) {
             let Some(mut activity) = run.activity_of(test).cloned() else { continue };

@@ -26,15 +26,19 @@ use crate::{
 
 /// Of what the rest of the job has cost.
 const SHARE: f64 = 0.25;
-const LEAST_SECONDS: f64 = 5.0;
+/// Of all slots together.
+const LEAST_SECONDS: f64 = 10.0;
 /// Of one test each. A job at the usual confidence has more than four times as many.
 const FEWEST_RUNS: f64 = 16.0;
 /// The conditions of each wave with their passes. Those that need only one go first, so that they always get it.
-const WAVES: [&[(Provocation, u32)]; 3] = [
-    &[(Twice, 1), (Second, 1), (EarlyTimers, 1), (Delays, 6), (Unordered, 2), (RandomSeed, 4)],
+const WAVES: [&[(Provocation, u32)]; 4] = [
+    &[(Twice, 1), (Second, 1), (EarlyTimers, 1), (Delays, FIRST_DELAYS as u32), (Unordered, 2), (RandomSeed, 4)],
     &[(Delays, 12), (Midnight, 1), (MonthEnd, 1), (LeapDay, 1), (NewYear, 1), (RandomSeed, 32)],
     &[(Delays, 60), (RandomSeed, 400)],
+    &[(Delays, 200)],
 ];
+/// These are always long, since a deadline is broken by nearly any place, but only by enough delay.
+const FIRST_DELAYS: usize = 6;
 /// A search, a comparison and the trials of the printed command.
 const RUNS_OF_A_LEAD: f64 = 25.0;
 /// So many leads of each condition are followed even when the time is up.
@@ -83,7 +87,13 @@ pub(super) async fn provoke(handle: &Handle) {
     let allowed = (SHARE * handle.view().spending.unprovoked_seconds().max(budget)).max(least);
     let survey = Survey::of(handle, &tests).await;
     let (seconds_left, late_share) = (allowed - survey.seconds, if survey.is_known() { 1.0 } else { 0.3 });
-    let (delays, (followed, unfollowed)) = (survey.delays(&tests).into_iter().rev().collect(), Default::default());
+    let is_mostly_waiting = |variation: &Variation| {
+        let reached = Vec::from_iter(tests.iter().copied().filter(|&test| survey.may_reach(variation, test)));
+        let waiting = waiting_seconds(variation) * reached.len() as f64;
+        survey.is_known() && waiting > handle.view().timing.part_seconds(&job.suite, &reached, false)
+    };
+    let delays = short_ones_first(&survey.delays(&tests), is_mostly_waiting).into_iter().rev().collect();
+    let (followed, unfollowed) = Default::default();
     let mut own = Provoking {
         handle,
         checking_seconds_left: allowed,
@@ -108,6 +118,27 @@ pub(super) async fn provoke(handle: &Handle) {
     }
 }
 
+/// For each test that it reaches.
+fn waiting_seconds(variation: &Variation) -> f64 {
+    variation.delay().map_or(0.0, |own| f64::from(own.millis) / 1e3)
+}
+
+fn with_least_delay(delay: &Delay) -> Variation {
+    Variation::Delayed(Delay { millis: delays::STEPS_MILLIS[0], ..delay.clone() })
+}
+
+/// A race between two threads needs the very place, and hardly any delay. So where that saves most of a pass's time,
+/// a place gets the least delay, and the long one only after all others.
+fn short_ones_first(all: &[Variation], is_mostly_waiting: impl Fn(&Variation) -> bool) -> Vec<Variation> {
+    let (mut first, mut last) = (Vec::new(), Vec::new());
+    for (at, variation) in all.iter().enumerate() {
+        let short = variation.delay().filter(|_| at >= FIRST_DELAYS && is_mostly_waiting(variation));
+        first.push(short.map_or_else(|| variation.clone(), with_least_delay));
+        last.extend(short.map(|_| variation.clone()));
+    }
+    [first, last].concat()
+}
+
 /// A test that our own parallel runs have made fail may do so on any busy machine, unless it only needed a port.
 async fn try_load(handle: &Handle, tests: &[TestIx]) {
     let is_suspect = |&test: &TestIx| {
@@ -127,10 +158,11 @@ async fn try_load(handle: &Handle, tests: &[TestIx]) {
 async fn leads_of(handle: &Handle, variation: &Variation, pass: &Pass) -> Vec<Occurrence> {
     let Some(cause) = variation.provocation().map(Provocation::cause) else { return Vec::new() };
     let leads = pass.leads(handle, cause);
-    let Some(delay) = variation.delay().filter(|_| !leads.is_empty()) else { return leads };
-    let least = Variation::Delayed(Delay { millis: delays::STEPS_MILLIS[0], ..delay.clone() });
+    let Some(least) = variation.delay().map(with_least_delay).filter(|_| !leads.is_empty()) else { return leads };
+    // There are so many short passes that a failure by chance would take the check that the right place needs.
+    let counted_once = if least == *variation { Vec::new() } else { leads.clone() };
     let again = Pass::over(handle, &Vec::from_iter(leads.iter().map(Occurrence::test)), least, Parallelism::Any).await;
-    [again.leads(handle, cause), leads].concat()
+    [again.leads(handle, cause), counted_once].concat()
 }
 
 impl Provoking<'_> {
@@ -161,7 +193,7 @@ impl Provoking<'_> {
                 self.delays.pop_if(|_| provocation == Delays);
                 continue;
             }
-            let waiting = self.late_share * variation.delay().map_or(0.0, |own| f64::from(own.millis) / 1e3);
+            let waiting = self.late_share * waiting_seconds(&variation);
             let plain = |tests: &[TestIx]| {
                 let again = if provocation == Twice {
                     tests.iter().map(|&test| view.timing.seconds_of(test)).sum()
@@ -218,8 +250,7 @@ impl Provoking<'_> {
     }
 
     fn learn(&mut self, planned: &[Planned], passes: &[Pass]) {
-        let offered = |own: &Planned| Some(own.tests.len() as f64 * f64::from(own.variation.delay()?.millis) / 1e3);
-        let offered: f64 = planned.iter().filter_map(offered).sum();
+        let offered: f64 = planned.iter().map(|own| own.tests.len() as f64 * waiting_seconds(&own.variation)).sum();
         let waited: f64 = planned.iter().zip(passes).map(|(own, pass)| pass.seconds() - own.seconds).sum();
         if offered > 0.0 {
             self.late_share = (waited / offered).clamp(0.05, 1.0);
@@ -263,5 +294,19 @@ impl Provoking<'_> {
             }
         }
         taken
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_place_gets_its_long_delay_last_if_waiting_is_most_of_the_cost() {
+        let all = Vec::from_iter(delays::in_turn().take(FIRST_DELAYS + 3).map(Variation::Delayed));
+        let planned = short_ones_first(&all, |variation| variation.delay().is_some_and(|own| own.is_of_starts));
+        let later = planned[FIRST_DELAYS..].iter().filter_map(Variation::delay).map(|own| (own.number, own.millis));
+        assert_eq!(planned[..FIRST_DELAYS], all[..FIRST_DELAYS]);
+        assert_eq!(Vec::from_iter(later), [(4, 10), (5, 10), (2, 90), (4, 90), (5, 90)]);
     }
 }

@@ -34,12 +34,20 @@ const EDITS: [(&str, &[Edit]); 14] = [
         "runtime/chan.go",
         &[
             After("func chansend1(c *hchan, elem unsafe.Pointer) {", r#"FlakesiftStall("line")"#),
+            Instead("chansend(c, elem, true, ", "flakesiftSend(c, elem, "),
             After("func selectnbsend(c *hchan, elem unsafe.Pointer) (selected bool) {", r#"FlakesiftStall("line")"#),
             After("func closechan(c *hchan) {", r#"FlakesiftStall("line")"#),
+            After("goready(gp, 3)\n\t}", r#"; FlakesiftStall("after")"#),
             After("chanrecv(c, elem, true)", r#"; FlakesiftStall("after")"#),
         ],
     ),
-    ("runtime/select.go", &[After("nsends, nrecvs int, block bool) (int, bool) {", r#"FlakesiftStall("line")"#)]),
+    (
+        "runtime/select.go",
+        &[
+            After("nsends, nrecvs int, block bool) (int, bool) {", r#"FlakesiftStall("line")"#),
+            After("\nretc:", r#"if block { FlakesiftStall("after") }"#),
+        ],
+    ),
     (
         "runtime/proc.go",
         &[
@@ -74,7 +82,13 @@ const EDITS: [(&str, &[Edit]); 14] = [
     ),
     ("sync/mutex.go", &[After("func (m *Mutex) Lock() {", r#"flakesift.FlakesiftStall("line")"#)]),
     ("sync/rwmutex.go", &[After("func (rw *RWMutex) RLock() {", r#"flakesift.FlakesiftStall("line")"#)]),
-    ("sync/waitgroup.go", &[After("func (wg *WaitGroup) Done() {", r#"flakesift.FlakesiftStall("line")"#)]),
+    (
+        "sync/waitgroup.go",
+        &[
+            After("func (wg *WaitGroup) Done() {", r#"flakesift.FlakesiftStall("line")"#),
+            After("\twg.Add(-1)", r#"; flakesift.FlakesiftStall("after")"#),
+        ],
+    ),
     ("math/rand/rand.go", &[OWN_DRAWS]),
     ("math/rand/v2/rand.go", &[OWN_DRAWS]),
     ("math/rand/rng.go", &[After("func (rng *rngSource) Seed(seed int64) {", "seed = flakesift.FlakesiftSeed(seed)")]),
