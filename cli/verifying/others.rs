@@ -23,6 +23,7 @@ const ENOUGH: [(u32, Duration); 3] =
     [(15, Duration::ZERO), (7, Duration::from_secs(20)), (1, Duration::from_secs(120))];
 /// As many as a job makes.
 const MOST_SHUFFLES: u32 = 71;
+const MOST_FILES_ALONE: usize = 20;
 const SLOWEST_ROUND: Duration = Duration::from_secs(60);
 /// In a row, from the first run, until a known flake is suspected of being broken.
 const FAILURES_OF_A_FLAKE: u32 = 4;
@@ -95,7 +96,29 @@ impl Verifier<'_> {
                 suspicion.cleared.extend(self.compare(run, new, &mut others).await?);
             }
         }
+        if others.runs > 0 && tests.iter().any(|test| test.state != FixState::NotFixed) {
+            self.run_files_alone(flakes, &mut others).await?;
+        }
         Ok(others)
+    }
+
+    /// People run single files too, and an edit may rely on what the import of another one does.
+    async fn run_files_alone(&self, flakes: &[Flake], others: &mut OtherTests) -> Result<()> {
+        let tests = Vec::from_iter(flakes.iter().flat_map(Flake::tests));
+        let files = Vec::from_iter(self.edited.iter().map(|file| &*file.path));
+        for run in self.after.modules_alone(&tests, &files).into_iter().take(MOST_FILES_ALONE) {
+            if !others.harmed.is_empty() {
+                break;
+            }
+            let seeds = self.limits.new_seeds();
+            let after = self.after.make(&run, seeds).await?;
+            if after.failures().next().is_some() {
+                let before = self.before.make(&run, seeds).await?;
+                let new = after.failures().filter(|(id, _)| self.side_before(&before, id) == Some(Side::Pass));
+                self.compare(run, new.collect(), others).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Those in the files of the flakes and of the edit, if a few runs of the whole suite would take too long.
@@ -116,6 +139,7 @@ impl Verifier<'_> {
             after: Tally { passed: 0, failed: 1 },
             failure: FailureCount::new(Failure { error_type: String::new(), message: message.clone() }, 1),
             order: Vec::new(),
+            loads_less: false,
         };
         self.after.uncollected.iter().filter(is_new).map(harm).collect()
     }
@@ -150,7 +174,8 @@ impl Verifier<'_> {
                     Significance::Futile => cleared.push(id.clone()),
                     Significance::Shown => {
                         let failure = FailureCount::new((*failure).clone(), after.failed);
-                        others.harmed.push(Harm { id: id.clone(), before, after, failure, order: run.order.clone() });
+                        let (order, loads_less) = (run.order.clone(), run.load.is_some());
+                        others.harmed.push(Harm { id: id.clone(), before, after, failure, order, loads_less });
                     }
                 }
                 false

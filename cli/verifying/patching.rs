@@ -141,7 +141,7 @@ pub async fn mend(
             });
         }
         let harms = verification.other_tests.harmed.iter().filter(|harm| !harm.order.is_empty());
-        let harms = Vec::from_iter(harms.map(|harm| Check::in_order(&harm.id, &harm.order, true)));
+        let harms = Vec::from_iter(harms.map(|harm| Check::in_order(&harm.id, &harm.order, !harm.loads_less)));
         for (flake, test) in std::mem::take(&mut flakes).into_iter().zip(verification.tests) {
             let check = Check::in_order(&flake.id, &test.other_order, true);
             // An order that fails only by chance is no guide to a better patch.

@@ -1,6 +1,11 @@
 //! One version of a project, built and listed, on which runs can be made.
 
-use std::{cell::Cell, collections::HashSet, path::Path, time::Duration};
+use std::{
+    cell::Cell,
+    collections::{BTreeSet, HashSet},
+    path::Path,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use flakesift_coordinator::{replay::Replay, store::Store};
@@ -10,7 +15,7 @@ use flakesift_core::{
     random::Seeds,
     report::{Change, Reproduce},
     run::{Launch, Variation},
-    suite::{Reordering, Suite},
+    suite::{Hosting, Reordering, Suite, Test},
 };
 use flakesift_proto::v1::{self, Execution, JobSpec};
 use flakesift_worker::Executor;
@@ -152,6 +157,20 @@ impl Version {
         let order = order.into_iter().map(|test| self.suite.id(test).to_owned()).collect();
         let launch = if mode == Mode::Native { Launch::Native } else { Launch::Fresh };
         NamedRun { load: None, launch, is_whole: true, ..FailingRun::of("", order, Default::default()).run }
+    }
+
+    /// A run of each module by itself that has one of the `tests` or is one of the `files`. None where a run of the
+    /// whole suite keeps the modules apart too.
+    pub fn modules_alone(&self, tests: &[&str], files: &[&str]) -> Vec<NamedRun> {
+        let suite = &self.suite;
+        if suite.abilities().hosting != Hosting::LoadedFirst || suite.modules().len() == 1 {
+            return Vec::new();
+        }
+        let is_wanted = |test: &&Test| tests.contains(&&*test.id) || files.contains(&suite.module_name(test.module));
+        let modules = BTreeSet::from_iter(suite.tests().iter().filter(is_wanted).map(|test| test.module));
+        let ids_in =
+            |module| suite.tests().iter().filter(move |test| test.module == module).map(|test| test.id.clone());
+        modules.into_iter().map(|module| FailingRun::of("", ids_in(module).collect(), Default::default()).run).collect()
     }
 
     /// It leaves out the tests that this version lacks.

@@ -153,6 +153,19 @@ class Files(unittest.TestCase):
 
 #[test]
 #[ignore = "slow: add `-- --ignored`"]
+fn a_patch_does_not_rely_on_the_import_of_another_file() {
+    let victim = "import shop\nshop.classes['A'] = [1]\n\ndef test_victim():\n    assert shop.classes['A'] == [1]\n";
+    let polluter = "import shop\n\ndef test_polluter():\n    shop.classes.setdefault('A', []).append(2)\n";
+    let project =
+        project!("bare").file("shop.py", "classes = {}").file("test_a.py", victim).file("test_b.py", polluter);
+    project.judge(&mut project.thorough_command(&[]));
+    let (status, answer) = ask(&project, &["fix", "--apply"]);
+    assert_eq!(status, 0, "{answer:#}");
+    project.run(&["--fresh", "--", "test_b.py"]).assert_verdicts(1, &[]);
+}
+
+#[test]
+#[ignore = "slow: add `-- --ignored`"]
 fn a_flake_that_only_a_report_shows_gets_a_bound() {
     let report =
         r#"<testsuite><testcase classname="test_a" name="test_victim"><failure message="no"/></testcase></testsuite>"#;

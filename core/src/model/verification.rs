@@ -117,6 +117,9 @@ pub struct Harm {
     /// The run in which it fails, up to it.
     #[serde(skip)]
     pub order: Vec<String>,
+    /// That run loads only the modules of its tests.
+    #[serde(skip)]
+    pub loads_less: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

@@ -9,10 +9,7 @@ use flakesift_core::{
     suite::{Hosting, Reordering, TestIx},
 };
 
-use crate::evidence::{
-    job::{BASELINE_ROUNDS, JobDefinition},
-    timing::Timing,
-};
+use crate::evidence::job::{BASELINE_ROUNDS, JobDefinition};
 
 /// Into how many the others are cut.
 pub(super) fn slices(job: &JobDefinition) -> u32 {
@@ -21,11 +18,6 @@ pub(super) fn slices(job: &JobDefinition) -> u32 {
     let fitting = (rounds / job.meetings().saturating_sub(BASELINE_ROUNDS).max(1)).max(1);
     // With only as many rounds as a whole job, slices would miss more victims than it does. Thinner ones cost only more starts.
     if fitting > 1 && job.meetings() > FEWEST_MEETINGS { 2 * fitting } else { fitting }
-}
-
-/// Where starting a process is most of a round, whole rounds take less time than twice as many thin ones.
-pub(super) fn prefers_whole_rounds(job: &JobDefinition, timing: &Timing) -> bool {
-    job.meetings() > FEWEST_MEETINGS && timing.test_seconds() < timing.startup_seconds()
 }
 
 /// The rounds that it takes to give a test so many more meetings.

@@ -13,7 +13,7 @@ use flakesift_core::{
 use super::{
     depth,
     focus::Focus,
-    meetings::{is_in_slice, prefers_whole_rounds, rounds_for},
+    meetings::{is_in_slice, rounds_for},
     needs::{awaits_isolation, need},
     shards::{self, PairCoverage},
 };
@@ -122,7 +122,7 @@ impl Schedule {
                 self.demand.solo |= view.ledger[test].solo_only;
             }
         }
-        if job.has_partial_rounds() && self.is_divisible(job) && !prefers_whole_rounds(job, &view.timing) {
+        if job.has_partial_rounds() && self.is_divisible(job) {
             self.demand.rounds = self.demand.rounds.max(rounds_for(job, most_meetings));
         }
     }
@@ -233,14 +233,13 @@ impl Schedule {
         let least_known = is_deep.then(|| depth::least_known(view, draw)).flatten();
         let is_partial = least_known.is_some() || (job.has_partial_rounds() && self.is_divisible(job) && !is_deep);
         let unstarted = rounds.saturating_sub(self.open.len() as u32);
-        let is_whole = prefers_whole_rounds(job, &view.timing);
         let meets = |test: TestIx| match meetings[test.index()] {
             0 => *has_meetings && job.is_new(test),
             left => !is_partial || left >= unstarted || job.is_new(test) || is_in_slice(job, draw, test),
         };
         let is_needy = |test: &TestIx| match &least_known {
             Some(is_wanted) => is_wanted[test.index()],
-            None => is_deep || is_whole || needy[test.index()] || meets(*test),
+            None => is_deep || needy[test.index()] || meets(*test),
         };
         let part = whole.iter().filter(|test| is_partial && job.suite.unit_of(test).iter().any(is_needy));
         let part: Vec<TestIx> = part.copied().collect();

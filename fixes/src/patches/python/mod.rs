@@ -57,6 +57,19 @@ fn in_place(object: &str, shape: Shape) -> Step {
     step(object, &[], &[format!("{old} = {copy}")], &after, &[format!("{refill}, {copy}"), clear])
 }
 
+/// Gives the test a copy of a map's item, which may be there only if some other file has been imported.
+fn copied_item(object: &str, shape: Shape) -> Option<Step> {
+    let (map, key) = object.strip_suffix("']")?.rsplit_once("['")?;
+    let copy = match shape {
+        Shape::Map => "dict",
+        Shape::Set => "set",
+        Shape::List => "list",
+        Shape::Array | Shape::Cell => return None,
+    };
+    let patch = format!("{MONKEYPATCH}.setitem({map}, '{key}', {copy}({map}.get('{key}', ())))");
+    Some(step(object, &[], &[patch], &[], &[]))
+}
+
 /// `holder` is empty for a global of the file itself.
 fn replaced(holder: &str, name: &str) -> Step {
     let (patch, cleanup) = match holder {
@@ -158,7 +171,7 @@ fn undo(change: &Change, source: &Source, is_second: bool) -> Option<Step> {
         _ if name != change.name => {
             step("cache", &[], &[], &[format!("{object}.cache_clear()")], &[format!("{object}.cache_clear")])
         }
-        Some(shape) => in_place(&object, shape),
+        Some(shape) => copied_item(&object, shape).filter(|_| is_second).unwrap_or_else(|| in_place(&object, shape)),
         // It may hide an inherited attribute, which is then the one to put back.
         None if is_second && change.how == StateChangeKind::Created => created(&holder, &last),
         None => replaced(&holder, &last),
