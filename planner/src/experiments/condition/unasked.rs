@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     evidence::run::Occurrence,
-    experiments::toolkit::{conclusion::is_among, findings::JobEvent, handle::Handle},
+    experiments::toolkit::{conclusion::is_among, findings::JobEvent, handle::Handle, view::View},
 };
 
 /// Of what the rest of the job has cost.
@@ -70,10 +70,13 @@ struct Planned {
     seconds: f64,
 }
 
-/// It waits for the rounds, which show what the job costs, and which tests are healthy.
+/// It waits for the rounds and the native runs. They show what the job costs and which tests are healthy, and a limit
+/// must go to them first.
 pub(super) async fn provoke(handle: &Handle) {
     let job = &handle.job;
-    handle.until(|view| view.setup.filter(|_| !job.targets.iter().any(|&test| view.needs_rounds(test)))).await;
+    let is_unsettled =
+        |view: &View| view.native.is_pending(job) || job.targets.iter().any(|&test| view.needs_rounds(test));
+    handle.until(|view| view.setup.filter(|_| !is_unsettled(view))).await;
     let is_due = |&test: &TestIx| {
         let has_failed_elsewhere =
             !job.known_failures(test).is_empty() && job.carried.of(test).is_none_or(|own| own.is_new);
