@@ -117,7 +117,9 @@ pub(crate) struct Unbuilt(Vec<(PathBuf, Known)>);
 impl Unbuilt {
     pub fn of(project: &Path, left_out: &[PathBuf]) -> Self {
         let known = |path: PathBuf| (path.clone(), Known { stamp: Stamp::at(&path), digest: digest(&path) });
-        Self(listed(project, left_out).map(|(path, _)| path).filter(|path| is_code(path)).map(known).collect())
+        // The build itself rewrites the class files of what was edited before it.
+        let is_source = |path: &PathBuf| is_code(path) && path.extension().is_none_or(|ending| ending != "class");
+        Self(listed(project, left_out).map(|(path, _)| path).filter(is_source).map(known).collect())
     }
 
     /// Otherwise the build could be of one version and the frozen files of another.
