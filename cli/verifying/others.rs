@@ -8,14 +8,15 @@ use std::{
 use anyhow::Result;
 use flakesift_core::{
     comparison::{BASE_ODDS, Comparison, Significance},
-    outcome::{Failure, Mode, Side, Tally},
+    outcome::{Failure, Mode, Side, Status, Tally},
+    random::Seeds,
     report::FailureCount,
     run::Launch,
     verification::{FixState, Harm, OtherTests, VerifiedTest},
 };
 use tokio::time::timeout;
 
-use super::{Verifier, flake::Flake, judge};
+use super::{Verifier, flake::Flake, judge, version::Version};
 use crate::session::replaying::{NamedRun, Outcomes};
 
 /// Unless the user has named a budget, so many shuffles are enough once they have taken so long.
@@ -52,6 +53,16 @@ impl Suspicion {
     }
 }
 
+/// A file that cannot be loaded runs no test, which whoever runs it sees as a failure of the first.
+async fn failing_if_unloaded(version: &Version, run: &NamedRun, seeds: Seeds) -> Result<Outcomes> {
+    let mut outcomes = version.make(run, seeds).await?;
+    let error = outcomes.incidents.first().filter(|_| outcomes.tests.iter().all(|test| test.1 == Status::NotRun));
+    if let Some((id, message)) = run.order.first().cloned().zip(error.cloned()) {
+        outcomes.tests = vec![(id, Status::Failed, Failure { error_type: String::new(), message })];
+    }
+    Ok(outcomes)
+}
+
 impl Verifier<'_> {
     /// One of the `tests` that fails in any of these runs is not fixed.
     pub(super) async fn run_the_suite(
@@ -65,6 +76,7 @@ impl Verifier<'_> {
         let mut others = OtherTests { harmed: self.broken_modules(), only_nearby, ..OtherTests::default() };
         let (cleared, known) = (tests.iter().map(|test| test.id.clone()).collect(), known.iter().cloned().collect());
         let mut suspicion = Suspicion { cleared, known, broken: HashSet::new(), always_failing: None };
+        timeout(self.limits.left(), self.run_files_alone(flakes, &mut others)).await.unwrap_or(Ok(()))?;
         let plain = [(Mode::Native, 0), (Mode::Original, 0)];
         for (mode, number) in plain.into_iter().chain((0..MOST_SHUFFLES).map(|number| (Mode::Shuffled, number))) {
             let is_enough = !self.limits.is_chosen
@@ -96,9 +108,6 @@ impl Verifier<'_> {
                 suspicion.cleared.extend(self.compare(run, new, &mut others).await?);
             }
         }
-        if others.runs > 0 && tests.iter().any(|test| test.state != FixState::NotFixed) {
-            self.run_files_alone(flakes, &mut others).await?;
-        }
         Ok(others)
     }
 
@@ -111,7 +120,7 @@ impl Verifier<'_> {
                 break;
             }
             let seeds = self.limits.new_seeds();
-            let after = self.after.make(&run, seeds).await?;
+            let after = failing_if_unloaded(self.after, &run, seeds).await?;
             if after.failures().next().is_some() {
                 let before = self.before.make(&run, seeds).await?;
                 let new = after.failures().filter(|(id, _)| self.side_before(&before, id) == Some(Side::Pass));
@@ -164,7 +173,8 @@ impl Verifier<'_> {
             }
             run.order.truncate(if run.launch == Launch::Native { usize::MAX } else { last + 1 });
             let seeds = self.limits.new_seeds();
-            let (after, before) = (self.after.make(&run, seeds).await?, self.before.make(&run, seeds).await?);
+            let after = failing_if_unloaded(self.after, &run, seeds).await?;
+            let before = failing_if_unloaded(self.before, &run, seeds).await?;
             open.retain(|&id, (comparison, failure)| {
                 let [with, without] = [after.of(id).0.side(), self.side_before(&before, id)];
                 comparison.add_pair(with.unwrap_or(Side::Pass), without.unwrap_or(Side::Pass));

@@ -50,6 +50,19 @@ fn passes_count_until_something_that_their_test_reads_has_changed() {
 }
 
 #[test]
+fn a_file_counts_for_a_test_that_could_compute_its_name() {
+    let rare = "import os\ndef test_rare(): assert not os.getenv('ZONE') or open(os.getenv('ZONE') + '.txt').read()";
+    let project = project!("bare")
+        .file("test_rare.py", rare)
+        .file("test_tax.py", "def test_tax(): assert open('eu.txt').read()")
+        .file("test_shop.py", "def test_discount(): pass");
+    commit(&project, "eu.txt", "20");
+    job(&project, "1", &["--no-provoke"]);
+    commit(&project, "eu.txt", "21");
+    assert_eq!(carried(&job(&project, "2", &["--max-runs", "2"])), [DISCOUNT]);
+}
+
+#[test]
 #[ignore = "slow: add `-- --ignored`"]
 fn the_parts_of_a_job_add_up_once_their_stores_are_merged() {
     let victim =

@@ -165,6 +165,18 @@ fn a_patch_does_not_rely_on_the_import_of_another_file() {
 }
 
 #[test]
+fn an_edit_that_keeps_a_file_from_loading_by_itself_is_no_fix() {
+    let project =
+        project!("bare").file("shop.py", "").file("test_0.py", "import shop\nshop.rate = 1\ndef test_0(): pass");
+    let project = project.file("test_a.py", POLLUTED);
+    project.run(&[]);
+    let edited = format!("from shop import rate\n{}", POLLUTED.replace("state['dirty'] = True", "pass"));
+    let (status, answer) = verified(&project, &edited);
+    let error = answer["other_tests"]["harmed"][0]["failure"]["message"].to_string();
+    assert!(status == 1 && error.contains("cannot import name 'rate'"), "{answer:#}");
+}
+
+#[test]
 #[ignore = "slow: add `-- --ignored`"]
 fn a_flake_that_only_a_report_shows_gets_a_bound() {
     let report =

@@ -13,7 +13,7 @@ pub const VARIABLE: &str = "//variable/";
 pub const BUILT: &str = "//built/";
 /// Only whether the file of the name after it is there.
 pub const PRESENCE: &str = "//presence/";
-/// The file of the name after it, for a module that was not seen to read it but names it.
+/// The file of the name after it, or all of a pattern, for a module that was not seen to read it but names it.
 pub const MENTIONED: &str = "//mentioned/";
 /// The digest of a file that is not there.
 pub const ABSENT: u64 = 0;
@@ -149,7 +149,9 @@ impl Inputs {
 
         let are_read = self.are_read();
         let is_read = |own: &Input| are_read[self.positions[&own.name] as usize];
-        let unclaimed = changed().filter(|own| own.is_general && (is_removed(own) || !is_read(own)));
+        // Nothing tells which modules name a piece of prose.
+        let is_unclaimed = |own: &Input| is_removed(own) || !is_read(own) || is_prose(&own.name);
+        let unclaimed = changed().filter(|own| own.is_general && is_unclaimed(own));
         if let Some(general) = unclaimed.chain(added()).find(|input| !is_exempt(&input.name)) {
             return Difference { example: Some(&general.name), ..Difference::default() };
         }

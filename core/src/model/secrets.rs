@@ -151,9 +151,9 @@ impl Secrets {
                 // Two files may give one name two values.
                 let names = (1..).map(|number| if number == 1 { name.clone() } else { format!("{name}.{number}") });
                 let holder = |own: &String| self.reversible.iter().find(|known| known.placeholder == *own);
-                let mut placeholders = names.map(|name| placeholder(&name));
-                let found = placeholders.find(|own| holder(own).is_none_or(|known| known.value == value));
-                let new = found.filter(|own| holder(own).is_none());
+                let mut placeholders = names.map(|name| placeholder(&name)).map(|own| (holder(&own), own));
+                let found = placeholders.find(|(holder, _)| holder.is_none_or(|known| known.value == value));
+                let new = found.and_then(|(holder, own)| holder.is_none().then_some(own));
                 self.reversible.extend(new.map(|placeholder| Reversible {
                     value: value.to_owned(),
                     placeholder,

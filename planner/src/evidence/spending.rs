@@ -84,6 +84,10 @@ impl Spending {
         self.runs_by_mode.values().sum()
     }
 
+    pub fn wall_seconds(&self) -> f64 {
+        self.wall_seconds
+    }
+
     pub fn process_seconds(&self) -> f64 {
         self.process_seconds
     }

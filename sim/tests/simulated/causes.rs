@@ -89,6 +89,21 @@ fn provoked_failures_name_a_cause_and_enter_no_score() {
 }
 
 #[test]
+fn a_budget_goes_to_the_verdicts_first_unless_it_cannot_reach_them() {
+    let healthy = Model { abilities: suite().abilities, ..Model::healthy(400, 10) };
+    let model = healthy.clone().with(3, under(Provocation::Twice, 1.0));
+    for (seed, plain) in (0..3).zip(unprovoked(&healthy)) {
+        let within = |share: f64| {
+            let mut job = Job::with_seed(seed);
+            job.policy.limits.budget = Some(Duration::from_secs_f64(share * plain.cost.wall_seconds));
+            run(&job, &model).report
+        };
+        assert!(within(1.05).tests.iter().all(|test| test.verdict == Verdict::NonFlaky));
+        assert_eq!(causes(&within(0.5)), [(3, Cause::Nio)]);
+    }
+}
+
+#[test]
 fn a_race_that_needs_an_idle_core_is_found_by_one_solo_run() {
     let model = suite().with(3, Rule::fails(When::ProvokedInQuiet(Provocation::Switching)));
     for Ended { report, matrix, .. } in SEEDS.map(|seed| run(&provoking(seed), &model)) {

@@ -64,14 +64,14 @@ impl Executor {
         let own_secrets = secrets.clone();
         let abandoned = CancellationToken::new();
         let _ends_the_build = abandoned.clone().drop_guard();
-        let prepare = move || {
+        let attempt = move || {
             let project = std::fs::canonicalize(&execution.project_dir)
                 .with_context(|| format!("cannot open the project folder {}", execution.project_dir))?;
             let scratch = Scratch::create()?;
             let changing = [sandbox::changing_paths(&execution, &project), vec![scratch.root().to_owned()]].concat();
             let unbuilt = (!sandbox::is_fixed(&execution)).then(|| Unbuilt::of(&project, &changing));
             let (runner, naming, notes) =
-                runners::open(&BuildContext::new(&execution, &project, &scratch, builds, abandoned))?;
+                runners::open(&BuildContext::new(&execution, &project, &scratch, builds.clone(), abandoned.clone()))?;
             let visible = scratch.visible();
             let inputs = InputDigests::new(
                 &execution,
@@ -100,13 +100,21 @@ impl Executor {
                 inputs: Arc::new(inputs),
                 conditions,
                 project,
-                work_tree: execution.work_tree,
+                work_tree: execution.work_tree.clone(),
                 notes,
                 late_reports,
-                secrets: own_secrets,
-                native_command: execution.runner_options.remove("native-command").filter(|own| !own.trim().is_empty()),
+                secrets: own_secrets.clone(),
+                native_command: execution
+                    .runner_options
+                    .get("native-command")
+                    .filter(|own| !own.trim().is_empty())
+                    .cloned(),
                 machine: RwLock::default(),
             })
+        };
+        // After an edit during the build, or once it has written generated code anew, a second one changes nothing.
+        let prepare = move || {
+            attempt().or_else(|error: anyhow::Error| if error.is::<Changed>() { attempt() } else { Err(error) })
         };
         tokio::task::spawn_blocking(prepare)
             .await

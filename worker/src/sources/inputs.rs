@@ -99,6 +99,10 @@ fn is_volatile(name: &str) -> bool {
     VOLATILE_NAMES.contains(&name) || VOLATILE_STARTS.iter().any(|start| name.starts_with(start))
 }
 
+fn is_inside(name: &&str) -> bool {
+    !name.starts_with(IF_READ) && !name.starts_with('/')
+}
+
 impl InputDigests {
     /// `runner` describes it with its versions. `scratch` is flakesift's own folder.
     pub fn new(
@@ -157,19 +161,23 @@ impl InputDigests {
         }
     }
 
+    fn mentions(&self, sources: &Sources) -> Option<&Mentions> {
+        let compiled = self.toolchain.compiled_endings;
+        let can_be_read = |name: &&str| !is_prose(name) && !compiled.iter().any(|ending| name.ends_with(ending));
+        let files = self.files(sources).keys().map(String::as_str);
+        self.mentions.get_or_init(|| Mentions::among(files.filter(is_inside).filter(can_be_read))).as_ref()
+    }
+
     /// The project's files that its own code among `read` names.
     fn mentioned(&self, sources: &Sources, read: &BTreeSet<String>) -> Vec<String> {
         let (files, compiled) = (self.files(sources), self.toolchain.compiled_endings);
-        let is_inside = |name: &&str| !name.starts_with(IF_READ) && !name.starts_with('/');
-        let can_be_read = |name: &&str| !is_prose(name) && !compiled.iter().any(|ending| name.ends_with(ending));
-        let among = || Mentions::among(files.keys().map(String::as_str).filter(is_inside).filter(can_be_read));
         let is_own = |name: &&str| {
             name.starts_with(BUILT) || (is_inside(name) && (files.contains_key(*name) || !compiled.is_empty()))
         };
         let is_small = |path: &PathBuf| path.metadata().is_ok_and(|own| own.is_file() && own.len() <= LARGEST_HASHED);
         let bytes_of = |name: &str| self.path_of(name).filter(is_small).and_then(|path| std::fs::read(path).ok());
         let own = read.iter().map(String::as_str).filter(is_own).collect();
-        let mentions = self.mentions.get_or_init(among).iter();
+        let mentions = self.mentions(sources).into_iter();
         let found = mentions.flat_map(|mentions| mentions.by(&own, |name| bytes_of(name).unwrap_or_default()));
         found.map(|name| format!("{MENTIONED}{name}")).collect()
     }
@@ -182,12 +190,16 @@ impl InputDigests {
         let others = || self.others.lock().unwrap_or_else(PoisonError::into_inner);
         let known = files.get(name).or(files.get(&format!("{IF_READ}{name}"))).copied().or(others().get(name).copied());
         known.unwrap_or_else(|| {
+            let of_pattern = |all: &[String]| {
+                digest_of_text(&format!("{:?}", Vec::from_iter(all.iter().map(|own| files.get_key_value(own)))))
+            };
             let of_path = |path: PathBuf| match path.metadata().ok()? {
                 found if found.is_dir() || (found.is_file() && found.len() <= LARGEST_HASHED) => digest(&path),
                 found if found.is_file() => digest_of_size_and_time(&path),
                 _ => None,
             };
-            let taken = self.path_of(name).and_then(of_path).unwrap_or(ABSENT);
+            let matching = self.mentions(sources).and_then(|mentions| mentions.matching(name));
+            let taken = matching.map(of_pattern).or_else(|| self.path_of(name).and_then(of_path)).unwrap_or(ABSENT);
             others().insert(name.to_owned(), taken);
             taken
         })
@@ -208,7 +220,7 @@ impl InputDigests {
     }
 
     pub fn of_reads(&self, sources: &Sources, paths: &Reads) -> Vec<(String, u64)> {
-        let general = self.files(sources).keys().filter(|name| !name.starts_with(IF_READ) && !name.starts_with('/'));
+        let general = self.files(sources).keys().map(String::as_str).filter(is_inside);
         // What is added to these is seen without a trace, and a new test there is no change to the others.
         let own_folders: BTreeSet<&Path> = general.flat_map(|name| Path::new(name).ancestors().skip(1)).collect();
         let temporary = std::env::temp_dir();

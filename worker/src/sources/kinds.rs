@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-const CODE: [&str; 48] = [
-    "bash", "c", "cc", "cjs", "class", "clj", "cpp", "cs", "cts", "dart", "dll", "dylib", "erl", "ex", "exs",
-    "feature", "go", "gradle", "groovy", "h", "hpp", "hs", "jar", "java", "js", "jsx", "kt", "kts", "lua", "mjs",
-    "mts", "node", "php", "pl", "pm", "pyd", "py", "pyx", "rb", "rs", "scala", "sh", "so", "svelte", "swift", "ts",
-    "tsx", "vue",
+const SOURCES: [&str; 41] = [
+    "bash", "c", "cc", "cjs", "clj", "cpp", "cs", "cts", "dart", "erl", "ex", "exs", "feature", "go", "gradle",
+    "groovy", "h", "hpp", "hs", "java", "js", "jsx", "kt", "kts", "lua", "mjs", "mts", "php", "pl", "pm", "py", "pyx",
+    "rb", "rs", "scala", "sh", "svelte", "swift", "ts", "tsx", "vue",
 ];
+const BINARIES: [&str; 7] = ["class", "dll", "dylib", "jar", "node", "pyd", "so"];
 const SETTINGS: [&str; 5] = ["cfg", "env", "ini", "properties", "toml"];
 const REPORTS: [&str; 3] = ["coverage", "junit", "report"];
 const LOGS: [&str; 3] = ["log", "out", "pid"];
@@ -24,8 +24,12 @@ fn name(path: &Path) -> &[u8] {
 }
 
 /// Editors put their lock files beside the code, with the same ending.
+pub fn is_source(path: &Path) -> bool {
+    has_ending(path, &SOURCES) && !name(path).starts_with(b".#")
+}
+
 pub fn is_code(path: &Path) -> bool {
-    has_ending(path, &CODE) && !name(path).starts_with(b".#")
+    is_source(path) || has_ending(path, &BINARIES)
 }
 
 pub fn is_code_or_settings(path: &Path) -> bool {

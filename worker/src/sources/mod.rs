@@ -29,7 +29,7 @@ use nix::sys::stat::{Mode, SFlag, mknod};
 use self::{
     digests::{DISPOSABLE, digest, digest_of_size_and_time, names_in},
     inventory::{Inventory, code_in, entries_in, listed},
-    kinds::{is_code, is_foreign, is_incidental},
+    kinds::{is_foreign, is_incidental, is_source},
 };
 use crate::{
     files::{Stamp, copy_file, create_like, under},
@@ -111,15 +111,13 @@ impl Known {
     }
 }
 
-/// The project's code before its build.
+/// The project's sources before its build.
 pub(crate) struct Unbuilt(Vec<(PathBuf, Known)>);
 
 impl Unbuilt {
     pub fn of(project: &Path, left_out: &[PathBuf]) -> Self {
         let known = |path: PathBuf| (path.clone(), Known { stamp: Stamp::at(&path), digest: digest(&path) });
-        // The build itself rewrites the class files of what was edited before it.
-        let is_source = |path: &PathBuf| is_code(path) && path.extension().is_none_or(|ending| ending != "class");
-        Self(listed(project, left_out).map(|(path, _)| path).filter(is_source).map(known).collect())
+        Self(listed(project, left_out).map(|(path, _)| path).filter(|path| is_source(path)).map(known).collect())
     }
 
     /// Otherwise the build could be of one version and the frozen files of another.
@@ -127,7 +125,11 @@ impl Unbuilt {
         let Some(path) = self.0.iter_mut().find_map(|(path, known)| (!known.still_holds(path)).then_some(path)) else {
             return Ok(());
         };
-        Err(Changed(format!("{} changed while the tests were being built. Start the job again", name(project, path))))
+        Err(Changed(format!(
+            "{} changed each time that the tests were built. If the build writes it, have git ignore it. Otherwise start \
+             the job again",
+            name(project, path)
+        )))
     }
 }
 

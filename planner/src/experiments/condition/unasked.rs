@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use flakesift_core::{
     delay::Delay,
+    policy::Limits,
     provocation::Provocation::{
         self, Delays, EarlyTimers, LeapDay, Midnight, MonthEnd, NewYear, RandomSeed, Second, Starved, Twice, Unordered,
     },
@@ -70,13 +71,24 @@ struct Planned {
     seconds: f64,
 }
 
-/// It waits for the rounds and the native runs. They show what the job costs and which tests are healthy, and a limit
-/// must go to them first.
+/// The rounds go first, since they show what the job costs and which tests are healthy. A limit goes to all that the
+/// verdicts need, unless half of a budget has shown that it will not reach them.
+fn may_begin(view: &View) -> bool {
+    let (job, Limits { max_runs, budget }) = (view.job, view.job.policy.limits);
+    let mut undecided = job.targets.iter().copied().filter(|&test| view.needs_rounds(test)).peekable();
+    if undecided.peek().is_none() {
+        return (max_runs.is_none() && budget.is_none()) || !view.native.is_pending(job);
+    }
+    let lacks_most = |test: TestIx| {
+        let wanted = job.share(job.passes_wanted(test)).saturating_sub(job.carried_passes(test));
+        !view.has_failed(test) && 3 * view.ledger[test].counts().scored().passed < wanted
+    };
+    budget.is_some_and(|budget| 2.0 * view.spending.wall_seconds() >= budget.as_secs_f64()) && undecided.any(lacks_most)
+}
+
 pub(super) async fn provoke(handle: &Handle) {
     let job = &handle.job;
-    let is_unsettled =
-        |view: &View| view.native.is_pending(job) || job.targets.iter().any(|&test| view.needs_rounds(test));
-    handle.until(|view| view.setup.filter(|_| !is_unsettled(view))).await;
+    handle.until(|view| view.setup.filter(|_| may_begin(view))).await;
     let is_due = |&test: &TestIx| {
         let has_failed_elsewhere =
             !job.known_failures(test).is_empty() && job.carried.of(test).is_none_or(|own| own.is_new);
@@ -87,15 +99,18 @@ pub(super) async fn provoke(handle: &Handle) {
     let budget = job.policy.limits.budget.filter(|_| job.policy.deepen).unwrap_or_default().as_secs_f64();
     let Some(&first) = tests.first() else { return };
     let least = (FEWEST_RUNS * handle.view().timing.part_seconds(&job.suite, &[first], false)).max(LEAST_SECONDS);
+    // With the end of a budget in sight, more passes would leave no time to check what they show.
+    let least = if job.targets.iter().any(|&test| handle.view().needs_rounds(test)) { 0.0 } else { least };
     let allowed = (SHARE * handle.view().spending.unprovoked_seconds().max(budget)).max(least);
     let survey = Survey::of(handle, &tests).await;
     let (seconds_left, late_share) = (allowed - survey.seconds, if survey.is_known() { 1.0 } else { 0.3 });
     let is_mostly_waiting = |variation: &Variation| {
         let reached = Vec::from_iter(tests.iter().copied().filter(|&test| survey.may_reach(variation, test)));
-        let waiting = waiting_seconds(variation) * reached.len() as f64;
-        survey.is_known() && waiting > handle.view().timing.part_seconds(&job.suite, &reached, false)
+        waiting_seconds(variation) * reached.len() as f64
+            > handle.view().timing.part_seconds(&job.suite, &reached, false)
     };
-    let delays = short_ones_first(&survey.delays(&tests), is_mostly_waiting).into_iter().rev().collect();
+    let mut delays = short_ones_first(&survey.delays(&tests), |own| survey.is_known() && is_mostly_waiting(own));
+    delays.reverse();
     let (followed, unfollowed) = Default::default();
     let mut own = Provoking {
         handle,
