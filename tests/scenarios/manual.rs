@@ -6,6 +6,7 @@ use flakesift_core::report::{Cause, Kind, Verdict};
 use regex::Regex;
 
 use crate::{
+    cluster::harness::Cluster,
     history::commits::commit,
     project,
     project::{Judged, Project, Ran, copy_folder},
@@ -92,8 +93,20 @@ fn the_readme_and_the_page_on_ci_hold_and_each_finding_is_reproduced() {
 fn the_other_pages_hold() {
     let project = example(project!("bare"));
     succeed(project.command("cp").args(["-a", ".", "../start"]));
-    for page in ["suite", "one-test", "fixing", "owners", "history"] {
+    for page in ["suite", "one-test", "fixing", "owners", "history", "statistics", "sandbox", "runners"] {
         follow(&project, &format!("docs/{page}.md"));
         succeed(project.command("sh").args(["-c", "find . -mindepth 1 -delete && cp -a ../start/. ."]));
     }
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_page_on_clusters_holds() {
+    let project = project!("bare");
+    copy_folder(&Path::new(ROOT).join("example"), &project.path());
+    let cluster = Cluster::start(project, &[]);
+    let _worker = cluster.worker("first");
+    let settings = format!("{SETTINGS}coordinator = '{}'\n", cluster.url());
+    fs::write(cluster.project.path().join("flakesift.toml"), settings).unwrap();
+    follow(&cluster.project, "docs/cluster.md");
 }
