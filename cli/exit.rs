@@ -36,6 +36,10 @@ impl FailOn {
         if chosen.is_empty() { &[Self::Flaky, Self::Broken] } else { chosen }
     }
 
+    fn is_of_a_verdict(self) -> bool {
+        matches!(self, Self::Flaky | Self::Od | Self::Nod | Self::Broken)
+    }
+
     fn covers(self, test: &TestReport) -> bool {
         match self {
             Self::Flaky => test.flaky,
@@ -65,8 +69,12 @@ impl Exit {
         let fail_on = FailOn::or_usual(fail_on);
         let mut counting = report.entries().filter(|test| test.excuse.is_none());
         let may_stay = |test: &TestReport| allows_unfinished || test.stopped.code == StopCode::Part;
-        let is_open =
-            |test: &TestReport| test.verdict == Verdict::Undecided && !(may_stay(test) && test.is_only_unfinished());
+        let heeds_verdicts = fail_on.iter().any(|finding| finding.is_of_a_verdict());
+        // No verdict that a failing test could still get would then change the status.
+        let is_harmless = |test: &TestReport| test.is_cut_short() && test.has_failed() && !heeds_verdicts;
+        let is_open = |test: &TestReport| {
+            test.verdict == Verdict::Undecided && !(may_stay(test) && (test.is_only_unfinished() || is_harmless(test)))
+        };
         if report.state == JobState::Interrupted {
             Self::Interrupted
         } else if !report.errors.is_empty() {

@@ -97,8 +97,11 @@ pub fn run(Arguments { run, webhook_flags }: &Arguments) -> Result<Exit> {
 }
 
 fn tell(store: &Path, project: &str, webhooks: &[Webhook]) -> Result<()> {
-    let Delivery { sent, failures } = announce(&Store::open(store)?, project, webhooks)?;
+    let Delivery { sent, failures, unknown_owners } = announce(&Store::open(store)?, project, webhooks)?;
     failures.iter().for_each(|failure| output::remark(failure));
+    for owner in unknown_owners {
+        output::remark(&format!("CODEOWNERS does not have {owner}, so that webhook hears of no test. Check the name."));
+    }
     output::say(&format!("Sent {} to webhooks.", counted(sent, "change")));
     Ok(())
 }

@@ -32,12 +32,17 @@ pub fn of_test(test: &VerifiedTest) -> String {
     if test.state != FixState::Fixed {
         out += &row("because", &indented(&test.reason, 0));
     }
-    for trial @ Trial { description, before, after, .. } in test.trials.iter().filter(|own| own.before.total() > 0) {
+    for trial @ Trial { description, before, after, .. } in &test.trials {
+        if before.total() == 0 {
+            out.extend((after.total() > 0).then(|| row("now", &format!("{} {}", failed(*after), clean(description)))));
+            continue;
+        }
         let is_enough = before.failed > 0 && after.failed == 0 && after.passed >= trial.passes_needed();
+        let is_enough = is_enough && test.state != FixState::NotFixed;
         let bound =
             is_enough.then(|| format!(", which rules out its old rate of {} or more", percent(trial.old_rate())));
         out += &row("before", &format!("{} {}", failed(*before), clean(description)));
-        out += &row("now", &(failed(*after) + &bound.unwrap_or_default()));
+        out += &row("now", &format!("{} like those{}", failed(*after), bound.unwrap_or_default()));
     }
     out.extend(test.failure.iter().map(error_row));
     out.extend(test.warnings.iter().map(|warning| row("look at", &clean(warning))));

@@ -55,7 +55,7 @@ pub struct Verifier<'a> {
 /// For all the work of one command.
 pub struct Limits {
     deadline: Instant,
-    /// The user has named the budget, so the rest of the suite may have all that is left of it.
+    /// The user has named the budget, so a slow suite is run whole if it fits.
     is_chosen: bool,
     seed: u64,
     drawn: Cell<u64>,
@@ -238,9 +238,11 @@ impl Verifier<'_> {
         };
         let alike = found.conditions.iter().find(is_alike);
         test.failure = alike.and_then(|alike| alike.failure.clone()).or(found.failures.first().cloned());
+        let (after, elsewhere) = (found.outcomes.total(), format!("It no longer fails {}, but", old.description));
+        test.trials.push(Trial { description: "alone, with new seeds".into(), after, ..Trial::default() });
         Ok(match alike {
-            Some(alike) => (FixState::NotFixed, format!("It now fails {}.", alike.description)),
-            None if found.has_failed() => (FixState::NotFixed, "It still fails at times.".into()),
+            Some(alike) => (FixState::NotFixed, format!("{elsewhere} it does {}.", alike.description)),
+            None if found.has_failed() => (FixState::NotFixed, format!("{elsewhere} it does in other runs.")),
             None if self.limits.left().is_zero() => {
                 (FixState::Unknown, "The budget ended while it was provoked in other ways. Raise --budget.".into())
             }

@@ -19,11 +19,9 @@ use tokio::time::timeout;
 use super::{Verifier, flake::Flake, judge, version::Version};
 use crate::session::replaying::{NamedRun, Outcomes};
 
-/// Unless the user has named a budget, so many shuffles are enough once they have taken so long.
+/// So many shuffles are enough once they have taken so long.
 const ENOUGH: [(u32, Duration); 3] =
     [(15, Duration::ZERO), (7, Duration::from_secs(20)), (1, Duration::from_secs(120))];
-/// As many as a job makes.
-const MOST_SHUFFLES: u32 = 71;
 const MOST_FILES_ALONE: usize = 20;
 const SLOWEST_ROUND: Duration = Duration::from_secs(60);
 /// In a row, from the first run, until a known flake is suspected of being broken.
@@ -78,9 +76,8 @@ impl Verifier<'_> {
         let mut suspicion = Suspicion { cleared, known, broken: HashSet::new(), always_failing: None };
         timeout(self.limits.left(), self.run_files_alone(flakes, &mut others)).await.unwrap_or(Ok(()))?;
         let plain = [(Mode::Native, 0), (Mode::Original, 0)];
-        for (mode, number) in plain.into_iter().chain((0..MOST_SHUFFLES).map(|number| (Mode::Shuffled, number))) {
-            let is_enough = !self.limits.is_chosen
-                && ENOUGH.iter().any(|&(shuffles, time)| number >= shuffles && began.elapsed() >= time);
+        for (mode, number) in plain.into_iter().chain((0..).map(|number| (Mode::Shuffled, number))) {
+            let is_enough = ENOUGH.iter().any(|&(shuffles, time)| number >= shuffles && began.elapsed() >= time);
             if is_enough || !others.harmed.is_empty() || tests.iter().all(|test| test.state == FixState::NotFixed) {
                 break;
             }

@@ -249,7 +249,10 @@ impl Patcher<'_> {
     /// Gives the patch with what the flake needs too, or says why it cannot.
     async fn extend(&mut self, base: &Rendered, flake: &Flake) -> Result<Result<Rendered, String>> {
         let (Some(own), Some(mut report)) = (self.checks_of(flake).into_iter().next(), flake.report.clone()) else {
-            return Ok(Err("Its cause is not one that a patch to the tests can be made for.".into()));
+            return Ok(Err(
+                "flakesift has no patch for this cause. After an edit of your own, `flakesift verify` checks it."
+                    .into(),
+            ));
         };
         if self.passes(&Files::new(), &own).await?
             && (Check { repeats: MOST_REPEATS, ..own.clone() }).passes_on(&self.before, self.limits).await?

@@ -87,6 +87,11 @@ impl CodeOwners {
         Self(sections)
     }
 
+    /// Those of every rule.
+    pub fn all(&self) -> Vec<String> {
+        self.0.iter().flat_map(|(_, rules)| rules).flat_map(|rule| rule.owners.clone()).collect()
+    }
+
     /// `path` is from the top of the repository.
     pub fn of(&self, path: &str) -> Vec<String> {
         let mut owners = Vec::new();

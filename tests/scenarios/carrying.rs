@@ -43,6 +43,9 @@ fn passes_count_until_something_that_their_test_reads_has_changed() {
     assert_eq!((carried(&failing), failing.status), (vec!["test_tax.py::test_tax"], 3), "{}", failing.text);
     failing.assert_says(&format!("failing, undecided  {DISCOUNT}"));
 
+    let lenient = |fail_on| cut("7", &["--allow-unfinished", "--fail-on", fail_on]).status;
+    assert_eq!((lenient("od"), lenient("none")), (3, 0));
+
     git(&project, &["checkout", "--quiet", "main"]);
     cut("5", &["--env", "TZ=UTC"]).assert_says("No pass is carried over, because the variable TZ has changed");
     let fresh = cut("6", &["--fresh", "--allow-unfinished"]);

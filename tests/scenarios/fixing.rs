@@ -11,7 +11,7 @@ use crate::{
         each,
     },
     project,
-    project::{ALL_MODES, POLLUTED, Project},
+    project::{ALL_MODES, POLLUTED, Project, Ran},
     surface::assert_shape,
 };
 
@@ -174,6 +174,18 @@ fn an_edit_that_keeps_a_file_from_loading_by_itself_is_no_fix() {
     let (status, answer) = verified(&project, &edited);
     let error = answer["other_tests"]["harmed"][0]["failure"]["message"].to_string();
     assert!(status == 1 && error.contains("cannot import name 'rate'"), "{answer:#}");
+}
+
+#[test]
+#[ignore = "slow: add `-- --ignored`"]
+fn an_edit_that_only_moves_the_failing_seeds_is_no_fix() {
+    let test = |condition: &str| format!("import random\ndef test_victim(): assert {condition}\n");
+    let project = project!("bare").file("test_a.py", test("random.random() < 0.5"));
+    project.judge(&mut project.thorough_command(&[])).assert_says("the random seed");
+    fs::write(project.path().join("test_a.py"), test("random.random() >= 0.5")).unwrap();
+    let Ran { status, stdout, .. } = project.ask(&["verify", "test_victim"]);
+    assert!(status == 1 && stdout.contains("It no longer fails with random seed"), "{stdout}");
+    assert!(stdout.contains("alone, with new seeds") && !stdout.contains("rules out"), "{stdout}");
 }
 
 #[test]

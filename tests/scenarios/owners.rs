@@ -87,6 +87,8 @@ fn a_victim_is_new_fixed_and_back_again_and_each_owner_is_told_once() {
     let victim = found.test("test_cart.py::test_victim");
     assert_eq!([&victim.owners[..], &victim.culprit_owners], [["@shop/cart"], ["@shop/settings"]]);
     found.assert_says("owners     @shop/cart, and @shop/settings for the test to blame");
+    found.assert_says("CODEOWNERS does not have @other,");
+    assert_eq!(found.text.matches("CODEOWNERS does not have").count(), 1);
     let annotations = fs::read_to_string(project.beside("night.txt")).unwrap();
     assert!(annotations.starts_with("::error file=test_cart.py,line=3,title=OD victim"), "{annotations}");
     assert_eq!(Vec::from_iter(posted.iter().map(|own| &*own.path)), ["/all", "/all", "/settings"]);

@@ -178,6 +178,8 @@ fn command_for(id: &str, standing: Option<&v1::Standing>) -> String {
     shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
 }
 
+const AFTER_VERIFYING: &str = "Or `flakesift verify` it, and commit the files just as they were verified.";
+
 pub fn release(project: &Path, job: Option<JobId>, is_dry_run: bool, asking: &Asking) -> Result<()> {
     let text = QuarantineFile::edit(project, |file| {
         let (entries, mut text) = (file.entries.clone(), String::new());
@@ -206,11 +208,14 @@ pub fn release(project: &Path, job: Option<JobId>, is_dry_run: bool, asking: &As
                 }
             } else {
                 text += &format!(
-                    "kept  {}\n  {reason}\n  Once it is fixed: {}\n",
+                    "kept  {}\n  {reason}\n  Once it is fixed: {}\n  {AFTER_VERIFYING}\n",
                     clean(id),
                     clean(&command_for(id, standing))
                 );
             }
+        }
+        if file.entries.len() < entries.len() {
+            text += "Commit flakesift-quarantine.toml for that to hold in CI.\n";
         }
         Ok(text)
     })?;

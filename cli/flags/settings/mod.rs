@@ -187,7 +187,7 @@ pub struct Settings {
     #[serde(deserialize_with = "one_or_many")]
     pub fail_on: Vec<FailOn>,
 
-    /// Exit with 0 if a limit ends the job before any test has failed
+    /// Exit with 0 if a limit ends the job before any test has failed, or with --fail-on none
     #[arg(long, help_heading = OUT)]
     pub allow_unfinished: bool,
 

@@ -61,7 +61,8 @@ fn signature(signature: &v1::Signature) -> String {
     let text = Some(failure(&signature.r#type, &signature.pattern, 1)).filter(|text| !text.is_empty());
     let counts = [
         (signature.ordinary_failures > 0).then(|| counted(signature.ordinary_failures, "time")),
-        (signature.other_failures > 0).then(|| format!("{} in other runs", counted(signature.other_failures, "time"))),
+        (signature.other_failures > 0)
+            .then(|| format!("{} in other orders and experiments", counted(signature.other_failures, "time"))),
         (signature.distinct_messages > 1).then(|| format!("with {} messages", signature.distinct_messages)),
     ];
     format!(

@@ -35,12 +35,18 @@ pub struct Delivery {
     pub sent: usize,
     /// A sentence for each webhook that still lacks a change.
     pub failures: Vec<String>,
+    /// Those of webhooks that the project's CODEOWNERS does not have.
+    pub unknown_owners: Vec<String>,
 }
 
 /// Sends each webhook the project's changes that it has not had. It blocks meanwhile.
 pub fn announce(store: &Store, project: &str, webhooks: &[Webhook]) -> Result<Delivery, Error> {
     let _turn = store.wait_to_announce()?;
-    let (flakes, mut delivery) = (flakes(&mut store.history(project)?)?, Delivery::default());
+    let mut history = store.history(project)?;
+    let (flakes, owners) = (flakes(&mut history)?, history.owners()?);
+    let unknown_owners = webhooks.iter().filter_map(|own| own.owner.clone()).filter(|own| !owners.has(own)).collect();
+    let mut delivery = Delivery { unknown_owners, ..Delivery::default() };
+    drop(history);
     for webhook in webhooks {
         let mut announced = store.announced(project, &webhook.identity())?;
         let is_wanted = |flake: &&Flake| {

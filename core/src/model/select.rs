@@ -99,7 +99,11 @@ pub enum SelectionError {
 impl Selection {
     pub fn apply(&self, suite: Suite) -> Result<SelectedSuite, SelectionError> {
         let find = |role, pattern: &String| {
-            let found = matching(suite.tests().iter().map(|test| test.id.as_str()), pattern);
+            let ids = suite.tests().iter().map(|test| test.id.as_str());
+            let mut found = matching(ids.clone(), pattern);
+            if found.is_empty() && !self.may_be_absent {
+                found = ending_in(&ids, pattern);
+            }
             if found.is_empty() && !self.may_be_absent {
                 return Err(SelectionError::NoMatch {
                     role,
@@ -204,17 +208,19 @@ fn matching_as_written<'a>(ids: impl Iterator<Item = &'a str> + Clone, pattern: 
     rules.into_iter().map(found).find(|found| !found.is_empty()).unwrap_or_default()
 }
 
+fn ending_in<'a>(ids: &(impl Iterator<Item = &'a str> + Clone), pattern: &str) -> Vec<usize> {
+    let after = |separator| matching_as_written(ids.clone(), &format!("*{separator}{pattern}"));
+    Vec::from_iter(BTreeSet::from_iter([':', '.', '#'].into_iter().flat_map(after)))
+}
+
 /// As [`matching`], but before a report's name it tries the ids that end in `pattern`, and those that have it as a part.
 pub fn named<'a>(ids: impl Iterator<Item = &'a str> + Clone, pattern: &str) -> Vec<usize> {
-    let endings = [':', '.', '#'].map(|separator| format!("*{separator}{pattern}"));
-    let ways: [&[String]; 3] = [&[pattern.to_owned()], &endings, &[format!("*{pattern}*")]];
-    let found = |way: &[String]| {
-        way.iter().flat_map(|pattern| matching_as_written(ids.clone(), pattern)).collect::<BTreeSet<_>>()
-    };
-    ways.into_iter()
-        .map(found)
-        .find(|found| !found.is_empty())
-        .map_or_else(|| matching(ids.clone(), pattern), Vec::from_iter)
+    let as_written = |pattern: &str| matching_as_written(ids.clone(), pattern);
+    let ways: [&dyn Fn() -> Vec<usize>; 4] =
+        [&|| as_written(pattern), &|| ending_in(&ids, pattern), &|| as_written(&format!("*{pattern}*")), &|| {
+            matching(ids.clone(), pattern)
+        }];
+    ways.into_iter().map(|way| way()).find(|found| !found.is_empty()).unwrap_or_default()
 }
 
 /// For a pattern that should have named fewer tests.

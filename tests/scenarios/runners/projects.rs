@@ -40,10 +40,10 @@ fn a_build_may_write_generated_code_anew_unless_that_never_ends() {
     let script = |text: &str| format!("fn main() {{ std::fs::write(\"target/made.rs\", {text}).unwrap() }}");
     let fixture = fixture
         .file("Cargo.toml", "[package]\nname = 'shop'\nedition = '2021'\n[lib]\ndoctest = false")
-        .file("build.rs", script("\"#[test] fn made() {}\""))
+        .file("build.rs", script("\"#[test] fn is_made() {}\""))
         .file("src/lib.rs", "#[path = \"../target/made.rs\"] mod made;")
         .file("target/made.rs", "");
-    assert_eq!(fixture.run(&["--modes", "original", "--confidence", "0.5"]).report.tests.len(), 1);
+    assert_eq!(fixture.run(&["--modes", "original", "--target", "is_made"]).report.tests.len(), 1);
     let always = "println!(\"cargo::rerun-if-changed=none\"); format!(\"// {:?}\", std::time::SystemTime::now())";
     let fixture = fixture.file("build.rs", script(&format!("{{ {always} }}")));
     fixture.assert_refused(&[], &["target/made.rs changed each time", "have git ignore it"]);

@@ -2,7 +2,7 @@
 
 use flakesift_core::{
     locating::TestFiles,
-    report::{Kind, TestReport},
+    report::{Kind, TestReport, is_owned_by},
 };
 use flakesift_proto::{compress, decompress, v1};
 use flakesift_reports::code_owners::CodeOwners;
@@ -37,6 +37,10 @@ impl Owners {
             others.extend((!owners.contains(&owner) && !others.contains(&owner)).then_some(owner));
         }
         (owners, others)
+    }
+
+    pub fn has(&self, owner: &str) -> bool {
+        is_owned_by(owner, &self.rules.all(), &[])
     }
 
     pub fn add_to(&self, test: &mut TestReport) {

@@ -175,7 +175,9 @@ impl Cause {
     fn remedy(self) -> &'static str {
         match self {
             Self::HashSeed => "Sort what comes out of a set or a hash map, or compare it without its order.",
-            Self::RandomSeed => "Seed the generator in the test, or assert what holds for every value.",
+            Self::RandomSeed => {
+                "Find the value that fails. Then mend the code, assert what holds for every value, or seed the generator."
+            }
             Self::Unordered => "Sort what comes out of the map or the folder, or compare it without its order.",
             Self::Timing => "Wait for the event itself, not for a length of time, and lock what threads share.",
             Self::Clock => "Give the code a fixed time, and read the clock only once.",

@@ -172,9 +172,14 @@ impl TestReport {
 
     /// A limit ended the job before it had all its passes, and nothing speaks against it.
     pub fn is_only_unfinished(&self) -> bool {
-        let is_cut = matches!(self.stopped.code, StopCode::Budget | StopCode::MaxRuns | StopCode::Part);
         let has_passed = self.outcomes.total().passed > 0 || self.carried_passes.is_some();
-        self.verdict == Verdict::Undecided && is_cut && has_passed && !self.has_failed()
+        self.is_cut_short() && has_passed && !self.has_failed()
+    }
+
+    /// Whether a limit has left it undecided.
+    pub fn is_cut_short(&self) -> bool {
+        let is_cut = matches!(self.stopped.code, StopCode::Budget | StopCode::MaxRuns | StopCode::Part);
+        self.verdict == Verdict::Undecided && is_cut
     }
 
     /// Renames the files that it refers to, and gives their earlier names. `command` says how to replay one.
