@@ -121,6 +121,18 @@ fn gos_race_detector_gives_the_two_lines() {
 }
 
 #[test]
+fn a_target_gets_its_partner_among_the_other_tests_of_its_binary() {
+    let Some(fixture) = Fixture::needing(&["cargo"]) else { return };
+    let tests = r#"use std::{env, thread::sleep, time::Duration};
+        #[test] fn holds() { env::set_var("MODE", "1"); sleep(Duration::from_millis(100)); env::remove_var("MODE") }
+        #[test] fn watches() { for _ in 0..50 { assert!(env::var("MODE").is_err(), "they met"); sleep(Duration::from_millis(1)) } }"#;
+    let fixture = fixture.file("Cargo.toml", "[package]\nname = 'shop'\nedition = '2021'").file("tests/a.rs", tests);
+    let judged = fixture.run(&[&AT_ONCE[..], &["--env", "RUST_TEST_THREADS=2", "--target", "watches"]].concat());
+    let race = race(&judged, ["tests/a.rs::watches", "tests/a.rs::holds"], |command| fixture.shell(command));
+    assert_eq!(race.verdict, Verdict::Nod);
+}
+
+#[test]
 fn cargos_threads_meet_on_a_variable_and_the_race_is_in_every_report() {
     let Some(fixture) = Fixture::needing(&["cargo"]) else { return };
     let tests = r#"use std::{env, sync::Mutex, thread::sleep, time::Duration};

@@ -180,10 +180,11 @@ fn notes(handle: &Handle, arms: &[&Arm]) -> Vec<String> {
     let has = |cause| arms.iter().any(|arm| arm.provocation.cause() == cause);
     let list = |causes: Vec<Cause>| causes.into_iter().map(Cause::phrase).collect::<Vec<_>>().join(", ");
     let mut notes = Vec::new();
-    if handle.job.policy.provoke {
+    let passes = arms.iter().map(|arm| arm.seconds.len()).sum::<usize>();
+    if handle.job.policy.provoke && (passes > 0 || arms.is_empty()) {
         let (mut varied, lacking): (Vec<_>, Vec<_>) = PROVOKED_CAUSES.into_iter().partition(|&cause| has(cause));
         varied.extend(has(Cause::Network).then_some(Cause::Network));
-        let passes = counted(arms.iter().map(|arm| arm.seconds.len()).sum::<usize>(), "provoked run");
+        let passes = counted(passes, "provoked run");
         let lacking = if lacking.is_empty() {
             String::new()
         } else {

@@ -33,17 +33,26 @@ pub(crate) async fn let_pairs_meet(handle: Handle) {
     let is_known = |view: &View| view.native.runs >= FIRST_RUNS && view.native.is_usable();
     let concurrency = handle.until(|view| is_known(view).then_some(view.overlaps.concurrency)).await;
     let job = &handle.job;
+    let modules_with = |is_wanted: &dyn Fn(TestIx) -> bool| {
+        let wanted = job.targets.iter().copied().filter(|&test| is_wanted(test));
+        let modules: HashSet<_> = wanted.map(|test| job.suite.module_of(test)).collect();
+        Order::Listed(job.suite.indices().filter(|&test| modules.contains(&job.suite.module_of(test))).collect())
+    };
     let order = match concurrency {
         Concurrency::AcrossModules => Order::whole(Draw::ORIGINAL, &job.suite),
         Concurrency::WithinModules if job.meetings() > 0 && !job.carried.coverage.has_native_findings => {
-            let module_of = |&test: &TestIx| job.suite.module_of(test);
-            let new: HashSet<_> = job.targets.iter().filter(|&&test| job.is_new(test)).map(module_of).collect();
-            Order::Listed(job.targets.iter().copied().filter(|test| new.contains(&module_of(test))).collect())
+            modules_with(&|test| job.is_new(test))
         }
+        Concurrency::WithinModules if job.is_narrow() => modules_with(&|test| job.is_judged(test)),
         Concurrency::Serial | Concurrency::WithinModules => job.native_order(),
     };
     let mut runs = OverlapRuns { handle: &handle, order, made: 0 };
-    if concurrency == Concurrency::AcrossModules && job.is_narrow() {
+    // The job's native runs note only its own tests, so it takes these to see what ran beside one that failed.
+    let has_failed = |view: &View| job.targets.iter().any(|&test| view.native.of(test).tally.failed > 0);
+    let lacks_partners = concurrency == Concurrency::WithinModules
+        && runs.order.len() > job.native_order().len()
+        && handle.until(|view| (has_failed(view) || !view.native.is_pending(job)).then(|| has_failed(view))).await;
+    if lacks_partners || (concurrency == Concurrency::AcrossModules && job.is_narrow()) {
         runs.make(if job.watches_others() { WATCHING_RUNS } else { thorough_runs(job) }, |_| None).await;
     }
     let has_new_pairs = !job.has_partial_rounds()
