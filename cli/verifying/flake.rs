@@ -102,7 +102,7 @@ impl Flake {
             (.., [partner, ..]) if test.cause == Some(Cause::Concurrency) => {
                 let mut own =
                     FailingRun::of(&format!("beside {partner}"), after(&test.partners[..1]), Tally::default());
-                let together = Arrangement::Together(Pairing { offset_micros: None, repeats: REPEATS_OF_A_PAIR });
+                let together = Arrangement::Together(Pairing::typed(REPEATS_OF_A_PAIR));
                 (own.run.launch, own.run.variation) = (Launch::Native, Some(Variation::Arranged(together)));
                 vec![vec![reproduced(own)]]
             }

@@ -114,8 +114,8 @@ impl From<&RunSpec> for worker::RunSpec {
                     replacements: all.into_iter().map(Into::into).collect(),
                 }),
                 Variation::Arranged(Arrangement::Shuffled { is_wide }) => run_spec::Twist::ShuffledWide(is_wide),
-                Variation::Arranged(Arrangement::Together(Pairing { offset_micros, repeats })) => {
-                    run_spec::Twist::Together(worker::Pairing { offset_micros, repeats })
+                Variation::Arranged(Arrangement::Together(Pairing { offset_micros, repeats, pauses })) => {
+                    run_spec::Twist::Together(worker::Pairing { offset_micros, repeats, pauses })
                 }
                 Variation::Arranged(Arrangement::Traced) => run_spec::Twist::Traced(true),
                 Variation::Measured => run_spec::Twist::Measured(true),
@@ -184,8 +184,8 @@ impl TryFrom<worker::RunSpec> for RunSpec {
             Some(run_spec::Twist::ShuffledWide(is_wide)) => {
                 Some(Variation::Arranged(Arrangement::Shuffled { is_wide }))
             }
-            Some(run_spec::Twist::Together(worker::Pairing { offset_micros, repeats })) => {
-                Some(Variation::Arranged(Arrangement::Together(Pairing { offset_micros, repeats })))
+            Some(run_spec::Twist::Together(worker::Pairing { offset_micros, repeats, pauses })) => {
+                Some(Variation::Arranged(Arrangement::Together(Pairing { offset_micros, repeats, pauses })))
             }
             Some(run_spec::Twist::Traced(_)) => Some(Variation::Arranged(Arrangement::Traced)),
             Some(run_spec::Twist::Measured(_)) => Some(Variation::Measured),

@@ -76,9 +76,17 @@ pub struct Pairing {
     pub offset_micros: Option<i32>,
     /// The subject fails if it does in any of these.
     pub repeats: u32,
+    /// A test pauses after it has changed its process, where it would in a wide run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pauses: bool,
 }
 
 impl Pairing {
+    /// As the framework's own command runs it.
+    pub fn typed(repeats: u32) -> Self {
+        Self { offset_micros: None, repeats, pauses: false }
+    }
+
     /// No offset is exact to the microseconds that a brief race needs, so the repeats try those around it.
     pub fn at_repeat(self, repeat: u32) -> Self {
         const STEPS: u32 = 32;

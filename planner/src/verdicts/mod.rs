@@ -193,6 +193,14 @@ impl Verdicts<'_> {
         if let Some(race) = findings.and_then(|findings| findings.race.as_deref()) {
             races::describe(&mut report, (test, race), job, native, &mut |spec| replay(test, spec));
         }
+        let at_once = view.overlaps.of(test);
+        if at_once.failed > 0 && !report.is_finding() && !report.has_failed() {
+            report.notes.push(format!(
+                "It failed {} of {} in which tests were shuffled and ran at once. No other test was shown to be why.",
+                at_once.failed,
+                counted(at_once.total(), "run")
+            ));
+        }
         report
     }
 

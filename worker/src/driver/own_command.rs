@@ -53,7 +53,7 @@ pub fn drive_natively<C: OwnCommand>(instructions: &str, channel: &mut Channel) 
     let (own, (scratch, run)): (C, (PathBuf, NativeRun)) = serde_json::from_str(instructions)?;
     let (driver_files, mut listener) = (DriverFiles::new(scratch), Listener::new(channel, &run));
     if let (Some(Arrangement::Traced), [first, second]) = (run.arrangement, &run.tests[..]) {
-        let arrangement = Some(Arrangement::Together(Pairing { offset_micros: None, repeats: 1 }));
+        let arrangement = Some(Arrangement::Together(Pairing::typed(1)));
         let each = [first, second].map(|test| NativeRun { tests: vec![test.clone()], arrangement, ..run.clone() });
         let shared = own.shared(&run, &each, &driver_files, &mut listener)?;
         listener.send(&Event::Shared { shared, advice: own.keeping_apart().into() });

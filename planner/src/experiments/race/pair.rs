@@ -66,12 +66,17 @@ pub(super) struct Pairs<'a> {
     /// It is 1 for a test that fails just by being repeated.
     most_repeats: Cell<u32>,
     fails_alone: Cell<bool>,
+    /// Only wide runs have made the test fail, so the offsets that were seen hold only with their pauses.
+    pauses: bool,
 }
 
 impl<'a> Pairs<'a> {
     pub fn new(subject: &'a Subject) -> Self {
+        let is_wide = |run: &Rc<Run>| run.spec.arrangement() == Some(Arrangement::Shuffled { is_wide: true });
+        let failing = super::failing_runs(subject);
         Self {
             subject,
+            pauses: !failing.is_empty() && failing.iter().all(is_wide),
             repeats: [1; 2].map(Cell::new),
             most_repeats: Cell::new(u32::MAX),
             fails_alone: Cell::new(false),
@@ -102,7 +107,7 @@ impl<'a> Pairs<'a> {
             let (partner, offset_micros) = (suspect.test, suspect.offset(attempt));
             let affordable = &self.repeats[usize::from(offset_micros.is_none())];
             let repeats = affordable.get().min(fitting_repeats(suspect)).min(self.most_repeats.get());
-            let pairing = Pairing { offset_micros, repeats };
+            let pairing = Pairing { offset_micros, repeats, pauses: self.pauses && offset_micros.is_some() };
             let (run, side) = self.together(Some(partner), pairing).await;
             spent += run.wall.as_secs_f64();
             if side == Some(Side::Fail) {
@@ -165,7 +170,7 @@ impl<'a> Pairs<'a> {
             if most_failures == TRIES {
                 break;
             }
-            let pairing = Pairing { offset_micros, ..first };
+            let pairing = Pairing { offset_micros, pauses: first.pauses && offset_micros.is_some(), ..first };
             let failures = self.sample(Some(suspect.test), pairing, TRIES).await.0.failed;
             if failures > most_failures {
                 (best, most_failures) = (pairing, failures);
@@ -212,7 +217,7 @@ impl<'a> Pairs<'a> {
 
     /// Prefers the framework's own command, if some number of repeats makes that fail every time.
     pub async fn reproduce(&self, proof: &Proof) -> Reproduction {
-        let (mut once, typed) = (Duration::ZERO, |repeats| Pairing { offset_micros: None, repeats });
+        let (mut once, typed) = (Duration::ZERO, Pairing::typed);
         for repeats in TYPED_REPEATS {
             if repeats > self.most_repeats.get() || once.saturating_mul(repeats) > LONGEST_COMMAND {
                 break;

@@ -137,7 +137,7 @@ impl OwnCommand for Cargo {
                     .then(|| ("NEXTEST_TEST_THREADS", PROCESSES_WHEN_WIDE.to_string())),
             );
         }
-        if run.is_wide() && run.pairing().is_none() && !self.uses_nextest {
+        if run.pairing().map_or(run.is_wide(), |pairing| pairing.pauses) && !self.uses_nextest {
             command.envs(pair_library(driver_files)?).env("FLAKESIFT_PAUSES", MOST_PAUSES.to_string());
         }
         let mut reader = Reader::new(&self.binaries, threads, only);
