@@ -113,6 +113,7 @@ impl Schedule {
                 self.demand.rounds = self.demand.rounds.max(rounds);
                 if need.is_some_and(|need| need.is_of_meetings) && rounds == own {
                     (self.demand.meetings[test.index()], self.demand.has_meetings) = (rounds, true);
+                    // A new test is in every slice, so slices add no rounds for it.
                     most_meetings = most_meetings.max(if job.is_new(test) { 0 } else { rounds });
                 } else {
                     self.demand.needy[test.index()] = true;
