@@ -215,12 +215,11 @@ fn ending_in<'a>(ids: &(impl Iterator<Item = &'a str> + Clone), pattern: &str) -
 
 /// As [`matching`], but before a report's name it tries the ids that end in `pattern`, and those that have it as a part.
 pub fn named<'a>(ids: impl Iterator<Item = &'a str> + Clone, pattern: &str) -> Vec<usize> {
-    let as_written = |pattern: &str| matching_as_written(ids.clone(), pattern);
-    let ways: [&dyn Fn() -> Vec<usize>; 4] =
-        [&|| as_written(pattern), &|| ending_in(&ids, pattern), &|| as_written(&format!("*{pattern}*")), &|| {
-            matching(ids.clone(), pattern)
-        }];
-    ways.into_iter().map(|way| way()).find(|found| !found.is_empty()).unwrap_or_default()
+    let any = |found: Vec<usize>| (!found.is_empty()).then_some(found);
+    any(matching_as_written(ids.clone(), pattern))
+        .or_else(|| any(ending_in(&ids, pattern)))
+        .or_else(|| any(matching_as_written(ids.clone(), &format!("*{pattern}*"))))
+        .unwrap_or_else(|| matching(ids.clone(), pattern))
 }
 
 /// For a pattern that should have named fewer tests.
