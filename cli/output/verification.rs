@@ -37,8 +37,8 @@ pub fn of_test(test: &VerifiedTest) -> String {
             out.extend((after.total() > 0).then(|| row("now", &format!("{} {}", failed(*after), clean(description)))));
             continue;
         }
-        let is_enough = before.failed > 0 && after.failed == 0 && after.passed >= trial.passes_needed();
-        let is_enough = is_enough && test.state != FixState::NotFixed;
+        let has_passed = after.failed == 0 && after.passed >= trial.passes_needed();
+        let is_enough = before.failed > 0 && has_passed && test.state != FixState::NotFixed;
         let bound =
             is_enough.then(|| format!(", which rules out its old rate of {} or more", percent(trial.old_rate())));
         out += &row("before", &format!("{} {}", failed(*before), clean(description)));

@@ -198,7 +198,8 @@ impl InputDigests {
                 found if found.is_file() => digest_of_size_and_time(&path),
                 _ => None,
             };
-            let matching = self.mentions(sources).and_then(|mentions| mentions.matching(name));
+            // A job that has no pattern to check and no module to trace need not index the project's names.
+            let matching = name.contains('*').then(|| self.mentions(sources)?.matching(name)).flatten();
             let taken = matching.map(of_pattern).or_else(|| self.path_of(name).and_then(of_path)).unwrap_or(ABSENT);
             others().insert(name.to_owned(), taken);
             taken

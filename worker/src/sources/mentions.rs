@@ -198,6 +198,7 @@ mod tests {
             ("open(choice(os.listdir(HERE)))", "*"),
             ("import_module(pick())", "* *.py"),
             ("import_module('cart.' + pick())", "* *.py"),
+            ("open('rates.json')", "data/rates.json"),
             ("import_module('stock')", "stock.py"),
             ("patch('stock.level'); run(['python', 'cart.py'])", "stock.py"),
             ("assert reply.json() == 'the data', 'no stock'", ""),
